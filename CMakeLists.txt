@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.18)
+project(oneway LANGUAGES C)
+
+option(ONEWAY_TESTS "Build the tests" ON)
+option(ONEWAY_WERROR "Treat warnings as errors" OFF)
+set(ONEWAY_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+# Results must not depend on which multiplies and adds a compiler chooses to fuse.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes
+                    -Wmissing-prototypes -Wno-missing-field-initializers -Wno-format-nonliteral
+                    $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>)
+if(ONEWAY_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(ONEWAY_SANITIZE)
+  add_compile_options(-fsanitize=${ONEWAY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${ONEWAY_SANITIZE})
+endif()
+include_directories(include src)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc)
+
+include(cmake/kernels.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|device/cpu/kernels|device/cpu/narrow)/[^/]*$")
+add_library(liboneway STATIC ${library_sources} ${kernel_objects})
+set_target_properties(liboneway PROPERTIES OUTPUT_NAME oneway)
+target_link_libraries(liboneway PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
+
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
+if(program_sources)
+  add_executable(oneway ${program_sources})
+  target_link_libraries(oneway PRIVATE liboneway)
+endif()
+
+if(ONEWAY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,20 @@
+# Compiles the CPU kernels once for each instruction set, into `kernel_objects`. The program picks one when it runs.
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/device/cpu/kernels/*.c)
+set(kernel_objects)
+
+function(add_kernels isa)
+  add_library(kernels_${isa} OBJECT ${kernel_sources})
+  target_compile_definitions(kernels_${isa} PRIVATE OW_ISA=${isa} OW_ISA_${isa})
+  target_compile_options(kernels_${isa} PRIVATE ${ARGN})
+  set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:kernels_${isa}> PARENT_SCOPE)
+endfunction()
+
+add_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_kernels(avx2 ${avx2_flags})
+  add_kernels(avx512 ${avx512_flags})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_kernels(neon)
+endif()

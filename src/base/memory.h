@@ -1,0 +1,37 @@
+// All memory comes from here. Every function returns NULL or false when there is none.
+#pragma once
+
+#include "base/error.h"
+
+// Zeroed, and never NULL merely because count is 0.
+void *ow_alloc(size_t count, size_t size);
+void *ow_realloc(void *memory, size_t count, size_t size);
+void ow_free(void *memory);
+char *ow_strdup(const char *text);
+char *ow_format(const char *format, ...) OW_PRINTF(1, 2);
+
+// Makes room for `needed` items in a growing array, which stays valid on failure. New items are not zeroed.
+#define OW_GROW(array, capacity, needed) ow_grow((void *)&(array), &(capacity), needed, sizeof *(array))
+bool ow_grow(void *array_pointer, size_t *capacity, size_t needed, size_t size);
+
+// Many small objects with one lifetime. A zeroed arena is empty; `used` counts the bytes handed out.
+typedef struct {
+    struct ow_arena_chunk *chunks;
+    size_t used;
+} ow_arena;
+
+// Zeroed, and aligned for any type.
+void *ow_arena_alloc(ow_arena *arena, size_t count, size_t size);
+char *ow_arena_strndup(ow_arena *arena, const char *text, size_t length);
+char *ow_arena_format(ow_arena *arena, const char *format, ...) OW_PRINTF(2, 3);
+// Leaves the arena empty and usable.
+void ow_arena_free(ow_arena *arena);
+
+// Direct reads and writes need their offsets, sizes and addresses to be multiples of this.
+#define OW_PAGE ((size_t)4096)
+
+// Zeroed, page-aligned memory straight from the system, on huge pages where it has them.
+void *ow_pages_alloc(size_t bytes);
+void ow_pages_free(void *pages, size_t bytes);
+// Hands freed heap memory back to the system.
+void ow_memory_trim(void);

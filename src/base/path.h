@@ -1,0 +1,28 @@
+// Names in the file system: folders, and where oneway keeps things of its own.
+#pragma once
+
+#include "base/memory.h"
+
+bool ow_path_exists(const char *path);
+bool ow_path_is_folder(const char *path);
+// True if both exist and are one file or folder, whatever links lead there.
+bool ow_path_same(const char *first, const char *second);
+// What follows the last separator.
+const char *ow_path_name(const char *path);
+// With links resolved, for ow_free. NULL if it does not exist.
+char *ow_path_absolute(const char *path);
+
+// Makes the folder and its missing parents.
+ow_status ow_folder_make(const char *path, ow_error *error);
+// The names in a folder, sorted, without "." and "..".
+ow_status ow_folder_list(const char *path, ow_arena *arena, char ***names, size_t *count, ow_error *error);
+// Removes a file or an empty folder. One that is not there is no error.
+ow_status ow_path_remove(const char *path, ow_error *error);
+// Bytes free on the disk that holds `path`; UINT64_MAX if unknown.
+uint64_t ow_disk_free(const char *path);
+
+// $XDG_CACHE_HOME or ~/.cache, for ow_free. NULL if there is no home.
+char *ow_user_cache_folder(void);
+// The folder for spills and converted weights, made if missing, for ow_free: `chosen` if that is not NULL, else the
+// first of oneway's cache folder, /var/tmp and the working folder that can be written and is not itself in RAM.
+ow_status ow_scratch_folder(const char *chosen, char **folder, ow_error *error);

@@ -1,0 +1,41 @@
+// A data file as tokenized records. All of it is read, checked and tokenized when it is opened; the tokens then wait in
+// a scratch file, so that memory holds only a few bytes per record.
+#pragma once
+
+#include "base/report.h"
+#include "base/text.h"
+
+typedef struct ow_dataset ow_dataset;
+
+typedef struct {
+    const char *path;
+    const char *model_folder;  // for the tokenizer and template, which are loaded only if a record needs them
+    const char *chat_template; // a file that replaces the model's, or NULL
+    const char *columns;       // "prompt=a,completion=b", or NULL
+    const char *scratch;       // as for ow_scratch_folder
+    bool raw, train_on_all;
+    int32_t max_length;
+    int32_t vocabulary; // every id must be below this
+    int32_t eos;        // the model's, for a tokenizer that names none; or -1
+    int threads;
+    uint64_t memory; // the cap on the process, which bounds how many threads tokenize; 0 for none
+} ow_dataset_options;
+
+typedef struct {
+    int32_t length, targets;
+} ow_record_size;
+
+// Warns about what it cut, split or dropped. Data that is broken, or has no target left, is refused.
+ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks *report, ow_dataset **dataset,
+                          ow_error *error);
+void ow_dataset_close(ow_dataset *dataset);
+
+// Records are numbered in file order. Each has at least one target.
+int32_t ow_dataset_count(const ow_dataset *dataset);
+ow_record_size ow_dataset_size_of(const ow_dataset *dataset, int32_t record);
+// Fills `length` ids and labels. A label is the token to predict from the positions before it, or OW_NO_TARGET, as
+// the first always is. Allocates nothing.
+enum { OW_NO_TARGET = -100 };
+ow_status ow_dataset_read(ow_dataset *dataset, int32_t record, int32_t *ids, int32_t *labels, ow_error *error);
+// Appends where the record came from: "data.jsonl:7".
+void ow_dataset_describe(ow_dataset *dataset, int32_t record, ow_text *text);

@@ -1,0 +1,156 @@
+// One vector type for all instruction sets. Every file in this folder is compiled once for each of them, with OW_ISA
+// set to its name and the compiler's flags to match. Arithmetic operators work on vectors as they stand; the compiler
+// fuses nothing by itself, so a sum's rounding is what the source says.
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#define OW_PASTE_(a, b) a##_##b
+#define OW_PASTE(a, b) OW_PASTE_(a, b)
+// Every external name in this folder carries its instruction set: OW_ISA_NAME(ow_gemm) is ow_gemm_avx2.
+#define OW_ISA_NAME(name) OW_PASTE(name, OW_ISA)
+#define OW_INLINE static inline __attribute__((always_inline))
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define LANES 16
+#define REGISTERS 32
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#define LANES 8
+#define REGISTERS 16
+#elif defined(OW_ISA_neon)
+#include <arm_neon.h>
+#define LANES 4
+#define REGISTERS 32
+#else
+#define LANES 4
+#define REGISTERS 16
+#endif
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+
+OW_INLINE vec vec_load(const void *from) {
+    vec value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+OW_INLINE void vec_store(void *to, vec value) {
+    memcpy(to, &value, sizeof value);
+}
+
+OW_INLINE vec vec_splat(float value) {
+    return value - (vec){0};
+}
+
+OW_INLINE ivec vec_lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (ivec)vec_load(numbers);
+}
+
+// The first `count` lanes (0 to LANES), and zeros after them. Memory past those lanes is not touched.
+OW_INLINE vec vec_load_first(const float *from, int count) {
+#if defined(__AVX512F__)
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#else
+    if (count == LANES)
+        return vec_load(from);
+    vec value = {0};
+    memcpy(&value, from, (size_t)count * sizeof(float));
+    return value;
+#endif
+}
+
+OW_INLINE void vec_store_first(float *to, vec value, int count) {
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
+#else
+    if (count == LANES)
+        vec_store(to, value);
+    else
+        memcpy(to, &value, (size_t)count * sizeof(float));
+#endif
+}
+
+// a * b + c
+OW_INLINE vec vec_fma(vec a, vec b, vec c) {
+#if defined(__AVX512F__)
+    return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+    return _mm256_fmadd_ps(a, b, c);
+#elif defined(OW_ISA_neon)
+    return vfmaq_f32(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+// `mask` is the result of a comparison.
+OW_INLINE vec vec_select(ivec mask, vec yes, vec no) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    return _mm256_blendv_ps(no, yes, (vec)mask);
+#else
+    return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
+#endif
+}
+
+// `b` where either is NaN.
+OW_INLINE vec vec_max(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_max_ps(a, b);
+#elif defined(__AVX2__)
+    return _mm256_max_ps(a, b);
+#else
+    return vec_select(a > b, a, b);
+#endif
+}
+
+OW_INLINE vec vec_min(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_min_ps(a, b);
+#elif defined(__AVX2__)
+    return _mm256_min_ps(a, b);
+#else
+    return vec_select(a < b, a, b);
+#endif
+}
+
+OW_INLINE float vec_sum_lanes(vec value) {
+    typedef float quad __attribute__((vector_size(16)));
+    quad parts[LANES / 4];
+    memcpy(parts, &value, sizeof parts);
+    for (int i = 1; i < LANES / 4; i++)
+        parts[0] += parts[i];
+    return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+}
+
+OW_INLINE float vec_max_lane(vec value) {
+    float largest = value[0];
+    for (int i = 1; i < LANES; i++)
+        largest = value[i] > largest ? value[i] : largest;
+    return largest;
+}
+
+// 2^x within 2 ulp. It is exactly 0 below 2^-126.5 and for -inf, is capped at 2^127, and keeps NaN.
+OW_INLINE vec vec_exp2(vec x) {
+    const vec rounder = vec_splat(0x1.8p23F + 127); // adding it leaves round(x) + 127 in the low bits
+    x = vec_min(vec_splat(127), vec_max(vec_splat(-127), x));
+    vec shifted = x + rounder, f = x - (shifted - rounder);
+    vec p = vec_fma(vec_splat(1.5353362e-4F), f, vec_splat(1.3398874e-3F));
+    p = vec_fma(p, f, vec_splat(9.6184374e-3F));
+    p = vec_fma(p, f, vec_splat(5.5503325e-2F));
+    p = vec_fma(p, f, vec_splat(2.4022648e-1F));
+    p = vec_fma(p, f, vec_splat(6.9314720e-1F));
+    return vec_fma(p, f, vec_splat(1)) * (vec)((uvec)shifted << 23);
+}
+
+#define OW_LOG2_E 1.44269504088896340736F
+#define OW_LN_2 0.69314718055994530942F
+
+OW_INLINE vec vec_exp(vec x) {
+    return vec_exp2(x * OW_LOG2_E);
+}

@@ -1,0 +1,27 @@
+#include "device/cpu/kernels/kernels.h"
+
+const ow_cpu_kernels OW_ISA_NAME(ow_kernels) = {{
+    [OW_OP_EMBED] = &OW_KERNEL(embed),
+    [OW_OP_EMBED_BACK] = &OW_KERNEL(embed_back),
+    [OW_OP_RMSNORM] = &OW_KERNEL(rmsnorm),
+    [OW_OP_RMSNORM_BACK] = &OW_KERNEL(rmsnorm_back),
+    [OW_OP_LINEAR] = &OW_KERNEL(linear),
+    [OW_OP_LINEAR_BACK] = &OW_KERNEL(linear_back),
+    [OW_OP_WEIGHT_GRAD] = &OW_KERNEL(weight_grad),
+    [OW_OP_BIAS_GRAD] = &OW_KERNEL(bias_grad),
+    [OW_OP_ROPE_TABLE] = &OW_KERNEL(rope_table),
+    [OW_OP_ROPE] = &OW_KERNEL(rope),
+    [OW_OP_GLU] = &OW_KERNEL(glu),
+    [OW_OP_GLU_BACK] = &OW_KERNEL(glu_back),
+    [OW_OP_ATTENTION] = &OW_KERNEL(attention),
+    [OW_OP_ATTENTION_BACK] = &OW_KERNEL(attention_back),
+    [OW_OP_CACHE_WRITE] = &OW_KERNEL(cache_write),
+    [OW_OP_SELECT] = &OW_KERNEL(select),
+    [OW_OP_SELECT_BACK] = &OW_KERNEL(select_back),
+    [OW_OP_DROPOUT] = &OW_KERNEL(dropout),
+    [OW_OP_SCALE_ROWS] = &OW_KERNEL(scale_rows),
+    [OW_OP_HEAD] = &OW_KERNEL(head),
+    [OW_OP_HEAD_GRAD] = &OW_KERNEL(head_grad),
+    [OW_OP_SUM_SQUARES] = &OW_KERNEL(sum_squares),
+    [OW_OP_STEP] = &OW_KERNEL(step),
+}};

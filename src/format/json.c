@@ -1,0 +1,76 @@
+#include "format/json.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "base/path.h"
+
+#include <string.h>
+#include <utf8proc.h>
+
+#define MAX_DOCUMENT_BYTES (64 * OW_MIB)
+
+ow_status ow_json_read_object(const char *path, json_t **object, ow_error *error) {
+    char *data;
+    size_t size;
+    *object = NULL;
+    OW_TRY(ow_read_whole_file(path, MAX_DOCUMENT_BYTES, &data, &size, error));
+    size_t mark = ow_starts_with(data, "\xef\xbb\xbf") ? 3 : 0;
+    json_error_t problem;
+    json_t *value = json_loadb(data + mark, size - mark, JSON_ALLOW_NUL, &problem);
+    if (!value && json_error_code(&problem) == json_error_numeric_overflow) // model_max_length is often 10^30
+        value = json_loadb(data + mark, size - mark, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
+    ow_free(data);
+    if (!value)
+        return ow_refuse(error, "%s:%d: broken JSON: %s", path, problem.line, problem.text);
+    if (!json_is_object(value)) {
+        json_decref(value);
+        return ow_refuse(error, "%s:1: expected a JSON object", path);
+    }
+    *object = value;
+    return OW_OK;
+}
+
+ow_status ow_json_read_optional(const char *folder, const char *name, json_t **object, ow_error *error) {
+    *object = NULL;
+    char *path = ow_format("%s/%s", folder, name);
+    if (!path)
+        return ow_out_of_memory(error);
+    ow_status status = ow_path_exists(path) ? ow_json_read_object(path, object, error) : OW_OK;
+    ow_free(path);
+    return status;
+}
+
+static int append_piece(const char *bytes, size_t length, void *text) {
+    ow_text_append(text, bytes, length);
+    return 0;
+}
+
+ow_status ow_json_write(const char *path, const json_t *value, ow_error *error) {
+    ow_text text = {0};
+    bool dumped =
+        value && json_dump_callback(value, append_piece, &text, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0;
+    ow_text_add(&text, "\n");
+    ow_status status =
+        dumped && !text.failed ? ow_write_whole_file(path, text.data, text.length, error) : ow_out_of_memory(error);
+    ow_text_free(&text);
+    return status;
+}
+
+void ow_json_append_string(ow_text *text, const char *bytes, size_t length) {
+    ow_text_add(text, "\"");
+    for (size_t at = 0; at < length;) {
+        utf8proc_int32_t code;
+        utf8proc_ssize_t width = utf8proc_iterate((const uint8_t *)bytes + at, (utf8proc_ssize_t)(length - at), &code);
+        if (width < 0)
+            ow_text_add(text, "\\ufffd");
+        else if (code == '"' || code == '\\' || code == '\n')
+            ow_text_addf(text, "\\%c", code == '\n' ? 'n' : (char)code);
+        else if (code < ' ')
+            ow_text_addf(text, "\\u%04x", (unsigned)code);
+        else
+            ow_text_append(text, bytes + at, (size_t)width);
+        at += width < 0 ? 1 : (size_t)width;
+    }
+    ow_text_add(text, "\"");
+}

@@ -1,0 +1,35 @@
+// Chat templates: a Jinja interpreter set up as transformers sets up its own.
+#pragma once
+
+#include "format/json.h"
+
+typedef struct ow_template ow_template;
+
+// `name` is what messages call it, as in "chat_template.jinja:12: ...".
+ow_status ow_template_parse(const char *source, size_t length, const char *name, ow_template **template,
+                            ow_error *error);
+// The model's own, from wherever transformers looks for it. *template is NULL if it has none. Where the model has
+// several by name, `tools` picks "tool_use" over "default".
+ow_status ow_template_load(const char *folder, bool tools, ow_template **template, ow_error *error);
+void ow_template_free(ow_template *template);
+
+// Bytes [start, end) of the rendered text.
+typedef struct {
+    size_t start, end;
+} ow_span;
+
+// A zeroed one is empty, and one may be used again and again.
+typedef struct {
+    ow_text text;
+    ow_span *generated; // what {% generation %} blocks wrote, in order
+    size_t generated_count, generated_capacity;
+} ow_rendering;
+
+void ow_rendering_free(ow_rendering *rendering);
+
+// True if it has a {% generation %} block.
+bool ow_template_marks_generation(const ow_template *template);
+// Replaces `rendering`. `variables` is an object: messages, tools, add_generation_prompt, bos_token and so on. Neither
+// it nor the template is changed, so threads may share both. A template that raises or runs away is OW_REFUSED.
+ow_status ow_template_render(const ow_template *template, const json_t *variables, ow_rendering *rendering,
+                             ow_error *error);

@@ -1,0 +1,71 @@
+#include "op/op.h"
+
+#include "base/numbers.h"
+
+#define BIT(operand) (1U << (operand))
+
+static const ow_op_signature signatures[OW_OP_COUNT] = {
+    [OW_OP_EMBED] = {"embed", 1, 2, .mixes_rows = true},
+    [OW_OP_EMBED_BACK] = {"embed_back", 1, 2, .sliced = BIT(OW_EMBED_BACK_DTABLE), .mixes_rows = true},
+    [OW_OP_RMSNORM] = {"rmsnorm", 1, 3},
+    [OW_OP_RMSNORM_BACK] = {"rmsnorm_back", 2, 5},
+    [OW_OP_LINEAR] = {"linear", 1, 7, .sliced = BIT(OW_LINEAR_W)},
+    [OW_OP_LINEAR_BACK] = {"linear_back", 1, 5, .sliced = BIT(OW_LINEAR_BACK_W)},
+    [OW_OP_WEIGHT_GRAD] = {"weight_grad", 1, 3, .sliced = BIT(OW_WEIGHT_GRAD_DW)},
+    [OW_OP_BIAS_GRAD] = {"bias_grad", 1, 2},
+    [OW_OP_ROPE_TABLE] = {"rope_table", 1, 2, .mixes_rows = true},
+    [OW_OP_ROPE] = {"rope", 1, 3, .in_place = {{OW_ROPE_Y, OW_ROPE_X}}},
+    [OW_OP_GLU] = {"glu", 1, 3},
+    [OW_OP_GLU_BACK] = {"glu_back", 2, 5,
+                        .in_place = {{OW_GLU_BACK_DGATE, OW_GLU_BACK_GATE}, {OW_GLU_BACK_DUP, OW_GLU_BACK_UP}}},
+    [OW_OP_ATTENTION] = {"attention", 2, 5, .mixes_rows = true},
+    [OW_OP_ATTENTION_BACK] = {"attention_back", 3, 9, .mixes_rows = true},
+    [OW_OP_CACHE_WRITE] = {"cache_write", 1, 2, .updated = BIT(OW_OUTPUT), .mixes_rows = true},
+    [OW_OP_SELECT] = {"select", 1, 2, .mixes_rows = true},
+    [OW_OP_SELECT_BACK] = {"select_back", 1, 2, .mixes_rows = true},
+    [OW_OP_DROPOUT] = {"dropout", 1, 2},
+    [OW_OP_SCALE_ROWS] = {"scale_rows", 1, 3, .in_place = {{OW_OUTPUT, OW_INPUT}}},
+    [OW_OP_HEAD] = {"head", 4, 8, .sliced = BIT(OW_HEAD_W)},
+    [OW_OP_HEAD_GRAD] = {"head_grad", 2, 8, .sliced = BIT(OW_HEAD_GRAD_DW) | BIT(OW_HEAD_GRAD_W)},
+    [OW_OP_SUM_SQUARES] = {"sum_squares", 1, 2, .sliced = BIT(OW_INPUT)},
+    [OW_OP_STEP] = {"step", 3, 4, .updated = BIT(OW_STEP_W) | BIT(OW_STEP_M) | BIT(OW_STEP_V)},
+};
+
+const ow_op_signature *ow_op_signature_of(ow_op_kind kind) {
+    return &signatures[kind];
+}
+
+static double elements(const ow_op *op, int operand) {
+    return (double)op->operand[operand].rows * op->operand[operand].cols;
+}
+
+double ow_op_flops(const ow_op *op, int64_t keys) {
+    const ow_tensor *operand = op->operand;
+    switch (op->kind) {
+    case OW_OP_LINEAR:
+        return 2.0 * operand[OW_LINEAR_W].rows * (elements(op, OW_LINEAR_X) + elements(op, OW_LINEAR_U));
+    case OW_OP_LINEAR_BACK:
+        return 2.0 * elements(op, OW_LINEAR_BACK_DX) *
+               (operand[OW_LINEAR_BACK_W].rows + operand[OW_LINEAR_BACK_DU].cols);
+    case OW_OP_WEIGHT_GRAD:
+        return 2.0 * elements(op, OW_WEIGHT_GRAD_DW) * operand[OW_WEIGHT_GRAD_X].rows;
+    case OW_OP_ATTENTION:
+        return 2.0 * elements(op, OW_ATTN_Q) * (double)keys;
+    case OW_OP_ATTENTION_BACK:
+        return 5.0 * elements(op, OW_ATTN_BACK_Q) * (double)keys;
+    case OW_OP_HEAD:
+        return 2.0 * operand[OW_HEAD_W].rows * (elements(op, OW_HEAD_X) + elements(op, OW_HEAD_DX));
+    case OW_OP_HEAD_GRAD:
+        return 2.0 * operand[OW_HEAD_GRAD_X].rows * (elements(op, OW_HEAD_GRAD_W) + elements(op, OW_HEAD_GRAD_DW));
+    default:
+        return 4.0 * elements(op, 0);
+    }
+}
+
+uint32_t ow_dropout_row_key(const ow_op *op, int32_t row) {
+    const ow_pack *pack = op->pack;
+    bool on_targets = op->attributes.dropout.on_targets;
+    int32_t record = on_targets ? pack->targets[row].record : pack->records[row];
+    int32_t position = pack->positions[on_targets ? pack->targets[row].row : row];
+    return (uint32_t)ow_mix(ow_mix(op->attributes.dropout.key, (uint64_t)record), (uint64_t)position);
+}

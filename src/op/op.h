@@ -1,0 +1,228 @@
+// What each operation means. A device implements exactly this; `device/ref` is the same thing as plain code.
+//
+// Invariants:
+// 1. Results depend on the operands and attributes alone: never on threads, addresses or strides.
+// 2. An operation with sliced operands may be run once, or on consecutive row ranges of them, in order, cut at
+//    multiples of OW_CELL_ROWS. Every such cut gives the same bits. Its other operands are whole in each run.
+// 3. An output marked "+" is added to if its bit is set in `add`, and overwritten otherwise. Where every slice
+//    contributes to a whole output, that bit speaks for the first slice, and later slices add.
+// 4. Nothing outside an operand's rows and columns is read or written. Any row count may be 0.
+// 5. Operands are f32 at f32-aligned addresses, except those marked "stored": any dtype, at any address.
+//
+// Shapes: T is the pack's rows, P its targets, R either of them; r is an adapter's rank. "?" marks an optional operand.
+#pragma once
+
+#include "base/dtype.h"
+#include "base/pack.h"
+
+// The grid on which every matrix is cut, by rows.
+enum { OW_CELL_ROWS = 256, OW_MAX_OPERANDS = 9 };
+
+typedef struct {
+    void *data;     // NULL for an absent operand, whose `cols` is 0 too
+    int64_t stride; // bytes from one row to the next
+    int32_t rows, cols;
+    ow_dtype dtype;
+} ow_tensor;
+
+static inline void *ow_row(const ow_tensor *tensor, int64_t row) {
+    return (char *)tensor->data + row * tensor->stride;
+}
+
+// The arithmetic of a product with a model's matrix W. Products with an adapter's matrices are always f32.
+typedef enum {
+    OW_PRECISION_F32,
+    OW_PRECISION_BF16, // both factors rounded to bf16, sums in f32
+    OW_PRECISION_INT8, // both factors rounded to 8 bits with scales per row and group, sums of groups in f32
+} ow_precision;
+
+// The attention back ends; see op/attention.h.
+typedef enum { OW_ATTENTION_MATH, OW_ATTENTION_FLASH, OW_ATTENTION_CUDNN, OW_ATTENTION_COUNT } ow_attention;
+
+typedef enum { OW_SILU, OW_GELU_TANH } ow_activation;
+
+typedef struct {
+    float scale;
+    ow_precision precision;
+    union {
+        struct {
+            bool gathered;
+        } embed;
+        struct {
+            float epsilon, weight_offset;
+        } norm;
+        struct {
+            int32_t head_size;
+            bool inverse;
+        } rope;
+        struct {
+            ow_activation activation;
+        } glu;
+        struct {
+            ow_attention backend;
+            int32_t head_size;
+            int32_t window; // 0, or a row sees only keys less than this many positions before it
+            float soft_cap; // 0, or scores become soft_cap * tanh(score / soft_cap)
+        } attention;
+        struct {
+            float rate;
+            bool on_targets; // the rows are the pack's targets
+            uint64_t key;
+        } dropout;
+        struct {
+            float gradient_scale, rate, decay, beta1, beta2, epsilon;
+            float correction1, correction2; // 1 - beta^step
+        } step;
+    };
+} ow_attributes;
+
+typedef enum {
+    // Y[T,H] = scale * TABLE[pack.tokens]. TABLE[V,H] is stored. If embed.gathered it is [T,H], and already in order.
+    OW_OP_EMBED,
+    // DTABLE[V,H]+ (sliced): row pack.tokens[t] gains scale * DY[t], in order of t. DY is [T,H].
+    OW_OP_EMBED_BACK,
+    // Y[R,C] = X / sqrt(mean(X^2) + epsilon) * (W + weight_offset), over each group of G columns. W[1,G] is stored.
+    OW_OP_RMSNORM,
+    // DX[R,C]+? and DW[1,G]+?, from DY, X and W.
+    OW_OP_RMSNORM_BACK,
+    // Y[R,N] = scale * X[R,K] W^T + U?[R,r] B?[N,r]^T + BIAS?[1,N] + RESIDUAL?[R,N].
+    // W[N,K] is stored and sliced, and a slice makes its own columns of Y. BIAS is stored.
+    OW_OP_LINEAR,
+    // DX[R,K]+ = scale * DY[R,N] W + DU?[R,r] A?[r,K]. W[N,K] is stored and sliced; the last slice brings DU A.
+    OW_OP_LINEAR_BACK,
+    // DW[N,K]+ (sliced) = DY[R,N]^T X[R,K]. It runs in f32 where the precision is int8.
+    OW_OP_WEIGHT_GRAD,
+    // DB[1,N]+ = the sum of the rows of DY[R,N].
+    OW_OP_BIAS_GRAD,
+    // TABLE[T,2F] = scale * (cos(angle), sin(angle)), as two halves of F. The angle is the f32 product of
+    // pack.positions[t] and FREQUENCIES[1,F].
+    OW_OP_ROPE_TABLE,
+    // Y[T,C]: in each head of X, elements i and i + F turn by TABLE's angle i (back, if rope.inverse); those from 2F
+    // on are copied. Y may be X.
+    OW_OP_ROPE,
+    // Y[R,C] = activation(GATE) * UP.
+    OW_OP_GLU,
+    // DGATE and DUP, from DY, GATE and UP. DGATE may be GATE, and DUP may be UP.
+    OW_OP_GLU_BACK,
+    // O[T,heads*D] = softmax(scale * Q K^T) V over the keys that pack.segments allow. K and V are [keys,kv_heads*D],
+    // and
+    // head h uses their head h / (heads / kv_heads). LSE[T,heads] is the natural log of each softmax's denominator.
+    OW_OP_ATTENTION,
+    // DQ, DK and DV, from DO, O, LSE, Q, K and V. Only for training packs, whose keys are their rows.
+    OW_OP_ATTENTION_BACK,
+    // Each segment's rows of X[T,C] are copied to the last of its keys in CACHE[keys,C].
+    OW_OP_CACHE_WRITE,
+    // Y[P,C] = X[pack.targets[p].row].
+    OW_OP_SELECT,
+    // DX[T,C]+: row pack.targets[p].row gains DY[p], in order of p.
+    OW_OP_SELECT_BACK,
+    // Y[R,C]+ = X / (1 - rate) where ow_dropout_keeps, else 0. A row's record and position come from the pack.
+    OW_OP_DROPOUT,
+    // Y[R,C]+ = X, each row times FACTORS?[R,1]. Y may be X where it is overwritten.
+    OW_OP_SCALE_ROWS,
+    // With logits = X[P,H] W^T + U?[P,r] B?[V,r]^T, never whole in memory, and W[V,H] stored and sliced:
+    //   SCORES[P,2] = (log softmax(logits)[pack.targets[p].token], log sum exp(logits));
+    //   DX?[P,H] and DU?[P,r] = the gradient of each row's first score by that row of X and of U.
+    // All three are final after the last slice. STATE[P,ow_head_state_cols] is the device's own, from slice to slice.
+    // Where the precision is int8, DX is made in f32 or bf16: rounding to 8 bits erases the softmax's tail.
+    OW_OP_HEAD,
+    // With G[p] = FACTORS[p] * (onehot(token) - softmax(logits[p])), from the operands and SCORES of OW_OP_HEAD:
+    // DW[V,H]+? (sliced, as W is) = G^T X, and DB[V,r]+? = G^T U, of which a slice makes its own rows.
+    OW_OP_HEAD_GRAD,
+    // SUM+ = the sum of the squares of X (sliced). SUM is [1,2], and holds one double.
+    OW_OP_SUM_SQUARES,
+    // With g = gradient_scale * G, and as torch.optim does: W *= 1 - rate * decay, then AdamW's step, which updates M
+    // and V. Without M and V it is SGD: W -= rate * (g + decay * W). All have one shape.
+    OW_OP_STEP,
+    OW_OP_COUNT
+} ow_op_kind;
+
+// Operand indices. Outputs come first.
+enum { OW_EMBED_Y, OW_EMBED_TABLE };
+enum { OW_EMBED_BACK_DTABLE, OW_EMBED_BACK_DY };
+enum { OW_NORM_Y, OW_NORM_X, OW_NORM_W };
+enum { OW_NORM_BACK_DX, OW_NORM_BACK_DW, OW_NORM_BACK_DY, OW_NORM_BACK_X, OW_NORM_BACK_W };
+enum { OW_LINEAR_Y, OW_LINEAR_X, OW_LINEAR_W, OW_LINEAR_U, OW_LINEAR_B, OW_LINEAR_BIAS, OW_LINEAR_RESIDUAL };
+enum { OW_LINEAR_BACK_DX, OW_LINEAR_BACK_DY, OW_LINEAR_BACK_W, OW_LINEAR_BACK_DU, OW_LINEAR_BACK_A };
+enum { OW_WEIGHT_GRAD_DW, OW_WEIGHT_GRAD_DY, OW_WEIGHT_GRAD_X };
+enum { OW_ROPE_TABLE_TABLE, OW_ROPE_TABLE_FREQUENCIES };
+enum { OW_ROPE_Y, OW_ROPE_X, OW_ROPE_TABLE };
+enum { OW_GLU_Y, OW_GLU_GATE, OW_GLU_UP };
+enum { OW_GLU_BACK_DGATE, OW_GLU_BACK_DUP, OW_GLU_BACK_DY, OW_GLU_BACK_GATE, OW_GLU_BACK_UP };
+enum { OW_ATTN_O, OW_ATTN_LSE, OW_ATTN_Q, OW_ATTN_K, OW_ATTN_V };
+enum {
+    OW_ATTN_BACK_DQ,
+    OW_ATTN_BACK_DK,
+    OW_ATTN_BACK_DV,
+    OW_ATTN_BACK_DO,
+    OW_ATTN_BACK_O,
+    OW_ATTN_BACK_LSE,
+    OW_ATTN_BACK_Q,
+    OW_ATTN_BACK_K,
+    OW_ATTN_BACK_V
+};
+enum { OW_HEAD_SCORES, OW_HEAD_STATE, OW_HEAD_DX, OW_HEAD_DU, OW_HEAD_X, OW_HEAD_W, OW_HEAD_U, OW_HEAD_B };
+enum {
+    OW_HEAD_GRAD_DW,
+    OW_HEAD_GRAD_DB,
+    OW_HEAD_GRAD_FACTORS,
+    OW_HEAD_GRAD_SCORES,
+    OW_HEAD_GRAD_X,
+    OW_HEAD_GRAD_W,
+    OW_HEAD_GRAD_U,
+    OW_HEAD_GRAD_B
+};
+enum { OW_STEP_W, OW_STEP_M, OW_STEP_V, OW_STEP_G };
+// For BIAS_GRAD, CACHE_WRITE, SELECT, SELECT_BACK, DROPOUT, SCALE_ROWS and SUM_SQUARES.
+enum { OW_OUTPUT, OW_INPUT, OW_FACTORS };
+
+// One run of an operation.
+typedef struct {
+    ow_op_kind kind;
+    uint32_t add;                  // bit i: operand i is added to
+    int32_t first_row, total_rows; // where the sliced operands lie in their whole matrix
+    ow_attributes attributes;
+    const ow_pack *pack;
+    ow_tensor operand[OW_MAX_OPERANDS];
+} ow_op;
+
+static inline bool ow_op_adds(const ow_op *op, int operand) {
+    return op->add >> operand & 1;
+}
+
+typedef struct {
+    const char *name;
+    int outputs, operands;
+    uint32_t sliced;  // bit i: operand i is sliced
+    uint32_t updated; // bit i: output i is always read too
+    bool mixes_rows;  // a row's result depends on other rows, or on being one of the pack's rows
+    struct {
+        int8_t output, input;
+    } in_place[2]; // pairs that may be one tensor; (0, 0) is no pair
+} ow_op_signature;
+
+const ow_op_signature *ow_op_signature_of(ow_op_kind kind);
+
+// Floating-point operations that a run needs at the least, for estimates and benchmarks. Attention is counted as
+// causal, with `keys` keys in a record.
+double ow_op_flops(const ow_op *op, int64_t keys);
+
+// Room for a running maximum, sum and target logit, and for the target's rows of W and B.
+static inline int32_t ow_head_state_cols(int32_t gradient_cols, int32_t rank) {
+    return 4 + gradient_cols + rank;
+}
+
+// Dropout's mask: `row_key` is ow_mix(ow_mix(dropout.key, record), position), cut to 32 bits, and `threshold` is
+// ow_dropout_threshold(rate). The hash has 32 bits so that it vectorises.
+static inline bool ow_dropout_keeps(uint32_t row_key, uint32_t column, uint32_t threshold) {
+    uint32_t bits = row_key + column * 0x9e3779b9U;
+    bits = (bits ^ (bits >> 16)) * 0x85ebca6bU;
+    bits = (bits ^ (bits >> 13)) * 0xc2b2ae35U;
+    return (bits ^ (bits >> 16)) >= threshold;
+}
+
+static inline uint32_t ow_dropout_threshold(float rate) {
+    return (uint32_t)((double)rate * 4294967296.0);
+}
+
+uint32_t ow_dropout_row_key(const ow_op *op, int32_t row);

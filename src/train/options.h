@@ -1,0 +1,37 @@
+// The options of a command, parsed. Each field is the flag of the same name.
+#pragma once
+
+#include "base/memory.h"
+
+// A choice holds the index of its word, in the order of these enumerations.
+typedef enum { OW_METHOD_LORA, OW_METHOD_FULL } ow_method;
+typedef enum { OW_OPTIMIZER_ADAMW, OW_OPTIMIZER_SGD } ow_optimizer_kind;
+typedef enum { OW_SCHEDULE_CONSTANT, OW_SCHEDULE_LINEAR, OW_SCHEDULE_COSINE } ow_schedule_kind;
+typedef enum { OW_TRAIN_ON_ASSISTANT, OW_TRAIN_ON_ALL } ow_train_on;
+typedef enum { OW_QUANTIZE_NONE, OW_QUANTIZE_FP8, OW_QUANTIZE_INT8, OW_QUANTIZE_NF4 } ow_quantize;
+// --offload is an ow_offload. --attention and --precision are OW_AUTO, or 1 + an ow_attention or an ow_precision.
+enum { OW_AUTO = 0 };
+
+struct ow_options {
+    ow_command command;
+    ow_arena strings;
+    uint64_t given[2]; // a bit for each option that was set
+
+    const char *model, *data, *output, *adapter, *scratch; // NULL if not given, as all text is
+    const char *chat_template, *columns, *prompt, *device;
+    const char *targets;
+    bool raw, json, overwrite, no_shuffle, no_share_prefix;
+    int method, optimizer, schedule, train_on, quantize, offload, attention, precision;
+
+    int64_t epochs, steps, batch_size, batch_tokens, pack_tokens; // steps and batch_tokens: 0 if not given
+    int64_t max_length, threads;                                  // 0 if not given
+    int64_t warmup;                                               // -1 if not given
+    int64_t rank, seed, max_new_tokens;
+    uint64_t memory;             // 0 if not given
+    double lr, offload_fraction; // -1 if not given
+    double weight_decay, max_grad_norm, alpha, dropout, temperature;
+};
+
+bool ow_option_given(const ow_options *options, const char *name);
+// Refuses a missing option, and options that contradict each other or would be ignored.
+ow_status ow_options_check(const ow_options *options, ow_error *error);
