@@ -1,0 +1,96 @@
+// The table of operations, and the workspace that they take.
+#include "device/ref/ref.h"
+
+#include "base/memory.h"
+#include "device/executor.h"
+
+static ow_ref_operation *const operations[OW_OP_COUNT] = {
+    [OW_OP_EMBED] = ow_ref_embed,
+    [OW_OP_EMBED_BACK] = ow_ref_embed_back,
+    [OW_OP_RMSNORM] = ow_ref_rmsnorm,
+    [OW_OP_RMSNORM_BACK] = ow_ref_rmsnorm_back,
+    [OW_OP_LINEAR] = ow_ref_linear,
+    [OW_OP_LINEAR_BACK] = ow_ref_linear_back,
+    [OW_OP_WEIGHT_GRAD] = ow_ref_weight_grad,
+    [OW_OP_BIAS_GRAD] = ow_ref_bias_grad,
+    [OW_OP_ROPE_TABLE] = ow_ref_rope_table,
+    [OW_OP_ROPE] = ow_ref_rope,
+    [OW_OP_GLU] = ow_ref_glu,
+    [OW_OP_GLU_BACK] = ow_ref_glu_back,
+    [OW_OP_ATTENTION] = ow_ref_attention,
+    [OW_OP_ATTENTION_BACK] = ow_ref_attention_back,
+    [OW_OP_CACHE_WRITE] = ow_ref_cache_write,
+    [OW_OP_SELECT] = ow_ref_select,
+    [OW_OP_SELECT_BACK] = ow_ref_select_back,
+    [OW_OP_DROPOUT] = ow_ref_dropout,
+    [OW_OP_SCALE_ROWS] = ow_ref_scale_rows,
+    [OW_OP_HEAD] = ow_ref_head,
+    [OW_OP_HEAD_GRAD] = ow_ref_head_grad,
+    [OW_OP_SUM_SQUARES] = ow_ref_sum_squares,
+    [OW_OP_STEP] = ow_ref_step,
+};
+
+void ow_ref_widen_row(const ow_tensor *tensor, int64_t row, double *values) {
+    for (int64_t col = 0; col < tensor->cols; col++)
+        values[col] = ow_ref_get_stored(tensor, row, col);
+}
+
+double ow_ref_dot(const ow_tensor *tensor, int64_t row, const double *values) {
+    double sum = 0;
+    for (int64_t col = 0; col < tensor->cols; col++)
+        sum += ow_ref_get(tensor, row, col) * values[col];
+    return sum;
+}
+
+static size_t elements(const ow_tensor *tensor) {
+    return (size_t)tensor->rows * (size_t)tensor->cols;
+}
+
+// The doubles that an operation takes from its scratch.
+static size_t scratch_count(const ow_op *op) {
+    const ow_tensor *operand = op->operand;
+    switch (op->kind) {
+    case OW_OP_EMBED_BACK:
+    case OW_OP_SELECT_BACK:
+        return (size_t)operand[0].cols;
+    case OW_OP_RMSNORM_BACK:
+        return (size_t)operand[OW_NORM_BACK_W].cols;
+    case OW_OP_LINEAR:
+        return (size_t)operand[OW_LINEAR_W].cols + (size_t)operand[OW_LINEAR_B].cols;
+    case OW_OP_LINEAR_BACK:
+        return (size_t)operand[OW_LINEAR_BACK_W].cols + elements(&operand[OW_LINEAR_BACK_DX]);
+    case OW_OP_ATTENTION:
+        return (size_t)op->attributes.attention.head_size;
+    case OW_OP_ATTENTION_BACK:
+        return (size_t)op->attributes.attention.head_size + 2 * elements(&operand[OW_ATTN_BACK_K]);
+    case OW_OP_HEAD:
+        return (size_t)(operand[OW_HEAD_X].rows + 1) * (size_t)(operand[OW_HEAD_X].cols + operand[OW_HEAD_U].cols);
+    case OW_OP_HEAD_GRAD:
+        return 2 * (size_t)(operand[OW_HEAD_GRAD_X].cols + operand[OW_HEAD_GRAD_U].cols);
+    default:
+        return 0;
+    }
+}
+
+static size_t workspace_bytes(const ow_executor *self, const ow_op *op, const ow_pack_bounds *bounds) {
+    (void)self, (void)bounds;
+    return scratch_count(op) * sizeof(double);
+}
+
+static void run(const ow_executor *self, const ow_op *op, void *workspace) {
+    (void)self;
+    ow_ref_scratch scratch = {workspace};
+    operations[op->kind](op, &scratch);
+}
+
+static void close_ref(ow_executor *self) {
+    ow_free(self);
+}
+
+ow_status ow_ref_executor_open(ow_executor **executor, ow_error *error) {
+    *executor = ow_alloc(1, sizeof **executor);
+    if (!*executor)
+        return ow_out_of_memory(error);
+    **executor = (ow_executor){"ref", OW_PRECISION_F32, workspace_bytes, run, close_ref};
+    return OW_OK;
+}
