@@ -37,15 +37,21 @@ typedef struct {
     const char *name;  // "batch-size"
     const char *value; // "N", or NULL for a flag that takes no value
     const char *help;
-    const char *group; // the heading that it is listed under
+    const char *group;   // the heading that it is listed under
+    const char *initial; // its default, or NULL if it has none or `help` describes it
 } ow_option_info;
+
+// "train", "plan" and so on.
+const char *ow_command_name(ow_command command);
+// The command with that name. Any other name is refused, with a suggestion.
+ow_status ow_command_find(const char *name, ow_command *command, ow_error *error);
 
 // The index-th option that the command takes, or NULL past the last.
 const ow_option_info *ow_option_at(ow_command command, size_t index);
 
 // Options at their defaults, or NULL if memory ran out.
 ow_options *ow_options_new(ow_command command);
-// `name` has no leading dashes. `value` is NULL for a flag, and is copied.
+// `name` has no leading dashes. `value` is NULL for a flag, and is copied. It replaces an earlier value.
 ow_status ow_options_set(ow_options *options, const char *name, const char *value, ow_error *error);
 void ow_options_free(ow_options *options);
 

@@ -5,6 +5,7 @@
 
 // A choice holds the index of its word, in the order of these enumerations.
 typedef enum { OW_METHOD_LORA, OW_METHOD_FULL } ow_method;
+typedef enum { OW_OBJECTIVE_SFT } ow_objective_kind;
 typedef enum { OW_OPTIMIZER_ADAMW, OW_OPTIMIZER_SGD } ow_optimizer_kind;
 typedef enum { OW_SCHEDULE_CONSTANT, OW_SCHEDULE_LINEAR, OW_SCHEDULE_COSINE } ow_schedule_kind;
 typedef enum { OW_TRAIN_ON_ASSISTANT, OW_TRAIN_ON_ALL } ow_train_on;
@@ -21,7 +22,7 @@ struct ow_options {
     const char *chat_template, *columns, *prompt, *device;
     const char *targets;
     bool raw, json, overwrite, no_shuffle, no_share_prefix;
-    int method, optimizer, schedule, train_on, quantize, offload, attention, precision;
+    int method, objective, optimizer, schedule, train_on, quantize, offload, attention, precision;
 
     int64_t epochs, steps, batch_size, batch_tokens, pack_tokens; // steps and batch_tokens: 0 if not given
     int64_t max_length, threads;                                  // 0 if not given

@@ -1,0 +1,144 @@
+// Every option: its name, help, default, range and field. Rows of one group are adjacent, in the order of --help.
+// A new option needs a field in options.h, a row here and a line in docs/options.md.
+#include "train/option_table.h"
+
+#include "base/numbers.h"
+
+#include <string.h>
+
+enum {
+    PLAN = 1 << OW_PLAN,
+    EVAL = 1 << OW_EVAL,
+    INSPECT = 1 << OW_INSPECT,
+    GENERATE = 1 << OW_GENERATE,
+    DOCTOR = 1 << OW_DOCTOR,
+    TRAINING = 1 << OW_TRAIN | PLAN,
+    BATCHING = TRAINING | EVAL,
+    READING = BATCHING | INSPECT,  // these read records
+    RUNNING = BATCHING | GENERATE, // these run the model
+    MODELLING = READING | RUNNING, // these need a model
+};
+
+#define FIELD(kind, field) kind, offsetof(ow_options, field)
+#define TEXT(field) FIELD(OW_OPTION_TEXT, field)
+#define FLAG(field) FIELD(OW_OPTION_FLAG, field)
+#define CHOICE(field) FIELD(OW_OPTION_CHOICE, field)
+#define SIZE(field) FIELD(OW_OPTION_SIZE, field)
+#define INTEGER(field, least, most) FIELD(OW_OPTION_INTEGER, field), least, most
+#define REAL(field, least, most) FIELD(OW_OPTION_REAL, field), least, most
+#define MILLION 1000000
+#define BILLION 1000000000
+
+static const char basics[] = "Input and output", records[] = "Records", updates[] = "Updates", learning[] = "Learning",
+                  lora[] = "LoRA", sampling[] = "Sampling", memory[] = "Memory", compute[] = "Compute";
+
+// clang-format off
+const ow_option ow_option_table[] = {
+    {{"model", "M", "a model folder, or a hub name: owner/name or owner/name@revision", basics},
+     MODELLING, TEXT(model)},
+    {{"data", "FILE", "the records, one JSON object on each line", basics},
+     READING, TEXT(data)},
+    {{"output", "DIR", "the folder for the adapter or model, and for metrics.jsonl", basics},
+     TRAINING, TEXT(output)},
+    {{"overwrite", NULL, "replace an earlier run in the output folder", basics},
+     TRAINING, FLAG(overwrite)},
+    {{"adapter", "DIR", "a LoRA adapter to use or to start from, with its own ranks, alphas and targets", basics},
+     RUNNING, TEXT(adapter)},
+    {{"prompt", "TEXT", "what the model is to answer or continue", basics},
+     GENERATE, TEXT(prompt)},
+    {{"json", NULL, "print the result as JSON", basics},
+     PLAN | EVAL | INSPECT | GENERATE | DOCTOR, FLAG(json)},
+
+    {{"chat-template", "FILE", "a Jinja template to use in place of the model's", records},
+     MODELLING, TEXT(chat_template)},
+    {{"raw", NULL, "use plain prompts as they are, without the chat template", records},
+     MODELLING, FLAG(raw)},
+    {{"columns", "MAP", "which columns hold what, as in prompt=question,completion=answer", records},
+     READING, TEXT(columns)},
+    {{"train-on", "assistant|all", "which tokens of a conversation are targets", records, "assistant"},
+     READING, CHOICE(train_on)},
+    {{"max-length", "N", "tokens in a record: longer text is split, anything else is cut "
+                         "(default: 4096, or the model's limit if less)", records},
+     READING, INTEGER(max_length, 2, BILLION)},
+
+    {{"epochs", "N", "passes over the data", updates, "1"},
+     TRAINING, INTEGER(epochs, 1, MILLION)},
+    {{"steps", "N", "updates to make; wins over --epochs, and goes on into further epochs", updates},
+     TRAINING, INTEGER(steps, 1, BILLION)},
+    {{"batch-size", "N", "records in an update", updates, "8"},
+     BATCHING, INTEGER(batch_size, 1, BILLION)},
+    {{"batch-tokens", "N", "instead, an update is as many records as fit N tokens", updates},
+     BATCHING, INTEGER(batch_tokens, 1, BILLION)},
+    {{"pack-tokens", "N", "tokens computed together; never changes which records form an update", updates, "4096"},
+     BATCHING, INTEGER(pack_tokens, 1, BILLION)},
+    {{"no-shuffle", NULL, "take the records in the file's order", updates},
+     TRAINING, FLAG(no_shuffle)},
+
+    {{"method", "lora|full", "train an adapter, or every weight", learning, "lora"},
+     TRAINING, CHOICE(method)},
+    {{"objective", "sft", "what is minimised: the cross-entropy of the targets", learning, "sft"},
+     TRAINING, CHOICE(objective), .later_words = "dpo|orpo|grpo"},
+    {{"optimizer", "adamw|sgd", "as in torch.optim", learning, "adamw"},
+     TRAINING, CHOICE(optimizer)},
+    {{"lr", "X", "the peak learning rate (default: 2e-4 for LoRA, 2e-5 for full)", learning},
+     TRAINING, REAL(lr, 0, MILLION), .negative_if_absent = true},
+    {{"schedule", "constant|linear|cosine", "how the rate falls after the warm-up", learning, "cosine"},
+     TRAINING, CHOICE(schedule)},
+    {{"warmup", "N", "updates over which the rate rises from 0 (default: 3% of them)", learning},
+     TRAINING, INTEGER(warmup, 0, BILLION), .negative_if_absent = true},
+    {{"weight-decay", "X", "decay of matrices; vectors never decay", learning, "0"},
+     TRAINING, REAL(weight_decay, 0, MILLION)},
+    {{"max-grad-norm", "X", "clip the gradient to this norm; 0 is off", learning, "1"},
+     TRAINING, REAL(max_grad_norm, 0, INT64_MAX)},
+
+    {{"rank", "N", "the rank of each adapter", lora, "16"},
+     TRAINING, INTEGER(rank, 1, 4096)},
+    {{"alpha", "X", "an adapter's output is scaled by alpha / rank", lora, "32"},
+     TRAINING, REAL(alpha, 0, MILLION), .above_least = true},
+    {{"targets", "LIST", "the layers to adapt, as in q_proj,v_proj (default: all-linear)", lora},
+     TRAINING, TEXT(targets)},
+    {{"dropout", "P", "the share of an adapter's inputs that is dropped", lora, "0"},
+     TRAINING, REAL(dropout, 0, 1), .below_most = true},
+
+    {{"max-new-tokens", "N", "stop after this many tokens", sampling, "256"},
+     GENERATE, INTEGER(max_new_tokens, 1, BILLION)},
+    {{"temperature", "T", "0 always takes the likeliest token", sampling, "0.7"},
+     GENERATE, REAL(temperature, 0, 100)},
+
+    {{"memory", "SIZE", "a hard cap on RAM, such as 512M or 1.5G (default: most of what is free)", memory},
+     RUNNING, SIZE(memory)},
+    {{"offload", "auto|none|simplex|duplex", "simplex streams weights one way; duplex also writes them back",
+      memory, "auto"},
+     RUNNING, CHOICE(offload)},
+    {{"offload-fraction", "F", "the share of blocks that is streamed "
+                               "(default: the least that fits; all if simplex or duplex is named)", memory},
+     RUNNING, REAL(offload_fraction, 0, 1), .negative_if_absent = true},
+    {{"quantize", "none|fp8|int8|nf4", "how frozen weights are stored; none is as the file has them", memory, "none"},
+     RUNNING, CHOICE(quantize)},
+    {{"scratch", "DIR", "where spills and converted weights go (default: ~/.cache/oneway)", memory},
+     MODELLING, TEXT(scratch)},
+
+    {{"device", "NAME", "where to compute, such as cpu (default: the best that passes its self-test)", compute},
+     RUNNING, TEXT(device)},
+    {{"threads", "N", "threads that compute (default: one for each physical core)", compute},
+     MODELLING | DOCTOR, INTEGER(threads, 1, 1024)},
+    {{"attention", "auto|math|flash|cudnn", "the back end; a named one is obeyed or refused", compute, "auto"},
+     RUNNING, CHOICE(attention)},
+    {{"precision", "auto|f32|bf16|int8", "the arithmetic of the big products; auto never picks int8", compute, "auto"},
+     RUNNING, CHOICE(precision)},
+    {{"no-share-prefix", NULL, "compute a prefix that records share once for each of them", compute},
+     BATCHING, FLAG(no_share_prefix)},
+    {{"seed", "N", "what every random number derives from", compute, "0"},
+     TRAINING | GENERATE, INTEGER(seed, 0, INT64_MAX)},
+};
+// clang-format on
+
+const size_t ow_option_count = OW_COUNT(ow_option_table);
+_Static_assert(OW_COUNT(ow_option_table) <= 8 * sizeof((ow_options){0}.given), "`given` needs a bit for each option");
+
+const ow_option *ow_option_find(const char *name) {
+    for (size_t i = 0; i < ow_option_count; i++)
+        if (strcmp(ow_option_table[i].info.name, name) == 0)
+            return &ow_option_table[i];
+    return NULL;
+}

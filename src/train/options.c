@@ -1,0 +1,117 @@
+// A command's options: made, set one by one, and checked together.
+#include "train/option_table.h"
+
+#include "base/numbers.h"
+
+// The words of --offload, by their place in the table.
+enum { OFFLOAD_NONE = 1, OFFLOAD_SIMPLEX = 2 };
+
+const ow_option_info *ow_option_at(ow_command command, size_t index) {
+    if (!ow_command_name(command))
+        return NULL;
+    for (size_t i = 0; i < ow_option_count; i++)
+        if (ow_option_is_for(&ow_option_table[i], command) && index-- == 0)
+            return &ow_option_table[i].info;
+    return NULL;
+}
+
+static ow_status set_default(ow_options *options, const ow_option *option, ow_error *error) {
+    void *field = (char *)options + option->offset;
+    if (option->negative_if_absent && option->kind == OW_OPTION_REAL)
+        *(double *)field = -1;
+    else if (option->negative_if_absent)
+        *(int64_t *)field = -1;
+    return option->info.initial ? ow_option_parse(option, option->info.initial, options, error) : OW_OK;
+}
+
+ow_options *ow_options_new(ow_command command) {
+    ow_options *options = ow_command_name(command) ? ow_alloc(1, sizeof *options) : NULL;
+    if (!options)
+        return NULL;
+    options->command = command;
+    ow_error error;
+    for (size_t i = 0; i < ow_option_count; i++)
+        if (set_default(options, &ow_option_table[i], &error) != OW_OK) {
+            ow_options_free(options);
+            return NULL;
+        }
+    return options;
+}
+
+void ow_options_free(ow_options *options) {
+    if (options)
+        ow_arena_free(&options->strings);
+    ow_free(options);
+}
+
+ow_status ow_options_set(ow_options *options, const char *name, const char *value, ow_error *error) {
+    const ow_option *option = ow_option_find(name);
+    if (!option || !ow_option_is_for(option, options->command)) {
+        ow_option_explain_unknown(options->command, name, error);
+        return OW_REFUSED;
+    }
+    OW_TRY(ow_option_parse(option, value, options, error));
+    size_t index = (size_t)(option - ow_option_table);
+    options->given[index / 64] |= UINT64_C(1) << index % 64;
+    return OW_OK;
+}
+
+bool ow_option_given(const ow_options *options, const char *name) {
+    const ow_option *option = ow_option_find(name);
+    if (!option)
+        return false;
+    size_t index = (size_t)(option - ow_option_table);
+    return options->given[index / 64] >> index % 64 & 1U;
+}
+
+static ow_status check_required(const ow_options *options, ow_error *error) {
+    static const char *const required[OW_COMMAND_COUNT][4] = {
+        [OW_TRAIN] = {"model", "data", "output"},
+        [OW_PLAN] = {"model"},
+        [OW_EVAL] = {"model", "data"},
+        [OW_INSPECT] = {"model", "data"},
+        [OW_GENERATE] = {"model", "prompt"},
+    };
+    for (const char *const *name = required[options->command]; *name; name++) {
+        const ow_option *option = ow_option_find(*name);
+        if (option && !ow_option_given(options, *name))
+            return ow_refuse(error, "%s needs --%s %s: %s", ow_command_name(options->command), *name,
+                             option->info.value, option->info.help);
+    }
+    return OW_OK;
+}
+
+// Where a rule applies, the options that it names are refused, because of what `why` says.
+typedef struct {
+    bool applies;
+    const char *names[6];
+    const char *why;
+} exclusion;
+
+ow_status ow_options_check(const ow_options *options, ow_error *error) {
+    OW_TRY(check_required(options, error));
+    bool full = options->method == OW_METHOD_FULL;
+    if (full && options->offload == OFFLOAD_SIMPLEX)
+        return ow_refuse(error, "--offload simplex never writes weights back, but --method full changes them all; "
+                                "use --offload duplex");
+    const exclusion rules[] = {
+        {options->batch_tokens > 0, {"batch-size"}, "with --batch-tokens: each of them sets the size of an update"},
+        {full, {"rank", "alpha", "targets", "dropout", "adapter"}, "with --method full, which has no adapter"},
+        {full && options->quantize != OW_QUANTIZE_NONE,
+         {"quantize"},
+         "with --method full: only frozen weights can be quantized"},
+        {options->adapter != NULL,
+         {"rank", "alpha", "targets"},
+         "with --adapter, which brings its own ranks, alphas and targets"},
+        {options->offload == OFFLOAD_NONE, {"offload-fraction"}, "with --offload none, which streams nothing"},
+        {options->command == OW_GENERATE && options->raw, {"chat-template"}, "with --raw, which uses no template"},
+        {options->command == OW_PLAN && !options->data,
+         {"columns", "chat-template", "raw", "train-on"},
+         "without --data: it says how records are read"},
+    };
+    for (size_t i = 0; i < OW_COUNT(rules); i++)
+        for (const char *const *name = rules[i].names; rules[i].applies && *name; name++)
+            if (ow_option_given(options, *name))
+                return ow_refuse(error, "--%s cannot be used %s", *name, rules[i].why);
+    return OW_OK;
+}
