@@ -1,0 +1,62 @@
+// The only file of the program that knows the OS.
+#include "terminal.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+// timeout(1) and other wrappers deliver one request twice: to the process, and to its group.
+enum { SAME_REQUEST_MILLISECONDS = 100, USUAL_COLUMNS = 80 };
+
+static atomic_llong stop_requested_at; // in milliseconds; 0 until then
+
+double terminal_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static void on_stop_signal(int number) {
+    long long now = (long long)(terminal_seconds() * 1000) + 1, first = 0;
+    if (atomic_compare_exchange_strong(&stop_requested_at, &first, now) || now - first < SAME_REQUEST_MILLISECONDS)
+        return;
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+// If a standard descriptor were left closed, the next file opened would take its number, and receive the messages.
+static void occupy_standard_descriptors(void) {
+    int descriptor;
+    do
+        descriptor = open("/dev/null", O_RDONLY);
+    while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+    if (descriptor >= 0)
+        close(descriptor);
+}
+
+void terminal_prepare(void) {
+    occupy_standard_descriptors();
+    struct sigaction stop = {.sa_handler = on_stop_signal, .sa_flags = SA_RESTART};
+    sigemptyset(&stop.sa_mask);
+    sigaction(SIGINT, &stop, NULL);
+    sigaction(SIGTERM, &stop, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+bool terminal_stop_requested(void) {
+    return atomic_load(&stop_requested_at) != 0;
+}
+
+int terminal_columns(FILE *stream) {
+    const char *kind = getenv("TERM");
+    if (!isatty(fileno(stream)) || (kind && strcmp(kind, "dumb") == 0))
+        return 0;
+    struct winsize size;
+    return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : USUAL_COLUMNS;
+}

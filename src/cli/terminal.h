@@ -1,0 +1,15 @@
+// What the program needs from the operating system: signals, a clock, and the size of the terminal.
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+// From now on SIGINT and SIGTERM ask for a stop, and a second one kills. A closed pipe and a file size limit make
+// writes fail instead of killing.
+void terminal_prepare(void);
+bool terminal_stop_requested(void);
+
+// The width of the terminal behind the stream, or 0 if it is not one that can redraw a line.
+int terminal_columns(FILE *stream);
+// On a clock that never goes back.
+double terminal_seconds(void);
