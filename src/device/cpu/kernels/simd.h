@@ -154,3 +154,44 @@ OW_INLINE vec vec_exp2(vec x) {
 OW_INLINE vec vec_exp(vec x) {
     return vec_exp2(x * OW_LOG2_E);
 }
+
+OW_INLINE vec vec_sqrt(vec x) {
+#if defined(__AVX512F__)
+    return _mm512_sqrt_ps(x);
+#elif defined(__AVX2__)
+    return _mm256_sqrt_ps(x);
+#elif defined(OW_ISA_neon)
+    return vsqrtq_f32(x);
+#else
+    for (int i = 0; i < LANES; i++)
+        x[i] = __builtin_sqrtf(x[i]);
+    return x;
+#endif
+}
+
+// Within 4e-7 of the result's size. Near 0, where the quotient would cancel, it is the Taylor series.
+OW_INLINE vec vec_tanh(vec x) {
+    vec square = x * x;
+    vec series = vec_fma(vec_splat(-1382.0F / 155925), square, vec_splat(62.0F / 2835));
+    series = vec_fma(series, square, vec_splat(-17.0F / 315));
+    series = vec_fma(series, square, vec_splat(2.0F / 15));
+    series = vec_fma(series, square, vec_splat(-1.0F / 3));
+    vec power = vec_exp2(x * (2 * OW_LOG2_E));
+    return vec_select(square < vec_splat(0.15F), vec_fma(series * square, x, x), (power - 1) / (power + 1));
+}
+
+// Runs the statements for each vector of `count` floats, with `at` its first index and `lanes` its length. They are
+// compiled twice, so that `lanes` is a constant in all but the last vector.
+#define EACH_VECTOR(count, ...)                                 \
+    do {                                                        \
+        const int64_t count_ = (count);                         \
+        int64_t at = 0;                                         \
+        for (; at + LANES <= count_; at += LANES) {             \
+            const int lanes = LANES;                            \
+            __VA_ARGS__;                                        \
+        }                                                       \
+        if (at < count_) {                                      \
+            const int lanes = (int)(count_ - at) & (LANES - 1); \
+            __VA_ARGS__;                                        \
+        }                                                       \
+    } while (0)

@@ -1,0 +1,47 @@
+// Hands attention to the back end that the operation names.
+#include "device/cpu/kernels/attention.h"
+
+static attention describe(const ow_op *op) {
+    const ow_tensor *operand = op->operand;
+    attention a = {
+        .pack = op->pack,
+        .backward = op->kind == OW_OP_ATTENTION_BACK,
+        .size = op->attributes.attention.head_size,
+        .window = op->attributes.attention.window,
+        .scale = op->attributes.scale,
+        .soft_cap = op->attributes.attention.soft_cap,
+    };
+    a.q = operand[a.backward ? OW_ATTN_BACK_Q : OW_ATTN_Q];
+    a.k = operand[a.backward ? OW_ATTN_BACK_K : OW_ATTN_K];
+    a.v = operand[a.backward ? OW_ATTN_BACK_V : OW_ATTN_V];
+    a.o = operand[a.backward ? OW_ATTN_BACK_O : OW_ATTN_O];
+    a.lse = operand[a.backward ? OW_ATTN_BACK_LSE : OW_ATTN_LSE];
+    if (a.backward) {
+        a.d_o = operand[OW_ATTN_BACK_DO];
+        a.d_q = operand[OW_ATTN_BACK_DQ];
+        a.d_k = operand[OW_ATTN_BACK_DK];
+        a.d_v = operand[OW_ATTN_BACK_DV];
+    }
+    a.kv_heads = a.k.cols / a.size;
+    a.group = a.q.cols / a.k.cols;
+    return a;
+}
+
+static const attention_backend *backend_of(const ow_op *op) {
+    (void)op;
+    return &OW_ISA_NAME(ow_attention_math);
+}
+
+static void run(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    attention a = describe(op);
+    if (a.q.rows > 0)
+        (a.backward ? backend_of(op)->backward : backend_of(op)->forward)(cpu, &a, workspace);
+}
+
+static size_t workspace_bytes(const ow_cpu *cpu, const ow_op *op, const ow_pack_bounds *bounds) {
+    attention a = describe(op);
+    return backend_of(op)->workspace_bytes(cpu, &a, bounds);
+}
+
+const ow_cpu_kernel OW_KERNEL(attention) = {run, workspace_bytes};
+const ow_cpu_kernel OW_KERNEL(attention_back) = {run, workspace_bytes};

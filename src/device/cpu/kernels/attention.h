@@ -1,0 +1,52 @@
+// What the attention back ends share: the operands under one set of names, and the rule for which keys a row sees.
+#pragma once
+
+#include "device/cpu/kernels/rows.h"
+
+typedef struct {
+    const ow_pack *pack;
+    ow_tensor q, k, v, o, lse;
+    ow_tensor d_o, d_q, d_k, d_v; // backward only
+    bool backward;
+    int64_t size, kv_heads, group; // a head's columns; `group` heads share each key and value head
+    int64_t window;
+    float scale, soft_cap;
+} attention;
+
+typedef struct {
+    void (*forward)(const ow_cpu *cpu, const attention *a, void *workspace);
+    void (*backward)(const ow_cpu *cpu, const attention *a, void *workspace);
+    size_t (*workspace_bytes)(const ow_cpu *cpu, const attention *a, const ow_pack_bounds *bounds);
+} attention_backend;
+
+extern const attention_backend OW_ISA_NAME(ow_attention_math), OW_ISA_NAME(ow_attention_flash);
+
+typedef struct {
+    int64_t first, end;
+} range;
+
+static inline int64_t clamp(int64_t value, int64_t low, int64_t high) {
+    return OW_MAX(low, OW_MIN(value, high));
+}
+
+// The keys of `source`, which is `segment` or an ancestor, that a row of `segment` sees. Rows and keys count from their
+// segment's first. Neither end of the range falls as the row grows.
+static inline range visible_keys(const attention *a, const ow_segment *segment, int64_t row, const ow_segment *source) {
+    int64_t own_key = segment->keys - segment->rows + row;
+    int64_t oldest = segment->first_position + own_key - a->window + 1 - source->first_position;
+    return (range){a->window ? clamp(oldest, 0, source->keys) : 0,
+                   source == segment && segment->causal ? own_key + 1 : source->keys};
+}
+
+// NULL for a root.
+static inline const ow_segment *parent_of(const attention *a, const ow_segment *segment) {
+    return segment->parent < 0 ? NULL : &a->pack->segments[segment->parent];
+}
+
+static inline float *head_at(const attention *a, const ow_tensor *tensor, int64_t row, int64_t head) {
+    return (float *)ow_row(tensor, row) + head * a->size;
+}
+
+static inline float *lse_at(const attention *a, int64_t row, int64_t head) {
+    return (float *)ow_row(&a->lse, row) + head;
+}

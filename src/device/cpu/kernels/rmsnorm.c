@@ -1,0 +1,98 @@
+// RMSNorm. The workspace starts with the weights, widened and with their offset added.
+#include "device/cpu/kernels/gemm.h"
+#include "device/cpu/kernels/rows.h"
+
+#include <math.h>
+
+static void widen_weights(const ow_op *op, int operand, float *weights) {
+    const ow_tensor *stored = &op->operand[operand];
+    float offset = op->attributes.norm.weight_offset;
+    OW_ISA_NAME(ow_widen)(stored, 0, 0, stored->cols, weights);
+    EACH_VECTOR(stored->cols, vec_store_first(weights + at, vec_load_first(weights + at, lanes) + offset, lanes));
+}
+
+static float inverse_rms(const ow_op *op, float sum_of_squares, int64_t count) {
+    return 1 / sqrtf(sum_of_squares / (float)count + op->attributes.norm.epsilon);
+}
+
+static void normalize_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+    const float *weights = context;
+    int64_t size = op->operand[OW_NORM_W].cols;
+    for (int64_t row = first; row < end; row++) {
+        for (int64_t column = 0; column < op->operand[OW_NORM_X].cols; column += size) {
+            const float *x = (const float *)ow_row(&op->operand[OW_NORM_X], row) + column;
+            float *y = (float *)ow_row(&op->operand[OW_NORM_Y], row) + column;
+            float inverse = inverse_rms(op, floats_dot(x, x, size), size);
+            EACH_VECTOR(size, {
+                vec normal = vec_load_first(x + at, lanes) * inverse;
+                vec_store_first(y + at, normal * vec_load_first(weights + at, lanes), lanes);
+            });
+        }
+    }
+}
+
+static void rmsnorm(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    const ow_tensor *x = &op->operand[OW_NORM_X];
+    widen_weights(op, OW_NORM_W, workspace);
+    OW_ISA_NAME(ow_each_rows)(cpu, op, x->rows, element_count(x), normalize_rows, workspace);
+}
+
+static size_t rmsnorm_workspace_bytes(const ow_cpu *cpu, const ow_op *op, const ow_pack_bounds *bounds) {
+    (void)cpu, (void)bounds;
+    return float_bytes(op->operand[OW_NORM_W].cols);
+}
+
+// One group of one row. `dx` and `dw` may be NULL.
+static void group_back(const ow_op *op, const float *x, const float *dy, const float *weights, float *dx, float *dw) {
+    int64_t size = op->operand[OW_NORM_BACK_W].cols;
+    vec squares = {0}, products = {0};
+    EACH_VECTOR(size, {
+        vec value = vec_load_first(x + at, lanes);
+        squares = vec_fma(value, value, squares);
+        products = vec_fma(vec_load_first(dy + at, lanes) * vec_load_first(weights + at, lanes), value, products);
+    });
+    float inverse = inverse_rms(op, vec_sum_lanes(squares), size);
+    vec along_x = vec_splat(-vec_sum_lanes(products) * inverse / (float)size);
+    bool adds = ow_op_adds(op, OW_NORM_BACK_DX);
+    EACH_VECTOR(size, {
+        vec normal = vec_load_first(x + at, lanes) * inverse, gradient = vec_load_first(dy + at, lanes);
+        if (dw)
+            vec_store_first(dw + at, vec_fma(gradient, normal, vec_load_first(dw + at, lanes)), lanes);
+        if (dx) {
+            vec result = vec_fma(normal, along_x, gradient * vec_load_first(weights + at, lanes)) * inverse;
+            vec_store_first(dx + at, adds ? vec_load_first(dx + at, lanes) + result : result, lanes);
+        }
+    });
+}
+
+static void back_rows(const ow_op *op, void *weights, int64_t first, int64_t end, float *dw) {
+    const ow_tensor *x = &op->operand[OW_NORM_BACK_X], *dy = &op->operand[OW_NORM_BACK_DY];
+    const ow_tensor *dx = &op->operand[OW_NORM_BACK_DX];
+    for (int64_t row = first; row < end; row++)
+        for (int64_t column = 0; column < x->cols; column += op->operand[OW_NORM_BACK_W].cols)
+            group_back(op, (const float *)ow_row(x, row) + column, (const float *)ow_row(dy, row) + column, weights,
+                       dx->cols ? (float *)ow_row(dx, row) + column : NULL, dw);
+}
+
+static void back_rows_without_dw(const ow_op *op, void *weights, int64_t first, int64_t end) {
+    back_rows(op, weights, first, end, NULL);
+}
+
+static void rmsnorm_back(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    const ow_tensor *x = &op->operand[OW_NORM_BACK_X];
+    float *weights = workspace, *rest = weights + padded_floats(op->operand[OW_NORM_BACK_W].cols);
+    widen_weights(op, OW_NORM_BACK_W, weights);
+    if (op->operand[OW_NORM_BACK_DW].cols)
+        OW_ISA_NAME(ow_sum_rows)(cpu, op, OW_NORM_BACK_DW, OW_NORM_BACK_X, back_rows, weights, rest);
+    else
+        OW_ISA_NAME(ow_each_rows)(cpu, op, x->rows, 2 * element_count(x), back_rows_without_dw, weights);
+}
+
+static size_t rmsnorm_back_workspace_bytes(const ow_cpu *cpu, const ow_op *op, const ow_pack_bounds *bounds) {
+    (void)cpu, (void)bounds;
+    return float_bytes(padded_floats(op->operand[OW_NORM_BACK_W].cols)) +
+           OW_ISA_NAME(ow_sum_rows_workspace_bytes)(op, OW_NORM_BACK_DW, OW_NORM_BACK_X);
+}
+
+const ow_cpu_kernel OW_KERNEL(rmsnorm) = {rmsnorm, rmsnorm_workspace_bytes};
+const ow_cpu_kernel OW_KERNEL(rmsnorm_back) = {rmsnorm_back, rmsnorm_back_workspace_bytes};
