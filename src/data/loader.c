@@ -1,0 +1,231 @@
+// The calling thread reads a batch: a few chunks of records for each thread. The pool turns each chunk into tokens, and
+// the chunks' results are then taken in file order. Memory is one batch, however long the file is.
+#include "data/loader.h"
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "base/thread.h"
+#include "data/converter.h"
+#include "data/reader.h"
+
+#define CHUNK_BYTES (16 * OW_KIB)
+#define CHUNKS_PER_THREAD 16
+// Under a cap: what it takes to allow a thread, and how many times its size a record may take on its way to tokens.
+#define MEMORY_PER_THREAD (32 * OW_MIB)
+#define RECORD_GROWTH 64
+
+typedef struct {
+    size_t start, length; // in the batch's text
+    int64_t line;
+} record_text;
+
+typedef struct {
+    size_t first, end; // of the batch's records
+    ow_record_store results;
+    ow_tally tally;
+    ow_status status;
+    ow_error error;
+} chunk;
+
+typedef struct {
+    const ow_dataset_options *options;
+    ow_reader *reader;
+    ow_converter *converter;
+    ow_pool *pool;
+    int threads;
+    ow_example *examples; // [threads]
+    ow_tally tally;
+    bool ended;
+    // The batch:
+    ow_text text;
+    record_text *records;
+    size_t record_count, record_capacity;
+    chunk *chunks;
+    size_t chunk_count, chunk_capacity;
+} loader;
+
+// ---- In parallel ----
+
+// Moves *line on to where the text is broken, if it is.
+static ow_status parse(const char *text, size_t length, int64_t *line, json_t **record, ow_error *error) {
+    const size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY;
+    json_error_t problem;
+    *record = json_loadb(text, length, flags, &problem);
+    if (!*record && json_error_code(&problem) == json_error_numeric_overflow) // such as a 64-bit hash in a column
+        *record = json_loadb(text, length, flags | JSON_DECODE_INT_AS_REAL, &problem);
+    if (*record)
+        return json_is_object(*record) ? OW_OK : ow_refuse(error, "a record must be a JSON object: {...}");
+    *line += OW_MAX(problem.line, 1) - 1;
+    switch (json_error_code(&problem)) {
+    case json_error_out_of_memory:
+        return ow_out_of_memory(error);
+    case json_error_invalid_utf8:
+        return ow_refuse(error, "the text is not UTF-8 (%s); save the file as UTF-8", problem.text);
+    case json_error_premature_end_of_input:
+        return ow_refuse(error, "broken JSON: %s; in JSONL each record is whole on one line", problem.text);
+    default:
+        return ow_refuse(error, "broken JSON: %s", problem.text);
+    }
+}
+
+// Of tokens [first, first + length) as a record of their own, whose first is never a target.
+static int32_t count_targets(const ow_example *example, size_t first, size_t length) {
+    int32_t targets = 0;
+    for (size_t i = 1; i < length; i++)
+        targets += example->labels[first + i] != OW_NO_TARGET;
+    return targets;
+}
+
+// Applies --max-length, and keeps what has a target.
+static ow_status keep(ow_example *example, size_t limit, int64_t line, chunk *into, ow_error *error) {
+    size_t end = example->is_text ? example->length : OW_MIN(example->length, limit);
+    bool kept = false;
+    for (size_t first = 0; first < end; first += limit) {
+        size_t length = OW_MIN(end - first, limit);
+        ow_record_size size = {(int32_t)length, count_targets(example, first, length)};
+        if (size.targets == 0)
+            continue;
+        if (!ow_record_store_add(&into->results, line, example->ids + first, example->labels + first, size))
+            return ow_out_of_memory(error);
+        kept = true;
+    }
+    if (!kept)
+        ow_example_note(example, count_targets(example, 0, example->length) ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
+    else if (example->length > limit)
+        ow_example_note(example, example->is_text ? OW_SPLIT : OW_CUT);
+    for (ow_record_event event = 0; event < OW_EVENT_COUNT; event++)
+        if (example->events >> event & 1U)
+            ow_tally_add(&into->tally, event, line);
+    return OW_OK;
+}
+
+static ow_status convert_record(const loader *self, int worker, record_text source, chunk *into, ow_error *error) {
+    ow_example *example = &self->examples[worker];
+    example->is_text = false;
+    example->events = 0;
+    json_t *record;
+    ow_status status = parse(self->text.data + source.start, source.length, &source.line, &record, error);
+    if (status == OW_OK)
+        status = ow_convert(self->converter, worker, record, example, error);
+    json_decref(record);
+    if (status == OW_OK)
+        status = keep(example, (size_t)self->options->max_length, source.line, into, error);
+    if (status != OW_OK)
+        ow_error_prefix(error, "%s:%lld: ", self->options->path, (long long)source.line);
+    return status;
+}
+
+static void convert_chunk(void *context, int64_t index, int worker) {
+    const loader *self = context;
+    chunk *part = &self->chunks[index];
+    for (size_t i = part->first; i < part->end && part->status == OW_OK; i++)
+        part->status = convert_record(self, worker, self->records[i], part, &part->error);
+}
+
+// ---- On the calling thread ----
+
+static ow_status read_chunk(loader *self, chunk *part, ow_error *error) {
+    part->first = part->end = self->record_count;
+    part->tally = (ow_tally){0};
+    for (size_t full = self->text.length + CHUNK_BYTES; self->text.length < full; part->end++) {
+        record_text record = {.start = self->text.length};
+        OW_TRY(ow_reader_next(self->reader, &self->text, &record.line, error));
+        self->ended = record.line == 0;
+        if (self->ended)
+            break;
+        if (!OW_GROW(self->records, self->record_capacity, self->record_count + 1))
+            return ow_out_of_memory(error);
+        record.length = self->text.length - record.start;
+        self->records[self->record_count++] = record;
+    }
+    return OW_OK;
+}
+
+// A chunk takes CHUNK_BYTES or more, so the chunks do not run out before the bytes do.
+static ow_status read_batch(loader *self, ow_error *error) {
+    ow_text_truncate(&self->text, 0);
+    self->record_count = self->chunk_count = 0;
+    while (!self->ended && self->text.length < self->chunk_capacity * CHUNK_BYTES)
+        OW_TRY(read_chunk(self, &self->chunks[self->chunk_count++], error));
+    return OW_OK;
+}
+
+static ow_status load_batch(loader *self, ow_record_store *store, ow_error *error) {
+    ow_status read_status = read_batch(self, error); // an error in a record before it comes first
+    ow_pool_run(self->pool, (int64_t)self->chunk_count, convert_chunk, self);
+    for (size_t i = 0; i < self->chunk_count; i++) {
+        chunk *part = &self->chunks[i];
+        if (part->status != OW_OK) {
+            *error = part->error;
+            return part->status;
+        }
+        OW_TRY(ow_record_store_take(store, &part->results, self->options->scratch, error));
+        ow_record_store_free(&part->results); // or each chunk would stay as large as its largest record
+        ow_tally_merge(&self->tally, &part->tally);
+    }
+    return read_status;
+}
+
+static ow_status start(loader *self, ow_error *error) {
+    const ow_dataset_options *options = self->options;
+    uint64_t memory = options->memory ? options->memory : UINT64_MAX;
+    uint64_t record_limit = OW_MIN(OW_MAX(memory / RECORD_GROWTH, OW_MIB), OW_MAX_RECORD_BYTES);
+    OW_TRY(ow_reader_open(options->path, (size_t)record_limit, &self->reader, error));
+
+    uint64_t done, file_bytes, threads = OW_MIN((uint64_t)OW_MAX(options->threads, 1), memory / MEMORY_PER_THREAD);
+    ow_source_progress(ow_reader_source(self->reader), &done, &file_bytes);
+    if (file_bytes > 0)
+        threads = OW_MIN(threads, file_bytes / CHUNK_BYTES);
+    self->threads = (int)OW_MAX(threads, 1);
+    self->chunk_capacity = (size_t)self->threads * CHUNKS_PER_THREAD;
+    self->chunks = ow_alloc(self->chunk_capacity, sizeof *self->chunks);
+    self->examples = ow_alloc((size_t)self->threads, sizeof *self->examples);
+    if (!self->chunks || !self->examples)
+        return ow_out_of_memory(error);
+    OW_TRY(ow_converter_new(options, self->threads, &self->converter, error));
+    return ow_pool_new(self->threads, &self->pool, error);
+}
+
+static void stop(loader *self) {
+    ow_pool_free(self->pool);
+    ow_converter_free(self->converter);
+    ow_reader_close(self->reader);
+    for (int i = 0; self->examples && i < self->threads; i++)
+        ow_example_free(&self->examples[i]);
+    for (size_t i = 0; self->chunks && i < self->chunk_capacity; i++)
+        ow_record_store_free(&self->chunks[i].results);
+    ow_free(self->examples);
+    ow_free(self->chunks);
+    ow_free(self->records);
+    ow_text_free(&self->text);
+}
+
+static void show_progress(const loader *self, const ow_callbacks *report) {
+    uint64_t done, total;
+    ow_source_progress(ow_reader_source(self->reader), &done, &total);
+    if (self->ended || done != total)
+        ow_progress(report, "reading the data", done, self->ended ? done : total);
+}
+
+static ow_status load(loader *self, const ow_callbacks *report, ow_record_store *store, ow_error *error) {
+    OW_TRY(start(self, error));
+    for (int64_t batch = 0; !self->ended; batch++) {
+        OW_TRY(ow_check_stop(report, error));
+        OW_TRY(load_batch(self, store, error));
+        if (batch > 0)
+            show_progress(self, report);
+    }
+    ow_tally_report(&self->tally, self->options, report);
+    if (store->count == 0)
+        return ow_tally_refuse_empty(&self->tally, self->options, error);
+    return ow_record_store_finish(store, error);
+}
+
+ow_status ow_load_records(const ow_dataset_options *options, const ow_callbacks *report, ow_record_store *store,
+                          ow_error *error) {
+    loader self = {.options = options};
+    ow_status status = load(&self, report, store, error);
+    stop(&self);
+    ow_memory_trim();
+    return status;
+}

@@ -1,0 +1,15 @@
+// Lays an update's records out as packs.
+#pragma once
+
+#include "base/pack.h"
+#include "data/grouping.h"
+
+typedef struct ow_packer ow_packer;
+
+// For up to `capacity` records at a time. NULL if memory ran out.
+ow_packer *ow_packer_new(int32_t capacity, int32_t pack_tokens, bool share_prefixes);
+void ow_packer_free(ow_packer *packer);
+
+// The packs last until the next call. Buffers only grow, so packing the same records again allocates nothing.
+ow_status ow_packer_pack(ow_packer *packer, ow_member *members, int32_t count, const ow_pack **packs,
+                         int32_t *pack_count, ow_error *error);

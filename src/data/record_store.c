@@ -1,0 +1,114 @@
+#include "data/record_store.h"
+
+#include "base/numbers.h"
+#include "base/path.h"
+
+#include <string.h>
+
+#define TARGET_BIT 0x80000000U
+#define WORD_BYTES sizeof(uint32_t)
+#define MAX_WORDS_IN_MEMORY (OW_MIB / WORD_BYTES)
+#define LINE_WORDS (sizeof(int64_t) / WORD_BYTES)
+
+bool ow_record_store_add(ow_record_store *store, int64_t line, const int32_t *ids, const int32_t *labels,
+                         ow_record_size size) {
+    size_t length = (size_t)size.length;
+    bool has_labels = false;
+    for (size_t i = 1; i < length; i++)
+        has_labels |= labels[i] != OW_NO_TARGET && labels[i] != ids[i];
+    size_t word_count = store->word_count + LINE_WORDS + (has_labels ? 2 : 1) * length;
+    if (!OW_GROW(store->entries, store->capacity, store->count + 1) ||
+        !OW_GROW(store->words, store->word_capacity, word_count))
+        return false;
+    store->entries[store->count++] = (ow_record_entry){store->words_in_file + store->word_count, has_labels, size};
+    memcpy(store->words + store->word_count, &line, sizeof line);
+    uint32_t *tokens = store->words + store->word_count + LINE_WORDS;
+    for (size_t i = 0; i < length; i++)
+        tokens[i] = (uint32_t)ids[i] | (i > 0 && labels[i] != OW_NO_TARGET ? TARGET_BIT : 0);
+    if (has_labels)
+        memcpy(tokens + length, labels, length * WORD_BYTES);
+    store->word_count = word_count;
+    return true;
+}
+
+static ow_status open_file(ow_record_store *store, const char *scratch, ow_error *error) {
+    char *folder;
+    OW_TRY(ow_scratch_folder(scratch, &folder, error));
+    ow_status status = ow_file_scratch(folder, &store->file, error);
+    ow_free(folder);
+    return status;
+}
+
+static ow_status flush(ow_record_store *store, ow_error *error) {
+    OW_TRY(ow_file_append(store->file, store->words, store->word_count * WORD_BYTES, error));
+    store->words_in_file += store->word_count;
+    store->word_count = 0;
+    return OW_OK;
+}
+
+ow_status ow_record_store_take(ow_record_store *store, ow_record_store *from, const char *scratch, ow_error *error) {
+    if (from->count == 0)
+        return OW_OK;
+    if (store->count + from->count > INT32_MAX)
+        return ow_refuse(error, "the data has more than %d records; split the file", INT32_MAX);
+    if (!OW_GROW(store->entries, store->capacity, store->count + from->count) ||
+        !OW_GROW(store->words, store->word_capacity, store->word_count + from->word_count))
+        return ow_out_of_memory(error);
+    for (size_t i = 0; i < from->count; i++) {
+        store->entries[store->count] = from->entries[i];
+        store->entries[store->count++].offset += store->words_in_file + store->word_count;
+    }
+    memcpy(store->words + store->word_count, from->words, from->word_count * WORD_BYTES);
+    store->word_count += from->word_count;
+    from->count = from->word_count = 0;
+    if (store->word_count <= MAX_WORDS_IN_MEMORY)
+        return OW_OK;
+    if (!store->file)
+        OW_TRY(open_file(store, scratch, error));
+    return flush(store, error);
+}
+
+ow_status ow_record_store_finish(ow_record_store *store, ow_error *error) {
+    if (!store->file)
+        return OW_OK;
+    OW_TRY(flush(store, error));
+    ow_free(store->words);
+    store->words = NULL;
+    store->word_capacity = 0;
+    return OW_OK;
+}
+
+void ow_record_store_free(ow_record_store *store) {
+    ow_file_close(store->file);
+    ow_free(store->entries);
+    ow_free(store->words);
+    *store = (ow_record_store){0};
+}
+
+static ow_status read_words(const ow_record_store *store, uint64_t offset, void *words, size_t count, ow_error *error) {
+    if (store->file)
+        return ow_file_read(store->file, offset * WORD_BYTES, words, count * WORD_BYTES, error);
+    memcpy(words, store->words + offset, count * WORD_BYTES);
+    return OW_OK;
+}
+
+ow_status ow_record_store_read(const ow_record_store *store, int32_t record, int32_t *ids, int32_t *labels,
+                               ow_error *error) {
+    const ow_record_entry *entry = &store->entries[record];
+    size_t length = (size_t)entry->size.length;
+    uint64_t offset = (uint64_t)entry->offset + LINE_WORDS;
+    OW_TRY(read_words(store, offset, ids, length, error));
+    if (entry->has_labels)
+        OW_TRY(read_words(store, offset + length, labels, length, error));
+    const int32_t *wanted = entry->has_labels ? labels : ids;
+    for (size_t i = 0; i < length; i++) {
+        bool is_target = (uint32_t)ids[i] & TARGET_BIT;
+        ids[i] &= INT32_MAX;
+        labels[i] = is_target ? wanted[i] : OW_NO_TARGET;
+    }
+    return OW_OK;
+}
+
+ow_status ow_record_store_line(const ow_record_store *store, int32_t record, int64_t *line, ow_error *error) {
+    return read_words(store, store->entries[record].offset, line, LINE_WORDS, error);
+}

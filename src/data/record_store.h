@@ -1,0 +1,37 @@
+// Tokenized records: in memory while they are few, then in a scratch file.
+#pragma once
+
+#include "base/file.h"
+#include "data/dataset.h"
+
+// At `offset` are two words for the record's line, then a word for each token, whose top bit marks a target. Labels
+// follow only if one differs from its token.
+typedef struct {
+    uint64_t offset : 63; // in words
+    uint64_t has_labels : 1;
+    ow_record_size size;
+} ow_record_entry;
+
+// A zeroed one is empty.
+typedef struct {
+    ow_record_entry *entries;
+    size_t count, capacity;
+    uint32_t *words; // those after the ones in the file
+    size_t word_count, word_capacity;
+    ow_file *file;
+    uint64_t words_in_file;
+} ow_record_store;
+
+// Adds in memory. labels[0] is ignored. False if memory ran out.
+bool ow_record_store_add(ow_record_store *store, int64_t line, const int32_t *ids, const int32_t *labels,
+                         ow_record_size size);
+// Moves all the records of `from`, which has no file, to the end. `scratch` is as for ow_scratch_folder.
+ow_status ow_record_store_take(ow_record_store *store, ow_record_store *from, const char *scratch, ow_error *error);
+// Ends the adding, and gives back the memory that only that needed.
+ow_status ow_record_store_finish(ow_record_store *store, ow_error *error);
+void ow_record_store_free(ow_record_store *store);
+
+// Both are for a finished store.
+ow_status ow_record_store_read(const ow_record_store *store, int32_t record, int32_t *ids, int32_t *labels,
+                               ow_error *error);
+ow_status ow_record_store_line(const ow_record_store *store, int32_t record, int64_t *line, ow_error *error);

@@ -1,0 +1,218 @@
+// Opening makes every update once, with the code that ow_stream_get runs. That is what makes the bounds exact, and what
+// leaves every buffer at its final size and touched.
+#include "data/stream.h"
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "data/packer.h"
+
+struct ow_stream {
+    ow_dataset *dataset;
+    ow_stream_options options;
+    int64_t update_count;
+    ow_pack_bounds bounds;
+    ow_stream_totals totals;
+    // Update `index`, or -1 before the first, is order[begin, end) of `epoch`.
+    int64_t index, epoch;
+    int32_t begin, end;
+    int32_t *order;
+
+    ow_packer *packer;
+    ow_member *members;
+    int32_t *words; // each member's ids and labels
+    size_t word_capacity;
+};
+
+// ---- Which records form an update ----
+
+static void start_epoch(ow_stream *stream, int64_t epoch) {
+    int32_t count = ow_dataset_count(stream->dataset), *order = stream->order;
+    stream->epoch = epoch;
+    stream->begin = stream->end = 0;
+    for (int32_t i = 0; i < count; i++)
+        order[i] = i;
+    uint64_t key = ow_mix(ow_mix(stream->options.seed, OW_FOR_SHUFFLE), (uint64_t)epoch);
+    for (int32_t i = count - 1; stream->options.shuffle && i > 0; i--) {
+        uint64_t other = ow_mix(key, (uint64_t)i) % ((uint64_t)i + 1);
+        int32_t moved = order[i];
+        order[i] = order[other];
+        order[other] = moved;
+    }
+}
+
+static void rewind_stream(ow_stream *stream) {
+    stream->index = -1;
+    start_epoch(stream, 0);
+}
+
+static int32_t update_end(const ow_stream *stream, int32_t begin) {
+    int32_t count = ow_dataset_count(stream->dataset), end = begin;
+    if (stream->options.batch_tokens == 0)
+        return begin + (int32_t)OW_MIN(stream->options.batch_size, count - begin);
+    for (int64_t tokens = 0; end < count; end++) {
+        tokens += ow_dataset_size_of(stream->dataset, stream->order[end]).length;
+        if (tokens > stream->options.batch_tokens && end > begin)
+            break;
+    }
+    return end;
+}
+
+static bool epoch_has_ended(const ow_stream *stream) {
+    return stream->end == ow_dataset_count(stream->dataset);
+}
+
+static void advance(ow_stream *stream) {
+    if (epoch_has_ended(stream))
+        start_epoch(stream, stream->epoch + 1);
+    stream->begin = stream->end;
+    stream->end = update_end(stream, stream->begin);
+    stream->index++;
+}
+
+static bool run_has_ended(const ow_stream *stream) {
+    if (stream->options.steps > 0)
+        return stream->index + 1 == stream->options.steps;
+    return epoch_has_ended(stream) && stream->epoch + 1 == stream->options.epochs;
+}
+
+// ---- Making one ----
+
+static ow_status read_members(ow_stream *stream, const ow_update *update, ow_error *error) {
+    if (!OW_GROW(stream->words, stream->word_capacity, 2 * (size_t)update->tokens))
+        return ow_out_of_memory(error);
+    int32_t *ids = stream->words, *labels = ids + update->tokens;
+    for (int32_t i = 0; i < update->record_count; i++) {
+        int32_t record = update->records[i];
+        ow_record_size size = ow_dataset_size_of(stream->dataset, record);
+        OW_TRY(ow_dataset_read(stream->dataset, record, ids, labels, error));
+        stream->members[i] =
+            (ow_member){.ids = ids, .labels = labels, .length = size.length, .targets = size.targets, .record = record};
+        ids += size.length;
+        labels += size.length;
+    }
+    return OW_OK;
+}
+
+static ow_status make_update(ow_stream *stream, ow_update *update, ow_error *error) {
+    *update = (ow_update){.record_count = stream->end - stream->begin, .records = stream->order + stream->begin};
+    for (int32_t i = 0; i < update->record_count; i++) {
+        ow_record_size size = ow_dataset_size_of(stream->dataset, update->records[i]);
+        update->tokens += size.length;
+        update->target_tokens += size.targets;
+    }
+    if (update->tokens > INT32_MAX)
+        return ow_refuse(error,
+                         "an update of %lld tokens is over the limit of %d; lower --batch-size or --batch-tokens",
+                         (long long)update->tokens, INT32_MAX);
+    OW_TRY(read_members(stream, update, error));
+    OW_TRY(ow_packer_pack(stream->packer, stream->members, update->record_count, &update->packs, &update->pack_count,
+                          error));
+    for (int32_t i = 0; i < update->pack_count; i++)
+        update->computed_tokens += update->packs[i].rows;
+    return OW_OK;
+}
+
+// ---- The first pass ----
+
+static ow_status count_updates(ow_stream *stream, const ow_callbacks *report, int32_t *most_records, ow_error *error) {
+    *most_records = 0;
+    for (rewind_stream(stream); !run_has_ended(stream); stream->update_count++) {
+        OW_TRY(ow_check_stop(report, error));
+        advance(stream);
+        *most_records = OW_MAX(*most_records, stream->end - stream->begin);
+    }
+    return OW_OK;
+}
+
+static void account_for(ow_stream *stream, const ow_update *update) {
+    ow_pack_bounds *bounds = &stream->bounds;
+    int64_t segments = 0;
+    for (int32_t i = 0; i < update->pack_count; i++) {
+        bounds->pack_rows = OW_MAX(bounds->pack_rows, update->packs[i].rows);
+        bounds->pack_targets = OW_MAX(bounds->pack_targets, update->packs[i].target_count);
+        segments += update->packs[i].segment_count;
+    }
+    for (int32_t i = 0; i < update->record_count; i++)
+        bounds->pack_keys = OW_MAX(bounds->pack_keys, stream->members[i].length);
+    bounds->packs = OW_MAX(bounds->packs, update->pack_count);
+    bounds->rows = OW_MAX(bounds->rows, update->computed_tokens);
+    bounds->targets = OW_MAX(bounds->targets, update->target_tokens);
+    bounds->segments = OW_MAX(bounds->segments, segments);
+
+    stream->totals.records += update->record_count;
+    stream->totals.packs += update->pack_count;
+    stream->totals.tokens += update->tokens;
+    stream->totals.target_tokens += update->target_tokens;
+    stream->totals.computed_tokens += update->computed_tokens;
+}
+
+static ow_status survey(ow_stream *stream, const ow_callbacks *report, ow_error *error) {
+    stream->order = ow_alloc((size_t)ow_dataset_count(stream->dataset), sizeof *stream->order);
+    if (!stream->order)
+        return ow_out_of_memory(error);
+    int32_t most_records;
+    OW_TRY(count_updates(stream, report, &most_records, error));
+    stream->members = ow_alloc((size_t)most_records, sizeof *stream->members);
+    stream->packer = ow_packer_new(most_records, (int32_t)OW_MIN(stream->options.pack_tokens, INT32_MAX),
+                                   stream->options.share_prefixes);
+    if (!stream->members || !stream->packer)
+        return ow_out_of_memory(error);
+    for (int64_t index = 0; index < stream->update_count; index++) {
+        ow_update update;
+        OW_TRY(ow_check_stop(report, error));
+        OW_TRY(ow_stream_get(stream, index, &update, error));
+        account_for(stream, &update);
+    }
+    return OW_OK;
+}
+
+ow_status ow_stream_open(ow_dataset *dataset, const ow_stream_options *options, const ow_callbacks *report,
+                         ow_stream **stream, ow_error *error) {
+    *stream = NULL;
+    if ((options->steps ? options->steps : options->epochs) < 1 ||
+        (options->batch_tokens ? options->batch_tokens : options->batch_size) < 1 || options->pack_tokens < 1)
+        return ow_refuse(error, "the length of the run, the batch and --pack-tokens must each be at least 1");
+    ow_stream *opened = ow_alloc(1, sizeof *opened);
+    if (!opened)
+        return ow_out_of_memory(error);
+    *opened = (ow_stream){.dataset = dataset, .options = *options};
+    ow_status status = survey(opened, report, error);
+    if (status == OW_OK)
+        *stream = opened;
+    else
+        ow_stream_close(opened);
+    return status;
+}
+
+void ow_stream_close(ow_stream *stream) {
+    if (!stream)
+        return;
+    ow_packer_free(stream->packer);
+    ow_free(stream->order);
+    ow_free(stream->members);
+    ow_free(stream->words);
+    ow_free(stream);
+}
+
+int64_t ow_stream_update_count(const ow_stream *stream) {
+    return stream->update_count;
+}
+
+const ow_pack_bounds *ow_stream_bounds(const ow_stream *stream) {
+    return &stream->bounds;
+}
+
+const ow_stream_totals *ow_stream_totals_of(const ow_stream *stream) {
+    return &stream->totals;
+}
+
+ow_status ow_stream_get(ow_stream *stream, int64_t index, ow_update *update, ow_error *error) {
+    if (index < 0 || index >= stream->update_count)
+        return ow_fail(error, "there is no update %lld in a run of %lld", (long long)index + 1,
+                       (long long)stream->update_count);
+    if (index < stream->index)
+        rewind_stream(stream);
+    while (stream->index < index)
+        advance(stream);
+    return make_update(stream, update, error);
+}

@@ -1,0 +1,69 @@
+#include "data/tally.h"
+
+#include "base/numbers.h"
+
+// What follows "3 records". Where there is a number in it, that is --max-length.
+static const char *const warnings[] = {
+    [OW_SPLIT] = "of text over --max-length %d split into several",
+    [OW_CUT] = "over --max-length %d cut to that many tokens",
+    [OW_CUT_TO_NOTHING] = "dropped, as --max-length %d leaves no target",
+    [OW_WITHOUT_TARGETS] = "dropped, having no target to train on",
+    [OW_REASONING_LEFT_OUT] = "with reasoning that is dropped by the chat template, and so not trained",
+    [OW_MESSAGE_LEFT_OUT] = "with an answer that is dropped by the chat template, and so not trained",
+    [OW_TOOLS_LEFT_OUT] = "with tools or tool calls that are dropped by the chat template",
+    [OW_WITHOUT_TEMPLATE] = "joined as plain text, since the model has no chat template (see --chat-template, --raw)",
+};
+
+void ow_tally_add(ow_tally *tally, ow_record_event event, int64_t line) {
+    if (tally->counts[event] < OW_LINES_NAMED)
+        tally->lines[event][tally->counts[event]] = line;
+    tally->counts[event]++;
+}
+
+void ow_tally_merge(ow_tally *tally, const ow_tally *later) {
+    for (ow_record_event event = 0; event < OW_EVENT_COUNT; event++) {
+        int64_t named = OW_MIN(later->counts[event], OW_LINES_NAMED);
+        for (int64_t i = 0; i < named; i++)
+            ow_tally_add(tally, event, later->lines[event][i]);
+        tally->counts[event] += later->counts[event] - named;
+    }
+}
+
+static void warn_of(const ow_tally *tally, ow_record_event event, const ow_dataset_options *options,
+                    const ow_callbacks *report) {
+    int64_t count = tally->counts[event];
+    ow_text text = {0};
+    ow_text_addf(&text, "%lld record%s ", (long long)count, count == 1 ? "" : "s");
+    ow_text_addf(&text, warnings[event], options->max_length);
+    for (int64_t i = 0; i < OW_MIN(count, OW_LINES_NAMED); i++)
+        ow_text_addf(&text, "%s %s:%lld", i == 0 ? ":" : ",", options->path, (long long)tally->lines[event][i]);
+    if (count > OW_LINES_NAMED)
+        ow_text_addf(&text, " and %lld more", (long long)(count - OW_LINES_NAMED));
+    ow_warn(report, "%s",
+            text.failed ? "records were changed or dropped, and there is no memory to say which" : text.data);
+    ow_text_free(&text);
+}
+
+void ow_tally_report(const ow_tally *tally, const ow_dataset_options *options, const ow_callbacks *report) {
+    for (ow_record_event event = 0; event < OW_COUNT(warnings); event++)
+        if (tally->counts[event] > 0)
+            warn_of(tally, event, options, report);
+    if (options->chat_template && tally->counts[OW_USED_TEMPLATE] == 0)
+        ow_warn(report, "--chat-template has no effect: no record of %s is rendered as a conversation", options->path);
+    if (options->raw && tally->counts[OW_USED_RAW] == 0)
+        ow_warn(report, "--raw has no effect: no record of %s is a plain prompt and completion", options->path);
+    if (options->train_on_all && tally->counts[OW_USED_TRAIN_ON] == 0)
+        ow_warn(report, "--train-on has no effect: no record of %s has a prompt or messages", options->path);
+}
+
+ow_status ow_tally_refuse_empty(const ow_tally *tally, const ow_dataset_options *options, ow_error *error) {
+    if (tally->counts[OW_CUT_TO_NOTHING] > 0)
+        return ow_refuse(error, "%s:%lld: no record has a target within its first %d tokens; raise --max-length",
+                         options->path, (long long)tally->lines[OW_CUT_TO_NOTHING][0], options->max_length);
+    if (tally->counts[OW_WITHOUT_TARGETS] > 0)
+        return ow_refuse(error,
+                         "%s:%lld: no record has a target to train on: a conversation needs an assistant's message "
+                         "(or --train-on all), and tokens need a label other than -100 after the first",
+                         options->path, (long long)tally->lines[OW_WITHOUT_TARGETS][0]);
+    return ow_refuse(error, "%s has no records", options->path);
+}

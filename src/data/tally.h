@@ -1,0 +1,36 @@
+// Counts what happened to records on their way in, so that none of it is silent.
+#pragma once
+
+#include "data/dataset.h"
+
+typedef enum {
+    // Each is a warning if it happened:
+    OW_SPLIT,
+    OW_CUT,
+    OW_CUT_TO_NOTHING,
+    OW_WITHOUT_TARGETS,
+    OW_REASONING_LEFT_OUT,
+    OW_MESSAGE_LEFT_OUT,
+    OW_TOOLS_LEFT_OUT,
+    OW_WITHOUT_TEMPLATE,
+    // Each shows that an option had something to act on:
+    OW_USED_TEMPLATE,
+    OW_USED_RAW,
+    OW_USED_TRAIN_ON,
+    OW_EVENT_COUNT
+} ow_record_event;
+
+enum { OW_LINES_NAMED = 3 };
+
+// A zeroed one is empty.
+typedef struct {
+    int64_t counts[OW_EVENT_COUNT];
+    int64_t lines[OW_EVENT_COUNT][OW_LINES_NAMED]; // of the first few
+} ow_tally;
+
+void ow_tally_add(ow_tally *tally, ow_record_event event, int64_t line);
+// `later` counts records that come after all of `tally`'s.
+void ow_tally_merge(ow_tally *tally, const ow_tally *later);
+void ow_tally_report(const ow_tally *tally, const ow_dataset_options *options, const ow_callbacks *report);
+// Refuses data of which no record is left, with the cause.
+ow_status ow_tally_refuse_empty(const ow_tally *tally, const ow_dataset_options *options, ow_error *error);

@@ -1,0 +1,42 @@
+#include "data/tokenized.h"
+
+static ow_status read_ids(const json_t *list, const char *name, bool are_labels, int32_t vocabulary, int32_t *ids,
+                          ow_error *error) {
+    for (size_t i = 0, count = json_array_size(list); i < count; i++) {
+        const json_t *item = json_array_get(list, i);
+        double id = json_number_value(item);
+        if (!json_is_number(item))
+            return ow_refuse(error, "%s[%zu] is not a number", name, i);
+        if ((id < 0 || id >= vocabulary) && !(are_labels && id == OW_NO_TARGET))
+            return ow_refuse(error, "%s[%zu] is %.15g, but the model's vocabulary has ids from 0 to %d%s", name, i, id,
+                             vocabulary - 1, are_labels ? ", and -100 means no target" : "");
+        ids[i] = (int32_t)id;
+        if (ids[i] != id)
+            return ow_refuse(error, "%s[%zu] is %.15g, which is not a whole number", name, i, id);
+    }
+    return OW_OK;
+}
+
+static bool hides_tokens(const json_t *mask) {
+    for (size_t i = 0; i < json_array_size(mask); i++) {
+        const json_t *item = json_array_get(mask, i);
+        if (!json_is_true(item) && json_number_value(item) == 0)
+            return true;
+    }
+    return false;
+}
+
+ow_status ow_read_tokenized(const json_t *ids, const json_t *labels, const json_t *mask, int32_t vocabulary,
+                            ow_example *example, ow_error *error) {
+    if (!json_is_array(ids) || (labels && !json_is_array(labels)))
+        return ow_refuse(error, "\"%s\" must be a list of token ids", json_is_array(ids) ? "labels" : "input_ids");
+    if (labels && json_array_size(labels) != json_array_size(ids))
+        return ow_refuse(error, "there are %zu input_ids but %zu labels; give each id a label, -100 for no target",
+                         json_array_size(ids), json_array_size(labels));
+    if (hides_tokens(mask))
+        return ow_refuse(error,
+                         "its attention_mask hides tokens; remove the padding, as records are packed without it");
+    OW_TRY(ow_example_resize(example, json_array_size(ids), error));
+    OW_TRY(read_ids(ids, "input_ids", false, vocabulary, example->ids, error));
+    return read_ids(labels ? labels : ids, "labels", true, vocabulary, example->labels, error);
+}

@@ -1,0 +1,9 @@
+// Records that are tokens already: {"input_ids", "labels"}.
+#pragma once
+
+#include "data/example.h"
+#include "format/json.h"
+
+// `labels` may be NULL: then every token is a target. `mask` is the record's attention_mask, or NULL.
+ow_status ow_read_tokenized(const json_t *ids, const json_t *labels, const json_t *mask, int32_t vocabulary,
+                            ow_example *example, ow_error *error);
