@@ -27,20 +27,22 @@ static attention describe(const ow_op *op) {
     return a;
 }
 
-static const attention_backend *backend_of(const ow_op *op) {
-    (void)op;
-    return &OW_ISA_NAME(ow_attention_math);
+static const attention_pass *pass_of(const ow_op *op) {
+    bool backward = op->kind == OW_OP_ATTENTION_BACK;
+    if (op->attributes.attention.backend == OW_ATTENTION_MATH)
+        return backward ? &OW_ISA_NAME(ow_math_backward) : &OW_ISA_NAME(ow_math_forward);
+    return backward ? &OW_ISA_NAME(ow_flash_backward) : &OW_ISA_NAME(ow_flash_forward);
 }
 
 static void run(const ow_cpu *cpu, const ow_op *op, void *workspace) {
     attention a = describe(op);
     if (a.q.rows > 0)
-        (a.backward ? backend_of(op)->backward : backend_of(op)->forward)(cpu, &a, workspace);
+        pass_of(op)->run(cpu, &a, workspace);
 }
 
 static size_t workspace_bytes(const ow_cpu *cpu, const ow_op *op, const ow_pack_bounds *bounds) {
     attention a = describe(op);
-    return backend_of(op)->workspace_bytes(cpu, &a, bounds);
+    return pass_of(op)->workspace_bytes(cpu, &a, bounds);
 }
 
 const ow_cpu_kernel OW_KERNEL(attention) = {run, workspace_bytes};

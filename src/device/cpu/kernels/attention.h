@@ -13,13 +13,13 @@ typedef struct {
     float scale, soft_cap;
 } attention;
 
+// One direction of one back end.
 typedef struct {
-    void (*forward)(const ow_cpu *cpu, const attention *a, void *workspace);
-    void (*backward)(const ow_cpu *cpu, const attention *a, void *workspace);
+    void (*run)(const ow_cpu *cpu, const attention *a, void *workspace);
     size_t (*workspace_bytes)(const ow_cpu *cpu, const attention *a, const ow_pack_bounds *bounds);
-} attention_backend;
+} attention_pass;
 
-extern const attention_backend OW_ISA_NAME(ow_attention_math), OW_ISA_NAME(ow_attention_flash);
+extern const attention_pass OW_ISA_NAME(ow_math_forward), OW_ISA_NAME(ow_math_backward), OW_ISA_NAME(ow_flash_forward), OW_ISA_NAME(ow_flash_backward);
 
 typedef struct {
     int64_t first, end;

@@ -196,4 +196,5 @@ static size_t workspace_bytes(const ow_cpu *cpu, const attention *a, const ow_pa
     return squares_bytes(a, rows, keys) + most;
 }
 
-const attention_backend OW_ISA_NAME(ow_attention_math) = {forward, backward, workspace_bytes};
+const attention_pass OW_ISA_NAME(ow_math_forward) = {forward, workspace_bytes};
+const attention_pass OW_ISA_NAME(ow_math_backward) = {backward, workspace_bytes};

@@ -135,10 +135,10 @@ OW_INLINE float vec_max_lane(vec value) {
     return largest;
 }
 
-// 2^x within 2 ulp. It is exactly 0 below 2^-126.5 and for -inf, is capped at 2^127, and keeps NaN.
-OW_INLINE vec vec_exp2(vec x) {
+// vec_exp2 for x that is known to be at most 127.
+OW_INLINE vec vec_exp2_uncapped(vec x) {
     const vec rounder = vec_splat(0x1.8p23F + 127); // adding it leaves round(x) + 127 in the low bits
-    x = vec_min(vec_splat(127), vec_max(vec_splat(-127), x));
+    x = vec_max(vec_splat(-127), x);
     vec shifted = x + rounder, f = x - (shifted - rounder);
     vec p = vec_fma(vec_splat(1.5353362e-4F), f, vec_splat(1.3398874e-3F));
     p = vec_fma(p, f, vec_splat(9.6184374e-3F));
@@ -146,6 +146,11 @@ OW_INLINE vec vec_exp2(vec x) {
     p = vec_fma(p, f, vec_splat(2.4022648e-1F));
     p = vec_fma(p, f, vec_splat(6.9314720e-1F));
     return vec_fma(p, f, vec_splat(1)) * (vec)((uvec)shifted << 23);
+}
+
+// 2^x within 2 ulp. It is exactly 0 below 2^-126.5 and for -inf, is capped at 2^127, and keeps NaN.
+OW_INLINE vec vec_exp2(vec x) {
+    return vec_exp2_uncapped(vec_min(vec_splat(127), x));
 }
 
 #define OW_LOG2_E 1.44269504088896340736F

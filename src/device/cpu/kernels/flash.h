@@ -1,0 +1,141 @@
+// Tiled attention: the parts that its forward and backward passes share.
+//
+// A query is one head of one row. The heads that share a key head are numbered together, row by row, so they share each
+// tile of keys, and a few rows fill a panel, which wastes little on the causal diagonal. Queries lie along the vector
+// lanes: a softmax then needs no sum across lanes, and keys and values enter the products as scalars, untransposed.
+//
+//   panel   PANEL queries, transposed: [head size,PANEL]
+//   block   consecutive panels of one segment, which meet a tile while it is in the cache
+//   tile    TILE_KEYS keys and values of one segment, copied so that their stride suits the cache
+//
+// Invariants:
+// 1. Panels and tiles are counted from the start of their segment, so no result depends on the rest of the pack.
+// 2. A block meets its tiles from the last key to the first.
+// 3. Lanes past a block's last query repeat that query.
+// 4. Scores are in base 2: the scale and log2(e) are folded into the queries.
+#pragma once
+
+#include "device/cpu/kernels/attention.h"
+
+#include <math.h>
+
+enum {
+    // The micro-kernel holds STEP_ROWS x PANEL_VECTORS sums in registers.
+    STEP_ROWS = REGISTERS / 4,
+    PANEL_VECTORS = 3,
+    PANEL = PANEL_VECTORS * LANES,
+    TILE_KEYS = 64,
+    MAX_BLOCK = 192,
+};
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+static inline int64_t round_up(int64_t value, int64_t multiple) {
+    return ow_ceil_div(value, multiple) * multiple;
+}
+
+// The head size, padded with zeros to whole vectors and steps.
+static inline int64_t padded_size(const attention *a) {
+    return round_up(a->size, OW_MAX(LANES, STEP_ROWS));
+}
+
+// An odd number of cache lines, so that a column of the tile spreads over all of the cache's sets.
+static inline int64_t tile_stride(const attention *a) {
+    return padded_floats(a->size) | 16;
+}
+
+// Fewer queries for larger heads, so that a block stays in the second-level cache.
+static inline int64_t block_queries(const attention *a) {
+    return clamp(MAX_BLOCK * 96L / padded_size(a) / 48 * 48, 96, MAX_BLOCK);
+}
+
+static inline float query_factor(const attention *a) {
+    return a->soft_cap != 0 ? a->scale / a->soft_cap : a->scale * OW_LOG2_E;
+}
+
+// From the product of a key and a query that has query_factor in it.
+OW_INLINE vec capped_score(const attention *a, vec product) {
+    return vec_tanh(product) * (a->soft_cap * OW_LOG2_E);
+}
+
+// From the largest score and the sum of 2^(score - largest).
+static inline float natural_lse(float largest, float sum) {
+    return (float)(largest * 0.69314718055994530942 + logf(sum));
+}
+
+typedef struct {
+    const attention *a;
+    const ow_segment *segment;
+    int64_t kv_head;
+    int64_t first, count;                     // of the segment's queries
+    int64_t lanes;                            // count, rounded up to whole vectors
+    int32_t row[MAX_BLOCK], head[MAX_BLOCK]; // of each lane, in the operands
+} query_block;
+
+typedef void ow_block_body(const query_block *block, void *context);
+
+// Cuts segments into blocks of `queries`, a multiple of PANEL, and calls `body`, in order, on those that end in `rows`.
+void OW_ISA_NAME(ow_each_block)(const attention *a, range rows, int64_t kv_head, int64_t queries, ow_block_body *body,
+                                void *context);
+
+// panels = factor * the block's heads of `tensor`
+void OW_ISA_NAME(ow_load_panels)(const query_block *block, const ow_tensor *tensor, float factor, float *panels);
+// The reverse, with a factor for each lane, or NULL.
+void OW_ISA_NAME(ow_store_panels)(const query_block *block, const ow_tensor *tensor, const float *factors,
+                                  const float *panels);
+
+// Of the panel that starts at `lane`.
+static inline int panel_vectors(const query_block *block, int64_t lane) {
+    return (int)OW_MIN(PANEL_VECTORS, (block->lanes - lane) / LANES);
+}
+
+// A block's walk over the tiles that it sees.
+typedef struct {
+    const query_block *block;
+    range allowed;        // only tiles that start at these rows of K
+    float *keys, *values; // [TILE_KEYS,tile_stride]
+    const ow_segment *source;
+    int64_t first;                                        // the tile's first key, counted in `source`
+    range held;                                           // the tile's keys that some query sees
+    int32_t seen_first[MAX_BLOCK], seen_end[MAX_BLOCK]; // visible_keys of each lane in `source`
+} key_tile;
+
+static inline void start_walk(key_tile *tile, const query_block *block, range allowed, float *buffers) {
+    tile->block = block;
+    tile->allowed = allowed;
+    tile->keys = buffers;
+    tile->values = buffers + TILE_KEYS * tile_stride(block->a);
+    tile->source = NULL;
+}
+
+// Moves to the next tile and copies it. False after the last.
+bool OW_ISA_NAME(ow_next_tile)(key_tile *tile);
+
+// The tile's keys that the panel at `lane` sees, widened to whole steps. It may be empty.
+static inline range panel_keys(const key_tile *tile, int64_t lane) {
+    int64_t last = OW_MIN(lane + PANEL, tile->block->lanes) - 1;
+    int64_t first = OW_MAX(tile->seen_first[lane] - tile->first, 0);
+    int64_t end = OW_MIN(tile->seen_end[last] - tile->first, TILE_KEYS);
+    return first < end ? (range){first / STEP_ROWS * STEP_ROWS, round_up(end, STEP_ROWS)} : (range){0, 0};
+}
+
+// Rows `keys` of scores[TILE_KEYS,stride] get the capped scores of the panel at `lane`, and -inf for hidden keys.
+void OW_ISA_NAME(ow_panel_scores)(const key_tile *tile, int64_t lane, range keys, const float *panel, float *scores,
+                                  int64_t stride);
+
+// C[rows,vectors*LANES] = A[rows,depth] B[depth,vectors*LANES]. `rows` is whole steps, `depth` a multiple of 4, and
+// `vectors` at most PANEL_VECTORS.
+typedef struct {
+    float *c;
+    const float *a, *b;
+    int64_t c_stride, a_stride, b_stride;
+    int64_t rows, depth;
+    int vectors;
+} panel_product;
+
+void OW_ISA_NAME(ow_panel_multiply)(const panel_product *product);
+// C = C * kept + A B, where A is stored as [depth,rows]. `kept` has a factor for each lane; NULL stands for ones.
+void OW_ISA_NAME(ow_panel_accumulate)(const panel_product *product, const float *kept);
+
+// The forward pass for a block with too few queries to fill a vector, as in decoding. `scratch` is 2 * count heads.
+void OW_ISA_NAME(ow_flash_few_queries)(const query_block *block, float *scratch);

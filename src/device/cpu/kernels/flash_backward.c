@@ -1,0 +1,251 @@
+// Tiled attention's backward pass: five products for each block and tile, and no copies of the gradients.
+//
+// A block adds to its own rows of DQ and to a tile's rows of DK and DV, so two threads may share neither. The pack's
+// rows are cut into chunks, and a task is the blocks that end in chunk i against the tiles that start in chunk j. The
+// tasks with one value of i - j share nothing, and run as one round; rounds follow in order of i - j. So a block meets
+// its tiles from last to first, and a tile its blocks from first to last, whatever a chunk's size. That size can then
+// follow the threads without changing a bit.
+#include "device/cpu/kernels/flash.h"
+
+enum { SQUARE_STRIDE = MAX_BLOCK + 16 };
+
+// One thread's workspace. A strip is up to PANEL_VECTORS vectors of every query's head: [block_queries,its columns].
+typedef struct {
+    float *queries, *d_outputs, *d_queries; // panels
+    float *query_strips, *d_output_strips;
+    float *tile;               // keys and values
+    float *d_tile;             // [TILE_KEYS,tile_stride]
+    float *weights, *d_scores; // [TILE_KEYS,SQUARE_STRIDE]
+    float *lse, *means;        // [MAX_BLOCK]
+} scratch;
+
+static int64_t scratch_floats(const attention *a) {
+    return 5 * block_queries(a) * padded_size(a) + TILE_KEYS * (3 * tile_stride(a) + 2L * SQUARE_STRIDE) + 2L * MAX_BLOCK;
+}
+
+static scratch scratch_at(const attention *a, float *memory) {
+    int64_t block = block_queries(a) * padded_size(a), tile = TILE_KEYS * tile_stride(a);
+    scratch s = {memory, memory + block, memory + 2 * block, memory + 3 * block, memory + 4 * block, memory + 5 * block};
+    s.d_tile = s.tile + 2 * tile;
+    s.weights = s.d_tile + tile;
+    s.d_scores = s.weights + (int64_t)TILE_KEYS * SQUARE_STRIDE;
+    s.lse = s.d_scores + (int64_t)TILE_KEYS * SQUARE_STRIDE;
+    s.means = s.lse + MAX_BLOCK;
+    return s;
+}
+
+// Of the strip that starts at `column`. Four vectors are cut two and two, as one alone keeps too few sums going.
+static int strip_vectors(const attention *a, int64_t column) {
+    int64_t left = ow_ceil_div(a->size - column, LANES);
+    return left == PANEL_VECTORS + 1 ? 2 : (int)OW_MIN(left, PANEL_VECTORS);
+}
+
+// Lanes past the last query are zeros here, so that they add nothing to DK and DV.
+static void load_strips(const query_block *block, const ow_tensor *tensor, float *strips) {
+    const attention *a = block->a;
+    for (int64_t column = 0, width; column < a->size; column += width) {
+        width = (int64_t)strip_vectors(a, column) * LANES;
+        float *to = strips + column * block_queries(a);
+        int64_t columns = OW_MIN(width, a->size - column);
+        for (int64_t lane = 0; lane < block->count; lane++, to += width) {
+            const float *from = head_at(a, tensor, block->row[lane], block->head[lane]) + column;
+            EACH_VECTOR(columns, vec_store(to + at, vec_load_first(from + at, lanes)));
+        }
+        memset(to, 0, float_bytes((block->lanes - block->count) * width));
+    }
+}
+
+// `means` is [T,heads]: the dot product of O and DO, which is the weighted mean of the weights' gradients.
+static void load_block(const query_block *block, bool first_visit, float *means, const scratch *s) {
+    const attention *a = block->a;
+    OW_ISA_NAME(ow_load_panels)(block, &a->q, query_factor(a), s->queries);
+    load_strips(block, &a->q, s->query_strips);
+    OW_ISA_NAME(ow_load_panels)(block, &a->d_o, 1, s->d_outputs);
+    load_strips(block, &a->d_o, s->d_output_strips);
+    if (first_visit)
+        memset(s->d_queries, 0, float_bytes(round_up(block->lanes, PANEL) * padded_size(a)));
+    else
+        OW_ISA_NAME(ow_load_panels)(block, &a->d_q, 1, s->d_queries);
+    for (int64_t lane = 0; lane < block->lanes; lane++) {
+        int64_t row = block->row[lane], head = block->head[lane];
+        float *mean = means + row * a->lse.cols + head;
+        if (first_visit)
+            *mean = floats_dot(head_at(a, &a->o, row, head), head_at(a, &a->d_o, row, head), a->size);
+        s->means[lane] = *mean;
+        s->lse[lane] = (float)(*lse_at(a, row, head) * 1.44269504088896340736);
+    }
+}
+
+// For one vector of queries: turns scores into weights, and the weights' gradient into that of Q K^T.
+OW_INLINE void softmax_back(const attention *a, const scratch *s, int64_t lane, range keys, bool capped) {
+    vec lse = vec_load(s->lse + lane), mean = vec_load(s->means + lane), scale = vec_splat(a->scale);
+    float inverse_cap = capped ? OW_LN_2 / a->soft_cap : 0, *weights = s->weights + lane, *d_scores = s->d_scores + lane;
+    for (int64_t at = keys.first * SQUARE_STRIDE; at < keys.end * SQUARE_STRIDE; at += SQUARE_STRIDE) {
+        vec score = vec_load(weights + at), weight = vec_exp2_uncapped(score - lse), slope = scale;
+        if (capped) {
+            vec tangent = score * inverse_cap;
+            slope *= vec_max(1 - tangent * tangent, (vec){0}); // a hidden key's would be -inf
+        }
+        vec_store(weights + at, weight);
+        vec_store(d_scores + at, (vec_load(d_scores + at) - mean) * slope * weight);
+    }
+}
+
+// Fills the panel's part of `weights` and `d_scores`, and adds to its DQ.
+static void panel_back(const key_tile *tile, int64_t lane, range keys, const scratch *s) {
+    const attention *a = tile->block->a;
+    int64_t panel = lane * padded_size(a), stride = tile_stride(a), count = keys.end - keys.first;
+    int vectors = panel_vectors(tile->block, lane);
+    float *d_scores = s->d_scores + keys.first * SQUARE_STRIDE + lane;
+    OW_ISA_NAME(ow_panel_scores)(tile, lane, keys, s->queries + panel, s->weights + lane, SQUARE_STRIDE);
+    panel_product d_weights = {
+        .c = d_scores, .a = tile->values + keys.first * stride, .b = s->d_outputs + panel,
+        .c_stride = SQUARE_STRIDE, .a_stride = stride, .b_stride = PANEL,
+        .rows = count, .depth = round_up(a->size, 4), .vectors = vectors,
+    };
+    OW_ISA_NAME(ow_panel_multiply)(&d_weights);
+    for (int64_t v = 0; v < vectors; v++) {
+        if (a->soft_cap != 0)
+            softmax_back(a, s, lane + v * LANES, keys, true);
+        else
+            softmax_back(a, s, lane + v * LANES, keys, false);
+    }
+    panel_product d_queries = {
+        .c = s->d_queries + panel, .a = tile->keys + keys.first * stride, .b = d_scores,
+        .c_stride = PANEL, .a_stride = stride, .b_stride = SQUARE_STRIDE,
+        .rows = round_up(a->size, STEP_ROWS), .depth = count, .vectors = vectors,
+    };
+    OW_ISA_NAME(ow_panel_accumulate)(&d_queries, NULL);
+}
+
+// The tile's rows of `gradient` += square strips. `viewers` has, for each step of keys, the lanes that hold values.
+static void add_to_keys(const key_tile *tile, const range *viewers, const float *square, const float *strips,
+                        const ow_tensor *gradient, float *sums) {
+    const attention *a = tile->block->a;
+    int64_t stride = tile_stride(a), end_step = ow_ceil_div(tile->held.end, STEP_ROWS);
+    for (int64_t column = 0, width; column < a->size; column += width) {
+        int vectors = strip_vectors(a, column);
+        width = (int64_t)vectors * LANES;
+        for (int64_t step = tile->held.first / STEP_ROWS, steps; step < end_step; step += steps) {
+            range lanes = viewers[step];
+            for (steps = 1; step + steps < end_step; steps++)
+                if (viewers[step + steps].first != lanes.first || viewers[step + steps].end != lanes.end)
+                    break;
+            panel_product product = {
+                .c = sums + step * STEP_ROWS * stride + column,
+                .a = square + step * STEP_ROWS * SQUARE_STRIDE + lanes.first,
+                .b = strips + column * block_queries(a) + lanes.first * width,
+                .c_stride = stride, .a_stride = SQUARE_STRIDE, .b_stride = width,
+                .rows = steps * STEP_ROWS, .depth = lanes.end - lanes.first, .vectors = vectors,
+            };
+            OW_ISA_NAME(ow_panel_multiply)(&product);
+        }
+    }
+    for (int64_t key = tile->held.first; key < tile->held.end; key++)
+        floats_add(head_at(a, gradient, tile->source->first_key + tile->first + key, tile->block->kv_head), sums + key * stride, a->size);
+}
+
+static void tile_back(const key_tile *tile, const scratch *s) {
+    const query_block *block = tile->block;
+    range viewers[TILE_KEYS / STEP_ROWS] = {{0}};
+    for (int64_t lane = 0; lane < block->lanes; lane += PANEL) {
+        range keys = panel_keys(tile, lane);
+        if (keys.first < keys.end)
+            panel_back(tile, lane, keys, s);
+        for (int64_t step = keys.first / STEP_ROWS; step < keys.end / STEP_ROWS; step++)
+            viewers[step] = (range){viewers[step].end ? viewers[step].first : lane, OW_MIN(lane + PANEL, block->lanes)};
+    }
+    add_to_keys(tile, viewers, s->weights, s->d_output_strips, &block->a->d_v, s->d_tile);
+    add_to_keys(tile, viewers, s->d_scores, s->query_strips, &block->a->d_k, s->d_tile);
+}
+
+typedef struct {
+    scratch s;
+    range keys;
+    float *means;
+} task_state;
+
+static void block_back(const query_block *block, void *context) {
+    const task_state *task = context;
+    const ow_segment *segment = block->segment;
+    key_tile tile;
+    start_walk(&tile, block, task->keys, task->s.tile);
+    if (!OW_ISA_NAME(ow_next_tile)(&tile))
+        return;
+    bool first_visit = tile.source == segment && tile.first + TILE_KEYS >= tile.seen_end[block->count - 1];
+    load_block(block, first_visit, task->means, &task->s);
+    do
+        tile_back(&tile, &task->s);
+    while (OW_ISA_NAME(ow_next_tile)(&tile));
+    OW_ISA_NAME(ow_store_panels)(block, &block->a->d_q, NULL, task->s.d_queries);
+}
+
+typedef struct {
+    const attention *a;
+    float *scratches, *means;
+    int64_t chunk_rows;
+    int64_t distance; // the round's i - j
+} backward_job;
+
+static void run_task(void *context, int64_t index, int worker) {
+    const backward_job *job = context;
+    const attention *a = job->a;
+    int64_t size = job->chunk_rows, i = index / a->kv_heads + OW_MAX(job->distance, 0), j = i - job->distance;
+    task_state task = {scratch_at(a, job->scratches + worker * scratch_floats(a)), {j * size, (j + 1) * size}, job->means};
+    OW_ISA_NAME(ow_each_block)(a, (range){i * size, (i + 1) * size}, index % a->kv_heads, block_queries(a), block_back, &task);
+}
+
+// A block is loaded again for each chunk of keys, so chunks are as large as leaves the threads evenly loaded.
+static int64_t choose_chunk_rows(const attention *a, int64_t threads) {
+    enum { MOST_ROWS = 8 * TILE_KEYS };
+    if (threads == 1)
+        return MOST_ROWS;
+    double pairs = 0;
+    for (int32_t i = 0; i < a->pack->segment_count; i++) {
+        const ow_segment *segment = &a->pack->segments[i];
+        pairs += segment->rows * (segment->first_position + 0.5 * segment->rows);
+    }
+    int64_t by_work = (int64_t)sqrt(pairs * (double)a->kv_heads / (8 * (double)threads));
+    int64_t by_width = a->q.rows * a->kv_heads / (4 * threads);
+    return clamp((OW_MIN(by_work, by_width) + TILE_KEYS / 2) / TILE_KEYS * TILE_KEYS, TILE_KEYS, MOST_ROWS);
+}
+
+// The values of i - j that occur.
+static range distances(const ow_pack *pack, int64_t chunk_rows) {
+    range found = {0, 1};
+    int64_t root = 0;
+    for (int32_t i = 0; i < pack->segment_count; i++) {
+        const ow_segment *segment = &pack->segments[i];
+        int64_t first = segment->first_row / chunk_rows, last = (segment->first_row + segment->rows - 1) / chunk_rows;
+        if (segment->parent < 0)
+            root = first;
+        found.end = OW_MAX(found.end, last - root + 1);
+        if (!segment->causal)
+            found.first = OW_MIN(found.first, first - last);
+    }
+    return found;
+}
+
+static void zero_key_gradients(const ow_op *op, void *context, int64_t first, int64_t end) {
+    (void)op;
+    const backward_job *job = context;
+    zero_rows(&job->a->d_k, first, end);
+    zero_rows(&job->a->d_v, first, end);
+}
+
+static void backward(const ow_cpu *cpu, const attention *a, void *workspace) {
+    int64_t threads = ow_pool_size(cpu->pool);
+    backward_job job = {a, workspace, (float *)workspace + threads * scratch_floats(a), choose_chunk_rows(a, threads)};
+    OW_ISA_NAME(ow_each_rows)(cpu, NULL, a->d_k.rows, element_count(&a->d_k), zero_key_gradients, &job);
+    int64_t chunks = ow_ceil_div(a->q.rows, job.chunk_rows);
+    range rounds = distances(a->pack, job.chunk_rows);
+    for (job.distance = rounds.first; job.distance < rounds.end; job.distance++)
+        ow_pool_run(cpu->pool, (chunks - OW_MAX(job.distance, -job.distance)) * a->kv_heads, run_task, &job);
+}
+
+static size_t workspace_bytes(const ow_cpu *cpu, const attention *a, const ow_pack_bounds *bounds) {
+    (void)bounds;
+    return float_bytes(ow_pool_size(cpu->pool) * scratch_floats(a) + element_count(&a->lse));
+}
+
+const attention_pass OW_ISA_NAME(ow_flash_backward) = {backward, workspace_bytes};
