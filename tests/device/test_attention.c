@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     int heads, kv_heads, size, window;
-    float soft_cap, spread; // `spread` scales the queries; 0 stands for 1
+    float soft_cap, spread;               // `spread` scales the queries; 0 stands for 1
     segment_shape segments[MAX_SEGMENTS]; // ended by one without rows or keys
 } shape;
 
@@ -56,8 +56,14 @@ static int lay_out(problem *p) {
     for (int i = 0; i < count; i++) {
         const segment_shape *from = &p->shape.segments[i];
         const ow_segment *parent = from->parent ? &p->segments[from->parent - 1] : NULL;
-        p->segments[i] = (ow_segment){p->pack.rows, from->rows, keys, from->cached + from->rows,
-                                      parent ? parent->first_position + parent->keys : 0, from->parent - 1, i, !from->two_way};
+        p->segments[i] = (ow_segment){p->pack.rows,
+                                      from->rows,
+                                      keys,
+                                      from->cached + from->rows,
+                                      parent ? parent->first_position + parent->keys : 0,
+                                      from->parent - 1,
+                                      i,
+                                      !from->two_way};
         p->pack.rows += from->rows;
         keys += p->segments[i].keys + p->decodes;
     }
@@ -77,7 +83,9 @@ static void fill_with_nan(const problem *p, int tensor) {
 static void fill_rows(const problem *p, int tensor, int first, int count, double spread) {
     for (int row = first; row < first + count; row++)
         for (int column = 0; column < p->tensor[tensor].cols; column++)
-            *at(p, tensor, row, column) = (float)(spread * (4 * ow_uniform(ow_mix(ow_mix((uint64_t)tensor, (uint64_t)row), (uint64_t)column)) - 2));
+            *at(p, tensor, row, column) =
+                (float)(spread *
+                        (4 * ow_uniform(ow_mix(ow_mix((uint64_t)tensor, (uint64_t)row), (uint64_t)column)) - 2));
 }
 
 static void make_problem(problem *p, const shape *s) {
@@ -85,9 +93,11 @@ static void make_problem(problem *p, const shape *s) {
     int keys = lay_out(p);
     for (int i = 0; i < TENSORS; i++) {
         bool by_key = i == K || i == V || i == DK || i == DV;
-        int rows = by_key ? keys : p->pack.rows, cols = i == LSE ? s->heads : s->size * (by_key ? s->kv_heads : s->heads);
+        int rows = by_key ? keys : p->pack.rows,
+            cols = i == LSE ? s->heads : s->size * (by_key ? s->kv_heads : s->heads);
         size_t stride = (size_t)(cols + GUARD_COLUMNS) * sizeof(float);
-        p->tensor[i] = (ow_tensor){ow_arena_alloc(&p->arena, (size_t)rows, stride), (int64_t)stride, rows, cols, OW_F32};
+        p->tensor[i] =
+            (ow_tensor){ow_arena_alloc(&p->arena, (size_t)rows, stride), (int64_t)stride, rows, cols, OW_F32};
         p->expected[i] = ow_arena_alloc(&p->arena, (size_t)rows * (size_t)cols, sizeof(double));
         assert_true(p->tensor[i].data && p->expected[i]);
         fill_with_nan(p, i);
@@ -158,7 +168,8 @@ static void solve(const problem *p) {
 
 // The workspace is full of NaN, and what follows it must stay so.
 static void run_op(const ow_executor *executor, const ow_op *op, int64_t keys) {
-    size_t bytes = executor->workspace_bytes(executor, op, &(ow_pack_bounds){.pack_rows = op->pack->rows, .pack_keys = keys});
+    size_t bytes =
+        executor->workspace_bytes(executor, op, &(ow_pack_bounds){.pack_rows = op->pack->rows, .pack_keys = keys});
     unsigned char *workspace = ow_pages_alloc(bytes + OW_PAGE);
     assert_non_null(workspace);
     memset(workspace, 0xff, bytes + OW_PAGE);
@@ -177,7 +188,8 @@ static void run(const problem *p, const char *isa, int threads, ow_attention bac
     for (int i = 0; i < p->pack.segment_count; i++)
         longest = OW_MAX(longest, p->segments[i].first_position + p->segments[i].keys);
     ow_op op = {.kind = OW_OP_ATTENTION, .pack = &p->pack};
-    op.attributes = (ow_attributes){.scale = p->scale, .attention = {backend, p->shape.size, p->shape.window, p->shape.soft_cap}};
+    op.attributes =
+        (ow_attributes){.scale = p->scale, .attention = {backend, p->shape.size, p->shape.window, p->shape.soft_cap}};
     memcpy(op.operand, &p->tensor[O], (TENSORS - O) * sizeof(ow_tensor));
     run_op(executor, &op, longest);
     op.kind = OW_OP_ATTENTION_BACK;
@@ -197,8 +209,9 @@ static void compare(const problem *p, int tensor, const char *isa, ow_attention 
     for (int row = 0; row < actual->rows; row++) {
         for (int column = 0; column < actual->cols; column++)
             if (!(fabs(*at(p, tensor, row, column) - *expected_at(p, tensor, row, column)) <= tolerance))
-                fail_msg("%s, back end %d, head size %d: tensor %d at (%d, %d) is %.9g, not %.9g", isa, backend, p->shape.size,
-                         tensor, row, column, *at(p, tensor, row, column), *expected_at(p, tensor, row, column));
+                fail_msg("%s, back end %d, head size %d: tensor %d at (%d, %d) is %.9g, not %.9g", isa, backend,
+                         p->shape.size, tensor, row, column, *at(p, tensor, row, column),
+                         *expected_at(p, tensor, row, column));
         assert_true(isnan(*at(p, tensor, row, actual->cols)));
     }
 }
@@ -288,7 +301,8 @@ static void decoding_reads_a_cache(void **state) {
     (void)state;
     const int sizes[] = {6, 40, 64, 128};
     for (size_t i = 0; i < OW_COUNT(sizes); i++)
-        check(&(shape){3, 1, sizes[i], .segments = {{0, 0, 130}, {1, 1, 5}, {1, 1}, {1, 0, 64}, {0, 0, 3}, {20, 5, 50}}});
+        check(
+            &(shape){3, 1, sizes[i], .segments = {{0, 0, 130}, {1, 1, 5}, {1, 1}, {1, 0, 64}, {0, 0, 3}, {20, 5, 50}}});
     check(&(shape){16, 1, 8, .segments = {{1, 0, 200}, {0, 0, 7}}});
     check(&(shape){2, 2, 8, 70, .soft_cap = 3, .segments = {{0, 0, 100}, {3, 1, 30}, {2, 1, 190}, {40, 1, 10}}});
 }

@@ -19,7 +19,8 @@ typedef struct {
     size_t (*workspace_bytes)(const ow_cpu *cpu, const attention *a, const ow_pack_bounds *bounds);
 } attention_pass;
 
-extern const attention_pass OW_ISA_NAME(ow_math_forward), OW_ISA_NAME(ow_math_backward), OW_ISA_NAME(ow_flash_forward), OW_ISA_NAME(ow_flash_backward);
+extern const attention_pass OW_ISA_NAME(ow_math_forward), OW_ISA_NAME(ow_math_backward), OW_ISA_NAME(ow_flash_forward),
+    OW_ISA_NAME(ow_flash_backward);
 
 typedef struct {
     int64_t first, end;

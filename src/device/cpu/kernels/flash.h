@@ -67,8 +67,8 @@ typedef struct {
     const attention *a;
     const ow_segment *segment;
     int64_t kv_head;
-    int64_t first, count;                     // of the segment's queries
-    int64_t lanes;                            // count, rounded up to whole vectors
+    int64_t first, count;                    // of the segment's queries
+    int64_t lanes;                           // count, rounded up to whole vectors
     int32_t row[MAX_BLOCK], head[MAX_BLOCK]; // of each lane, in the operands
 } query_block;
 
@@ -95,8 +95,8 @@ typedef struct {
     range allowed;        // only tiles that start at these rows of K
     float *keys, *values; // [TILE_KEYS,tile_stride]
     const ow_segment *source;
-    int64_t first;                                        // the tile's first key, counted in `source`
-    range held;                                           // the tile's keys that some query sees
+    int64_t first;                                      // the tile's first key, counted in `source`
+    range held;                                         // the tile's keys that some query sees
     int32_t seen_first[MAX_BLOCK], seen_end[MAX_BLOCK]; // visible_keys of each lane in `source`
 } key_tile;
 

@@ -20,12 +20,14 @@ typedef struct {
 } scratch;
 
 static int64_t scratch_floats(const attention *a) {
-    return 5 * block_queries(a) * padded_size(a) + TILE_KEYS * (3 * tile_stride(a) + 2L * SQUARE_STRIDE) + 2L * MAX_BLOCK;
+    return 5 * block_queries(a) * padded_size(a) + TILE_KEYS * (3 * tile_stride(a) + 2L * SQUARE_STRIDE) +
+           2L * MAX_BLOCK;
 }
 
 static scratch scratch_at(const attention *a, float *memory) {
     int64_t block = block_queries(a) * padded_size(a), tile = TILE_KEYS * tile_stride(a);
-    scratch s = {memory, memory + block, memory + 2 * block, memory + 3 * block, memory + 4 * block, memory + 5 * block};
+    scratch s = {
+        memory, memory + block, memory + 2 * block, memory + 3 * block, memory + 4 * block, memory + 5 * block};
     s.d_tile = s.tile + 2 * tile;
     s.weights = s.d_tile + tile;
     s.d_scores = s.weights + (int64_t)TILE_KEYS * SQUARE_STRIDE;
@@ -79,7 +81,8 @@ static void load_block(const query_block *block, bool first_visit, float *means,
 // For one vector of queries: turns scores into weights, and the weights' gradient into that of Q K^T.
 OW_INLINE void softmax_back(const attention *a, const scratch *s, int64_t lane, range keys, bool capped) {
     vec lse = vec_load(s->lse + lane), mean = vec_load(s->means + lane), scale = vec_splat(a->scale);
-    float inverse_cap = capped ? OW_LN_2 / a->soft_cap : 0, *weights = s->weights + lane, *d_scores = s->d_scores + lane;
+    float inverse_cap = capped ? OW_LN_2 / a->soft_cap : 0, *weights = s->weights + lane,
+          *d_scores = s->d_scores + lane;
     for (int64_t at = keys.first * SQUARE_STRIDE; at < keys.end * SQUARE_STRIDE; at += SQUARE_STRIDE) {
         vec score = vec_load(weights + at), weight = vec_exp2_uncapped(score - lse), slope = scale;
         if (capped) {
@@ -99,9 +102,15 @@ static void panel_back(const key_tile *tile, int64_t lane, range keys, const scr
     float *d_scores = s->d_scores + keys.first * SQUARE_STRIDE + lane;
     OW_ISA_NAME(ow_panel_scores)(tile, lane, keys, s->queries + panel, s->weights + lane, SQUARE_STRIDE);
     panel_product d_weights = {
-        .c = d_scores, .a = tile->values + keys.first * stride, .b = s->d_outputs + panel,
-        .c_stride = SQUARE_STRIDE, .a_stride = stride, .b_stride = PANEL,
-        .rows = count, .depth = round_up(a->size, 4), .vectors = vectors,
+        .c = d_scores,
+        .a = tile->values + keys.first * stride,
+        .b = s->d_outputs + panel,
+        .c_stride = SQUARE_STRIDE,
+        .a_stride = stride,
+        .b_stride = PANEL,
+        .rows = count,
+        .depth = round_up(a->size, 4),
+        .vectors = vectors,
     };
     OW_ISA_NAME(ow_panel_multiply)(&d_weights);
     for (int64_t v = 0; v < vectors; v++) {
@@ -111,9 +120,15 @@ static void panel_back(const key_tile *tile, int64_t lane, range keys, const scr
             softmax_back(a, s, lane + v * LANES, keys, false);
     }
     panel_product d_queries = {
-        .c = s->d_queries + panel, .a = tile->keys + keys.first * stride, .b = d_scores,
-        .c_stride = PANEL, .a_stride = stride, .b_stride = SQUARE_STRIDE,
-        .rows = round_up(a->size, STEP_ROWS), .depth = count, .vectors = vectors,
+        .c = s->d_queries + panel,
+        .a = tile->keys + keys.first * stride,
+        .b = d_scores,
+        .c_stride = PANEL,
+        .a_stride = stride,
+        .b_stride = SQUARE_STRIDE,
+        .rows = round_up(a->size, STEP_ROWS),
+        .depth = count,
+        .vectors = vectors,
     };
     OW_ISA_NAME(ow_panel_accumulate)(&d_queries, NULL);
 }
@@ -135,14 +150,19 @@ static void add_to_keys(const key_tile *tile, const range *viewers, const float 
                 .c = sums + step * STEP_ROWS * stride + column,
                 .a = square + step * STEP_ROWS * SQUARE_STRIDE + lanes.first,
                 .b = strips + column * block_queries(a) + lanes.first * width,
-                .c_stride = stride, .a_stride = SQUARE_STRIDE, .b_stride = width,
-                .rows = steps * STEP_ROWS, .depth = lanes.end - lanes.first, .vectors = vectors,
+                .c_stride = stride,
+                .a_stride = SQUARE_STRIDE,
+                .b_stride = width,
+                .rows = steps * STEP_ROWS,
+                .depth = lanes.end - lanes.first,
+                .vectors = vectors,
             };
             OW_ISA_NAME(ow_panel_multiply)(&product);
         }
     }
     for (int64_t key = tile->held.first; key < tile->held.end; key++)
-        floats_add(head_at(a, gradient, tile->source->first_key + tile->first + key, tile->block->kv_head), sums + key * stride, a->size);
+        floats_add(head_at(a, gradient, tile->source->first_key + tile->first + key, tile->block->kv_head),
+                   sums + key * stride, a->size);
 }
 
 static void tile_back(const key_tile *tile, const scratch *s) {
@@ -191,8 +211,10 @@ static void run_task(void *context, int64_t index, int worker) {
     const backward_job *job = context;
     const attention *a = job->a;
     int64_t size = job->chunk_rows, i = index / a->kv_heads + OW_MAX(job->distance, 0), j = i - job->distance;
-    task_state task = {scratch_at(a, job->scratches + worker * scratch_floats(a)), {j * size, (j + 1) * size}, job->means};
-    OW_ISA_NAME(ow_each_block)(a, (range){i * size, (i + 1) * size}, index % a->kv_heads, block_queries(a), block_back, &task);
+    task_state task = {
+        scratch_at(a, job->scratches + worker * scratch_floats(a)), {j * size, (j + 1) * size}, job->means};
+    OW_ISA_NAME(ow_each_block)
+    (a, (range){i * size, (i + 1) * size}, index % a->kv_heads, block_queries(a), block_back, &task);
 }
 
 // A block is loaded again for each chunk of keys, so chunks are as large as leaves the threads evenly loaded.

@@ -10,7 +10,8 @@ typedef struct {
 } running_query;
 
 // Four keys at a time, which share the query's loads and hide the latency of each other's sums.
-static void score_keys(const float *query, int64_t size, const char *keys, int64_t stride, int64_t count, float *scores) {
+static void score_keys(const float *query, int64_t size, const char *keys, int64_t stride, int64_t count,
+                       float *scores) {
     for (int64_t key = 0; key < count; key += 4) {
         const float *rows[4];
         vec sums[4];
@@ -20,11 +21,9 @@ static void score_keys(const float *query, int64_t size, const char *keys, int64
         }
         EACH_VECTOR(size, {
             vec part = vec_load_first(query + at, lanes);
-            UNROLLED for (int i = 0; i < 4; i++)
-                sums[i] = vec_fma(vec_load_first(rows[i] + at, lanes), part, sums[i]);
+            UNROLLED for (int i = 0; i < 4; i++) sums[i] = vec_fma(vec_load_first(rows[i] + at, lanes), part, sums[i]);
         });
-        UNROLLED for (int i = 0; i < 4; i++)
-            scores[key + i] = vec_sum_lanes(sums[i]);
+        UNROLLED for (int i = 0; i < 4; i++) scores[key + i] = vec_sum_lanes(sums[i]);
     }
 }
 
@@ -61,8 +60,8 @@ OW_INLINE void add_columns(float *output, const weighted_values *from, int64_t c
     vec sums[4] = {{0}};
     for (int64_t key = 0; key < from->count; key++) {
         const float *value = (const float *)(from->values + key * from->stride) + column;
-        UNROLLED for (int64_t v = 0; v < vectors; v++)
-            sums[v] = vec_fma(vec_load_first(value + v * LANES, lanes), vec_splat(from->weights[key]), sums[v]);
+        UNROLLED for (int64_t v = 0; v < vectors; v++) sums[v] =
+            vec_fma(vec_load_first(value + v * LANES, lanes), vec_splat(from->weights[key]), sums[v]);
     }
     UNROLLED for (int64_t v = 0; v < vectors; v++) {
         float *to = output + column + v * LANES;
@@ -73,9 +72,11 @@ OW_INLINE void add_columns(float *output, const weighted_values *from, int64_t c
 static void attend_keys(const query_block *block, running_query *running, int64_t first_key, int64_t count) {
     const attention *a = block->a;
     float scores[TILE_KEYS];
-    score_keys(running->query, a->size, (const char *)head_at(a, &a->k, first_key, block->kv_head), a->k.stride, count, scores);
+    score_keys(running->query, a->size, (const char *)head_at(a, &a->k, first_key, block->kv_head), a->k.stride, count,
+               scores);
     float kept = update_softmax(a, running, scores, count);
-    weighted_values from = {(const char *)head_at(a, &a->v, first_key, block->kv_head), a->v.stride, count, scores, kept};
+    weighted_values from = {(const char *)head_at(a, &a->v, first_key, block->kv_head), a->v.stride, count, scores,
+                            kept};
     int64_t column = 0;
     for (; column + 4L * LANES <= a->size; column += 4L * LANES)
         add_columns(running->output, &from, column, 4, LANES);

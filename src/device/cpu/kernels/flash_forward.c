@@ -30,8 +30,7 @@ static scratch scratch_at(const attention *a, float *memory) {
 static vec update_softmax(float *scores, int64_t keys, float *largest, float *sums) {
     vec before = vec_load(largest), tops[4] = {before, before, before, before};
     for (int64_t key = 0; key < keys; key += 4)
-        UNROLLED for (int i = 0; i < 4; i++)
-            tops[i] = vec_max(vec_load(scores + (key + i) * PANEL), tops[i]);
+        UNROLLED for (int i = 0; i < 4; i++) tops[i] = vec_max(vec_load(scores + (key + i) * PANEL), tops[i]);
     vec top = vec_max(vec_max(tops[0], tops[1]), vec_max(tops[2], tops[3])), sum = {0};
     for (int64_t key = 0; key < keys; key++) {
         vec weight = vec_exp2_uncapped(vec_load(scores + key * PANEL) - top);
@@ -52,9 +51,15 @@ static void attend_panel(const key_tile *tile, int64_t lane, const scratch *s) {
     OW_ISA_NAME(ow_panel_scores)(tile, lane, keys, s->queries + lane * padded_size(a), s->scores, PANEL);
     float *weights = s->scores + keys.first * PANEL, kept[PANEL];
     panel_product product = {
-        .c = s->outputs + lane * padded_size(a), .a = tile->values + keys.first * tile_stride(a), .b = weights,
-        .c_stride = PANEL, .a_stride = tile_stride(a), .b_stride = PANEL,
-        .rows = round_up(a->size, STEP_ROWS), .depth = keys.end - keys.first, .vectors = panel_vectors(tile->block, lane),
+        .c = s->outputs + lane * padded_size(a),
+        .a = tile->values + keys.first * tile_stride(a),
+        .b = weights,
+        .c_stride = PANEL,
+        .a_stride = tile_stride(a),
+        .b_stride = PANEL,
+        .rows = round_up(a->size, STEP_ROWS),
+        .depth = keys.end - keys.first,
+        .vectors = panel_vectors(tile->block, lane),
     };
     for (int at = 0; at < product.vectors * LANES; at += LANES)
         vec_store(kept + at, update_softmax(weights + at, product.depth, s->largest + lane + at, s->sums + lane + at));
@@ -99,8 +104,8 @@ static void run_task(void *context, int64_t task, int worker) {
     scratch s = scratch_at(job->a, job->workspace + worker * scratch_floats(job->a));
     // Later rows see more keys, so they go first.
     int64_t first = (job->tasks_per_head - 1 - task % job->tasks_per_head) * job->task_rows;
-    OW_ISA_NAME(ow_each_block)(job->a, (range){first, first + job->task_rows}, task / job->tasks_per_head, job->queries,
-                               attend_block, &s);
+    OW_ISA_NAME(ow_each_block)
+    (job->a, (range){first, first + job->task_rows}, task / job->tasks_per_head, job->queries, attend_block, &s);
 }
 
 static void forward(const ow_cpu *cpu, const attention *a, void *workspace) {

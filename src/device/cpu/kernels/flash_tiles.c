@@ -1,7 +1,6 @@
 // Cutting attention into blocks and tiles, and moving them into and out of the workspace.
 #include "device/cpu/kernels/flash.h"
 
-
 // The first segment that ends after `row`.
 static int32_t segment_at(const ow_pack *pack, int64_t row) {
     int32_t low = 0, high = pack->segment_count;
@@ -33,7 +32,8 @@ void OW_ISA_NAME(ow_each_block)(const attention *a, range rows, int64_t kv_head,
     query_block block;
     block.a = a;
     block.kv_head = kv_head;
-    for (int32_t i = segment_at(pack, rows.first); i < pack->segment_count && pack->segments[i].first_row < rows.end; i++) {
+    for (int32_t i = segment_at(pack, rows.first); i < pack->segment_count && pack->segments[i].first_row < rows.end;
+         i++) {
         const ow_segment *segment = block.segment = &pack->segments[i];
         int64_t total = segment->rows * a->group, limit = (rows.end - segment->first_row) * a->group;
         block.first = OW_MAX(rows.first - segment->first_row, 0) * a->group / queries * queries;
@@ -84,8 +84,7 @@ OW_INLINE void transpose(vec rows[LANES]) {
             zipped[i] = ZIP(rows[i / 2], rows[(i + LANES) / 2], 0);
             zipped[i + 1] = ZIP(rows[i / 2], rows[(i + LANES) / 2], LANES / 2);
         }
-        UNROLLED for (int i = 0; i < LANES; i++)
-            rows[i] = zipped[i];
+        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
     }
 }
 #endif
@@ -96,8 +95,8 @@ static int64_t panel_offset(const attention *a, int64_t lane) {
 }
 
 OW_INLINE void find_heads(const query_block *block, const ow_tensor *tensor, int64_t lane, float *heads[LANES]) {
-    UNROLLED for (int i = 0; i < LANES; i++)
-        heads[i] = head_at(block->a, tensor, block->row[lane + i], block->head[lane + i]);
+    UNROLLED for (int i = 0; i < LANES; i++) heads[i] =
+        head_at(block->a, tensor, block->row[lane + i], block->head[lane + i]);
 }
 
 void OW_ISA_NAME(ow_load_panels)(const query_block *block, const ow_tensor *tensor, float factor, float *panels) {
@@ -107,11 +106,9 @@ void OW_ISA_NAME(ow_load_panels)(const query_block *block, const ow_tensor *tens
         find_heads(block, tensor, lane, heads);
         EACH_VECTOR(a->size, {
             vec square[LANES];
-            UNROLLED for (int i = 0; i < LANES; i++)
-                square[i] = vec_load_first(heads[i] + at, lanes);
+            UNROLLED for (int i = 0; i < LANES; i++) square[i] = vec_load_first(heads[i] + at, lanes);
             transpose(square);
-            UNROLLED for (int i = 0; i < LANES; i++)
-                vec_store(panel + (at + i) * PANEL, square[i] * factor);
+            UNROLLED for (int i = 0; i < LANES; i++) vec_store(panel + (at + i) * PANEL, square[i] * factor);
         });
         for (int64_t padding = round_up(a->size, LANES); padding < padded_size(a); padding++)
             vec_store(panel + padding * PANEL, (vec){0});
@@ -127,11 +124,9 @@ void OW_ISA_NAME(ow_store_panels)(const query_block *block, const ow_tensor *ten
         find_heads(block, tensor, lane, heads);
         EACH_VECTOR(block->a->size, {
             vec square[LANES];
-            UNROLLED for (int i = 0; i < LANES; i++)
-                square[i] = vec_load(panel + (at + i) * PANEL) * factor;
+            UNROLLED for (int i = 0; i < LANES; i++) square[i] = vec_load(panel + (at + i) * PANEL) * factor;
             transpose(square);
-            UNROLLED for (int i = 0; i < LANES; i++)
-                vec_store_first(heads[i] + at, square[i], lanes);
+            UNROLLED for (int i = 0; i < LANES; i++) vec_store_first(heads[i] + at, square[i], lanes);
         });
     }
 }
@@ -212,9 +207,15 @@ void OW_ISA_NAME(ow_panel_scores)(const key_tile *tile, int64_t lane, range keys
                                   int64_t stride) {
     const attention *a = tile->block->a;
     panel_product product = {
-        .c = scores + keys.first * stride, .a = tile->keys + keys.first * tile_stride(a), .b = panel,
-        .c_stride = stride, .a_stride = tile_stride(a), .b_stride = PANEL,
-        .rows = keys.end - keys.first, .depth = round_up(a->size, 4), .vectors = panel_vectors(tile->block, lane),
+        .c = scores + keys.first * stride,
+        .a = tile->keys + keys.first * tile_stride(a),
+        .b = panel,
+        .c_stride = stride,
+        .a_stride = tile_stride(a),
+        .b_stride = PANEL,
+        .rows = keys.end - keys.first,
+        .depth = round_up(a->size, 4),
+        .vectors = panel_vectors(tile->block, lane),
     };
     OW_ISA_NAME(ow_panel_multiply)(&product);
     for (int v = 0; v < product.vectors; v++, lane += LANES, scores += LANES) {
