@@ -123,7 +123,7 @@ static inline range panel_keys(const key_tile *tile, int64_t lane) {
 void OW_ISA_NAME(ow_panel_scores)(const key_tile *tile, int64_t lane, range keys, const float *panel, float *scores,
                                   int64_t stride);
 
-// C[rows,vectors*LANES] = A[rows,depth] B[depth,vectors*LANES]. `rows` is whole steps, `depth` a multiple of 4, and
+// C[rows,vectors*LANES] = A[rows,depth] B[depth,vectors*LANES]. `rows` is whole steps, and
 // `vectors` at most PANEL_VECTORS.
 typedef struct {
     float *c;

@@ -109,7 +109,7 @@ static void panel_back(const key_tile *tile, int64_t lane, range keys, const scr
         .a_stride = stride,
         .b_stride = PANEL,
         .rows = count,
-        .depth = round_up(a->size, 4),
+        .depth = a->size,
         .vectors = vectors,
     };
     OW_ISA_NAME(ow_panel_multiply)(&d_weights);

@@ -15,15 +15,20 @@ static void score_keys(const float *query, int64_t size, const char *keys, int64
     for (int64_t key = 0; key < count; key += 4) {
         const float *rows[4];
         vec sums[4];
-        UNROLLED for (int i = 0; i < 4; i++) {
+        UNROLLED
+        for (int i = 0; i < 4; i++) {
             rows[i] = (const float *)(keys + OW_MIN(key + i, count - 1) * stride);
             sums[i] = (vec){0};
         }
         EACH_VECTOR(size, {
             vec part = vec_load_first(query + at, lanes);
-            UNROLLED for (int i = 0; i < 4; i++) sums[i] = vec_fma(vec_load_first(rows[i] + at, lanes), part, sums[i]);
+            UNROLLED
+            for (int i = 0; i < 4; i++)
+                sums[i] = vec_fma(vec_load_first(rows[i] + at, lanes), part, sums[i]);
         });
-        UNROLLED for (int i = 0; i < 4; i++) scores[key + i] = vec_sum_lanes(sums[i]);
+        UNROLLED
+        for (int i = 0; i < 4; i++)
+            scores[key + i] = vec_sum_lanes(sums[i]);
     }
 }
 
@@ -60,10 +65,12 @@ OW_INLINE void add_columns(float *output, const weighted_values *from, int64_t c
     vec sums[4] = {{0}};
     for (int64_t key = 0; key < from->count; key++) {
         const float *value = (const float *)(from->values + key * from->stride) + column;
-        UNROLLED for (int64_t v = 0; v < vectors; v++) sums[v] =
-            vec_fma(vec_load_first(value + v * LANES, lanes), vec_splat(from->weights[key]), sums[v]);
+        UNROLLED
+        for (int64_t v = 0; v < vectors; v++)
+            sums[v] = vec_fma(vec_load_first(value + v * LANES, lanes), vec_splat(from->weights[key]), sums[v]);
     }
-    UNROLLED for (int64_t v = 0; v < vectors; v++) {
+    UNROLLED
+    for (int64_t v = 0; v < vectors; v++) {
         float *to = output + column + v * LANES;
         vec_store(to, vec_fma(vec_load(to), vec_splat(from->kept), sums[v]));
     }

@@ -29,8 +29,11 @@ static scratch scratch_at(const attention *a, float *memory) {
 // A NaN score is never the largest, but its weight is NaN.
 static vec update_softmax(float *scores, int64_t keys, float *largest, float *sums) {
     vec before = vec_load(largest), tops[4] = {before, before, before, before};
-    for (int64_t key = 0; key < keys; key += 4)
-        UNROLLED for (int i = 0; i < 4; i++) tops[i] = vec_max(vec_load(scores + (key + i) * PANEL), tops[i]);
+    for (int64_t key = 0; key < keys; key += 4) {
+        UNROLLED
+        for (int i = 0; i < 4; i++)
+            tops[i] = vec_max(vec_load(scores + (key + i) * PANEL), tops[i]);
+    }
     vec top = vec_max(vec_max(tops[0], tops[1]), vec_max(tops[2], tops[3])), sum = {0};
     for (int64_t key = 0; key < keys; key++) {
         vec weight = vec_exp2_uncapped(vec_load(scores + key * PANEL) - top);

@@ -6,18 +6,31 @@ typedef vec step_sums[STEP_ROWS][PANEL_VECTORS];
 // `vectors` and one of A's two strides are constants wherever this is inlined.
 OW_INLINE void multiply_step(step_sums sums, const panel_product *product, const float *a, int64_t next_row,
                              int64_t next_term, int vectors) {
-    UNROLLED for (int row = 0; row < STEP_ROWS; row++) UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] =
-        (vec){0};
+    UNROLLED
+    for (int row = 0; row < STEP_ROWS; row++) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[row][v] = (vec){0};
+    }
     const float *b = product->b;
     int64_t b_stride = product->b_stride;
-    for (int64_t left = product->depth; left > 0; left -= 4) {
-        UNROLLED for (int term = 0; term < 4; term++, a += next_term, b += b_stride) {
-            vec columns[PANEL_VECTORS];
-            UNROLLED for (int64_t v = 0; v < vectors; v++) columns[v] = vec_load(b + v * LANES);
-            UNROLLED for (int row = 0; row < STEP_ROWS; row++) {
-                vec factor = vec_splat(a[row * next_row]);
-                UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = vec_fma(factor, columns[v], sums[row][v]);
-            }
+    // Unrolled by the compiler: written out, the terms make GCC shuffle the sums between registers.
+#pragma GCC unroll 4
+    for (int64_t left = product->depth; left > 0; left--, a += next_term, b += b_stride) {
+        vec columns[PANEL_VECTORS];
+        UNROLLED
+        for (int64_t v = 0; v < vectors; v++)
+            columns[v] = vec_load(b + v * LANES);
+        UNROLLED
+        for (int row = 0; row < STEP_ROWS; row++) {
+            vec factor = vec_splat(a[row * next_row]);
+            UNROLLED
+            for (int v = 0; v < vectors; v++)
+                sums[row][v] = vec_fma(factor, columns[v], sums[row][v]);
+#if defined(OW_ISA_neon)
+            if (row % 4 == 3) // GCC would load all of the factors first, and push sums out of their registers
+                __asm__ volatile("" ::: "memory");
+#endif
         }
     }
 }
@@ -26,8 +39,12 @@ OW_INLINE void multiply(panel_product product, int vectors) {
     for (int64_t first = 0; first < product.rows; first += STEP_ROWS) {
         step_sums sums;
         multiply_step(sums, &product, product.a + first * product.a_stride, product.a_stride, 1, vectors);
-        UNROLLED for (int row = 0; row < STEP_ROWS; row++, product.c += product.c_stride)
-            UNROLLED for (int64_t v = 0; v < vectors; v++) vec_store(product.c + v * LANES, sums[row][v]);
+        UNROLLED
+        for (int row = 0; row < STEP_ROWS; row++, product.c += product.c_stride) {
+            UNROLLED
+            for (int64_t v = 0; v < vectors; v++)
+                vec_store(product.c + v * LANES, sums[row][v]);
+        }
     }
 }
 
@@ -35,8 +52,10 @@ OW_INLINE void accumulate(panel_product product, const float *kept, int vectors)
     for (int64_t first = 0; first < product.rows; first += STEP_ROWS) {
         step_sums sums;
         multiply_step(sums, &product, product.a + first, 1, product.a_stride, vectors);
-        UNROLLED for (int row = 0; row < STEP_ROWS; row++, product.c += product.c_stride) {
-            UNROLLED for (int64_t v = 0; v < vectors; v++) {
+        UNROLLED
+        for (int row = 0; row < STEP_ROWS; row++, product.c += product.c_stride) {
+            UNROLLED
+            for (int64_t v = 0; v < vectors; v++) {
                 vec old = vec_load(product.c + v * LANES);
                 vec_store(product.c + v * LANES,
                           kept ? vec_fma(old, vec_load(kept + v * LANES), sums[row][v]) : old + sums[row][v]);

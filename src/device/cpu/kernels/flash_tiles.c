@@ -48,16 +48,19 @@ void OW_ISA_NAME(ow_each_block)(const attention *a, range rows, int64_t kv_head,
 #if LANES == 8
 OW_INLINE void transpose(vec rows[LANES]) {
     vec pairs[8], quads[8];
-    UNROLLED for (int i = 0; i < 8; i += 2) {
+    UNROLLED
+    for (int i = 0; i < 8; i += 2) {
         pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
         pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
     }
-    UNROLLED for (int i = 0; i < 8; i += 2) {
+    UNROLLED
+    for (int i = 0; i < 8; i += 2) {
         int pair = i / 4 * 4 + i / 2 % 2;
         quads[i] = _mm256_shuffle_ps(pairs[pair], pairs[pair + 2], 0x44);
         quads[i + 1] = _mm256_shuffle_ps(pairs[pair], pairs[pair + 2], 0xee);
     }
-    UNROLLED for (int i = 0; i < 4; i++) {
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
         rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
         rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
     }
@@ -78,13 +81,17 @@ OW_INLINE void transpose(vec rows[LANES]) {
 
 // Each round rotates the bits of (row, lane) by one.
 OW_INLINE void transpose(vec rows[LANES]) {
-    UNROLLED for (int round = 0; round < (LANES == 16 ? 4 : 2); round++) {
+    UNROLLED
+    for (int round = 0; round < (LANES == 16 ? 4 : 2); round++) {
         vec zipped[LANES];
-        UNROLLED for (int i = 0; i < LANES; i += 2) {
+        UNROLLED
+        for (int i = 0; i < LANES; i += 2) {
             zipped[i] = ZIP(rows[i / 2], rows[(i + LANES) / 2], 0);
             zipped[i + 1] = ZIP(rows[i / 2], rows[(i + LANES) / 2], LANES / 2);
         }
-        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
+        UNROLLED
+        for (int i = 0; i < LANES; i++)
+            rows[i] = zipped[i];
     }
 }
 #endif
@@ -95,8 +102,9 @@ static int64_t panel_offset(const attention *a, int64_t lane) {
 }
 
 OW_INLINE void find_heads(const query_block *block, const ow_tensor *tensor, int64_t lane, float *heads[LANES]) {
-    UNROLLED for (int i = 0; i < LANES; i++) heads[i] =
-        head_at(block->a, tensor, block->row[lane + i], block->head[lane + i]);
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        heads[i] = head_at(block->a, tensor, block->row[lane + i], block->head[lane + i]);
 }
 
 void OW_ISA_NAME(ow_load_panels)(const query_block *block, const ow_tensor *tensor, float factor, float *panels) {
@@ -106,9 +114,13 @@ void OW_ISA_NAME(ow_load_panels)(const query_block *block, const ow_tensor *tens
         find_heads(block, tensor, lane, heads);
         EACH_VECTOR(a->size, {
             vec square[LANES];
-            UNROLLED for (int i = 0; i < LANES; i++) square[i] = vec_load_first(heads[i] + at, lanes);
+            UNROLLED
+            for (int i = 0; i < LANES; i++)
+                square[i] = vec_load_first(heads[i] + at, lanes);
             transpose(square);
-            UNROLLED for (int i = 0; i < LANES; i++) vec_store(panel + (at + i) * PANEL, square[i] * factor);
+            UNROLLED
+            for (int i = 0; i < LANES; i++)
+                vec_store(panel + (at + i) * PANEL, square[i] * factor);
         });
         for (int64_t padding = round_up(a->size, LANES); padding < padded_size(a); padding++)
             vec_store(panel + padding * PANEL, (vec){0});
@@ -124,9 +136,13 @@ void OW_ISA_NAME(ow_store_panels)(const query_block *block, const ow_tensor *ten
         find_heads(block, tensor, lane, heads);
         EACH_VECTOR(block->a->size, {
             vec square[LANES];
-            UNROLLED for (int i = 0; i < LANES; i++) square[i] = vec_load(panel + (at + i) * PANEL) * factor;
+            UNROLLED
+            for (int i = 0; i < LANES; i++)
+                square[i] = vec_load(panel + (at + i) * PANEL) * factor;
             transpose(square);
-            UNROLLED for (int i = 0; i < LANES; i++) vec_store_first(heads[i] + at, square[i], lanes);
+            UNROLLED
+            for (int i = 0; i < LANES; i++)
+                vec_store_first(heads[i] + at, square[i], lanes);
         });
     }
 }
@@ -214,7 +230,7 @@ void OW_ISA_NAME(ow_panel_scores)(const key_tile *tile, int64_t lane, range keys
         .a_stride = tile_stride(a),
         .b_stride = PANEL,
         .rows = keys.end - keys.first,
-        .depth = round_up(a->size, 4),
+        .depth = a->size,
         .vectors = panel_vectors(tile->block, lane),
     };
     OW_ISA_NAME(ow_panel_multiply)(&product);
