@@ -1,0 +1,63 @@
+// Byte-pair encoding: the model's tables (bpe_model.c), and turning one word into tokens (bpe_word.c).
+#pragma once
+
+#include "format/tokenizer.h"
+#include "format/tokenizer/vocabulary.h"
+
+typedef struct {
+    int32_t left, right, merged;
+} ow_merge;
+
+// A slot of the pair table holds rank + 1 in these bits. The others hold part of the pair's hash, so that most pairs
+// without a merge are ruled out with no second load.
+#define OW_RANK_MASK ((1U << 22) - 1)
+
+typedef struct {
+    ow_vocabulary vocabulary;
+    ow_merge *merges; // by rank
+    size_t merge_count, merge_capacity;
+    bool byte_level, byte_fallback, fuse_unknown, ignore_merges;
+    int32_t unknown_id; // or -1, and then a character without a token is dropped
+
+    // Made by ow_bpe_finish.
+    uint32_t *pair_slots;
+    size_t pair_mask;
+    int32_t byte_ids[256];     // the token of a one-byte unit, or -1
+    int32_t fallback_ids[256]; // <0xNN>, or -1
+    // Bit (a, b) is clear if no token can span byte a followed by byte b. A word cut there gives the same tokens.
+    uint8_t joinable[256][32];
+} ow_bpe;
+
+// Appends the merge of next rank. `joined` is both tokens' texts, of which the first has `left_length` bytes.
+ow_status ow_bpe_add_merge(ow_bpe *bpe, ow_span joined, size_t left_length, ow_error *error);
+// Call once the vocabulary, the merges and the options are set.
+ow_status ow_bpe_finish(ow_bpe *bpe, ow_error *error);
+void ow_bpe_free(ow_bpe *bpe);
+
+// The slot that holds the pair, or the empty one where it belongs. *tag is what the slot holds beside the rank.
+static inline uint32_t *ow_bpe_pair_slot(const ow_bpe *bpe, int32_t left, int32_t right, uint32_t *tag) {
+    uint64_t hash = ((uint64_t)left << 22 | (uint64_t)right) * 0x9e3779b97f4a7c15U;
+    *tag = (uint32_t)hash & ~OW_RANK_MASK;
+    for (uint64_t probe = hash >> 40;; probe++) {
+        uint32_t *slot = &bpe->pair_slots[probe & bpe->pair_mask];
+        if (*slot == 0)
+            return slot;
+        if ((*slot & ~OW_RANK_MASK) != *tag)
+            continue;
+        const ow_merge *merge = &bpe->merges[(*slot & OW_RANK_MASK) - 1];
+        if (merge->left == left && merge->right == right)
+            return slot;
+    }
+}
+
+// One thread's cache of words and working memory.
+typedef struct ow_bpe_worker ow_bpe_worker;
+
+// NULL if there is no memory.
+ow_bpe_worker *ow_bpe_worker_new(const ow_bpe *bpe);
+void ow_bpe_worker_free(ow_bpe_worker *worker);
+// Appends the tokens of a word that starts at byte `offset` of its text. False if there is no memory.
+bool ow_bpe_encode(ow_bpe_worker *worker, ow_span word, size_t offset, ow_tokens *tokens);
+
+// False if there is no memory.
+bool ow_tokens_append(ow_tokens *tokens, int32_t id, size_t end);

@@ -1,0 +1,92 @@
+// A loaded tokenizer. Text passes through: added tokens, the normalizer's stages, added tokens that are matched after
+// normalizing, the pre-tokenizer's stages, and the model.
+#pragma once
+
+#include "base/memory.h"
+#include "format/json.h"
+#include "format/tokenizer/added.h"
+#include "format/tokenizer/bpe.h"
+#include "format/tokenizer/stage.h"
+
+#include <string.h>
+
+enum { OW_MAX_STAGES = 16, OW_MAX_FRAME_TOKENS = 16 };
+
+// Tokens that add_special puts on one side of the text.
+typedef struct {
+    int32_t ids[OW_MAX_FRAME_TOKENS];
+    size_t count;
+} ow_frame;
+
+typedef struct {
+    bool byte_level, byte_fallback;
+    bool space_between;     // there is no decoder
+    ow_span space_mark;     // decoded as a space, unless empty
+    bool fused;             // what follows applies to the whole text, not to each token
+    bool strip_first_space; // one space from the text's start
+    bool strip_first_marks; // every mark from the first token
+} ow_decoding;
+
+struct ow_tokenizer {
+    ow_arena arena;
+    ow_bpe bpe;
+    ow_stage stages[OW_MAX_STAGES];
+    size_t stage_count, normalizer_count; // the normalizer's stages come first
+    ow_added_list added;
+    ow_vocabulary added_indices; // text → index in `added`
+    uint32_t *added_by_id;       // index + 1, or 0
+    ow_added_trie raw_trie, normalized_trie;
+    ow_frame before, after;
+    ow_decoding decoding;
+    json_t *special_texts; // such as "eos_token" → its text
+    int32_t size;
+};
+
+// What the files say, apart from the vocabulary and the merges. It lasts only while loading.
+typedef struct {
+    const char *folder;
+    bool has_tokenizer_json;
+    json_t *pipeline; // tokenizer.json's normalizer, pre_tokenizer, post_processor and decoder
+    json_t *model;    // its model's options
+    json_t *config;   // from tokenizer_config.json, and special_tokens_map.json
+    ow_added_list file_tokens, config_tokens;
+    bool config_lists_tokens; // it has added_tokens_decoder
+    bool rebuilt;             // a transformers class replaced the file's pipeline
+    bool resets_special_tokens;
+} ow_tokenizer_source;
+
+// files.c
+bool ow_tokenizer_has_file(const char *folder, const char *name);
+ow_status ow_tokenizer_read_files(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_error *error);
+// From a string or an object with "content". `special` is the default of that flag.
+ow_status ow_added_token_parse(const json_t *value, bool special, ow_arena *arena, ow_added_token *token,
+                               ow_error *error);
+// classes.c: changes the source as transformers' class for this tokenizer does.
+ow_status ow_tokenizer_apply_class(ow_tokenizer_source *source, ow_error *error);
+// pipeline.c: the stages, the frame, the decoding and the model's options.
+ow_status ow_tokenizer_build_pipeline(ow_tokenizer *tokenizer, const ow_tokenizer_source *source, ow_error *error);
+// special.c: added and special tokens, and the tokenizer's size.
+ow_status ow_tokenizer_add_tokens(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_error *error);
+// The id of an added or ordinary token, or -1.
+int32_t ow_tokenizer_find(const ow_tokenizer *tokenizer, ow_span text);
+// The added token with this id, or NULL.
+const ow_added_token *ow_tokenizer_added(const ow_tokenizer *tokenizer, int32_t id);
+
+static inline ow_span ow_span_of(const char *text) {
+    return (ow_span){text, strlen(text)};
+}
+
+// A member that is a string, else `otherwise`.
+static inline const char *ow_setting_text(const json_t *object, const char *key, const char *otherwise) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : otherwise;
+}
+
+static inline bool ow_setting_flag(const json_t *object, const char *key, bool otherwise) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_boolean(value) ? json_is_true(value) : otherwise;
+}
+
+static inline bool ow_setting_is_set(const json_t *value) {
+    return value && !json_is_null(value);
+}

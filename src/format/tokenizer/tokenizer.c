@@ -1,0 +1,94 @@
+// Loading a tokenizer, and what can be asked of a loaded one.
+#include "format/tokenizer/internal.h"
+
+bool ow_tokenizer_exists(const char *folder) {
+    return ow_tokenizer_has_file(folder, "tokenizer.json") ||
+           (ow_tokenizer_has_file(folder, "vocab.json") && ow_tokenizer_has_file(folder, "merges.txt"));
+}
+
+static ow_status build(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_error *error) {
+    OW_TRY(ow_tokenizer_apply_class(source, error));
+    OW_TRY(ow_tokenizer_build_pipeline(tokenizer, source, error));
+    OW_TRY(ow_bpe_finish(&tokenizer->bpe, error));
+    return ow_tokenizer_add_tokens(tokenizer, source, error);
+}
+
+static ow_status load(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_error *error) {
+    tokenizer->special_texts = json_object();
+    if (!tokenizer->special_texts || !source->pipeline || !source->model || !source->config)
+        return ow_out_of_memory(error);
+    OW_TRY(ow_tokenizer_read_files(tokenizer, source, error));
+    ow_status status = build(tokenizer, source, error);
+    if (status != OW_OK)
+        ow_error_prefix(error, "%s/%s: ", source->folder, source->has_tokenizer_json ? "tokenizer.json" : "vocab.json");
+    return status;
+}
+
+ow_status ow_tokenizer_load(const char *folder, ow_tokenizer **tokenizer, ow_error *error) {
+    *tokenizer = NULL;
+    if (!ow_tokenizer_exists(folder)) {
+        if (ow_tokenizer_has_file(folder, "tokenizer.model"))
+            return ow_refuse(error,
+                             "%s has only SentencePiece's tokenizer.model; load it with transformers' AutoTokenizer "
+                             "and call save_pretrained, which writes tokenizer.json",
+                             folder);
+        return ow_refuse(error, "%s has no tokenizer: it needs tokenizer.json, or vocab.json and merges.txt", folder);
+    }
+    ow_tokenizer *loaded = ow_alloc(1, sizeof *loaded);
+    ow_tokenizer_source source = {.folder = folder,
+                                  .has_tokenizer_json = ow_tokenizer_has_file(folder, "tokenizer.json"),
+                                  .pipeline = json_object(),
+                                  .model = json_object(),
+                                  .config = json_object()};
+    ow_status status = loaded ? load(loaded, &source, error) : ow_out_of_memory(error);
+    json_decref(source.pipeline);
+    json_decref(source.model);
+    json_decref(source.config);
+    ow_free(source.file_tokens.items);
+    ow_free(source.config_tokens.items);
+    if (status == OW_OK)
+        *tokenizer = loaded;
+    else
+        ow_tokenizer_free(loaded);
+    return status;
+}
+
+void ow_tokenizer_free(ow_tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    for (size_t i = 0; i < tokenizer->stage_count; i++)
+        ow_pattern_free(tokenizer->stages[i].pattern);
+    ow_bpe_free(&tokenizer->bpe);
+    ow_vocabulary_free(&tokenizer->added_indices);
+    ow_free(tokenizer->added.items);
+    ow_free(tokenizer->added_by_id);
+    ow_free(tokenizer->raw_trie.nodes);
+    ow_free(tokenizer->normalized_trie.nodes);
+    json_decref(tokenizer->special_texts);
+    ow_arena_free(&tokenizer->arena);
+    ow_free(tokenizer);
+}
+
+int32_t ow_tokenizer_size(const ow_tokenizer *tokenizer) {
+    return tokenizer->size;
+}
+
+const char *ow_tokenizer_special_text(const ow_tokenizer *tokenizer, const char *key) {
+    return ow_setting_text(tokenizer->special_texts, key, NULL);
+}
+
+int32_t ow_tokenizer_special_id(const ow_tokenizer *tokenizer, const char *key) {
+    const char *text = ow_tokenizer_special_text(tokenizer, key);
+    return text ? ow_tokenizer_find(tokenizer, ow_span_of(text)) : -1;
+}
+
+const ow_added_token *ow_tokenizer_added(const ow_tokenizer *tokenizer, int32_t id) {
+    if (id < 0 || id >= tokenizer->size || tokenizer->added_by_id[id] == 0)
+        return NULL;
+    return &tokenizer->added.items[tokenizer->added_by_id[id] - 1];
+}
+
+bool ow_tokenizer_is_special(const ow_tokenizer *tokenizer, int32_t id) {
+    const ow_added_token *token = ow_tokenizer_added(tokenizer, id);
+    return token && token->special;
+}
