@@ -1,0 +1,153 @@
+// One file into the cache: under its lock, resumed, and checked before it gets its name.
+#include "format/hub/repo.h"
+
+#include "base/file.h"
+#include "base/numbers.h"
+#include "base/path.h"
+#include "base/sha256.h"
+#include "base/shared_folder.h"
+
+#include <string.h>
+
+enum { REREAD_BYTES = 256 * 1024 };
+
+typedef struct {
+    ow_hub_repo *repo;
+    const ow_hub_file *file;
+    const char *blob, *partial, *task;
+    ow_file *output;
+    ow_sha256 hash; // of the bytes so far
+} download;
+
+static const char *blob_path(ow_hub_repo *repo, const ow_hub_file *file, const char *suffix) {
+    return ow_arena_format(&repo->arena, "%s/blobs/%s%s", repo->folder, file->etag, suffix);
+}
+
+// 0 if there is no such file.
+static uint64_t size_of(const char *path) {
+    ow_file *file;
+    ow_error ignored;
+    if (!path || ow_file_open(path, &file, &ignored) != OW_OK)
+        return 0;
+    uint64_t size = ow_file_size(file);
+    ow_file_close(file);
+    return size;
+}
+
+static bool has_blob(const char *blob, const ow_hub_file *file) {
+    return blob && ow_path_exists(blob) && size_of(blob) == file->size;
+}
+
+// What an earlier attempt left, if it can be the start of this file.
+static uint64_t bytes_kept(const char *partial, const ow_hub_file *file) {
+    uint64_t size = size_of(partial);
+    return size <= file->size ? size : 0;
+}
+
+uint64_t ow_hub_bytes_missing(ow_hub_repo *repo, const ow_hub_file *file) {
+    if (has_blob(blob_path(repo, file, ""), file))
+        return 0;
+    return file->size - bytes_kept(blob_path(repo, file, ".incomplete"), file);
+}
+
+static ow_status hash_kept_bytes(download *job, uint64_t kept, ow_error *error) {
+    char *buffer = ow_alloc(REREAD_BYTES, 1);
+    ow_status status = buffer ? OW_OK : ow_out_of_memory(error);
+    while (status == OW_OK && job->hash.length < kept) {
+        size_t bytes = (size_t)OW_MIN(kept - job->hash.length, REREAD_BYTES);
+        status = ow_file_read(job->output, job->hash.length, buffer, bytes, error);
+        if (status != OW_OK)
+            break;
+        ow_sha256_add(&job->hash, buffer, bytes);
+        ow_progress(job->repo->report, "checking the part already downloaded", job->hash.length, kept);
+        status = ow_check_stop(job->repo->report, error);
+    }
+    ow_free(buffer);
+    return status;
+}
+
+static ow_status store_bytes(void *user, uint64_t offset, const char *data, size_t bytes, ow_error *error) {
+    download *job = user;
+    if (offset == 0)
+        job->hash = ow_sha256_start();
+    OW_TRY(ow_file_write(job->output, offset, data, bytes, error));
+    ow_sha256_add(&job->hash, data, bytes);
+    ow_progress(job->repo->report, job->task, offset + bytes, job->file->size);
+    return OW_OK;
+}
+
+// Completes the partial file, keeping its first `kept` bytes.
+static ow_status fill(download *job, uint64_t kept, ow_error *error) {
+    OW_TRY(ow_file_create(job->partial, kept > 0, &job->output, error));
+    job->hash = ow_sha256_start();
+    ow_status status = hash_kept_bytes(job, kept, error);
+    if (status == OW_OK && kept < job->file->size) {
+        ow_progress(job->repo->report, job->task, kept, job->file->size);
+        status = ow_hub_receive(job->repo, job->file, kept, store_bytes, job, error);
+    }
+    ow_file_close(job->output);
+    return status;
+}
+
+static bool has_checksum(const ow_hub_file *file) {
+    return ow_hub_is_hex(file->etag, OW_SHA256_DIGITS);
+}
+
+static bool is_intact(const download *job) {
+    char digits[OW_SHA256_DIGITS + 1];
+    ow_sha256_hex(&job->hash, digits);
+    return !has_checksum(job->file) || strcmp(digits, job->file->etag) == 0;
+}
+
+static ow_status fetch_blob(download *job, ow_error *error) {
+    // Bytes that an earlier process left are trusted only where a checksum will vouch for them.
+    uint64_t kept = has_checksum(job->file) ? bytes_kept(job->partial, job->file) : 0;
+    OW_TRY(fill(job, kept, error));
+    if (kept > 0 && !is_intact(job)) {
+        ow_warn(job->repo->report, "the part of %s that was downloaded earlier is damaged; starting again",
+                job->file->name);
+        OW_TRY(fill(job, 0, error));
+    }
+    if (is_intact(job))
+        return ow_path_move(job->partial, job->blob, error);
+    OW_TRY(ow_path_remove(job->partial, error));
+    return ow_fail(error, "%s of %s arrived damaged: its SHA-256 is not the one that %s states; try again",
+                   job->file->name, job->repo->name, job->repo->settings.shown);
+}
+
+static ow_status wait_for_lock(ow_hub_repo *repo, const ow_hub_file *file, ow_lock **lock, ow_error *error) {
+    const char *path = ow_arena_format(&repo->arena, "%s/%s.lock", repo->locks, file->etag);
+    if (!path)
+        return ow_out_of_memory(error);
+    OW_TRY(ow_folder_make(repo->locks, error));
+    for (int waits = 0;; waits++) {
+        OW_TRY(ow_lock_try(path, lock, error));
+        if (*lock)
+            return OW_OK;
+        if (waits == 0)
+            ow_note(repo->report, "waiting for another process that is downloading %s", file->name);
+        OW_TRY(ow_hub_pause(repo, 0.1, error));
+    }
+}
+
+static ow_status download_locked(download *job, ow_error *error) {
+    if (ow_hub_is_cached(job->repo, job->file->name)) // the lock's last holder has brought it
+        return OW_OK;
+    if (!has_blob(job->blob, job->file))
+        OW_TRY(fetch_blob(job, error));
+    return ow_hub_link(job->repo, job->file, job->blob, error);
+}
+
+ow_status ow_hub_download(ow_hub_repo *repo, const ow_hub_file *file, ow_error *error) {
+    download job = {repo, file, blob_path(repo, file, ""), blob_path(repo, file, ".incomplete"),
+                    ow_arena_format(&repo->arena, "downloading %s", file->name)};
+    const char *blobs = ow_arena_format(&repo->arena, "%s/blobs", repo->folder);
+    if (!job.blob || !job.partial || !job.task || !blobs)
+        return ow_out_of_memory(error);
+    OW_TRY(ow_folder_make(blobs, error));
+    ow_lock *lock;
+    OW_TRY(wait_for_lock(repo, file, &lock, error));
+    ow_status status = download_locked(&job, error);
+    ow_lock_release(lock);
+    return status;
+}

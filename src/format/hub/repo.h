@@ -1,0 +1,98 @@
+// One model of the hub, and what the files of this folder do with it.
+//
+// The cache has the layout that huggingface_hub gives it. Under models--OWNER--NAME:
+//   blobs/ETAG               a file's bytes; blobs/ETAG.incomplete while they arrive
+//   snapshots/COMMIT/FILE    a link to its blob
+//   refs/REVISION            the commit that a branch or tag stood for when last asked
+//   .no_exist/COMMIT/FILE    empty: the hub has said that the commit has no such file
+// Beside it, .locks/models--OWNER--NAME/ETAG.lock is held by whoever writes that blob.
+//
+// 1. Every part of such a path that comes from the user, a server or an index has passed a check in names.c.
+// 2. A blob gets its name only when it is whole and checked, and a ref is written only once its snapshot is.
+// 3. The token goes to the endpoint's own scheme, host and port, and nowhere else.
+#pragma once
+
+#include "base/http.h"
+#include "base/memory.h"
+#include "base/report.h"
+
+enum { OW_HUB_COMMIT_DIGITS = 40, OW_HUB_LONGEST_ETAG = 128 };
+
+typedef struct {
+    const char *endpoint; // without a final slash
+    const char *shown;    // the same, without any password
+    const char *cache;    // the folder of all models
+    const char *token;    // or NULL, as the next two may be
+    const char *ca_file, *ca_folder;
+    double lookup_patience, download_patience; // in seconds
+    bool offline;
+} ow_hub_settings;
+
+typedef struct {
+    ow_arena arena; // holds every string here
+    const ow_callbacks *report;
+    ow_hub_settings settings;
+    const char *name, *revision;           // "owner/name" and "main"
+    const char *folder, *locks;            // its two folders in the cache
+    char commit[OW_HUB_COMMIT_DIGITS + 1]; // empty until known
+    ow_http *http;                         // NULL until the first request
+    bool answered;                         // the hub has been heard from
+    bool impatient;                        // there is a cached copy to fall back on, so no request is repeated
+    bool withheld;                         // the last refusal is the hub's doing, or the network's
+} ow_hub_repo;
+
+// What the hub says about a file.
+typedef struct {
+    const char *name;
+    bool exists;
+    bool surely_absent; // the hub itself says so; a mirror's bare 404 may not last
+    uint64_t size;
+    char etag[OW_HUB_LONGEST_ETAG + 1]; // for a large file, its SHA-256
+} ow_hub_file;
+
+// ---- names.c ----
+
+// Sets `name` and `revision`. What cannot be a hub name is refused as a path that does not exist.
+ow_status ow_hub_parse_name(ow_hub_repo *repo, const char *model, ow_error *error);
+// Whether it can be one part of a path, and of a URL, as it is.
+bool ow_hub_is_plain_name(const char *text);
+bool ow_hub_is_hex(const char *text, size_t digits);
+
+// ---- settings.c ----
+
+ow_status ow_hub_read_settings(ow_arena *arena, ow_hub_settings *settings, ow_error *error);
+
+// ---- cache.c ----
+
+// Sets `folder` and `locks`.
+ow_status ow_hub_locate(ow_hub_repo *repo, ow_error *error);
+// Sets `commit` to what the revision stood for when last asked, or empties it.
+void ow_hub_read_ref(ow_hub_repo *repo);
+ow_status ow_hub_write_ref(ow_hub_repo *repo, ow_error *error);
+// The path of a file of the snapshot. NULL if memory ran out.
+const char *ow_hub_snapshot_path(ow_hub_repo *repo, const char *name);
+bool ow_hub_is_cached(ow_hub_repo *repo, const char *name);
+bool ow_hub_is_known_absent(ow_hub_repo *repo, const char *name);
+void ow_hub_remember_absent(ow_hub_repo *repo, const char *name);
+// Gives the file's blob its place in the snapshot.
+ow_status ow_hub_link(ow_hub_repo *repo, const ow_hub_file *file, const char *blob, ow_error *error);
+
+// ---- remote.c ----
+
+// Asks about a file of the commit. While that is unknown, asks about the revision, and learns the commit.
+ow_status ow_hub_look_up(ow_hub_repo *repo, const char *name, ow_hub_file *file, ow_error *error);
+
+// Takes the bytes that belong at `offset`. After an interruption the offsets may start again from 0.
+typedef ow_status ow_hub_sink(void *user, uint64_t offset, const char *data, size_t bytes, ow_error *error);
+// Hands the file's bytes from `offset` on to the sink, and none past the size that the hub has stated.
+ow_status ow_hub_receive(ow_hub_repo *repo, const ow_hub_file *file, uint64_t offset, ow_hub_sink *sink, void *user,
+                         ow_error *error);
+// Sleeps, unless the caller asks to stop.
+ow_status ow_hub_pause(const ow_hub_repo *repo, double seconds, ow_error *error);
+
+// ---- download.c ----
+
+// How many of the file's bytes the cache lacks.
+uint64_t ow_hub_bytes_missing(ow_hub_repo *repo, const ow_hub_file *file);
+// Brings the file into the snapshot, going on from what an earlier attempt left.
+ow_status ow_hub_download(ow_hub_repo *repo, const ow_hub_file *file, ow_error *error);
