@@ -1,0 +1,73 @@
+// The operation table: seeded runs of every operation, with the error that each output may have. op_check.h runs them
+// on an executor. The op_* files need only src/base, src/op and src/device, so they build wherever those do.
+#pragma once
+
+#include "base/memory.h"
+#include "device/executor.h"
+
+// The packs that cases run on; op_pack.c lists their segments.
+typedef enum {
+    OP_NO_PACK,
+    OP_EMPTY,
+    OP_ONE_ROW,
+    OP_RECORDS,
+    OP_TREE,
+    OP_NON_CAUSAL,
+    OP_LONG_RECORD,
+    OP_LONG_TREE,
+    OP_LONG_NON_CAUSAL,
+    OP_DECODING,
+    OP_LONG_DECODING,
+} op_pack_layout;
+
+// A line of the table. Which sizes count depends on the operation.
+typedef struct {
+    op_pack_layout pack;
+    int32_t rows;            // R, where there is no pack
+    int32_t cols;            // C, K or H
+    int32_t outputs;         // N or V
+    int32_t rank;            // r
+    int32_t group;           // a norm's G, or a head's size
+    int32_t heads, kv_heads; // of attention
+    int32_t frequencies;     // F
+    bool large;              // takes long in an emulator
+} op_shape;
+
+// An element passes if it is within absolute + relative * |reference| of the reference.
+typedef struct {
+    double absolute, relative;
+} op_tolerance;
+
+// The sliced operands are whole, and all operands are dense. An output that is not read has no `data`.
+// `op.pack` points into the case, so a case is never copied.
+typedef struct {
+    char name[200];
+    op_shape shape;
+    int variant; // counts the cases of one operation, and picks this one's options
+    ow_op op;
+    ow_pack pack;
+    ow_pack_bounds bounds;
+    op_tolerance tolerance[OW_MAX_OPERANDS];
+    uint32_t stored;    // bit i: operand i may lie at any address
+    uint32_t pack_rows; // bit i: operand i's row count changes from pack to pack
+    bool in_place;      // the signature's pairs are one tensor each
+    bool extreme;       // values so large that a careless exp overflows
+    uint64_t draws;     // random numbers drawn so far
+    ow_arena arena;
+} op_case;
+
+// The index-th case of an operation, or false past its last. With `quick`, large cases are not counted.
+bool op_case_make(ow_op_kind kind, int index, bool quick, op_case *c);
+void op_case_free(op_case *c);
+
+// For the op_* files and tests that derive runs from a case. Memory is the case's own; running out of it aborts.
+void *op_alloc(op_case *c, size_t count, size_t size);
+uint64_t op_random(op_case *c);
+// Uniform in [-amplitude, amplitude).
+ow_tensor op_random_tensor(op_case *c, int32_t rows, int32_t cols, ow_dtype dtype, double amplitude);
+// Runs `op` on `ref`, in place, first giving memory to outputs that have none.
+void op_run_reference(op_case *c, ow_op *op);
+// Fills in the pack and its bounds, and returns the rows of its keys.
+int32_t op_make_pack(op_case *c, int32_t vocabulary, int32_t first_position);
+// Fills in the operands, attributes and tolerances from the kind, shape and variant.
+void op_make_operands(op_case *c);

@@ -1,0 +1,437 @@
+// The operands, options and tolerances of each operation's cases.
+//
+// Inputs are uniform within a known amplitude, 1 unless said otherwise, so a tolerance follows from the sizes alone.
+// Rounding errors are taken to be independent: n of them add up to sqrt(n) times one, and each bound below is at least
+// six standard deviations. A term that is lost or counted twice is far outside them.
+#include "support/op_case.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+static const double f32_step = 0x1p-23, bf16_step = 0x1p-7, int8_step = 1.0 / 127;
+
+// Of an f32 sum of `terms` terms, whose partial sums are about `size`.
+static double sum_error(double terms, double size) {
+    return f32_step * (2 * sqrt(terms) + 4) * size;
+}
+
+// Of a sum of `terms` products, each at most `size`. A bf16 factor is off in proportion to itself, and an int8 factor
+// in proportion to the largest of its group, which is about twice as much.
+static double product_error(ow_precision precision, double terms, double size) {
+    double factor_error = precision == OW_PRECISION_BF16   ? bf16_step
+                          : precision == OW_PRECISION_INT8 ? 2 * int8_step
+                                                           : 0;
+    return sum_error(terms, sqrt(terms) * size) + factor_error * sqrt(terms) * size;
+}
+
+static bool coin(op_case *c) {
+    return op_random(c) & 1;
+}
+
+static bool variant_bit(const op_case *c, int bit) {
+    return c->variant >> bit & 1;
+}
+
+// Any 18 variants in a row, from a multiple of 6, pair every dtype with every precision.
+static ow_dtype variant_dtype(const op_case *c) {
+    return (ow_dtype)(c->variant % 6);
+}
+
+static ow_precision choose_precision(op_case *c) {
+    return c->op.attributes.precision = (ow_precision)((c->variant + c->variant / 6) % 3);
+}
+
+static void input(op_case *c, int operand, int32_t rows, int32_t cols, double amplitude) {
+    c->op.operand[operand] = op_random_tensor(c, rows, cols, OW_F32, amplitude);
+}
+
+static void stored(op_case *c, int operand, int32_t rows, int32_t cols, ow_dtype dtype, double amplitude) {
+    c->op.operand[operand] = op_random_tensor(c, rows, cols, dtype, amplitude);
+    c->stored |= 1U << operand;
+}
+
+static void output(op_case *c, int operand, int32_t rows, int32_t cols, double error) {
+    c->op.operand[operand] = (ow_tensor){.rows = rows, .cols = cols};
+    c->tolerance[operand] = (op_tolerance){error, error > 0 ? 2 * f32_step : 0};
+}
+
+// An output that is read as well.
+static void updated(op_case *c, int operand, int32_t rows, int32_t cols, double error) {
+    output(c, operand, rows, cols, error);
+    input(c, operand, rows, cols, 1);
+}
+
+// An output marked "+", which gains `terms` terms.
+static void summed(op_case *c, int operand, int32_t rows, int32_t cols, double error, double terms, bool add) {
+    if (add)
+        updated(c, operand, rows, cols, error + sum_error(terms, 1));
+    else
+        output(c, operand, rows, cols, error);
+    c->op.add |= (uint32_t)add << operand;
+}
+
+static void embed(op_case *c, int32_t rows, int32_t cols) {
+    c->op.attributes.scale = coin(c) ? 1 : 2.7F;
+    bool gathered = c->op.attributes.embed.gathered = coin(c);
+    stored(c, OW_EMBED_TABLE, gathered ? rows : c->shape.outputs, cols, variant_dtype(c), 1);
+    output(c, OW_EMBED_Y, rows, cols, f32_step);
+    c->pack_rows = gathered ? 3 : 1;
+}
+
+static void embed_back(op_case *c, int32_t rows, int32_t cols) {
+    double scale = c->op.attributes.scale = coin(c) ? 1 : 2.7F;
+    input(c, OW_EMBED_BACK_DY, rows, cols, 1);
+    summed(c, OW_EMBED_BACK_DTABLE, c->shape.outputs, cols, product_error(OW_PRECISION_F32, rows, scale), rows,
+           variant_bit(c, 0));
+    c->pack_rows = 1U << OW_EMBED_BACK_DY;
+}
+
+// Half of the cases have so small an X that epsilon counts. Returns about the most that 1 / rms can be.
+static double norm_inputs(op_case *c, int x, int w, int32_t rows, int32_t cols) {
+    double amplitude = coin(c) ? 1 : 0.01;
+    c->op.attributes.norm.epsilon = 1e-5F;
+    c->op.attributes.norm.weight_offset = coin(c) ? 1 : 0;
+    input(c, x, rows, cols, amplitude);
+    stored(c, w, 1, c->shape.group, variant_dtype(c), 1);
+    return 6 / amplitude;
+}
+
+static void rmsnorm(op_case *c, int32_t rows, int32_t cols) {
+    norm_inputs(c, OW_NORM_X, OW_NORM_W, rows, cols);
+    output(c, OW_NORM_Y, rows, cols, sum_error(c->shape.group, 4));
+    c->pack_rows = 1U << OW_NORM_Y | 1U << OW_NORM_X;
+}
+
+static void rmsnorm_back(op_case *c, int32_t rows, int32_t cols) {
+    const int32_t group = c->shape.group, groups = rows * (cols / group), wanted = (c->variant + c->variant / 6) % 3;
+    double inverse = norm_inputs(c, OW_NORM_BACK_X, OW_NORM_BACK_W, rows, cols);
+    input(c, OW_NORM_BACK_DY, rows, cols, 1);
+    if (wanted != 1)
+        summed(c, OW_NORM_BACK_DX, rows, cols, sum_error(group, 2 * inverse), 1, coin(c));
+    if (wanted != 2)
+        summed(c, OW_NORM_BACK_DW, 1, group, sum_error(group + groups, 2 * sqrt(groups)), groups, coin(c));
+    c->pack_rows = 1U << OW_NORM_BACK_DX | 1U << OW_NORM_BACK_DY | 1U << OW_NORM_BACK_X;
+}
+
+// Makes W, and returns the error of `terms` products with it. Where W is faint, so is its rounding, and the tolerance
+// shows whether the other terms stayed in f32.
+static double model_matrix(op_case *c, int operand, int32_t terms) {
+    double amplitude = op_random(c) % 4 ? 1 : 0x1p-12, scale = c->op.attributes.scale = coin(c) ? 1 : -0.3F;
+    stored(c, operand, c->shape.outputs, c->shape.cols, variant_dtype(c), amplitude);
+    return product_error(choose_precision(c), terms, fabs(scale) * amplitude);
+}
+
+static void linear(op_case *c, int32_t rows, int32_t cols) {
+    const int32_t outputs = c->shape.outputs, rank = c->shape.rank;
+    double error = model_matrix(c, OW_LINEAR_W, cols) + sum_error(cols + rank, 2 + sqrt(rank));
+    output(c, OW_LINEAR_Y, rows, outputs, error);
+    input(c, OW_LINEAR_X, rows, cols, 1);
+    if (coin(c)) {
+        input(c, OW_LINEAR_U, rows, rank, 1);
+        input(c, OW_LINEAR_B, outputs, rank, 1);
+    }
+    if (coin(c))
+        stored(c, OW_LINEAR_BIAS, 1, outputs, (ow_dtype)(op_random(c) % (OW_BF16 + 1)), 1);
+    if (coin(c))
+        input(c, OW_LINEAR_RESIDUAL, rows, outputs, 1);
+    c->pack_rows = 1U << OW_LINEAR_Y | 1U << OW_LINEAR_X | 1U << OW_LINEAR_U | 1U << OW_LINEAR_RESIDUAL;
+}
+
+static void linear_back(op_case *c, int32_t rows, int32_t cols) {
+    const int32_t outputs = c->shape.outputs, rank = c->shape.rank;
+    double error = model_matrix(c, OW_LINEAR_BACK_W, outputs) + product_error(OW_PRECISION_F32, rank, 1);
+    summed(c, OW_LINEAR_BACK_DX, rows, cols, error, outputs + rank, coin(c));
+    input(c, OW_LINEAR_BACK_DY, rows, outputs, 1);
+    if (coin(c)) {
+        input(c, OW_LINEAR_BACK_DU, rows, rank, 1);
+        input(c, OW_LINEAR_BACK_A, rank, cols, 1);
+    }
+    c->pack_rows = 1U << OW_LINEAR_BACK_DX | 1U << OW_LINEAR_BACK_DY | 1U << OW_LINEAR_BACK_DU;
+}
+
+static void weight_grad(op_case *c, int32_t rows, int32_t cols) {
+    ow_precision precision = choose_precision(c) == OW_PRECISION_BF16 ? OW_PRECISION_BF16 : OW_PRECISION_F32;
+    summed(c, OW_WEIGHT_GRAD_DW, c->shape.outputs, cols, product_error(precision, rows, 1), rows, variant_bit(c, 0));
+    input(c, OW_WEIGHT_GRAD_DY, rows, c->shape.outputs, 1);
+    input(c, OW_WEIGHT_GRAD_X, rows, cols, 1);
+    c->pack_rows = 1U << OW_WEIGHT_GRAD_DY | 1U << OW_WEIGHT_GRAD_X;
+}
+
+static void bias_grad(op_case *c, int32_t rows, int32_t cols) {
+    summed(c, OW_OUTPUT, 1, cols, product_error(OW_PRECISION_F32, rows, 2), rows, variant_bit(c, 0));
+    input(c, OW_INPUT, rows, cols, 1);
+    c->pack_rows = 1U << OW_INPUT;
+}
+
+static void rope_table(op_case *c, int32_t rows, int32_t cols) {
+    (void)cols;
+    const int32_t count = c->shape.frequencies;
+    c->op.attributes.scale = coin(c) ? 1 : 1.2F;
+    output(c, OW_ROPE_TABLE_TABLE, rows, 2 * count, 2 * f32_step);
+    input(c, OW_ROPE_TABLE_FREQUENCIES, 1, count, 1);
+    for (int32_t i = 0; i < count; i++)
+        ((float *)c->op.operand[OW_ROPE_TABLE_FREQUENCIES].data)[i] = (float)pow(10000, -(double)i / count);
+    c->pack_rows = 1U << OW_ROPE_TABLE_TABLE;
+}
+
+static void rope(op_case *c, int32_t rows, int32_t cols) {
+    c->op.attributes.rope.head_size = c->shape.group;
+    c->op.attributes.rope.inverse = variant_bit(c, 0);
+    c->in_place = variant_bit(c, 1);
+    output(c, OW_ROPE_Y, rows, cols, 2 * f32_step);
+    input(c, OW_ROPE_X, rows, cols, 1);
+    input(c, OW_ROPE_TABLE, rows, 2 * c->shape.frequencies, 1);
+}
+
+// Returns the error of an activation or its slope: a few steps at the size of the gate.
+static double glu_inputs(op_case *c, int gate, int up, int32_t rows, int32_t cols) {
+    c->op.attributes.glu.activation = variant_bit(c, 0) ? OW_GELU_TANH : OW_SILU;
+    c->extreme = op_random(c) % 3 == 0;
+    double amplitude = c->extreme ? 120 : 5;
+    input(c, gate, rows, cols, amplitude);
+    input(c, up, rows, cols, 1);
+    return 4 * f32_step * amplitude;
+}
+
+static void glu(op_case *c, int32_t rows, int32_t cols) {
+    output(c, OW_GLU_Y, rows, cols, glu_inputs(c, OW_GLU_GATE, OW_GLU_UP, rows, cols));
+}
+
+static void glu_back(op_case *c, int32_t rows, int32_t cols) {
+    double error = glu_inputs(c, OW_GLU_BACK_GATE, OW_GLU_BACK_UP, rows, cols);
+    c->in_place = variant_bit(c, 1);
+    output(c, OW_GLU_BACK_DGATE, rows, cols, 2 * error);
+    output(c, OW_GLU_BACK_DUP, rows, cols, error);
+    input(c, OW_GLU_BACK_DY, rows, cols, 1);
+}
+
+// Rows of a cache that belong to no segment may hold anything.
+static void spoil_unused_keys(const op_case *c, const ow_tensor *cache) {
+    for (int32_t key = 0, s = 0; key < cache->rows; key++) {
+        const ow_segment *segment = &c->pack.segments[s];
+        if (key < segment->first_key || key >= segment->first_key + segment->keys)
+            memset(ow_row(cache, key), 0xff, (size_t)cache->stride);
+        s += key + 1 == segment->first_key + segment->keys && s + 1 < c->pack.segment_count;
+    }
+}
+
+// Makes Q, K and V, which are operands `q` to `q + 2`. Returns the relative error of a softmax weight.
+static double attention_inputs(op_case *c, int q, int32_t rows, int32_t keys) {
+    static const int32_t windows[] = {1, 3, 8, 40, 100};
+    const int32_t size = c->shape.group;
+    ow_attributes *attributes = &c->op.attributes;
+    attributes->scale = (float)(0.9 / sqrt(size));
+    attributes->attention.head_size = size;
+    attributes->attention.backend = variant_bit(c, 0) ? OW_ATTENTION_FLASH : OW_ATTENTION_MATH;
+    attributes->attention.window = variant_bit(c, 1) ? windows[op_random(c) % 3 + (c->shape.large ? 2 : 0)] : 0;
+    attributes->attention.soft_cap = coin(c) ? 0 : coin(c) ? 1.5F : 30;
+    c->extreme = op_random(c) % 4 == 0;
+    double amplitude = c->extreme ? 150 : 4; // scores are about a third of this
+    input(c, q, rows, c->shape.heads * size, amplitude);
+    for (int operand = q + 1; operand <= q + 2; operand++) {
+        input(c, operand, keys, c->shape.kv_heads * size, 1);
+        spoil_unused_keys(c, &c->op.operand[operand]);
+    }
+    double score_error = sum_error(size, amplitude) + 2 * f32_step * attributes->attention.soft_cap;
+    return score_error + sum_error((double)c->bounds.pack_keys, 1);
+}
+
+static void attention(op_case *c, int32_t rows, int32_t keys) {
+    double error = attention_inputs(c, OW_ATTN_Q, rows, keys);
+    output(c, OW_ATTN_O, rows, c->shape.heads * c->shape.group, error);
+    output(c, OW_ATTN_LSE, rows, c->shape.heads, error);
+}
+
+static void attention_back(op_case *c, int32_t rows, int32_t keys) {
+    ow_tensor *operand = c->op.operand;
+    double error = attention_inputs(c, OW_ATTN_BACK_Q, rows, keys);
+    const int32_t cols = operand[OW_ATTN_BACK_Q].cols, kv_cols = operand[OW_ATTN_BACK_K].cols;
+    ow_op forward = {OW_OP_ATTENTION, .attributes = c->op.attributes, .pack = &c->pack,
+                     .operand = {{.rows = rows, .cols = cols},
+                                 {.rows = rows, .cols = c->shape.heads},
+                                 operand[OW_ATTN_BACK_Q],
+                                 operand[OW_ATTN_BACK_K],
+                                 operand[OW_ATTN_BACK_V]}};
+    op_run_reference(c, &forward);
+    operand[OW_ATTN_BACK_O] = forward.operand[OW_ATTN_O];
+    operand[OW_ATTN_BACK_LSE] = forward.operand[OW_ATTN_LSE];
+    input(c, OW_ATTN_BACK_DO, rows, cols, 1);
+    // scale * dO.V is about 1. A row's weights sum to 1, but a key can have weight from every row and head.
+    double readers = sqrt((double)rows * c->shape.heads / c->shape.kv_heads);
+    output(c, OW_ATTN_BACK_DQ, rows, cols, 2 * error);
+    output(c, OW_ATTN_BACK_DK, rows, kv_cols, error * readers * (c->extreme ? 150 : 4));
+    output(c, OW_ATTN_BACK_DV, rows, kv_cols, error * readers);
+}
+
+static void cache_write(op_case *c, int32_t rows, int32_t keys) {
+    updated(c, OW_OUTPUT, keys, c->shape.cols, 0);
+    input(c, OW_INPUT, rows, c->shape.cols, 1);
+}
+
+static void select_rows(op_case *c, int32_t rows, int32_t cols) {
+    output(c, OW_OUTPUT, c->pack.target_count, cols, 0);
+    input(c, OW_INPUT, rows, cols, 1);
+}
+
+static void select_back(op_case *c, int32_t rows, int32_t cols) {
+    summed(c, OW_OUTPUT, rows, cols, 2 * f32_step, 3, variant_bit(c, 0));
+    input(c, OW_INPUT, c->pack.target_count, cols, 1);
+}
+
+static void dropout(op_case *c, int32_t rows, int32_t cols) {
+    c->op.attributes.dropout.rate = coin(c) ? 0.1F : 0.75F; // thresholds on both sides of the sign bit
+    c->op.attributes.dropout.key = op_random(c);
+    c->op.attributes.dropout.on_targets = variant_bit(c, 1);
+    rows = variant_bit(c, 1) ? c->pack.target_count : rows;
+    summed(c, OW_OUTPUT, rows, cols, 2 * f32_step, 1, variant_bit(c, 0));
+    input(c, OW_INPUT, rows, cols, 1);
+}
+
+static void scale_rows(op_case *c, int32_t rows, int32_t cols) {
+    summed(c, OW_OUTPUT, rows, cols, f32_step, 1, variant_bit(c, 0));
+    c->in_place = !variant_bit(c, 0) && coin(c);
+    input(c, OW_INPUT, rows, cols, 1);
+    if (variant_bit(c, 1))
+        input(c, OW_FACTORS, rows, 1, 1);
+}
+
+typedef struct {
+    double w_amplitude;
+    double weight_error;  // of the logarithm of a softmax weight
+    ow_precision product; // of the products that follow the softmax
+} head_errors;
+
+// Makes X, W, U and B, which are operands `x` to `x + 3`.
+static head_errors head_inputs(op_case *c, int x, bool adapted) {
+    const int32_t targets = c->pack.target_count, cols = c->shape.cols, words = c->shape.outputs, rank = c->shape.rank;
+    ow_precision precision = choose_precision(c);
+    c->extreme = precision == OW_PRECISION_F32 && op_random(c) % 3 == 0;
+    double spread = c->extreme ? 150 : 4, amplitude = spread / sqrt(cols); // logits are about a third of the spread
+    input(c, x, targets, cols, 1);
+    stored(c, x + 1, words, cols, variant_dtype(c), amplitude);
+    if (adapted) {
+        input(c, x + 2, targets, rank, 1);
+        input(c, x + 3, words, rank, 1);
+    }
+    double logit_error = product_error(precision, cols, amplitude) + sum_error(rank, spread + sqrt(rank));
+    return (head_errors){amplitude, 2 * logit_error + sum_error(words, 1),
+                         precision == OW_PRECISION_F32 ? OW_PRECISION_F32 : OW_PRECISION_BF16};
+}
+
+static void head(op_case *c, int32_t rows, int32_t cols) {
+    rows = c->pack.target_count;
+    const bool adapted = coin(c), wants_dx = op_random(c) % 4 > 0, wants_du = adapted && op_random(c) % 4 > 0;
+    head_errors errors = head_inputs(c, OW_HEAD_X, adapted);
+    double mean_error = errors.weight_error + product_error(errors.product, 1, 2); // as the weights sum to 1
+    output(c, OW_HEAD_SCORES, rows, 2, errors.weight_error);
+    output(c, OW_HEAD_STATE, rows, ow_head_state_cols(wants_dx ? cols : 0, adapted ? c->shape.rank : 0), INFINITY);
+    if (wants_dx)
+        output(c, OW_HEAD_DX, rows, cols, mean_error * errors.w_amplitude);
+    if (wants_du)
+        output(c, OW_HEAD_DU, rows, c->shape.rank, errors.weight_error);
+    c->pack_rows = ~(1U << OW_HEAD_W | 1U << OW_HEAD_B);
+}
+
+static void head_grad(op_case *c, int32_t rows, int32_t cols) {
+    rows = c->pack.target_count;
+    const bool adapted = coin(c), wants_dw = !adapted || coin(c), wants_db = adapted && (!wants_dw || coin(c));
+    ow_tensor *operand = c->op.operand;
+    head_errors errors = head_inputs(c, OW_HEAD_GRAD_X, adapted);
+    ow_op forward = {
+        OW_OP_HEAD, .total_rows = c->shape.outputs, .pack = &c->pack,
+        .operand = {{.rows = rows, .cols = 2}, {.rows = rows, .cols = ow_head_state_cols(0, c->shape.rank)}}};
+    memcpy(&forward.operand[OW_HEAD_X], &operand[OW_HEAD_GRAD_X], 4 * sizeof *operand);
+    op_run_reference(c, &forward);
+    operand[OW_HEAD_GRAD_SCORES] = forward.operand[OW_HEAD_SCORES];
+    input(c, OW_HEAD_GRAD_FACTORS, rows, 1, 1);
+    // A word's weights from all the rows add up to about rows / words, or to 1 where it is some row's favourite.
+    double error = errors.weight_error * sqrt(c->extreme ? rows : 1 + (double)rows / c->shape.outputs);
+    if (wants_dw)
+        summed(c, OW_HEAD_GRAD_DW, c->shape.outputs, cols, error + product_error(errors.product, rows, 1), rows,
+               coin(c));
+    if (wants_db)
+        summed(c, OW_HEAD_GRAD_DB, c->shape.outputs, c->shape.rank, error + product_error(OW_PRECISION_F32, rows, 1),
+               rows, coin(c));
+    c->pack_rows = 1U << OW_HEAD_GRAD_FACTORS | 1U << OW_HEAD_GRAD_SCORES | 1U << OW_HEAD_GRAD_X | 1U << OW_HEAD_GRAD_U;
+}
+
+static void sum_squares(op_case *c, int32_t rows, int32_t cols) {
+    const double before = 12.3;
+    summed(c, OW_OUTPUT, 1, 2, 0, 0, variant_bit(c, 0));
+    if (variant_bit(c, 0))
+        memcpy(c->op.operand[OW_OUTPUT].data, &before, sizeof before);
+    c->tolerance[OW_OUTPUT] = (op_tolerance){.relative = sum_error(cols, 1)}; // a row may be summed in f32
+    input(c, OW_INPUT, rows, cols, 1);
+    c->pack_rows = 0;
+}
+
+static void step(op_case *c, int32_t rows, int32_t cols) {
+    const bool first = coin(c);
+    const double steps = first ? 1 : 7, beta1 = 0.9, beta2 = 0.95;
+    ow_attributes *attributes = &c->op.attributes;
+    attributes->step.gradient_scale = 0.7F;
+    attributes->step.rate = 0.1F;
+    attributes->step.decay = coin(c) ? 0 : 0.2F;
+    updated(c, OW_STEP_W, rows, cols, 8 * f32_step);
+    input(c, OW_STEP_G, rows, cols, 1);
+    c->pack_rows = 0;
+    if (variant_bit(c, 0))
+        return;
+    attributes->step.beta1 = (float)beta1;
+    attributes->step.beta2 = (float)beta2;
+    attributes->step.epsilon = coin(c) ? 1e-8F : 0.01F;
+    attributes->step.correction1 = (float)(1 - pow(beta1, steps));
+    attributes->step.correction2 = (float)(1 - pow(beta2, steps));
+    updated(c, OW_STEP_M, rows, cols, f32_step);
+    updated(c, OW_STEP_V, rows, cols, f32_step);
+    float *m = c->op.operand[OW_STEP_M].data, *v = c->op.operand[OW_STEP_V].data, *g = c->op.operand[OW_STEP_G].data;
+    for (int32_t i = 0; i < rows * cols; i++) {
+        m[i] = first ? 0 : m[i];
+        v[i] = first ? 0 : m[i] * m[i] + fabsf(v[i]) / 8;
+        g[i] = i % 5 == 3 ? 0 : g[i]; // as in an adapter's first update
+    }
+}
+
+void op_make_operands(op_case *c) {
+    // Each gets the rows and the shape's columns; those that work on keys get the rows of those instead of columns.
+    static void (*const makers[OW_OP_COUNT])(op_case * c, int32_t rows, int32_t cols) = {
+        [OW_OP_EMBED] = embed,
+        [OW_OP_EMBED_BACK] = embed_back,
+        [OW_OP_RMSNORM] = rmsnorm,
+        [OW_OP_RMSNORM_BACK] = rmsnorm_back,
+        [OW_OP_LINEAR] = linear,
+        [OW_OP_LINEAR_BACK] = linear_back,
+        [OW_OP_WEIGHT_GRAD] = weight_grad,
+        [OW_OP_BIAS_GRAD] = bias_grad,
+        [OW_OP_ROPE_TABLE] = rope_table,
+        [OW_OP_ROPE] = rope,
+        [OW_OP_GLU] = glu,
+        [OW_OP_GLU_BACK] = glu_back,
+        [OW_OP_ATTENTION] = attention,
+        [OW_OP_ATTENTION_BACK] = attention_back,
+        [OW_OP_CACHE_WRITE] = cache_write,
+        [OW_OP_SELECT] = select_rows,
+        [OW_OP_SELECT_BACK] = select_back,
+        [OW_OP_DROPOUT] = dropout,
+        [OW_OP_SCALE_ROWS] = scale_rows,
+        [OW_OP_HEAD] = head,
+        [OW_OP_HEAD_GRAD] = head_grad,
+        [OW_OP_SUM_SQUARES] = sum_squares,
+        [OW_OP_STEP] = step,
+    };
+    const ow_op_kind kind = c->op.kind;
+    int32_t rows = c->shape.rows, keys = 0;
+    c->bounds = (ow_pack_bounds){1, rows, rows, rows, rows, rows, 1};
+    if (c->shape.pack != OP_NO_PACK) {
+        keys = op_make_pack(c, OW_MAX(c->shape.outputs, 1), kind == OW_OP_ROPE_TABLE && variant_bit(c, 0) ? 131000 : 0);
+        rows = c->pack.rows;
+    }
+    c->op.attributes.scale = 1;
+    c->pack_rows = ~0U;
+    bool on_keys = kind == OW_OP_ATTENTION || kind == OW_OP_ATTENTION_BACK || kind == OW_OP_CACHE_WRITE;
+    makers[kind](c, rows, on_keys ? keys : c->shape.cols);
+    for (int i = 0; i < OW_MAX_OPERANDS; i++)
+        if (ow_op_signature_of(kind)->sliced >> i & 1)
+            c->op.total_rows = OW_MAX(c->op.total_rows, c->op.operand[i].rows);
+}

@@ -1,0 +1,199 @@
+// The shapes of the operation table. Each is run in several variants, whose options op_operands.c picks.
+#include "support/op_case.h"
+
+#include "base/numbers.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+// Sizes fall just beside multiples of the vector widths, of OW_GROUP and of OW_CELL_ROWS, and some exactly on them.
+static const op_shape products[] = {
+    {.rows = 0, .cols = 5, .outputs = 7, .rank = 2},
+    {.rows = 1, .cols = 1, .outputs = 1, .rank = 1},
+    {.rows = 1, .cols = 131, .outputs = 259, .rank = 4},
+    {.rows = 3, .cols = 17, .outputs = 515, .rank = 3},
+    {.rows = 13, .cols = 65, .outputs = 33, .rank = 17},
+    {.rows = 32, .cols = 64, .outputs = 16, .rank = 8},
+    {.rows = 35, .cols = 7, .outputs = 50, .rank = 16},
+    {.rows = 2, .cols = 577, .outputs = 1030, .rank = 5, .large = true},
+    {.rows = 19, .cols = 1100, .outputs = 45, .rank = 8, .large = true},
+    {.rows = 531, .cols = 33, .outputs = 40, .rank = 9, .large = true},
+    {.rows = 101, .cols = 70, .outputs = 530, .rank = 33, .large = true},
+    {.rows = 33, .cols = 256, .outputs = 512, .rank = 16, .large = true},
+};
+
+static const op_shape heads[] = {
+    {OP_EMPTY, .cols = 5, .outputs = 300, .rank = 2},
+    {OP_ONE_ROW, .cols = 1, .outputs = 1, .rank = 1},
+    {OP_ONE_ROW, .cols = 67, .outputs = 513, .rank = 4},
+    {OP_RECORDS, .cols = 17, .outputs = 37, .rank = 17},
+    {OP_TREE, .cols = 9, .outputs = 270, .rank = 3},
+    {OP_TREE, .cols = 64, .outputs = 512, .rank = 8, .large = true},
+    {OP_RECORDS, .cols = 20, .outputs = 2310, .rank = 2, .large = true},
+    {OP_RECORDS, .cols = 290, .outputs = 260, .rank = 5, .large = true},
+    {OP_LONG_TREE, .cols = 19, .outputs = 300, .rank = 4, .large = true},
+};
+
+// The last three decode, and so have no backward.
+static const op_shape attentions[] = {
+    {OP_EMPTY, .group = 8, .heads = 2, .kv_heads = 1},
+    {OP_ONE_ROW, .group = 4, .heads = 1, .kv_heads = 1},
+    {OP_RECORDS, .group = 16, .heads = 2, .kv_heads = 2},
+    {OP_TREE, .group = 10, .heads = 6, .kv_heads = 2},
+    {OP_NON_CAUSAL, .group = 33, .heads = 2, .kv_heads = 1},
+    {OP_TREE, .group = 256, .heads = 2, .kv_heads = 1, .large = true},
+    {OP_RECORDS, .group = 128, .heads = 3, .kv_heads = 3, .large = true},
+    {OP_LONG_RECORD, .group = 6, .heads = 1, .kv_heads = 1, .large = true},
+    {OP_LONG_TREE, .group = 20, .heads = 2, .kv_heads = 1, .large = true},
+    {OP_LONG_NON_CAUSAL, .group = 64, .heads = 1, .kv_heads = 1, .large = true},
+    {OP_DECODING, .group = 24, .heads = 4, .kv_heads = 2},
+    {OP_DECODING, .group = 64, .heads = 1, .kv_heads = 1},
+    {OP_LONG_DECODING, .group = 16, .heads = 3, .kv_heads = 1, .large = true},
+};
+
+static const op_shape caches[] = {
+    {OP_EMPTY, .cols = 3},
+    {OP_RECORDS, .cols = 16},
+    {OP_DECODING, .cols = 37},
+    {OP_LONG_DECODING, .cols = 300, .large = true},
+};
+
+// For operations that read the pack's tokens, targets or records.
+static const op_shape gathers[] = {
+    {OP_EMPTY, .cols = 5, .outputs = 3},
+    {OP_ONE_ROW, .cols = 1, .outputs = 1},
+    {OP_RECORDS, .cols = 64, .outputs = 7},
+    {OP_TREE, .cols = 19, .outputs = 520},
+    {OP_LONG_TREE, .cols = 131, .outputs = 300, .large = true},
+    {OP_TREE, .cols = 1100, .outputs = 11, .large = true},
+};
+
+static const op_shape rotations[] = {
+    {OP_EMPTY, .cols = 8, .group = 4, .frequencies = 2},
+    {OP_ONE_ROW, .cols = 2, .group = 2, .frequencies = 1},
+    {OP_TREE, .cols = 3 * 38, .group = 38, .frequencies = 19},
+    {OP_DECODING, .cols = 2 * 45, .group = 45, .frequencies = 9},
+    {OP_LONG_TREE, .cols = 3 * 64, .group = 64, .frequencies = 32, .large = true},
+};
+
+static const op_shape elementwise[] = {
+    {.rows = 0, .cols = 10, .group = 5},
+    {.rows = 1, .cols = 5, .group = 5},
+    {.rows = 7, .cols = 3 * 17, .group = 17},
+    {.rows = 5, .cols = 128, .group = 64},
+    {.rows = 3, .cols = 131, .group = 131},
+    {.rows = 530, .cols = 7, .group = 7},
+    {.rows = 300, .cols = 4 * 48, .group = 48, .large = true},
+    {.rows = 1, .cols = 20011, .group = 20011, .large = true},
+    {.rows = 37, .cols = 1100, .group = 1100, .large = true},
+};
+
+typedef struct {
+    const op_shape *shapes;
+    size_t count;
+    int variants, large_variants; // of each shape
+} family;
+
+static const family families[OW_OP_COUNT] = {
+    [OW_OP_EMBED] = {gathers, OW_COUNT(gathers), 6, 6},
+    [OW_OP_EMBED_BACK] = {gathers, OW_COUNT(gathers), 2, 2},
+    [OW_OP_RMSNORM] = {elementwise, OW_COUNT(elementwise), 6, 2},
+    [OW_OP_RMSNORM_BACK] = {elementwise, OW_COUNT(elementwise), 6, 3},
+    [OW_OP_LINEAR] = {products, OW_COUNT(products), 18, 3},
+    [OW_OP_LINEAR_BACK] = {products, OW_COUNT(products), 18, 3},
+    [OW_OP_WEIGHT_GRAD] = {products, OW_COUNT(products), 6, 3},
+    [OW_OP_BIAS_GRAD] = {elementwise, OW_COUNT(elementwise), 2, 2},
+    [OW_OP_ROPE_TABLE] = {rotations, OW_COUNT(rotations), 2, 2},
+    [OW_OP_ROPE] = {rotations, OW_COUNT(rotations), 4, 2},
+    [OW_OP_GLU] = {elementwise, OW_COUNT(elementwise), 4, 2},
+    [OW_OP_GLU_BACK] = {elementwise, OW_COUNT(elementwise), 4, 2},
+    [OW_OP_ATTENTION] = {attentions, OW_COUNT(attentions), 8, 4},
+    [OW_OP_ATTENTION_BACK] = {attentions, OW_COUNT(attentions) - 3, 8, 4},
+    [OW_OP_CACHE_WRITE] = {caches, OW_COUNT(caches), 1, 1},
+    [OW_OP_SELECT] = {gathers, OW_COUNT(gathers), 1, 1},
+    [OW_OP_SELECT_BACK] = {gathers, OW_COUNT(gathers), 2, 2},
+    [OW_OP_DROPOUT] = {gathers, OW_COUNT(gathers), 4, 2},
+    [OW_OP_SCALE_ROWS] = {elementwise, OW_COUNT(elementwise), 4, 2},
+    [OW_OP_HEAD] = {heads, OW_COUNT(heads), 18, 3},
+    [OW_OP_HEAD_GRAD] = {heads, OW_COUNT(heads), 18, 3},
+    [OW_OP_SUM_SQUARES] = {elementwise, OW_COUNT(elementwise), 2, 2},
+    [OW_OP_STEP] = {elementwise, OW_COUNT(elementwise), 4, 2},
+};
+
+void *op_alloc(op_case *c, size_t count, size_t size) {
+    void *memory = ow_arena_alloc(&c->arena, count, size);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+uint64_t op_random(op_case *c) {
+    return ow_mix(ow_mix(c->op.kind, (uint64_t)c->variant), c->draws++);
+}
+
+ow_tensor op_random_tensor(op_case *c, int32_t rows, int32_t cols, ow_dtype dtype, double amplitude) {
+    size_t row_bytes = ow_row_bytes(dtype, cols);
+    ow_tensor tensor = {op_alloc(c, (size_t)rows, row_bytes), (int64_t)row_bytes, rows, cols, dtype};
+    float *values = op_alloc(c, (size_t)cols, sizeof *values);
+    for (int32_t row = 0; row < rows; row++) {
+        for (int32_t col = 0; col < cols; col++)
+            values[col] = (float)(amplitude * (2 * ow_uniform(op_random(c)) - 1));
+        ow_row_from_f32(dtype, values, cols, ow_row(&tensor, row));
+    }
+    return tensor;
+}
+
+void op_run_reference(op_case *c, ow_op *op) {
+    ow_executor *ref;
+    ow_error error;
+    if (ow_ref_executor_open(&ref, &error) != OW_OK)
+        abort();
+    for (int i = 0; i < ow_op_signature_of(op->kind)->outputs; i++) {
+        ow_tensor *output = &op->operand[i];
+        if (output->cols > 0 && !output->data) {
+            output->stride = output->cols * (int64_t)sizeof(float);
+            output->data = op_alloc(c, (size_t)output->rows, (size_t)output->stride);
+        }
+    }
+    ref->run(ref, op, op_alloc(c, ref->workspace_bytes(ref, op, &c->bounds), 1));
+    ref->close(ref);
+}
+
+// "linear 12: [3,515] [3,17] [515,17]nf4 - - [1,515]f16 -, bf16"
+static void name_case(op_case *c) {
+    static const char *const precisions[] = {"", ", bf16", ", int8"};
+    const ow_op_signature *signature = ow_op_signature_of(c->op.kind);
+    char *at = c->name;
+    const char *end = c->name + sizeof c->name; // nine operands of this table cannot fill it
+    at += snprintf(at, (size_t)(end - at), "%s %d:", signature->name, c->variant);
+    for (int i = 0; i < signature->operands; i++) {
+        const ow_tensor *tensor = &c->op.operand[i];
+        at += snprintf(at, (size_t)(end - at), tensor->cols ? " [%d,%d]%s%s" : " -", tensor->rows, tensor->cols,
+                       tensor->dtype == OW_F32 ? "" : ow_dtype_name(tensor->dtype), ow_op_adds(&c->op, i) ? "+" : "");
+    }
+    snprintf(at, (size_t)(end - at), "%s%s%s", precisions[c->op.attributes.precision], c->in_place ? ", in place" : "",
+             c->extreme ? ", extreme" : "");
+}
+
+bool op_case_make(ow_op_kind kind, int index, bool quick, op_case *c) {
+    const family *all = &families[kind];
+    int first_variant = 0;
+    for (size_t i = 0; i < all->count; i++) {
+        const op_shape *shape = &all->shapes[i];
+        int variants = shape->large ? all->large_variants : all->variants;
+        int counted = quick && shape->large ? 0 : variants;
+        if (index < counted) {
+            *c = (op_case){.shape = *shape, .variant = first_variant + index, .op = {.kind = kind}};
+            op_make_operands(c);
+            name_case(c);
+            return true;
+        }
+        index -= counted;
+        first_variant += variants;
+    }
+    return false;
+}
+
+void op_case_free(op_case *c) {
+    ow_arena_free(&c->arena);
+}
