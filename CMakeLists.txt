@@ -3,6 +3,7 @@ project(oneway LANGUAGES C)
 
 option(ONEWAY_TESTS "Build the tests" ON)
 option(ONEWAY_WERROR "Treat warnings as errors" OFF)
+option(ONEWAY_OPS_ONLY "Build only cross_ops, statically, which needs no library" OFF)
 set(ONEWAY_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -22,26 +23,43 @@ endif()
 if(ONEWAY_SANITIZE)
   add_compile_options(-fsanitize=${ONEWAY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${ONEWAY_SANITIZE})
+  # Where the kernel randomises addresses widely, a relocatable program may land in a sanitizer's own range.
+  add_link_options($<$<PLATFORM_ID:Linux>:-no-pie>)
 endif()
 include_directories(include src)
 
 find_package(Threads REQUIRED)
+include(cmake/kernels.cmake)
+
+if(ONEWAY_OPS_ONLY)
+  include(cmake/ops_only.cmake)
+  return()
+endif()
+
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc)
-
-include(cmake/kernels.cmake)
+pkg_check_modules(CURL REQUIRED libcurl) # for its headers: the library is loaded when a download needs it
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|device/cpu/kernels|device/cpu/narrow)/[^/]*$")
 add_library(liboneway STATIC ${library_sources} ${kernel_objects})
 set_target_properties(liboneway PROPERTIES OUTPUT_NAME oneway)
+target_include_directories(liboneway PRIVATE ${CURL_INCLUDE_DIRS})
 target_link_libraries(liboneway PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
-if(program_sources)
-  add_executable(oneway ${program_sources})
-  target_link_libraries(oneway PRIVATE liboneway)
-endif()
+add_executable(oneway ${program_sources})
+target_link_libraries(oneway PRIVATE liboneway)
+
+# Each bench/NAME.c is the program bench_NAME.
+file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
+add_custom_target(benchmarks)
+foreach(source ${bench_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(bench_${name} ${source})
+  target_link_libraries(bench_${name} PRIVATE liboneway)
+  add_dependencies(benchmarks bench_${name})
+endforeach()
 
 if(ONEWAY_TESTS)
   enable_testing()

@@ -8,10 +8,23 @@ target_compile_definitions(test_support PUBLIC SOURCE_FOLDER="${PROJECT_SOURCE_D
                                                PROGRAM="${PROJECT_BINARY_DIR}/oneway")
 target_link_libraries(test_support PUBLIC liboneway PkgConfig::CMOCKA)
 
+if(ONEWAY_SANITIZE MATCHES "thread")
+  set(launcher bash ${PROJECT_SOURCE_DIR}/scripts/run-under-tsan.sh)
+endif()
+
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS test_*.c)
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
-  add_test(NAME ${name} COMMAND ${name})
+  add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:${name}>)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  file(STRINGS ${source} runs_the_program REGEX "(^|[^A-Z_])PROGRAM([^A-Z_]|$)")
+  if(runs_the_program)
+    add_dependencies(${name} oneway)
+  endif()
 endforeach()
+
+# For trying one instruction set by hand. scripts/test-isa.sh builds the same program for emulators.
+add_executable(cross_ops device/cross_ops.c)
+target_link_libraries(cross_ops PRIVATE test_support)

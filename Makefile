@@ -1,0 +1,56 @@
+# The everyday commands. CMake does the building; each command first installs the tools and libraries that it lacks.
+#
+#   make            builds build/oneway
+#   make test       builds and runs the tests; TESTS="test_pool test_store" picks some
+#   make test-isa   runs the operation table on emulated x86-64 and Arm processors
+#   make lint       checks format, includes, C and Python; make format rewrites the format
+#   make demo, make tour, make bench
+#
+# For example: make test BUILD=build-asan SANITIZE=address,undefined WERROR=ON
+
+BUILD ?= build
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+WERROR ?= OFF
+SANITIZE ?=
+TESTS ?=
+
+MAKEFLAGS += --no-print-directory
+compile = cmake --build $(BUILD) --parallel $(JOBS) --target
+space := $() $()
+
+.PHONY: oneway configure test test-isa lint format demo tour bench clean
+.NOTPARALLEL:
+
+oneway: configure
+	@$(compile) oneway
+
+configure:
+	@bash scripts/install-deps.sh build
+	@cmake -S . -B $(BUILD) --log-level=WARNING -DONEWAY_WERROR=$(WERROR) -DONEWAY_SANITIZE=$(SANITIZE)
+
+test: configure
+	@$(compile) $(or $(TESTS),all)
+	@cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS) \
+		$(if $(TESTS),--tests-regex '^($(subst $(space),|,$(strip $(TESTS))))$$')
+
+test-isa:
+	@bash scripts/install-deps.sh build emulators
+	@bash scripts/test-isa.sh $(BUILD) $(JOBS) $(WERROR)
+
+lint: configure
+	@bash scripts/install-deps.sh lint
+	@bash scripts/lint.sh check $(BUILD) $(JOBS)
+
+format:
+	@bash scripts/install-deps.sh lint
+	@bash scripts/lint.sh format $(BUILD) $(JOBS)
+
+demo tour: oneway
+	@bash examples/$@.sh
+
+bench: oneway
+	@$(compile) benchmarks
+	@bash bench/run.sh
+
+clean:
+	rm -rf $(BUILD)

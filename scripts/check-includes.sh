@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Holds the #include lines under src/ to the architecture, and prints each one that breaks it.
+#
+# usage: check-includes.sh [PROJECT_FOLDER]
+set -euo pipefail
+cd "${1:-$(dirname "$0")/..}"
+
+# shellcheck disable=SC2016
+find src -name '*.[ch]' -print0 | sort -z | xargs -0 awk '
+# A part may include its own headers, oneway.h, the parts that it uses, and all that those may include.
+# "device" is the interface, src/device/*.h. Each folder below it is a back end, and a part of its own.
+BEGIN {
+    uses["base"] = ""
+    uses["format"] = "base"
+    uses["op"] = "base"
+    uses["device"] = "op"
+    uses["graph"] = "op"
+    uses["model"] = "graph format"
+    uses["data"] = "format"
+    uses["store"] = "format device"
+    uses["engine"] = "graph store"
+    uses["train"] = "engine model data"
+    uses["cli"] = ""
+
+    # Only base and cli know the OS. The rest have these headers from outside: ISO C, intrinsics and libraries.
+    portable = "^(assert|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|stdalign|stdarg|stdatomic|stdbool|" \
+               "stddef|stdint|stdio|stdlib|stdnoreturn|string|time|uchar|wchar|wctype|" \
+               "[a-z0-9]*intrin|arm_[a-z0-9]*|jansson|pcre2|utf8proc|curl/curl)[.]h$"
+}
+
+function part_of(path,    names, count) {
+    count = split(path, names, "/")
+    return names[1] == "device" && count > 2 ? "device/" names[2] : names[1]
+}
+
+function reaches(from, to,    used, count, i) {
+    if (from == to)
+        return 1
+    count = split(from ~ /^device\// ? "device" : uses[from], used, " ")
+    for (i = 1; i <= count; i++)
+        if (reaches(used[i], to))
+            return 1
+    return 0
+}
+
+function exists(path,    line, found) {
+    found = path == FILENAME || (getline line < path) >= 0
+    if (path != FILENAME)
+        close(path)
+    return found
+}
+
+function complain(reason) {
+    printf "%s:%d: %s\n", FILENAME, FNR, reason
+    failed = 1
+}
+
+FNR == 1 {
+    part = part_of(substr(FILENAME, length("src/") + 1))
+    folder = FILENAME
+    sub(/[^\/]*$/, "", folder)
+    if (!(part in uses) && part !~ /^device\//)
+        complain(part " is not in the table of scripts/check-includes.sh")
+}
+
+/^[ \t]*#[ \t]*include[ \t]*["<]/ {
+    header = $0
+    sub(/^[^"<]*["<]/, "", header)
+    sub(/[">].*$/, "", header)
+    if (header ~ /[.][.]/) {
+        complain("name " header " from src/, without ..")
+    } else if (header == "oneway.h" || (header !~ /\// && exists(folder header))) {
+        next
+    } else if (exists("src/" header)) {
+        opens_back_end = part == "device" && FILENAME ~ /[.]c$/ && header ~ /^device\//
+        if (!opens_back_end && !reaches(part, part_of(header)))
+            complain(part " may not include " header)
+    } else if (part != "base" && part != "cli" && header !~ portable) {
+        complain(part " may not include " header ": only src/base knows the OS")
+    }
+}
+
+END { exit failed }
+' >&2

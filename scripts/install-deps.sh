@@ -1,0 +1,88 @@
+#!/usr/bin/env bash
+# Installs what is missing of each group named: build, emulators, lint. With nothing missing it does nothing.
+# It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
+set -euo pipefail
+
+missing=() # of names for people
+apt=() dnf=() pacman=() brew=()
+
+has() { command -v "$1" >/dev/null; }
+has_library() { pkg-config --exists "$1" 2>/dev/null; }
+has_venv() { python3 -c 'import ensurepip, venv' 2>/dev/null; }
+# A compiler is of no use without its C library. Takes the compiler, and the library's file.
+has_compiler() { has "$1" && [[ $("$1" -print-file-name="$2") == /* || $(uname) == Darwin ]]; }
+
+# need NAME APT DNF PACMAN BREW CHECK...: each of the four is a list of packages, or "" where there is none.
+need() {
+    "${@:6}" && return
+    missing+=("$1")
+    # shellcheck disable=SC2206
+    apt+=($2) dnf+=($3) pacman+=($4) brew+=($5)
+}
+
+need_build() {
+    need "a C compiler" "gcc libc6-dev" gcc gcc llvm has_compiler "${CC:-cc}" crt1.o
+    need make make make make make has make
+    need cmake cmake cmake cmake cmake has cmake
+    need pkg-config pkg-config pkgconf-pkg-config pkgconf pkgconf has pkg-config
+    need jansson libjansson-dev jansson-devel jansson jansson has_library jansson
+    need PCRE2 libpcre2-dev pcre2-devel pcre2 pcre2 has_library libpcre2-8
+    need utf8proc libutf8proc-dev utf8proc-devel libutf8proc utf8proc has_library libutf8proc
+    need cmocka libcmocka-dev libcmocka-devel cmocka cmocka has_library cmocka
+    need libcurl "libcurl4-openssl-dev ca-certificates" libcurl-devel curl curl has_library libcurl
+}
+
+need_emulators() {
+    need qemu-user qemu-user qemu-user qemu-user "" has qemu-aarch64
+    if [[ $(uname -m) == x86_64 ]]; then
+        need "a compiler for Arm" "gcc-aarch64-linux-gnu libc6-dev-arm64-cross" "" aarch64-linux-gnu-gcc "" \
+            has_compiler aarch64-linux-gnu-gcc libc.a
+    else
+        need "a compiler for x86-64" "gcc-x86-64-linux-gnu libc6-dev-amd64-cross" "" "" "" \
+            has_compiler x86_64-linux-gnu-gcc libc.a
+    fi
+}
+
+need_lint() {
+    need clang-format clang-format clang-tools-extra clang clang-format has clang-format
+    need clang-tidy clang-tidy clang-tools-extra clang llvm has clang-tidy
+    need "Python with venv" python3-venv python3 python python has_venv
+}
+
+give_up() {
+    echo "$1" >&2
+    exit 1
+}
+
+install_with_apt() {
+    local as_root=()
+    if [[ $(id -u) != 0 ]]; then
+        has sudo || give_up "As root, run: apt-get update && apt-get install ${apt[*]}"
+        as_root=(sudo)
+    fi
+    echo "Installing them: ${as_root[*]:+sudo }apt-get install ${apt[*]}" >&2
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${apt[@]}"
+}
+
+for group in "${@:-build}"; do
+    case $group in
+    build | emulators | lint) "need_$group" ;;
+    *) give_up "usage: $0 [build] [emulators] [lint]" ;;
+    esac
+done
+[[ ${#missing[@]} == 0 ]] && exit 0
+
+printf -v names '%s, ' "${missing[@]}"
+echo "Missing: ${names%, }." >&2
+if has apt-get; then
+    install_with_apt
+elif has dnf && [[ ${#dnf[@]} != 0 ]]; then
+    give_up "Run: sudo dnf install ${dnf[*]}"
+elif has pacman && [[ ${#pacman[@]} != 0 ]]; then
+    give_up "Run: sudo pacman -S --needed ${pacman[*]}"
+elif has brew && [[ ${#brew[@]} != 0 ]]; then
+    give_up "Run: brew install ${brew[*]}"
+else
+    give_up "Install them with this system's tools. On Debian the packages are: ${apt[*]}"
+fi

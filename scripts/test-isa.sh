@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Runs the operation table on emulated processors, old and new, of both architectures: that tests kernels which this
+# machine cannot run, and that no instruction reaches a processor that lacks it. qemu has neither AVX-512 nor AMX;
+# `make test` covers those where the machine has them.
+#
+# usage: test-isa.sh BUILD_FOLDER JOBS WERROR
+set -euo pipefail
+cd "$(dirname "$0")/.."
+folder=$1 jobs=$2 werror=$3
+
+build() {
+    local cross=()
+    if [[ $1 != "$(uname -m)" ]]; then
+        cross=(-DCMAKE_SYSTEM_NAME=Linux "-DCMAKE_SYSTEM_PROCESSOR=$1" "-DCMAKE_C_COMPILER=$1-linux-gnu-gcc")
+    fi
+    cmake -S . -B "$folder/$1" --log-level=WARNING -DONEWAY_OPS_ONLY=ON "-DONEWAY_WERROR=$werror" "${cross[@]}"
+    cmake --build "$folder/$1" --parallel "$jobs"
+}
+
+# emulate ARCHITECTURE PROCESSOR ARGUMENTS...
+emulate() {
+    echo "== $1, $2"
+    "qemu-$1" -cpu "$2" "$folder/$1/cross_ops" "${@:3}" | tail -n 1
+}
+
+build x86_64
+build aarch64
+emulate x86_64 qemu64 --quick --best portable
+emulate x86_64 qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+xsave,+avx,+avx2,+fma,+f16c --quick --best avx2 avx2
+emulate aarch64 cortex-a53 --best neon neon
+emulate aarch64 max --quick
