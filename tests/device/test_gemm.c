@@ -376,6 +376,21 @@ static void head_follows_logits_far_apart(void **state) {
     check_head(&test, true, 3e-4);
 }
 
+// X and W are exact in bf16, so only the softmax is rounded.
+static void head_in_bf16_follows_logits_far_apart(void **state) {
+    (void)state;
+    const shape size = {20, 2000, 40, 3, OW_BF16};
+    test_case test = {.op = {OW_OP_HEAD, .attributes.precision = OW_PRECISION_BF16}};
+    add_head_inputs(&test, OW_HEAD_X, size);
+    for (int64_t token = 0; token < size.n; token++)
+        test.values[OW_HEAD_W][token * size.k] = 0.1F * (float)token;
+    for (int i = 0; i < size.rows * size.k; i++)
+        test.values[OW_HEAD_X][i] = ow_bf16_to_f32(ow_f32_to_bf16(test.values[OW_HEAD_X][i]));
+    store_operand(&test, OW_HEAD_W);
+    store_operand(&test, OW_HEAD_X);
+    check_head(&test, true, 0x1p-8);
+}
+
 static void head_keeps_the_gradient_of_a_confident_prediction(void **state) {
     (void)state;
     test_case test = {.op.kind = OW_OP_HEAD};
@@ -444,6 +459,7 @@ int main(void) {
         cmocka_unit_test(every_tile_size_is_right),
         cmocka_unit_test(head_matches_plain_loops),
         cmocka_unit_test(head_follows_logits_far_apart),
+        cmocka_unit_test(head_in_bf16_follows_logits_far_apart),
         cmocka_unit_test(head_keeps_the_gradient_of_a_confident_prediction),
         cmocka_unit_test(head_reports_logits_that_are_not_finite),
         cmocka_unit_test(head_grad_matches_plain_loops),

@@ -2,15 +2,22 @@
 // fully, or the sums leave the registers.
 #include "device/cpu/kernels/gemm_tile.h"
 
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 enum {
     VECTOR_BYTES = LANES * sizeof(float),
     PANEL_STRIDE = TILE_COLS * sizeof(float),
     STEPS_UNROLLED = 4,
     PANEL_ROWS_AHEAD = 8,
-    // One pointer and the stride address three rows, so twelve rows need five registers.
-    ROWS_PER_POINTER = 3,
+#if defined(__x86_64__)
+    ROWS_PER_POINTER = 3, // the stride, scaled, is part of an address; so twelve rows need only five registers
+#else
+    ROWS_PER_POINTER = 1,
+#endif
     POINTERS = (TILE_ROWS + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER,
 };
 
@@ -39,23 +46,33 @@ OW_INLINE void look_ahead(ow_lookahead *ahead) {
     }
 }
 
-// Makes the compiler finish a sum where the source does. Left alone, gcc reorders the unrolled steps and spills sums.
-OW_INLINE vec pinned(vec sum) {
-#if defined(__AVX2__) || (defined(__x86_64__) && LANES == 4)
-    __asm__ volatile("" : "+v"(sum));
-#elif defined(__aarch64__)
-    __asm__ volatile("" : "+w"(sum));
+// vec_fma(vec_splat(a), b, sum), as the one instruction that adds in place. Given the intrinsic, gcc moves sums from
+// register to register and spills some; on Arm it also spends a vector instruction on each splat.
+OW_INLINE vec add_product(vec sum, float a, vec b) {
+#if defined(__AVX2__)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(vec_splat(a)), "v"(b));
+#elif defined(OW_ISA_neon)
+    __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"(a), "w"(b));
+#else
+    sum = vec_fma(vec_splat(a), b, sum);
+#if defined(__x86_64__) && LANES == 4
+    __asm__ volatile("" : "+x"(sum));
+#endif
 #endif
     return sum;
 }
 
-OW_INLINE float a_value(tile_form form, const cursor *at, int row, int64_t step) {
+OW_INLINE float a_value(tile_form form, cursor *at, int row, int64_t step) {
     if (form.a_transposed)
-        return ((const float *)(at->a[0] + step * at->a_stride))[row];
+        return ((const float *)at->a[0])[row];
+#if defined(__x86_64__)
+    // Each address then folds into its load, instead of being worked out once and kept in a register.
+    __asm__ volatile("" : "+r"(at->a_stride));
+#endif
     return ((const float *)(at->a[row / ROWS_PER_POINTER] + row % ROWS_PER_POINTER * at->a_stride))[step];
 }
 
-OW_INLINE void multiply_step(tile_form form, const cursor *at, int64_t step, tile_sums sums) {
+OW_INLINE void multiply_step(tile_form form, cursor *at, int64_t step, tile_sums sums) {
     const char *b_row = at->b + step * at->b_stride;
     vec b[TILE_VECTORS];
     UNROLLED
@@ -66,25 +83,37 @@ OW_INLINE void multiply_step(tile_form form, const cursor *at, int64_t step, til
     }
     UNROLLED
     for (int i = 0; i < form.rows; i++) {
-        vec a = vec_splat(a_value(form, at, i, step));
+        float a = a_value(form, at, i, step);
         UNROLLED
         for (int v = 0; v < form.vectors; v++)
-            sums[i][v] = pinned(vec_fma(a, b[v], sums[i][v]));
+            sums[i][v] = add_product(sums[i][v], a, b[v]);
     }
 }
 
+// Hides where a pointer comes from, or the compiler derives one for each row and step, and runs out of registers.
+OW_INLINE const char *opaque(const char *pointer) {
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
+
 OW_INLINE void multiply_steps(tile_form form, cursor *at, int64_t steps, tile_sums sums) {
+    if (form.a_transposed) {
+        UNROLLED
+        for (int64_t step = 0; step < steps; step++) {
+            multiply_step(form, at, 0, sums);
+            at->a[0] = opaque(at->a[0] + at->a_stride);
+            at->b = opaque(at->b + at->b_stride);
+        }
+        return;
+    }
     UNROLLED
     for (int64_t step = 0; step < steps; step++)
         multiply_step(form, at, step, sums);
-    at->b += steps * at->b_stride;
+    at->b = opaque(at->b + steps * PANEL_STRIDE);
     UNROLLED
-    for (int p = 0; p < POINTERS; p++) {
-        if (p == 0 || (!form.a_transposed && p * ROWS_PER_POINTER < form.rows)) {
-            at->a[p] += steps * (form.a_transposed ? at->a_stride : (int64_t)sizeof(float));
-            __asm__("" : "+r"(at->a[p])); // or the compiler gives each row a pointer, and runs out of registers
-        }
-    }
+    for (int p = 0; p < POINTERS; p++)
+        if (p * ROWS_PER_POINTER < form.rows)
+            at->a[p] = opaque(at->a[p] + steps * (int64_t)sizeof(float));
 }
 
 OW_INLINE void multiply_span(tile_form form, const ow_tile_span *span, ow_lookahead *ahead, tile_sums sums) {
@@ -93,12 +122,14 @@ OW_INLINE void multiply_span(tile_form form, const ow_tile_span *span, ow_lookah
     for (int64_t p = 1; p < POINTERS; p++)
         if (!form.a_transposed && p * ROWS_PER_POINTER < form.rows)
             at.a[p] = span->a + p * ROWS_PER_POINTER * span->a_stride;
+    // Only the whole tile, which does nearly all the work, is worth the longest code.
+    const int64_t steps = form.rows * form.vectors == TILE_ROWS * TILE_VECTORS ? LOOKAHEAD_PERIOD : STEPS_UNROLLED;
     int64_t left = span->depth;
     for (; left >= LOOKAHEAD_PERIOD; left -= LOOKAHEAD_PERIOD) {
         look_ahead(ahead);
 #pragma GCC unroll 1
-        for (int round = 0; round < LOOKAHEAD_PERIOD / STEPS_UNROLLED; round++)
-            multiply_steps(form, &at, STEPS_UNROLLED, sums);
+        for (int64_t done = 0; done < LOOKAHEAD_PERIOD; done += steps)
+            multiply_steps(form, &at, steps, sums);
     }
 #pragma GCC unroll 1
     for (; left > 0; left--)
