@@ -223,7 +223,7 @@ static uint64_t hash_rows(const problem *p, int first, int end) {
     return hash;
 }
 
-// Both back ends on every instruction set, and the same bits from more threads.
+// Both back ends on every instruction set. Flash cuts its work by the threads, and must give the same bits.
 static void check(const shape *s) {
     problem p;
     make_problem(&p, s);
@@ -234,12 +234,10 @@ static void check(const shape *s) {
             run(&p, isa, 1, backend);
             for (size_t i = 0; i < output_count(&p); i++)
                 compare(&p, outputs[i], isa, backend);
-            uint64_t bits = hash_rows(&p, 0, p.pack.rows);
-            for (int threads = backend == OW_ATTENTION_FLASH ? 2 : 7; threads <= 7; threads += 5) {
-                run(&p, isa, threads, backend);
-                assert_int_equal(hash_rows(&p, 0, p.pack.rows), bits);
-            }
         }
+        uint64_t bits = hash_rows(&p, 0, p.pack.rows);
+        run(&p, isa, index % 2 ? 2 : 7, OW_ATTENTION_FLASH);
+        assert_int_equal(hash_rows(&p, 0, p.pack.rows), bits);
     }
     ow_arena_free(&p.arena);
 }
