@@ -11,6 +11,11 @@ static bool has_all(uint64_t bits, uint64_t wanted) {
     return (bits & wanted) == wanted;
 }
 
+static bool is_amd(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(0, &eax, &ebx, &ecx, &edx) && ebx == signature_AMD_ebx;
+}
+
 // Linux lends the tile registers only to a process that asks for them.
 static bool may_use_tiles(void) {
 #ifdef __linux__
@@ -30,7 +35,7 @@ unsigned ow_cpu_features(void) {
     __get_cpuid_count(7, 1, &extended, &ebx, &ecx, &edx);
     if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || !has_all(saved, SAVES_YMM) || !has_all(ebx, bit_AVX2))
         return 0;
-    unsigned features = OW_CPU_AVX2 | (has_all(extended, 1U << 4) ? OW_CPU_AVX_VNNI : 0);
+    unsigned features = OW_CPU_AVX2 | (has_all(extended, 1U << 4) ? OW_CPU_AVX_VNNI : 0) | (is_amd() ? OW_CPU_AMD : 0);
     if (!has_all(saved, SAVES_ZMM) || !has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | 1U << 31))
         return features;
     features |= OW_CPU_AVX512 | (has_all(ecx, bit_AVX512VNNI) ? OW_CPU_AVX512_VNNI : 0);

@@ -26,6 +26,7 @@ typedef enum {
     OW_CPU_NEON = 1 << 6,
     OW_CPU_NEON_DOT = 1 << 7,
     OW_CPU_NEON_BF16 = 1 << 8,
+    OW_CPU_AMD = 1 << 9, // the maker, where that decides which instructions are fast
 } ow_cpu_feature;
 
 // The features that both the processor and the operating system allow.

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/system.h"
+#include "device/cpu/narrow/narrow.h"
 
 extern const ow_cpu_kernels ow_kernels_portable, ow_kernels_avx2, ow_kernels_avx512, ow_kernels_neon;
 
@@ -12,17 +13,38 @@ typedef struct {
     unsigned features;
     const ow_cpu_kernels *kernels;
     const ow_narrow_kernel *bf16, *int8;
+    unsigned bf16_gains_with; // the feature with which `bf16` is faster than f32
 } instruction_set;
 
-// Best first.
+// Best first. Intel's processors without AMX do as many multiply-adds a cycle in f32 as in bf16.
 static const instruction_set instruction_sets[] = {
 #if defined(__x86_64__)
-    {"avx512", OW_CPU_AVX512, &ow_kernels_avx512, NULL, NULL},
-    {"avx2", OW_CPU_AVX2, &ow_kernels_avx2, NULL, NULL},
-#elif defined(__aarch64__)
-    {"neon", OW_CPU_NEON, &ow_kernels_neon, NULL, NULL},
+#ifdef OW_HAS_AMX
+    {"amx", OW_CPU_AVX512 | OW_CPU_AMX, &ow_kernels_avx512, &ow_bf16_32x32_amx, &ow_int8_32x32_amx, OW_CPU_AMX},
 #endif
-    {"portable", 0, &ow_kernels_portable, NULL, NULL},
+#if defined(OW_HAS_AVX512_BF16) && defined(OW_HAS_AVX512_VNNI)
+    {"avx512-bf16", OW_CPU_AVX512 | OW_CPU_AVX512_VNNI | OW_CPU_AVX512_BF16, &ow_kernels_avx512,
+     &ow_bf16_8x32_avx512_bf16, &ow_int8_8x32_avx512_vnni, OW_CPU_AMD},
+#endif
+#ifdef OW_HAS_AVX512_VNNI
+    {"avx512-vnni", OW_CPU_AVX512 | OW_CPU_AVX512_VNNI, &ow_kernels_avx512, NULL, &ow_int8_8x32_avx512_vnni},
+#endif
+    {"avx512", OW_CPU_AVX512, &ow_kernels_avx512},
+#ifdef OW_HAS_AVX_VNNI
+    {"avx2-vnni", OW_CPU_AVX2 | OW_CPU_AVX_VNNI, &ow_kernels_avx2, NULL, &ow_int8_6x16_avx_vnni},
+#endif
+    {"avx2", OW_CPU_AVX2, &ow_kernels_avx2, NULL, &ow_int8_6x16_avx2},
+#elif defined(__aarch64__)
+#if defined(OW_HAS_NEON_BF16) && defined(OW_HAS_NEON_DOT)
+    {"neon-bf16", OW_CPU_NEON_DOT | OW_CPU_NEON_BF16, &ow_kernels_neon, &ow_bf16_8x8_neon_bf16, &ow_int8_8x8_neon_dot,
+     OW_CPU_NEON_BF16},
+#endif
+#ifdef OW_HAS_NEON_DOT
+    {"neon-dot", OW_CPU_NEON_DOT, &ow_kernels_neon, NULL, &ow_int8_8x8_neon_dot},
+#endif
+    {"neon", OW_CPU_NEON, &ow_kernels_neon},
+#endif
+    {"portable", 0, &ow_kernels_portable},
 };
 
 static const instruction_set *usable_set_at(size_t index) {
@@ -68,14 +90,19 @@ ow_status ow_cpu_executor_open(const char *isa, int threads, ow_executor **execu
         ow_pool_free(pool);
         return ow_out_of_memory(error);
     }
+    ow_precision fastest_float = set->bf16_gains_with & ow_cpu_features() ? OW_PRECISION_BF16 : OW_PRECISION_F32;
     *cpu = (ow_cpu){
-        .executor = {set->name, set->bf16 ? OW_PRECISION_BF16 : OW_PRECISION_F32, workspace_bytes, run, close_cpu},
+        .executor = {set->name, fastest_float, workspace_bytes, run, close_cpu},
         .kernels = set->kernels,
         .bf16 = set->bf16,
         .int8 = set->int8,
         .pool = pool,
         .level2_bytes = ow_level2_cache_bytes(),
     };
-    *executor = &cpu->executor;
-    return OW_OK;
+    ow_status status = ow_narrow_self_test(cpu, error);
+    if (status == OW_OK)
+        *executor = &cpu->executor;
+    else
+        close_cpu(&cpu->executor);
+    return status;
 }

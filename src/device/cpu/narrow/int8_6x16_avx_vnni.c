@@ -1,0 +1,21 @@
+// int8 with the 256-bit vpdpbusd, which multiplies unsigned bytes by signed ones.
+#include "device/cpu/narrow/tile.h"
+
+OW_INLINE vec product(vec sum, vec a, vec b) {
+    return (vec)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)b, (__m256i)a);
+}
+
+OW_INLINE void step(tile_sums sums, const uint32_t *a, const uint32_t *b) {
+    broadcast_step(sums, a, b, product);
+}
+
+static void multiply(const ow_narrow_tile *tile) {
+    multiply_groups(tile, 4, true, step);
+}
+
+const ow_narrow_kernel ow_int8_6x16_avx_vnni = {.precision = OW_PRECISION_INT8,
+                                                .rows = TILE_ROWS,
+                                                .cols = TILE_COLS,
+                                                .per_word = 4,
+                                                .b_unsigned = true,
+                                                .multiply = multiply};
