@@ -148,6 +148,19 @@ static void fills_the_standard_cache(void **state) {
     assert_int_equal(hub.requests, 0);
 }
 
+static void fetches_older_tokenizer_files_only_if_needed(void **state) {
+    (void)state;
+    mock_put("vocab.json", "{}");
+    mock_put("merges.txt", "a b");
+    assert_ok(resolve("acme/tiny", false));
+    assert_int_equal(mock_find("vocab.json")->downloads, 0);
+    hub.commit = NEXT_COMMIT;
+    mock_find("tokenizer.json")->name = "gone";
+    assert_ok(resolve("acme/tiny", false));
+    assert_fetched("vocab.json");
+    assert_fetched("merges.txt");
+}
+
 static void leaves_the_weights_until_asked(void **state) {
     (void)state;
     assert_ok(resolve("acme/tiny", false));
@@ -418,6 +431,7 @@ static void tells_paths_from_names(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         HUB_TEST(fills_the_standard_cache),
+        HUB_TEST(fetches_older_tokenizer_files_only_if_needed),
         HUB_TEST(leaves_the_weights_until_asked),
         HUB_TEST(works_with_a_bare_mirror),
         HUB_TEST(follows_revisions),

@@ -44,9 +44,9 @@ typedef struct {
 // What the hub says about a file.
 typedef struct {
     const char *name;
-    bool exists;
-    bool surely_absent; // the hub itself says so; a mirror's bare 404 may not last
     uint64_t size;
+    bool exists;
+    bool surely_absent;                 // the hub itself says so; a mirror's bare 404 may not last
     char etag[OW_HUB_LONGEST_ETAG + 1]; // for a large file, its SHA-256
 } ow_hub_file;
 

@@ -17,16 +17,19 @@ static const char config_name[] = "config.json", weights_name[] = "model.safeten
 // Fetched if the model has them.
 static const char *const companions[] = {
     "generation_config.json",
-    "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
 };
 
+// Fetched only where there is no tokenizer.json, which holds the same.
+static const char *const older_tokenizers[] = {"vocab.json", "merges.txt", "tokenizer.model"};
+
 typedef struct {
-    ow_hub_file *files; // in the repo's arena
+    ow_hub_file *files;
     size_t count;
 } file_list;
 
@@ -160,19 +163,27 @@ static ow_status fetch_weights(ow_hub_repo *repo, ow_error *error) {
     return fetch(repo, shards, "the weights", error);
 }
 
+static ow_status fetch_small_files(ow_hub_repo *repo, ow_error *error) {
+    ow_hub_file config, files[1 + OW_COUNT(older_tokenizers) + OW_COUNT(companions) + 1];
+    OW_TRY(find(repo, config_name, &config, error));
+    if (!config.exists)
+        return ow_refuse(error, "%s has no %s, so it is not a model in the transformers format", repo->name,
+                         config_name);
+    OW_TRY(find(repo, "tokenizer.json", &files[0], error));
+    size_t count = 1;
+    for (size_t i = 0; i < OW_COUNT(older_tokenizers) && !files[0].exists; i++)
+        OW_TRY(find(repo, older_tokenizers[i], &files[count++], error));
+    for (size_t i = 0; i < OW_COUNT(companions); i++)
+        OW_TRY(find(repo, companions[i], &files[count++], error));
+    files[count++] = config; // last, so that an interrupted download does not pass for a usable snapshot
+    return fetch(repo, (file_list){files, count}, "the config and tokenizer", error);
+}
+
 // Brings the snapshot of the revision's present commit up to what is needed.
 static ow_status synchronize(ow_hub_repo *repo, bool weights, ow_error *error) {
     if (strcmp(repo->commit, repo->revision) != 0) // a branch or a tag may have moved
         repo->commit[0] = '\0';
-    ow_hub_file files[OW_COUNT(companions) + 1];
-    ow_hub_file *config = &files[OW_COUNT(companions)]; // last, so that a snapshot that has it has the others too
-    OW_TRY(find(repo, config_name, config, error));
-    if (!config->exists)
-        return ow_refuse(error, "%s has no %s, so it is not a model in the transformers format", repo->name,
-                         config_name);
-    for (size_t i = 0; i < OW_COUNT(companions); i++)
-        OW_TRY(find(repo, companions[i], &files[i], error));
-    OW_TRY(fetch(repo, (file_list){files, OW_COUNT(files)}, "the config and tokenizer", error));
+    OW_TRY(fetch_small_files(repo, error));
     if (weights)
         OW_TRY(fetch_weights(repo, error));
     return ow_hub_write_ref(repo, error);
