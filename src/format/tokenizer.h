@@ -1,4 +1,5 @@
-// Hugging Face tokenizers: the same ids from the same files.
+// Hugging Face tokenizers: the same ids from the same files as transformers 5's AutoTokenizer, for BPE models. Which
+// characters count as letters, digits and marks follows the Unicode versions of the linked PCRE2 and utf8proc.
 #pragma once
 
 #include "base/text.h"

@@ -90,9 +90,12 @@ static ow_range with_stripped_space(const ow_added_token *token, ow_span text, o
 const ow_added_token *ow_added_find(const ow_added_trie *trie, ow_added_search *search) {
     ow_span text = search->text;
     for (size_t position = search->position; trie->count > 0 && position < text.length;) {
+        if (!trie->roots[(uint8_t)text.data[position]]) {
+            position++;
+            continue;
+        }
         ow_range range = {position, position + 1};
-        const ow_added_token *token =
-            trie->roots[(uint8_t)text.data[position]] ? longest_at(trie, text, position, &range.end) : NULL;
+        const ow_added_token *token = longest_at(trie, text, position, &range.end);
         position = range.end;
         if (!token || (token->single_word && !stands_alone(text, range)))
             continue;

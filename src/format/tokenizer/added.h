@@ -10,6 +10,7 @@ typedef struct {
     ow_span content;
     int32_t id;
     bool special, normalized, single_word, lstrip, rstrip;
+    ow_span decoded; // the content, normalized if the token is
 } ow_added_token;
 
 typedef struct {

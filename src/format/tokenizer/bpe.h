@@ -24,6 +24,7 @@ typedef struct {
     size_t pair_mask;
     int32_t byte_ids[256];     // the token of a one-byte unit, or -1
     int32_t fallback_ids[256]; // <0xNN>, or -1
+    bool covers_every_byte;    // so that the unknown token is never needed
     // Bit (a, b) is clear if no token can span byte a followed by byte b. A word cut there gives the same tokens.
     uint8_t joinable[256][32];
 } ow_bpe;

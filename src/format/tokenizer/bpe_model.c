@@ -22,6 +22,7 @@ ow_status ow_bpe_add_merge(ow_bpe *bpe, ow_span joined, size_t left_length, ow_e
 }
 
 static void find_byte_tokens(ow_bpe *bpe) {
+    bpe->covers_every_byte = true;
     for (int byte = 0; byte < 256; byte++) {
         char text[8] = {(char)byte};
         size_t length = bpe->byte_level ? ow_alphabet_spell((uint8_t)byte, text) : 1;
@@ -29,6 +30,7 @@ static void find_byte_tokens(ow_bpe *bpe) {
         length = (size_t)snprintf(text, sizeof text, "<0x%02X>", (unsigned)byte);
         bpe->fallback_ids[byte] =
             bpe->byte_fallback ? ow_vocabulary_find(&bpe->vocabulary, (ow_span){text, length}) : -1;
+        bpe->covers_every_byte &= bpe->byte_ids[byte] >= 0 || bpe->fallback_ids[byte] >= 0;
     }
 }
 
@@ -54,22 +56,19 @@ static bool mark_merge(ow_bpe *bpe, const ow_merge *merge) {
 }
 
 // A unit without a token is dropped or fused with its like, so its neighbours may meet.
-static bool mark_missing_bytes(ow_bpe *bpe) {
+static void mark_missing_bytes(ow_bpe *bpe) {
     for (int byte = 0; byte < 256; byte++) {
-        if (bpe->byte_ids[byte] >= 0 || (!bpe->byte_level && bpe->fallback_ids[byte] >= 0))
-            continue;
-        if (!bpe->byte_level)
-            return false;
-        for (int other = 0; other < 256; other++) {
+        for (int other = 0; bpe->byte_ids[byte] < 0 && other < 256; other++) {
             mark_joinable(bpe, byte, other);
             mark_joinable(bpe, other, byte);
         }
     }
-    return true;
 }
 
 static void find_joinable_bytes(ow_bpe *bpe) {
-    bool known = mark_missing_bytes(bpe);
+    if (bpe->byte_level)
+        mark_missing_bytes(bpe);
+    bool known = bpe->byte_level || bpe->covers_every_byte;
     for (size_t rank = 0; known && rank < bpe->merge_count; rank++)
         known = mark_merge(bpe, &bpe->merges[rank]);
     if (!known)
@@ -93,6 +92,9 @@ ow_status ow_bpe_finish(ow_bpe *bpe, ow_error *error) {
         *slot = tag | (rank + 1);
     }
     find_byte_tokens(bpe);
+    for (int byte = 0; bpe->byte_level && byte < 256; byte++)
+        if (bpe->byte_ids[byte] < 0 && bpe->fallback_ids[byte] >= 0)
+            return ow_refuse(error, "byte_fallback is not supported together with the ByteLevel pre-tokenizer");
     find_joinable_bytes(bpe);
     return OW_OK;
 }

@@ -1,11 +1,13 @@
 #include "format/tokenizer/bpe.h"
 
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "format/tokenizer/characters.h"
 
 #include <string.h>
 
 enum { CACHE_BITS = 14, CACHED_BYTES = 24, CACHED_TOKENS = 7, MERGED_AWAY = -1 };
+enum { WINDOW_BYTES = 2048, WINDOW_OVERLAP = 256 };
 #define NO_SYMBOL UINT32_MAX
 
 // 64 bytes. The key and the length together identify the word.
@@ -174,6 +176,47 @@ static bool encode_by_merging(ow_bpe_worker *worker, ow_span word, size_t offset
     return true;
 }
 
+// Drops the tokens near a window's end, which the text after it could change. Returns where the next window starts, or
+// the start of this one if no token can be kept. The first dropped token stays readable.
+static size_t trim_window(const ow_bpe *bpe, ow_span word, size_t offset, size_t start, ow_tokens *tokens,
+                          size_t first) {
+    while (tokens->count > first + 1) {
+        tokens->count--;
+        size_t end = tokens->ends[tokens->count - 1] - offset;
+        if (end <= start + WINDOW_BYTES - WINDOW_OVERLAP && (bpe->byte_level || !ow_utf8_continues(word.data[end])))
+            return end;
+    }
+    return start;
+}
+
+// Merging takes some 24 bytes for each byte of a word, so a long one goes through overlapping windows. A list of tokens
+// is a word's encoding exactly if each two neighbours are the encoding of their own text. Neighbours within a window
+// are. So the result is exact if each window starts with the token that the one before it had in that place.
+static bool encode_in_windows(ow_bpe_worker *worker, ow_span word, size_t offset, ow_tokens *tokens) {
+    const ow_bpe *bpe = worker->bpe;
+    size_t before = tokens->count;
+    bool windowed = word.length > WINDOW_BYTES && (bpe->unknown_id < 0 || bpe->covers_every_byte);
+    int32_t expected_id = -1;
+    for (size_t start = 0; windowed;) {
+        size_t end = OW_MIN(start + WINDOW_BYTES, word.length), first = tokens->count;
+        while (!bpe->byte_level && end < word.length && ow_utf8_continues(word.data[end]))
+            end++;
+        if (!encode_by_merging(worker, (ow_span){word.data + start, end - start}, offset + start, tokens))
+            return false;
+        if (tokens->count == first || (start > 0 && tokens->ids[first] != expected_id))
+            break;
+        if (end == word.length)
+            return true;
+        size_t next = trim_window(bpe, word, offset, start, tokens, first);
+        if (next == start)
+            break;
+        expected_id = tokens->ids[tokens->count];
+        start = next;
+    }
+    tokens->count = before;
+    return encode_by_merging(worker, word, offset, tokens);
+}
+
 // The token that is the whole word, where the model prefers that to merging; else -1.
 static int32_t whole_word_id(ow_bpe_worker *worker, ow_span word) {
     const ow_bpe *bpe = worker->bpe;
@@ -248,7 +291,7 @@ static bool encode_in_parts(ow_bpe_worker *worker, ow_span word, size_t offset, 
         ow_span part = {word.data + start, end - start};
         // With ignore_merges the cache answers for whole words, and a part of one may encode differently.
         bool cached = part.length <= CACHED_BYTES && !bpe->ignore_merges;
-        if (!(cached ? encode_short : encode_by_merging)(worker, part, offset + start, tokens))
+        if (!(cached ? encode_short : encode_in_windows)(worker, part, offset + start, tokens))
             return false;
     }
     return true;

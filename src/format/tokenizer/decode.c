@@ -34,7 +34,7 @@ static void append_with_spaces(const ow_decoding *decoding, ow_span token, bool 
 void ow_decode_token(const ow_tokenizer *tokenizer, int32_t id, bool first, ow_text *text) {
     const ow_decoding *decoding = &tokenizer->decoding;
     const ow_added_token *added = ow_tokenizer_added(tokenizer, id);
-    ow_span token = added ? added->content : ow_vocabulary_text(&tokenizer->bpe.vocabulary, id);
+    ow_span token = added ? added->decoded : ow_vocabulary_text(&tokenizer->bpe.vocabulary, id);
     if (!token.data)
         return;
     if (decoding->space_between && !first)

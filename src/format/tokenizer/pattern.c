@@ -46,6 +46,10 @@ static ow_status translate(ow_span source, ow_text *translated, ow_error *error)
         }
         if (in_class && (symbol == '[' || (symbol == '&' && has_next && source.data[i + 1] == '&')))
             return ow_refuse(error, "nested and intersected character classes are not supported");
+        // Oniguruma reads {1,3}+ as a repeat of a repeat, and PCRE2 as possessive.
+        if (!in_class && symbol == '+' && i >= 2 && source.data[i - 1] == '}' && source.data[i - 2] >= '0' &&
+            source.data[i - 2] <= '9')
+            return ow_refuse(error, "a + after a counted repeat is not supported");
         if (symbol == '[' || symbol == ']')
             in_class = symbol == '[';
         ow_text_append(translated, &symbol, 1);

@@ -87,17 +87,19 @@ static ow_status add_special_tokens(ow_tokenizer *tokenizer, const ow_tokenizer_
     return OW_OK;
 }
 
-// A normalized token is looked for as the normalizer would write it.
-static ow_status index_token(ow_tokenizer *tokenizer, const ow_added_token *token, ow_rewrite *rewrites,
-                             ow_matcher *matcher, ow_error *error) {
+// A normalized token is looked for, and decoded, as the normalizer would write it.
+static ow_status index_token(ow_tokenizer *tokenizer, ow_added_token *token, ow_rewrite *rewrites, ow_matcher *matcher,
+                             ow_error *error) {
     ow_span text = token->content;
     for (size_t i = 0; token->normalized && i < tokenizer->normalizer_count; i++) {
         OW_TRY(ow_rewrite_run(&rewrites[i], &tokenizer->stages[i], matcher, text, true, &text, error));
         if (text.length > OW_MAX_ADDED_TOKEN_BYTES)
             return ow_refuse(error, "an added token is over %d bytes once normalized", OW_MAX_ADDED_TOKEN_BYTES);
     }
+    if (text.data != token->content.data)
+        token->decoded = (ow_span){ow_arena_strndup(&tokenizer->arena, text.data, text.length), text.length};
     ow_added_trie *trie = token->normalized ? &tokenizer->normalized_trie : &tokenizer->raw_trie;
-    return ow_added_trie_insert(trie, text, token) ? OW_OK : ow_out_of_memory(error);
+    return token->decoded.data && ow_added_trie_insert(trie, text, token) ? OW_OK : ow_out_of_memory(error);
 }
 
 static ow_status index_tokens(ow_tokenizer *tokenizer, bool split_special, ow_error *error) {
@@ -106,7 +108,8 @@ static ow_status index_tokens(ow_tokenizer *tokenizer, bool split_special, ow_er
     tokenizer->added_by_id = ow_alloc((size_t)tokenizer->size, sizeof *tokenizer->added_by_id);
     ow_status status = matcher && tokenizer->added_by_id ? OW_OK : ow_out_of_memory(error);
     for (size_t i = 0; status == OW_OK && i < tokenizer->added.count; i++) {
-        const ow_added_token *token = &tokenizer->added.items[i];
+        ow_added_token *token = &tokenizer->added.items[i];
+        token->decoded = token->content;
         tokenizer->added_by_id[token->id] = (uint32_t)i + 1;
         if (!(split_special && token->special))
             status = index_token(tokenizer, token, rewrites, matcher, error);
