@@ -28,7 +28,12 @@ enum {
     MAX_BLOCK = 192,
 };
 
+// For loops over registers. Given a count, clang would unroll by it before inlining has made the bounds known.
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 static inline int64_t round_up(int64_t value, int64_t multiple) {
     return ow_ceil_div(value, multiple) * multiple;
