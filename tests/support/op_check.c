@@ -38,7 +38,7 @@ typedef struct {
     size_t bytes;
 } placement;
 
-// Copies of the outputs, dense.
+// Copies of the outputs, dense; NULL after the last.
 typedef struct {
     float *output[OW_MAX_OPERANDS];
 } outcome;
@@ -222,7 +222,7 @@ static bool same_bits(const void *a, const void *b) {
 
 static ow_status compare(const op_case *c, const outcome *actual, const outcome *expected, bool exact,
                          ow_error *error) {
-    for (int i = 0; is_output(&c->op, i); i++) {
+    for (int i = 0; actual->output[i] && expected->output[i]; i++) {
         const ow_tensor *shape = &c->op.operand[i];
         if (isinf(c->tolerance[i].absolute)) // the device's own
             continue;

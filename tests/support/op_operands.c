@@ -68,7 +68,7 @@ static void summed(op_case *c, int operand, int32_t rows, int32_t cols, double e
         updated(c, operand, rows, cols, error + sum_error(terms, 1));
     else
         output(c, operand, rows, cols, error);
-    c->op.add |= (uint32_t)add << operand;
+    c->op.add |= add ? 1U << operand : 0;
 }
 
 static void embed(op_case *c, int32_t rows, int32_t cols) {

@@ -36,13 +36,14 @@ static int32_t lay_segments(op_case *c, const pack_plan *plan, int32_t first_pos
     int32_t key = gap, record = 40;
     for (int32_t s = 0; s < plan->count; s++) {
         const segment_plan *part = &plan->segments[s];
-        const ow_segment *parent = part->parent == ROOT ? NULL : &segments[part->parent];
-        record += !parent || part->parent != s - 1; // a first child goes on with its parent's record
+        const bool root = part->parent == ROOT;
+        const ow_segment *parent = &segments[root ? s : part->parent];
+        record += root || part->parent != s - 1; // a first child goes on with its parent's record
         segments[s] = (ow_segment){.first_row = c->pack.rows,
                                    .rows = part->rows,
                                    .first_key = key,
                                    .keys = part->cached + part->rows,
-                                   .first_position = parent ? parent->first_position + parent->keys : first_position,
+                                   .first_position = root ? first_position : parent->first_position + parent->keys,
                                    .parent = part->parent,
                                    .record = record,
                                    .causal = !part->sees_ahead};
