@@ -1,10 +1,11 @@
 // int8 without VNNI. Codes are held as int16, because the byte instruction (vpmaddubsw) saturates.
+#define TILE_SUMS_INTEGERS
 #include "device/cpu/narrow/tile.h"
 
-OW_INLINE vec product(vec sum, vec a, vec b) {
+OW_INLINE ivec product(ivec sum, vec a, vec b) {
     // The tile needs all 16 registers. Given intrinsics, compilers regroup the integer sums and spill them.
     vec pairs;
-    __asm__("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(pairs) : "x"(a), "x"(b));
+    __asm__ volatile("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(pairs) : "x"(a), "x"(b));
     return sum;
 }
 

@@ -1,8 +1,11 @@
 // int8 with the 256-bit vpdpbusd, which multiplies unsigned bytes by signed ones.
+#define TILE_SUMS_INTEGERS
 #include "device/cpu/narrow/tile.h"
 
-OW_INLINE vec product(vec sum, vec a, vec b) {
-    return (vec)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)b, (__m256i)a);
+OW_INLINE ivec product(ivec sum, vec a, vec b) {
+    // Given the intrinsic, GCC copies sums from register to register, and spills some.
+    __asm__ volatile("%{vex%} vpdpbusd %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
 }
 
 OW_INLINE void step(tile_sums sums, const uint32_t *a, const uint32_t *b) {

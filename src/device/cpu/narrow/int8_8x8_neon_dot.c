@@ -1,4 +1,5 @@
 // int8 with SDOT, which takes A's word from a lane of a register, so that one load brings four.
+#define TILE_SUMS_INTEGERS
 #include "device/cpu/narrow/tile.h"
 
 OW_INLINE void step(tile_sums sums, const uint32_t *a, const uint32_t *b) {
@@ -7,12 +8,12 @@ OW_INLINE void step(tile_sums sums, const uint32_t *a, const uint32_t *b) {
         FOR_TILE(row, part) {
             const uint32_t *columns = b + word * TILE_COLS + part * LANES;
             int8x16_t codes = (int8x16_t)vld1q_u32(a + row * OW_NARROW_STEP_WORDS + word);
-            int32x4_t sum = (int32x4_t)sums[row][part];
+            int32x4_t sum = sums[row][part];
             sum = vdotq_laneq_s32(sum, (int8x16_t)vld1q_u32(columns), codes, 0);
             sum = vdotq_laneq_s32(sum, (int8x16_t)vld1q_u32(columns + TILE_COLS), codes, 1);
             sum = vdotq_laneq_s32(sum, (int8x16_t)vld1q_u32(columns + 2 * TILE_COLS), codes, 2);
             sum = vdotq_laneq_s32(sum, (int8x16_t)vld1q_u32(columns + 3 * TILE_COLS), codes, 3);
-            sums[row][part] = (vec)sum;
+            sums[row][part] = sum;
         }
     }
 }

@@ -6,27 +6,42 @@
 #include "device/cpu/kernels/simd.h"
 #include "device/cpu/narrow/narrow.h"
 
-enum { TILE_ROWS = REGISTERS == 32 ? 8 : 6, TILE_VECTORS = 2, TILE_COLS = TILE_VECTORS * LANES };
+// The portable tile is lower because, without fused multiply-adds, products need registers too.
+enum { TILE_ROWS = REGISTERS == 32 ? 8 : LANES == 8 ? 6 : 4, TILE_VECTORS = 2, TILE_COLS = TILE_VECTORS * LANES };
 
 #define UNROLLED _Pragma("GCC unroll 16")
 #define FOR_TILE(row, part) \
     UNROLLED for (int row = 0; row < TILE_ROWS; row++) UNROLLED for (int part = 0; part < TILE_VECTORS; part++)
 
-// Integer sums are kept as `vec` too, and only their bits matter.
-typedef vec tile_sums[TILE_ROWS][TILE_VECTORS];
+// A kernel that sums integers says so before it includes this file. Casts in the loop would cost register moves.
+#ifdef TILE_SUMS_INTEGERS
+typedef ivec sum_vec;
+#else
+typedef vec sum_vec;
+#endif
+typedef sum_vec tile_sums[TILE_ROWS][TILE_VECTORS];
 typedef void tile_step(tile_sums sums, const uint32_t *a, const uint32_t *b);
 // sum + the dot product of each lane's words
-typedef vec word_product(vec sum, vec a, vec b);
+typedef sum_vec word_product(sum_vec sum, vec a, vec b);
 
+// Unlike vec_splat it does no arithmetic, which could change the bits of a word that looks like a NaN.
 OW_INLINE vec broadcast_word(const void *from) {
-    uint32_t word;
+    float word;
     memcpy(&word, from, sizeof word);
-    return (vec)((uvec){0} + word);
+#if LANES == 16
+    return _mm512_set1_ps(word);
+#elif LANES == 8
+    return _mm256_set1_ps(word);
+#else
+    return (vec){word, word, word, word};
+#endif
 }
 
 // A step for instructions that multiply lane by lane.
 OW_INLINE void broadcast_step(tile_sums sums, const uint32_t *a, const uint32_t *b, word_product *product) {
-#pragma GCC unroll 4
+#if LANES > 4 // on narrower vectors, unrolling makes GCC spill
+    UNROLLED
+#endif
     for (int word = 0; word < OW_NARROW_STEP_WORDS; word++) {
         vec left = vec_load(b + word * TILE_COLS), right = vec_load(b + word * TILE_COLS + LANES);
         UNROLLED for (int row = 0; row < TILE_ROWS; row++) {
@@ -48,12 +63,12 @@ OW_INLINE void run_steps(tile_sums sums, const ow_narrow_tile *tile, int first, 
 OW_INLINE void multiply_floats(const ow_narrow_tile *tile, tile_step *step) {
     tile_sums sums;
     FOR_TILE(row, part)
-    sums[row][part] = vec_load(tile->from + row * tile->from_stride + part * sizeof(vec));
+    sums[row][part] = (sum_vec)vec_load(tile->from + row * tile->from_stride + part * sizeof(vec));
     run_steps(sums, tile, 0, tile->steps, step);
     char *to = tile->to;
     int64_t to_stride = tile->to_stride;
     FOR_TILE(row, part)
-    vec_store(to + row * to_stride + part * sizeof(vec), sums[row][part]);
+    vec_store(to + row * to_stride + part * sizeof(vec), (vec)sums[row][part]);
 }
 
 // Rule 4. Where a word is one f32 the sums are too, and still exact: they stay below 2^24.
@@ -65,11 +80,11 @@ OW_INLINE void multiply_groups(const ow_narrow_tile *tile, int per_word, bool b_
     for (int first = 0, group = 0; first < tile->steps; first += group_steps, group++) {
         tile_sums sums;
         FOR_TILE(row, part)
-        sums[row][part] = b_unsigned ? broadcast_word(tile->a_offsets + group * TILE_ROWS + row) : (vec){0};
+        sums[row][part] = (sum_vec)(b_unsigned ? broadcast_word(tile->a_offsets + group * TILE_ROWS + row) : (vec){0});
         run_steps(sums, tile, first, OW_MIN(first + group_steps, tile->steps), step);
         const float *a_scales = tile->a_scales + group * TILE_ROWS, *b_scales = tile->b_scales + group * TILE_COLS;
         FOR_TILE(row, part) {
-            vec sum = per_word == 1 ? sums[row][part] : __builtin_convertvector((ivec)sums[row][part], vec);
+            vec sum = __builtin_convertvector(sums[row][part], vec);
             vec scale = a_scales[row] * vec_load(b_scales + part * LANES);
             vec before = vec_load(from + row * from_stride + part * sizeof(vec));
             vec_store(to + row * to_stride + part * sizeof(vec), vec_fma(sum, scale, before));
