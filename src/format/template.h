@@ -2,14 +2,15 @@
 //
 // Templates come from strangers, so each of these is refused once it is passed:
 //   source   1 MiB
-//   depth    1000 levels of tags, expressions, values and calls together (a macro can recurse 150 to 300 times)
+//   depth    1000 levels of tags, expressions, values and calls together (a typical macro can recurse 150 times)
 //   steps    100 million per rendering; a step is one operation, or some bytes of text
 //   memory   256 MiB of values, and 128 MiB of text
 //   range()  100,000 items, as in Jinja's sandbox
 //
-// Also refused, though Jinja has them: integers past 64 bits; writing out a generator or a function; the tags
-// autoescape, block, extends, from, import and include; and the filters filesizeformat, pprint, random, striptags,
-// urlize, wordwrap and xmlattr. As in Jinja, an unknown filter or test inside an `if` is an error only when reached.
+// Also refused, though Jinja has them: integers past 64 bits; set operations on a dict's keys; writing out a generator
+// or a function; the tags autoescape, block, extends, from, import and include; and the filters filesizeformat, pprint,
+// random, striptags, urlize, wordwrap and xmlattr. As in Jinja, an unknown filter or test inside an `if` is an error
+// only when reached.
 #pragma once
 
 #include "format/json.h"

@@ -106,7 +106,7 @@ static jinja_value slice_string(jinja_run *run, jinja_value string, const jinja_
     size_t start = run->output->length;
     for (size_t i = 0; i < characters.length; i++)
         jinja_write_string(run, characters.items[i]);
-    return ow_jinja_take(run, start);
+    return jinja_derived(ow_jinja_take(run, start), string);
 }
 
 jinja_value ow_jinja_slice(jinja_run *run, jinja_value value, const jinja_value bounds[3]) {

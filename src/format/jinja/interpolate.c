@@ -23,6 +23,12 @@ typedef struct {
     size_t position;
 } reader;
 
+static reader start_reading(jinja_run *run, jinja_value format) {
+    if (format.flavor == JINJA_MARKUP)
+        ow_jinja_refuse(run, "a format that is marked 'safe' is not supported; mark the result instead");
+    return (reader){run, format, 0};
+}
+
 static bool is_one_of(char character, const char *choices) {
     return character != '\0' && strchr(choices, character);
 }
@@ -148,7 +154,7 @@ static jinja_value convert(jinja_run *run, jinja_value value, char conversion) {
     size_t start = run->output->length;
     if (conversion == 'r') {
         ow_jinja_print_repr(run, value);
-    } else if (conversion == 'c' && value.kind != JINJA_STRING) {
+    } else if (conversion == 'c' && (value.kind != JINJA_STRING || ow_jinja_count_codes(run, value) != 1)) {
         int64_t code = ow_jinja_need_integer(run, value);
         if (code < 0 || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
             ow_jinja_refuse(run, "%lld is not a character", (long long)code);
@@ -195,7 +201,7 @@ static void write_percent_field(reader *from, jinja_value value) {
 }
 
 jinja_value ow_jinja_percent(jinja_run *run, jinja_value format, jinja_value values) {
-    reader from = {run, format, 0};
+    reader from = start_reading(run, format);
     jinja_value row = values.kind == JINJA_TUPLE ? values : jinja_sequence(JINJA_TUPLE, &values, 1);
     size_t start = run->output->length, used = 0;
     for (;;) {
@@ -212,7 +218,9 @@ jinja_value ow_jinja_percent(jinja_run *run, jinja_value format, jinja_value val
             write_percent_field(&from, used < row.length ? row.items[used++] : jinja_absent());
         }
     }
-    if (used < row.length && values.kind != JINJA_DICT && values.kind != JINJA_LIST && values.kind != JINJA_UNDEFINED)
+    // Python lets a lone value go unused if it has items, as it might be a mapping.
+    unsigned may_go_unused = 1U << JINJA_DICT | 1U << JINJA_LIST | 1U << JINJA_RANGE | 1U << JINJA_UNDEFINED;
+    if (used < row.length && !(may_go_unused & 1U << values.kind))
         refuse_format(&from);
     return ow_jinja_take(run, start);
 }
@@ -242,7 +250,7 @@ static layout read_brace_layout(reader *from, bool is_number) {
     if (accept(from, "."))
         as.precision = read_count(from);
     as.type = accept(from, is_number ? "dxXobeEfFgG%" : "s");
-    if (from->position < from->text.length)
+    if (from->position < from->text.length || (as.group && !is_number))
         refuse_format(from);
     return as;
 }
@@ -287,6 +295,8 @@ static void write_brace_field(reader *from, jinja_value value) {
         return;
     }
     layout as = read_brace_layout(&spec, jinja_is_number(value));
+    if (jinja_is_integer(value) && as.precision >= 0 && !is_one_of(as.type, "eEfFgG%"))
+        refuse_format(&spec);
     if (jinja_is_number(value))
         write_number(from->run, value, &as);
     else
@@ -294,7 +304,7 @@ static void write_brace_field(reader *from, jinja_value value) {
 }
 
 jinja_value ow_jinja_format(jinja_run *run, jinja_value format, jinja_value values, jinja_value keywords) {
-    reader from = {run, format, 0};
+    reader from = start_reading(run, format);
     size_t start = run->output->length;
     for (int64_t next = 0;;) {
         jinja_write_string(run, read_until(&from, "{}"));

@@ -76,34 +76,28 @@ static double on_reals(jinja_run *run, jinja_operator operation, double left, do
 // The bytes of `left` and then `right`. They go into the room after `left` if it has some: values that end where that
 // room starts do not see them.
 static const void *join(jinja_run *run, const void *left, size_t left_size, const void *right, size_t right_size) {
-    enum { LONG = 256 };
     jinja_spend_bytes(run, right_size);
-    unsigned entry = run->next_spare;
-    bool grew_before = false;
-    for (unsigned i = 0; i < OW_COUNT(run->spare); i++) {
-        if (run->spare[i].start != (const char *)left + left_size)
+    size_t size = left_size + right_size, room = 64;
+    jinja_spare *entry = run->spares; // the one to replace: left's own, or else that of the shortest value
+    for (jinja_spare *spare = run->spares; spare < run->spares + OW_COUNT(run->spares); spare++) {
+        if (spare->start != (const char *)left + left_size) {
+            entry = spare->size < entry->size ? spare : entry;
             continue;
-        if ((size_t)(run->spare[i].end - run->spare[i].start) > right_size) {
-            memcpy(run->spare[i].start, right, right_size);
-            run->spare[i].start += right_size;
+        }
+        // Room is never used up, so that its start cannot be taken for the end of a neighbour.
+        if (spare->room > right_size) {
+            memcpy(spare->start, right, right_size);
+            *spare = (jinja_spare){spare->start + right_size, spare->room - right_size, size};
             return left;
         }
-        entry = i;
-        grew_before = true;
+        entry = spare;
+        room += size / 2;
+        break;
     }
-    // The room is never used up, so that its start cannot be taken for the end of a neighbour.
-    size_t size = left_size + right_size, room = (grew_before ? size / 2 : 0) + 64;
     char *joined = ow_jinja_alloc(run, size + room, 1);
     memcpy(joined, left, left_size);
     memcpy(joined + left_size, right, right_size);
-    if (size < LONG) {
-        entry = 0; // short ones share an entry, and so do not push out the long
-    } else if (entry == 0 || !grew_before) {
-        run->next_spare = run->next_spare % (OW_COUNT(run->spare) - 1) + 1;
-        entry = run->next_spare;
-    }
-    run->spare[entry].start = joined + size;
-    run->spare[entry].end = joined + size + room;
+    *entry = (jinja_spare){joined + size, room, size};
     return joined;
 }
 
@@ -138,9 +132,7 @@ static jinja_value repeat(jinja_run *run, jinja_value value, int64_t count) {
     if (value.kind == JINJA_STRING) {
         size_t start = run->output->length;
         ow_jinja_write_repeated(run, value.text, value.length, count);
-        jinja_value repeated = ow_jinja_take(run, start);
-        repeated.flavor = value.flavor;
-        return repeated;
+        return jinja_derived(ow_jinja_take(run, start), value);
     }
     size_t times = count > 0 ? (size_t)count : 0;
     jinja_value *items = ow_jinja_alloc(run, times, value.length * sizeof *items);

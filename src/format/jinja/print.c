@@ -19,8 +19,16 @@ static int shortest_digits(jinja_run *run, double real, char digits[static 18]) 
     for (int precision = isnormal(real) ? 14 : 0; precision <= 16; precision++) {
         jinja_spend(run, 64);
         snprintf(text, sizeof text, "%.*e", precision, real);
-        if (strtod(text, NULL) == real)
+        double nearest = strtod(text, NULL);
+        if (nearest == real)
             break;
+        // Doubles lie twice as far apart above a power of two as below it, so the next decimal up may still do.
+        char *last = text + strcspn(text, "e") - 1;
+        if (nearest < real && *last < '9') {
+            ++*last;
+            if (strtod(text, NULL) == real)
+                break;
+        }
     }
     size_t count = 0;
     const char *next = text;

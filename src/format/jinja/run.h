@@ -25,6 +25,13 @@ enum {
     JINJA_BYTES_PER_STEP = 32, // of copying or comparing
 };
 
+// Free room after a joined string or list of `size` bytes, so that one which grows piece by piece is not copied each
+// time.
+typedef struct {
+    char *start;
+    size_t room, size;
+} jinja_spare;
+
 typedef struct {
     ow_arena arena;
     ow_text *output;
@@ -32,11 +39,7 @@ typedef struct {
     int depth;
     const char *name; // of the template
     int line;
-    // Room after recently joined strings, so that a string which grows piece by piece is not copied each time.
-    struct {
-        char *start, *end;
-    } spare[8];
-    unsigned next_spare;
+    jinja_spare spares[8];
     ow_error *error;
     ow_status status;
     jmp_buf escape;

@@ -65,7 +65,8 @@ static jinja_value list(jinja_run *run, const jinja_call *call) {
 static jinja_value first_or_last(jinja_run *run, const jinja_call *call) {
     jinja_value value = call->self;
     if (value.kind == JINJA_STRING)
-        return ow_jinja_item(run, value, jinja_int(call->variant));
+        return ow_jinja_item(run, call->variant < 0 ? value : jinja_string(value.text, value.length),
+                             jinja_int(call->variant));
     if (value.kind == JINJA_GENERATOR && call->variant < 0)
         ow_jinja_wrong_type(run, value, "a list for 'last'");
     jinja_value items = ow_jinja_iterate(run, value);

@@ -159,8 +159,7 @@ static jinja_value replace(jinja_run *run, const jinja_call *call) {
     bool markup = call->self.flavor == JINJA_MARKUP;
     jinja_value replaced = ow_jinja_replace(run, call->self, old, markup ? ow_jinja_escape(run, new) : new,
                                             jinja_integer_or(run, call->at[2], -1));
-    replaced.flavor = call->self.flavor;
-    return replaced;
+    return jinja_derived(replaced, call->self);
 }
 
 static jinja_value join(jinja_run *run, const jinja_call *call) {
@@ -169,9 +168,10 @@ static jinja_value join(jinja_run *run, const jinja_call *call) {
     for (size_t i = 0; i < items.length; i++) {
         if (i > 0)
             jinja_write_string(run, call->self);
-        jinja_write_string(run, ow_jinja_need_string(run, ow_jinja_at(run, items, i)));
+        jinja_value item = ow_jinja_need_string(run, ow_jinja_at(run, items, i));
+        jinja_write_string(run, call->self.flavor == JINJA_MARKUP ? ow_jinja_escape(run, item) : item);
     }
-    return ow_jinja_take(run, start);
+    return jinja_derived(ow_jinja_take(run, start), call->self);
 }
 
 static jinja_value pad(jinja_run *run, const jinja_call *call) {
@@ -187,7 +187,7 @@ static jinja_value zero_fill(jinja_run *run, const jinja_call *call) {
     int64_t width = ow_jinja_need_integer(run, call->at[0]);
     jinja_value digits = ow_jinja_pad(run, jinja_substring(string, sign, string.length),
                                       OW_MAX(width, 0) - (int64_t)sign, jinja_text("0"), JINJA_LEFT);
-    return ow_jinja_concatenate(run, jinja_substring(string, 0, sign), digits);
+    return jinja_derived(ow_jinja_concatenate(run, jinja_substring(string, 0, sign), digits), string);
 }
 
 static jinja_value format(jinja_run *run, const jinja_call *call) {

@@ -70,9 +70,7 @@ static jinja_value indent(jinja_run *run, const jinja_call *call) {
             jinja_write_string(run, margin);
         jinja_write_string(run, lines.items[i]);
     }
-    jinja_value indented = ow_jinja_take(run, start);
-    indented.flavor = call->self.flavor;
-    return indented;
+    return jinja_derived(ow_jinja_take(run, start), call->self);
 }
 
 static jinja_value truncate_text(jinja_run *run, const jinja_call *call) {

@@ -130,9 +130,7 @@ jinja_value ow_jinja_change_case(jinja_run *run, jinja_value string, jinja_casin
                         after_cased && (next == string.length || !is_cased(ow_jinja_next_code(string, &next))));
         after_cased = is_cased(code);
     }
-    jinja_value changed = ow_jinja_take(run, start);
-    changed.flavor = string.flavor;
-    return changed;
+    return jinja_derived(ow_jinja_take(run, start), string);
 }
 
 int64_t ow_jinja_find(jinja_run *run, jinja_value string, jinja_value part, size_t from) {
@@ -239,5 +237,5 @@ jinja_value ow_jinja_pad(jinja_run *run, jinja_value string, int64_t width, jinj
     ow_jinja_write_repeated(run, fill.text, fill.length, before);
     jinja_write_string(run, string);
     ow_jinja_write_repeated(run, fill.text, fill.length, missing - before);
-    return ow_jinja_take(run, start);
+    return jinja_derived(ow_jinja_take(run, start), string);
 }

@@ -99,6 +99,12 @@ static inline jinja_value jinja_substring(jinja_value string, size_t start, size
     return string;
 }
 
+// A string made from `source`, which is markup if that was.
+static inline jinja_value jinja_derived(jinja_value string, jinja_value source) {
+    string.flavor = source.flavor;
+    return string;
+}
+
 static inline jinja_value jinja_undefined(jinja_value name) {
     name.kind = JINJA_UNDEFINED;
     name.flavor = JINJA_PLAIN;
