@@ -26,7 +26,7 @@ static ow_lookahead lookahead_of(const ow_tensor *tensor, ow_gemm_range rows, ow
     uintptr_t from = (uintptr_t)ow_row(tensor, rows.first) + (uintptr_t)first;
     int64_t lines = rows.count * (bytes / LINE_BYTES + 1);
     int64_t pace = ow_ceil_div(lines, OW_MAX(1, steps / LOOKAHEAD_PERIOD));
-    return (ow_lookahead){from, from + (uintptr_t)bytes, bytes, tensor->stride, (int32_t)rows.count, (int32_t)pace};
+    return (ow_lookahead){from, from + (uintptr_t)bytes, bytes, tensor->stride, rows.count, pace * LINE_BYTES};
 }
 
 static ow_lookahead lookahead_of_a(const ow_gemm_term *term, ow_gemm_range rows, ow_gemm_range steps, int64_t within) {
@@ -53,6 +53,7 @@ typedef struct {
     const ow_tensor *start; // NULL for zeros
     bool has_bias;
     int64_t panel_floats;
+    ow_lookahead next_a, next_b;
     ow_tile tile;
 } block_walk;
 
@@ -115,8 +116,8 @@ static void gather_strip(ow_tile_span *span, int64_t stride, int rows, float *ga
     span->a_stride = TILE_ROWS * sizeof(float);
 }
 
-// One strip across all packed panels. It prefetches `first`, and `second` when that is done.
-static void sweep_strip(block_walk *walk, int64_t row, ow_lookahead *first, ow_lookahead *second) {
+// One strip across all packed panels. It prefetches next_a, and next_b when that is done.
+static void sweep_strip(block_walk *walk, int64_t row) {
     const ow_gemm_block *block = walk->block;
     const ow_gemm_extent *here = &block->here;
     ow_tile *tile = &walk->tile;
@@ -132,7 +133,7 @@ static void sweep_strip(block_walk *walk, int64_t row, ow_lookahead *first, ow_l
     for (int64_t col = here->cols.first; col < end_of(here->cols); col += TILE_COLS, panel += walk->panel_floats) {
         tile->spans[0].b = (const char *)panel;
         tile->spans[1].b = (const char *)(panel + here->steps.count * TILE_COLS);
-        tile->lookahead = first->rows > 0 ? first : second;
+        tile->lookahead = walk->next_a.rows > 0 ? &walk->next_a : &walk->next_b;
         if (block->method != OW_GEMM_STREAM_A)
             prefetch_next_tile(walk, row, col);
         run_tile_at(walk, row, rows, col);
@@ -146,18 +147,16 @@ static void run_packed(block_walk *walk) {
     int64_t panels = ow_ceil_div(here->cols.count, TILE_COLS), strips = ow_ceil_div(here->rows.count, TILE_ROWS);
     int64_t last_strips = OW_MIN(strips, STRIPS_BEFORE_NEXT_B), a_steps = OW_MAX(1, panels / 2) * here->steps.count;
     int64_t b_steps = last_strips * OW_MAX(1, panels / 2) * here->steps.count;
-    ow_lookahead next_b = {0};
     pack_block(walk);
     for (int64_t row = here->rows.first; strips > 0; strips--, row += TILE_ROWS) {
         ow_gemm_range rows = {row + TILE_ROWS, OW_MIN(TILE_ROWS, end_of(here->rows) - row - TILE_ROWS)};
         if (strips == 1)
             rows = (ow_gemm_range){next->rows.first, OW_MIN(TILE_ROWS, next->rows.count)};
-        ow_lookahead next_a = {0};
         if (here->rows.count > (int64_t)2 * TILE_ROWS) // fewer rows stay in the cache
-            next_a = lookahead_of_a(block->term, rows, strips == 1 ? next->steps : here->steps, a_steps);
+            walk->next_a = lookahead_of_a(block->term, rows, strips == 1 ? next->steps : here->steps, a_steps);
         if (strips == last_strips)
-            next_b = lookahead_of_b(block->term, next, b_steps);
-        sweep_strip(walk, row, &next_a, &next_b);
+            walk->next_b = lookahead_of_b(block->term, next, b_steps);
+        sweep_strip(walk, row);
     }
 }
 
@@ -169,10 +168,10 @@ static int64_t steps_of_all_tiles(const ow_gemm_extent *extent) {
 static void run_streaming_a(block_walk *walk) {
     const ow_gemm_block *block = walk->block;
     const ow_gemm_extent *here = &block->here;
-    ow_lookahead next_a = lookahead_of_a(block->term, block->next.rows, block->next.steps, steps_of_all_tiles(here));
+    walk->next_a = lookahead_of_a(block->term, block->next.rows, block->next.steps, steps_of_all_tiles(here));
     pack_block(walk);
     for (int64_t row = here->rows.first; row < end_of(here->rows); row += TILE_ROWS)
-        sweep_strip(walk, row, &next_a, &next_a);
+        sweep_strip(walk, row);
 }
 
 // A panel of B stays in the level-1 cache while all strips cross it. Only a ragged one is packed.
@@ -181,8 +180,8 @@ static void run_streaming_b(block_walk *walk) {
     const ow_gemm_extent *here = &block->here;
     const ow_gemm_term *term = block->term;
     ow_tile_span *span = &walk->tile.spans[0];
-    ow_lookahead next_b = lookahead_of_b(term, &block->next, steps_of_all_tiles(here));
-    walk->tile.lookahead = &next_b;
+    walk->next_b = lookahead_of_b(term, &block->next, steps_of_all_tiles(here));
+    walk->tile.lookahead = &walk->next_b;
     for (int64_t col = here->cols.first; col < end_of(here->cols); col += TILE_COLS) {
         ow_gemm_range cols = {col, OW_MIN(TILE_COLS, end_of(here->cols) - col)};
         if (cols.count % LANES == 0) {

@@ -35,10 +35,17 @@ typedef struct {
 typedef vec tile_sums[TILE_ROWS][TILE_VECTORS];
 
 OW_INLINE void look_ahead(ow_lookahead *ahead) {
-    for (int lines = ahead->pace; lines > 0 && ahead->rows > 0; lines--) {
-        __builtin_prefetch((const void *)ahead->next, 0, 2); // NOLINT(performance-no-int-to-ptr)
-        ahead->next = (ahead->next | (LINE_BYTES - 1)) + 1;
-        if (ahead->next >= ahead->row_end) {
+    for (int64_t budget = ahead->pace; budget > 0 && ahead->rows > 0;) {
+        uintptr_t line = ahead->next & ~(uintptr_t)(LINE_BYTES - 1);
+        uintptr_t end = OW_MIN(line + (uintptr_t)budget, ahead->row_end);
+        budget += (int64_t)line;
+        do {
+            __builtin_prefetch((const void *)line, 0, 2); // NOLINT(performance-no-int-to-ptr)
+            line += LINE_BYTES;
+        } while (line < end);
+        budget -= (int64_t)line;
+        ahead->next = line;
+        if (line >= ahead->row_end) {
             ahead->row_end += (uintptr_t)ahead->stride;
             ahead->next = ahead->row_end - (uintptr_t)ahead->row_bytes;
             ahead->rows--;
@@ -197,15 +204,22 @@ static void run_whole_vectors(const ow_tile *tile, int rows, int vectors) {
 
 // A tile whose last vector is not full works on a copy.
 static __attribute__((noinline)) void run_ragged(const ow_tile *tile, int rows, int cols) {
-    tile_sums copy = {0};
+    tile_sums copy;
     ow_tile whole = *tile;
-    whole.start = whole.c = (char *)copy;
+    whole.c = (char *)copy;
+    whole.start = tile->start ? whole.c : NULL;
     whole.start_stride = whole.c_stride = sizeof copy[0];
-    for (int i = 0; tile->start && i < rows; i++)
-        memcpy(copy[i], tile->start + i * tile->start_stride, (size_t)cols * sizeof(float));
+    for (int i = 0; tile->start && i < rows; i++) {
+        const float *start = (const float *)(tile->start + i * tile->start_stride);
+        for (int j = 0; j < cols; j += LANES)
+            copy[i][j / LANES] = vec_load_first(start + j, OW_MIN(LANES, cols - j));
+    }
     run_whole_vectors(&whole, rows, cols / LANES + 1);
-    for (int i = 0; i < rows; i++)
-        memcpy(tile->c + i * tile->c_stride, copy[i], (size_t)cols * sizeof(float));
+    for (int i = 0; i < rows; i++) {
+        float *c = (float *)(tile->c + i * tile->c_stride);
+        for (int j = 0; j < cols; j += LANES)
+            vec_store_first(c + j, copy[i][j / LANES], OW_MIN(LANES, cols - j));
+    }
 }
 
 void OW_ISA_NAME(ow_tile_run)(const ow_tile *tile, int rows, int cols) {

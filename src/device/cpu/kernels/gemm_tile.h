@@ -33,12 +33,13 @@
 
 enum { TILE_COLS = TILE_VECTORS * LANES, LINE_BYTES = 64, LOOKAHEAD_PERIOD = 16 };
 
-// A rectangle of memory that will be needed soon. A tile prefetches `pace` of its lines for every LOOKAHEAD_PERIOD
+// A rectangle of memory that will be needed soon. A tile prefetches `pace` bytes of it for every LOOKAHEAD_PERIOD
 // steps of k, so that the misses hide behind arithmetic and never come in a burst.
 typedef struct {
     uintptr_t next, row_end; // within the current row
     int64_t row_bytes, stride;
-    int32_t rows, pace; // rows that are left
+    int64_t rows; // that are left
+    int64_t pace; // a multiple of LINE_BYTES
 } ow_lookahead;
 
 // Strides are in bytes.
