@@ -28,7 +28,8 @@ static const ow_op_signature signatures[OW_OP_COUNT] = {
     [OW_OP_HEAD] = {"head", 4, 8, .sliced = BIT(OW_HEAD_W)},
     [OW_OP_HEAD_GRAD] = {"head_grad", 2, 8, .sliced = BIT(OW_HEAD_GRAD_DW) | BIT(OW_HEAD_GRAD_W)},
     [OW_OP_SUM_SQUARES] = {"sum_squares", 1, 2, .sliced = BIT(OW_INPUT)},
-    [OW_OP_STEP] = {"step", 3, 4, .updated = BIT(OW_STEP_W) | BIT(OW_STEP_M) | BIT(OW_STEP_V)},
+    [OW_OP_STEP] = {"step", 3, 4, .sliced = BIT(OW_STEP_W) | BIT(OW_STEP_M) | BIT(OW_STEP_V) | BIT(OW_STEP_G),
+                    .updated = BIT(OW_STEP_W) | BIT(OW_STEP_M) | BIT(OW_STEP_V)},
 };
 
 const ow_op_signature *ow_op_signature_of(ow_op_kind kind) {

@@ -36,7 +36,7 @@ typedef enum {
     OW_PRECISION_INT8, // both factors rounded to 8 bits with scales per row and group, sums of groups in f32
 } ow_precision;
 
-// The attention back ends; see op/attention.h.
+// The attention back ends; see device/attention.h.
 typedef enum { OW_ATTENTION_MATH, OW_ATTENTION_FLASH, OW_ATTENTION_CUDNN, OW_ATTENTION_COUNT } ow_attention;
 
 typedef enum { OW_SILU, OW_GELU_TANH } ow_activation;
@@ -132,7 +132,7 @@ typedef enum {
     // SUM+ = the sum of the squares of X (sliced). SUM is [1,2], and holds one double.
     OW_OP_SUM_SQUARES,
     // With g = gradient_scale * G, and as torch.optim does: W *= 1 - rate * decay, then AdamW's step, which updates M
-    // and V. Without M and V it is SGD: W -= rate * (g + decay * W). All have one shape.
+    // and V. Without M and V it is SGD: W -= rate * (g + decay * W). All have one shape, and are sliced.
     OW_OP_STEP,
     OW_OP_COUNT
 } ow_op_kind;

@@ -1,0 +1,77 @@
+// A device: memory, and queues that run operations and transfers behind the caller's back.
+//
+// Invariants:
+// 1. Each queue runs its commands in order. Between queues there is no order but that of `wait`.
+// 2. `run`, `copy` and `wait` only enqueue, so whatever a command points to must last until it has run. They block
+//    while a queue is full, which is all that keeps the caller from running arbitrarily far ahead.
+// 3. After a transfer fails, or after `abandon`, queued work is skipped, but events still happen, so nothing hangs.
+// 4. Device memory is read and written by the device alone.
+#pragma once
+
+#include "base/file.h"
+#include "op/op.h"
+
+// Weights and activations are uploaded on separate queues: on one, the next block's weights would wait behind every
+// pack of this block.
+typedef enum { OW_COMPUTE, OW_UPLOAD_WEIGHTS, OW_UPLOAD_ROWS, OW_DOWNLOAD, OW_QUEUE_COUNT } ow_queue;
+
+// The moment when a queue has run its first `ticket` commands. A zeroed event has always happened.
+typedef struct {
+    ow_queue queue;
+    uint64_t ticket;
+} ow_event;
+
+typedef struct {
+    enum {
+        OW_WITHIN_DEVICE, // `from` to `to`, as are the next two
+        OW_FROM_HOST,
+        OW_TO_HOST,
+        OW_FROM_FILE, // whole pages: `offset` and `to` are page-aligned, and `bytes` is rounded up
+        OW_TO_FILE,   // likewise
+        OW_GATHER,    // to[i] = the rows[i]-th row of `bytes` bytes of the table at `offset`
+    } kind;
+    void *to;
+    const void *from;
+    ow_file *file;
+    uint64_t offset;
+    size_t bytes;
+    const int32_t *rows; // host memory
+    int32_t row_count;
+} ow_transfer;
+
+typedef struct ow_device ow_device;
+
+struct ow_device {
+    const char *name;   // "cpu"
+    const char *detail; // what runs the operations: "avx2"
+    ow_precision fastest_float;
+    // NULL where the back end runs here, and otherwise why it does not.
+    const char *attention_refusal[OW_ATTENTION_COUNT];
+
+    // Zeroed, page-aligned and already resident; NULL if there is no room.
+    void *(*allocate)(ow_device *self, size_t bytes);
+    void (*release)(ow_device *self, void *memory, size_t bytes);
+
+    // The workspace that this operation needs, by its shapes alone; see ow_executor.
+    size_t (*prepare)(ow_device *self, const ow_op *op, const ow_pack_bounds *bounds);
+    void (*run)(ow_device *self, const ow_op *op, void *workspace);
+    void (*copy)(ow_device *self, ow_queue queue, const ow_transfer *transfer);
+    ow_event (*record)(ow_device *self, ow_queue queue);
+    void (*wait)(ow_device *self, ow_queue queue, ow_event event);
+
+    // Blocks until all queues are empty, or for about `seconds`; true in the first case.
+    bool (*drain)(ow_device *self, double seconds);
+    void (*abandon)(ow_device *self);
+    // Drains, returns the first failure since the last call, and makes the device usable again.
+    ow_status (*finish)(ow_device *self, ow_error *error);
+    // How long the compute queue has waited for the others, in all.
+    double (*stall_seconds)(ow_device *self);
+    void (*close)(ow_device *self);
+};
+
+// `name` is the value of --device, or NULL for the best. The variable ONEWAY_ISA names a CPU instruction set, or "ref".
+ow_status ow_device_open(const char *name, int threads, ow_device **device, ow_error *error);
+
+// Queues around an executor, which the device takes over even if this fails.
+typedef struct ow_executor ow_executor;
+ow_status ow_host_device_open(ow_executor *executor, ow_device **device, ow_error *error);
