@@ -1,0 +1,126 @@
+#include "graph/rewrite.h"
+
+#include "base/numbers.h"
+
+// Empties the graph's node list, and appends whatever `visit` makes of each old node.
+static void rewrite(ow_graph *graph, void (*visit)(ow_graph *, ow_node, size_t index, void *context), void *context) {
+    ow_node *old = graph->nodes;
+    size_t count = graph->node_count;
+    graph->nodes = NULL;
+    graph->node_count = graph->node_capacity = 0;
+    for (size_t i = 0; i < count && !graph->failed; i++) {
+        graph->block = old[i].block;
+        visit(graph, old[i], i, context);
+    }
+    ow_free(old);
+}
+
+typedef struct {
+    size_t first_node;
+    ow_id *selected; // for each old value, its rows at the targets
+} narrowing;
+
+static void narrow_node(ow_graph *graph, ow_node node, size_t index, void *context) {
+    const narrowing *state = context;
+    const ow_op_signature *signature = ow_op_signature_of(node.kind);
+    for (int i = 0; index >= state->first_node && i < signature->operands; i++) {
+        ow_id id = node.operand[i];
+        if (graph->values[id].role != OW_TOKEN_ROWS)
+            continue;
+        if (i < signature->outputs) {
+            graph->values[id].role = OW_TARGET_ROWS;
+            continue;
+        }
+        if (!state->selected[id]) {
+            ow_id rows = ow_graph_add_value(graph, (ow_value){OW_TARGET_ROWS, .cols = graph->values[id].cols});
+            state->selected[id] = ow_graph_add_node(graph, (ow_node){OW_OP_SELECT, .operand = {rows, id}});
+        }
+        node.operand[i] = state->selected[id];
+    }
+    ow_graph_add_node(graph, node);
+}
+
+void ow_graph_keep_targets(ow_graph *graph) {
+    narrowing state = {graph->node_count, ow_alloc(graph->value_count, sizeof(ow_id))};
+    graph->failed |= !state.selected;
+    while (state.first_node > 0 && !ow_op_signature_of(graph->nodes[state.first_node - 1].kind)->mixes_rows)
+        state.first_node--;
+    rewrite(graph, narrow_node, &state);
+    ow_free(state.selected);
+}
+
+static ow_id cached(ow_graph *graph, ow_id rows, int32_t keys) {
+    ow_value cache = {OW_STATE, .rows = keys, .cols = ow_graph_value(graph, rows)->cols, .block = graph->block};
+    return ow_graph_add_node(graph, (ow_node){OW_OP_CACHE_WRITE, .operand = {ow_graph_add_value(graph, cache), rows}});
+}
+
+static void decode_node(ow_graph *graph, ow_node node, size_t index, void *keys) {
+    (void)index;
+    if (node.kind == OW_OP_ATTENTION) {
+        node.operand[OW_ATTN_K] = cached(graph, node.operand[OW_ATTN_K], *(int32_t *)keys);
+        node.operand[OW_ATTN_V] = cached(graph, node.operand[OW_ATTN_V], *(int32_t *)keys);
+    } else if (node.kind == OW_OP_HEAD) {
+        const ow_id *in = node.operand;
+        graph->values[graph->scores].cols = graph->values[in[OW_HEAD_W]].rows;
+        node = (ow_node){OW_OP_LINEAR, .attributes = node.attributes, .module = node.module,
+                         .operand = {graph->scores, in[OW_HEAD_X], in[OW_HEAD_W], in[OW_HEAD_U], in[OW_HEAD_B]}};
+    }
+    ow_graph_add_node(graph, node);
+}
+
+void ow_graph_decode(ow_graph *graph, int32_t keys) {
+    rewrite(graph, decode_node, &keys);
+}
+
+void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention) {
+    for (ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (node->module)
+            node->attributes.precision = precision;
+        if (node->kind == OW_OP_ATTENTION)
+            node->attributes.attention.backend = attention;
+    }
+}
+
+ow_id ow_layer_weight(const ow_node *node) {
+    return node->operand[node->kind == OW_OP_HEAD ? OW_HEAD_W : OW_LINEAR_W];
+}
+
+typedef struct {
+    const ow_adaptation *adaptations;
+    bool trainable;
+} adapting;
+
+static ow_id dropped(ow_graph *graph, ow_id x, float rate, const char *module) {
+    const ow_value input = *ow_graph_value(graph, x);
+    ow_attributes attributes = {.dropout = {rate, input.role == OW_TARGET_ROWS, ow_hash(0, module, strlen(module))}};
+    ow_id y = ow_graph_add_rows(graph, x, input.cols);
+    return ow_graph_add_node(graph, (ow_node){OW_OP_DROPOUT, .attributes = attributes, .operand = {y, x}});
+}
+
+static void adapt_node(ow_graph *graph, ow_node node, size_t index, void *context) {
+    const adapting *state = context;
+    const ow_adaptation *lora = &state->adaptations[index];
+    if (lora->rank > 0) {
+        const bool head = node.kind == OW_OP_HEAD;
+        const ow_value base = graph->values[ow_layer_weight(&node)];
+        ow_value a = {OW_WEIGHT, OW_F32, lora->rank, base.cols, .name = lora->a_name, .source = lora->a};
+        ow_value b = {OW_WEIGHT, OW_F32, base.rows, lora->rank, .name = lora->b_name, .source = lora->b};
+        a.adapter = b.adapter = true;
+        a.trainable = b.trainable = state->trainable;
+
+        ow_id x = node.operand[head ? OW_HEAD_X : OW_LINEAR_X];
+        ow_node down = {OW_OP_LINEAR, .attributes = {.scale = lora->scale}};
+        down.operand[OW_LINEAR_X] = lora->dropout > 0 ? dropped(graph, x, lora->dropout, node.module) : x;
+        down.operand[OW_LINEAR_W] = ow_graph_add_value(graph, a);
+        down.operand[OW_LINEAR_Y] = ow_graph_add_rows(graph, x, lora->rank);
+        node.operand[head ? OW_HEAD_U : OW_LINEAR_U] = ow_graph_add_node(graph, down);
+        node.operand[head ? OW_HEAD_B : OW_LINEAR_B] = ow_graph_add_value(graph, b);
+        if (head)
+            graph->values[node.operand[OW_HEAD_STATE]].cols = ow_head_state_cols(0, lora->rank);
+    }
+    ow_graph_add_node(graph, node);
+}
+
+void ow_graph_adapt(ow_graph *graph, const ow_adaptation *adaptations, bool trainable) {
+    rewrite(graph, adapt_node, &(adapting){adaptations, trainable});
+}

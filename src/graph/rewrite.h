@@ -1,0 +1,26 @@
+// What is done to a family's forward graph before it runs, in this order. Families know none of it.
+#pragma once
+
+#include "graph/graph.h"
+
+// After the last operation that mixes rows, computes the targets' rows only.
+void ow_graph_keep_targets(ow_graph *graph);
+
+void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention);
+
+// A low-rank adapter: the layer's output gains scale * dropout(x) A^T B^T.
+typedef struct {
+    int32_t rank; // 0 for none
+    float scale, dropout;
+    ow_source a, b;
+    const char *a_name, *b_name;
+} ow_adaptation;
+
+// `adaptations` has an entry for each node, and only those of nodes with a module may have a rank.
+void ow_graph_adapt(ow_graph *graph, const ow_adaptation *adaptations, bool trainable);
+
+// Turns the graph into one step of decoding: attention reads a cache of `keys` keys, and the head gives logits.
+void ow_graph_decode(ow_graph *graph, int32_t keys);
+
+// The matrix of a node with a module.
+ow_id ow_layer_weight(const ow_node *node);
