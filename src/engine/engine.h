@@ -1,0 +1,56 @@
+// Runs a schedule over an update's packs. An update is forward, backward and step, in that order; each waits for the
+// device before it returns. Until the step begins, no weight has changed, so an update can be dropped at any point.
+#pragma once
+
+#include "base/report.h"
+#include "engine/layout.h"
+
+typedef struct {
+    const ow_pack *packs; // must last until the update has ended
+    int32_t pack_count;
+    uint64_t dropout_key;
+} ow_batch;
+
+// The optimizer's settings for one update; gradients are multiplied by gradient_scale first.
+typedef struct {
+    double gradient_scale, rate, decay, beta1, beta2, epsilon;
+    int64_t number; // from 1
+} ow_step;
+
+typedef struct {
+    const ow_layout *layout;
+    const ow_callbacks *report;
+    ow_store *store;
+    ow_home *homes;   // for each value
+    char **leased;    // for each streamed value: where it lies while it is leased
+    ow_range *ranges; // of the two current leases
+    ow_batch batch;
+    ow_step step;
+} ow_engine;
+
+// Claims all the memory that the run will use, and loads the weights that are not streamed from their own files.
+// The layout must outlast the engine.
+ow_status ow_engine_open(const ow_layout *layout, const char *scratch_folder, const ow_callbacks *report,
+                         ow_engine **engine, ow_error *error);
+void ow_engine_close(ow_engine *engine);
+
+// Fills `scores` with the graph's scores, a row for each target, pack after pack.
+ow_status ow_engine_forward(ow_engine *engine, const ow_batch *batch, float *scores, ow_error *error);
+// `factors` has the loss's derivative by each target's log-probability. *norm is that of the gradient, unscaled.
+// Weights that step early use `step`.
+ow_status ow_engine_backward(ow_engine *engine, const float *factors, const ow_step *step, double *norm,
+                             ow_error *error);
+// Steps the other weights, and makes the early steps current. It cannot be interrupted.
+ow_status ow_engine_step(ow_engine *engine, const ow_step *step, ow_error *error);
+
+// Points *values at up to OW_STORE_PIECE bytes of an f32 weight, from element `first` on, until the next call.
+ow_status ow_engine_read(ow_engine *engine, ow_id weight, uint64_t first, const float **values, size_t *count,
+                         ow_error *error);
+
+// Totals since the engine was opened.
+typedef struct {
+    uint64_t bytes_in, bytes_out; // weights and optimizer state
+    double stall_seconds;
+} ow_traffic;
+
+ow_traffic ow_engine_traffic(const ow_engine *engine);

@@ -1,0 +1,131 @@
+// Makes a schedule, and adds up what it costs.
+#include "engine/layout.h"
+
+#include "base/numbers.h"
+#include "engine/stages.h"
+#include "graph/backward.h"
+#include "graph/liveness.h"
+
+ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node *node, int32_t rows, int32_t targets,
+                   int32_t first_row) {
+    ow_op op = {node->kind, node->add, first_row, .attributes = node->attributes};
+    for (int i = 0; i < OW_MAX_OPERANDS; i++) {
+        const ow_value *value = &layout->graph.values[node->operand[i]];
+        const ow_place *place = &layout->places[node->operand[i]];
+        ow_tensor *tensor = &op.operand[i];
+        if (!node->operand[i])
+            continue;
+        *tensor = (ow_tensor){NULL, place->stride, value->rows, value->cols, value->dtype};
+        if (ow_is_activation(value))
+            tensor->rows = value->role == OW_TOKEN_ROWS ? rows : targets;
+        if (ow_op_signature_of(node->kind)->sliced >> i & 1) {
+            op.total_rows = value->rows;
+            tensor->rows = stage->total_rows > 0 ? OW_MIN(stage->slice_rows, value->rows - first_row) : value->rows;
+        }
+        if (node->kind == OW_OP_EMBED && i == OW_EMBED_TABLE && place->where != OW_IN_MEMORY) {
+            op.attributes.embed.gathered = true;
+            tensor->rows = rows;
+        }
+    }
+    return op;
+}
+
+static void derive(ow_layout *layout) {
+    const ow_job *job = &layout->job;
+    const int32_t blocks = job->forward->block_count;
+    bool *early = ow_alloc((size_t)blocks + 2, sizeof *early);
+    layout->graph.failed |= !early;
+    for (int32_t block = 0; early && block < blocks + 2; block++) // a resident weight has no second generation
+        early[block] =
+            job->steps_early && !ow_stays_resident(job, &layout->choices, &(ow_value){OW_STATE, .block = block});
+    ow_backward_options options = {job->adamw, blocks - layout->choices.kept_blocks, early};
+    ow_graph_derive_backward(&layout->graph, &options);
+    ow_free(early);
+}
+
+// The bytes of a use over all the update, or in its largest lease.
+static uint64_t use_bytes(const ow_layout *layout, const ow_stage *stage, const ow_use *use, bool one_lease) {
+    const ow_pack_bounds *bounds = &layout->job.bounds;
+    const ow_value *value = &layout->graph.values[use->value];
+    int64_t rows = one_lease && use->sliced ? stage->slice_rows : value->rows;
+    if (value->role == OW_TARGET_ROWS)
+        rows = one_lease ? bounds->pack_targets : bounds->targets;
+    else if (use->per_pack)
+        rows = one_lease ? bounds->pack_rows : bounds->rows;
+    return (uint64_t)(rows * layout->places[use->value].stride);
+}
+
+static void count_transfers(ow_layout *layout, const ow_stage *stage) {
+    ow_cost *cost = &layout->cost;
+    const uint64_t before = cost->bytes_in + cost->bytes_out;
+    size_t weight_room = 0, row_room = 0;
+    for (const ow_use *use = layout->uses + stage->first_use; use < layout->uses + stage->end_use; use++) {
+        *(use->per_pack ? &row_room : &weight_room) += ow_ring_room(use_bytes(layout, stage, use, true));
+        bool once = use->sliced || (use->per_pack && layout->job.bounds.packs == 1);
+        bool spill = use->per_pack && !use->gathered;
+        int32_t leases = once ? 1 : ow_slice_count(stage);
+        uint64_t bytes = use_bytes(layout, stage, use, false);
+        for (int32_t i = 0; i < leases; i++) {
+            *(spill ? &cost->spill_in : &cost->bytes_in) += ow_use_reads(use, i) ? bytes : 0;
+            *(spill ? &cost->spill_out : &cost->bytes_out) += ow_use_writes(use, i, leases) ? bytes : 0;
+        }
+    }
+    if (layout->graph.nodes[stage->first_node].phase == OW_STEP)
+        cost->step_bytes += cost->bytes_in + cost->bytes_out - before;
+    // The embedding's rows are read once, at the start, so that room for more than one pack of them would gain little.
+    bool gathers = stage->end_use > stage->first_use && layout->graph.nodes[stage->first_node].kind == OW_OP_EMBED;
+    size_t depth = (size_t)layout->choices.ring_depth;
+    layout->sizes.weight_ring_bytes = OW_MAX(layout->sizes.weight_ring_bytes, weight_room * depth);
+    layout->sizes.row_ring_bytes = OW_MAX(layout->sizes.row_ring_bytes, row_room * (gathers ? 1 : depth));
+}
+
+// Returns the workspace that the stage needs.
+static size_t count_compute(ow_layout *layout, const ow_stage *stage) {
+    const ow_pack_bounds *bounds = &layout->job.bounds;
+    size_t workspace = 0;
+    for (int32_t n = stage->first_node; n < stage->end_node; n++) {
+        const ow_node *node = &layout->graph.nodes[n];
+        ow_op op = ow_layout_op(layout, stage, node, (int32_t)bounds->pack_rows, (int32_t)bounds->pack_targets, 0);
+        size_t needed = layout->job.device->prepare(layout->job.device, &op, bounds);
+        workspace = OW_MAX(workspace, needed);
+        op = ow_layout_op(layout, &(ow_stage){0}, node, (int32_t)bounds->rows, (int32_t)bounds->targets, 0);
+        layout->cost.flops += ow_op_flops(&op, bounds->pack_keys);
+    }
+    return workspace;
+}
+
+ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout *layout, ow_error *error) {
+    *layout = (ow_layout){*job, *choices};
+    ow_graph_copy(job->forward, &layout->graph);
+    if (job->trains)
+        derive(layout);
+    ow_graph_work_in_place(&layout->graph);
+    if (layout->graph.failed || !ow_cut_stages(layout) || !ow_place_values(layout) || !ow_list_uses(layout)) {
+        ow_layout_free(layout);
+        return ow_out_of_memory(error);
+    }
+    size_t workspace = 0;
+    for (const ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++) {
+        count_transfers(layout, stage);
+        size_t needed = count_compute(layout, stage);
+        workspace = OW_MAX(workspace, needed);
+    }
+    layout->sizes.memory_bytes += ow_round_up(workspace, OW_PAGE);
+    return OW_OK;
+}
+
+void ow_layout_free(ow_layout *layout) {
+    ow_graph_free(&layout->graph);
+    ow_free(layout->places);
+    ow_free(layout->stages);
+    ow_free(layout->uses);
+    *layout = (ow_layout){0};
+}
+
+size_t ow_layout_footprint(const ow_layout *layout) {
+    const ow_graph *graph = &layout->graph;
+    size_t tables = graph->node_capacity * (sizeof(ow_node) + sizeof(ow_stage)) +
+                    graph->value_capacity * (sizeof(ow_value) + sizeof(ow_place) + sizeof(ow_home) + sizeof(void *)) +
+                    (size_t)layout->use_count * sizeof(ow_use);
+    return tables + ow_store_footprint(&layout->sizes);
+}

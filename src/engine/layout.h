@@ -1,0 +1,107 @@
+// A schedule: the stages that an update runs, and where each value lives. It follows from a job and a few choices.
+//
+// A stage is a run of nodes whose weights are in memory together. The engine runs it as steps: for each slice of its
+// matrix, for each pack, each node. So a weight is read once for each stage that uses it, however many packs there are.
+// A stage is either all of a block's forward or backward, or one operation; nothing else tells the two schedules apart.
+#pragma once
+
+#include "graph/graph.h"
+#include "store/store.h"
+
+// What is to be run.
+typedef struct {
+    ow_device *device;
+    const ow_graph *forward;
+    ow_pack_bounds bounds;
+    bool trains, adamw;
+    bool full;        // the model's own weights are trained
+    bool steps_early; // no clipping: a streamed weight may step as soon as its gradient is final
+    bool duplex;      // frozen weights that stream are written back too
+} ow_job;
+
+// How memory is spent. No choice changes a result.
+typedef struct {
+    bool by_operation;       // a stage is one operation, not one block
+    int32_t ring_depth;      // how many of its largest leases a ring holds; with 1, transfers and compute take turns
+    int32_t slice_kib;       // matrices stream in slices of about this size, and of one cell at least
+    int32_t spilled;         // how many activations go to scratch, starting with those that wait longest
+    int32_t kept_blocks;     // how many of the last blocks are not recomputed
+    int32_t resident_blocks; // spaced evenly among the streamed ones
+    int32_t resident_ends;   // 1: the head is resident. 2: so is a frozen embedding table that is not the head
+    int32_t resident_state;  // blocks whose adapter, optimizer state and cache are resident; one more for the ends
+} ow_choices;
+
+typedef struct {
+    enum { OW_NOWHERE, OW_IN_MEMORY, OW_IN_SOURCE, OW_IN_SCRATCH } where;
+    uint64_t offset;      // in the store's memory or scratch file
+    uint64_t next_offset; // of the next generation, for a tensor that steps early; else equal to `offset`
+    int64_t stride;
+    bool one_pack; // an activation that no other stage or slice reads: it holds one pack's rows, not the update's
+    int32_t first_node, last_node, first_stage, last_stage;
+} ow_place;
+
+// A streamed value that a stage touches.
+typedef struct {
+    ow_id value;
+    bool per_pack; // leased for each pack from the ring of rows, not once from the ring of weights
+    bool gathered; // a table, of which only the pack's tokens are read
+    bool sliced;
+    bool read;    // it holds something when the stage begins
+    bool changed; // the stage writes to it
+    bool needed;  // it is read again after the stage
+} ow_use;
+
+typedef struct {
+    int32_t first_node, end_node;
+    int32_t first_use, end_use;
+    int32_t total_rows, slice_rows; // of its sliced operands; 0 if each node runs whole
+} ow_stage;
+
+// For an update as large as the job's bounds.
+typedef struct {
+    double flops;
+    uint64_t bytes_in, bytes_out; // weights and optimizer state
+    uint64_t spill_in, spill_out; // activations
+    uint64_t step_bytes;          // the part of bytes_in and bytes_out that no compute hides: the step phase's
+} ow_cost;
+
+typedef struct {
+    ow_job job;
+    ow_choices choices;
+    ow_graph graph; // the job's, with its backward and step phases
+    ow_place *places;
+    ow_stage *stages;
+    ow_use *uses;
+    int32_t stage_count, use_count, most_uses;
+    int32_t spillable, spillable_between_passes; // what `spilled` can be, and how many wait from forward to backward
+    size_t activation_bytes, workspace_offset;
+    ow_store_sizes sizes;
+    ow_cost cost;
+} ow_layout;
+
+ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout *layout, ow_error *error);
+void ow_layout_free(ow_layout *layout);
+
+// All the memory that running it takes.
+size_t ow_layout_footprint(const ow_layout *layout);
+
+// True for a weight that is used as its file has it, so that it can be read straight into place.
+bool ow_used_as_stored(const ow_value *value);
+
+static inline int32_t ow_slice_count(const ow_stage *stage) {
+    return stage->total_rows > 0 ? (stage->total_rows + stage->slice_rows - 1) / stage->slice_rows : 1;
+}
+
+// Whether a use is read before, and written back after, the index-th of the `count` leases that a stage takes on it.
+static inline bool ow_use_reads(const ow_use *use, int32_t index) {
+    return use->read || (!use->sliced && use->changed && index > 0);
+}
+
+static inline bool ow_use_writes(const ow_use *use, int32_t index, int32_t count) {
+    return use->changed && (use->needed || (!use->sliced && index + 1 < count));
+}
+
+// A node's operation, with shapes and strides but no addresses, on a pack with so many rows and targets, and on the
+// slice of the stage that starts at `first_row`.
+ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node *node, int32_t rows, int32_t targets,
+                   int32_t first_row);

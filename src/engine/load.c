@@ -1,0 +1,138 @@
+// Opens an engine: gives every value its home, and puts each weight's first values there.
+#include "engine/engine.h"
+
+#include "base/numbers.h"
+
+#define PIECE_ELEMENTS (OW_STORE_PIECE / sizeof(float))
+
+static ow_home home_of(const ow_store *store, const ow_value *value, const ow_place *place) {
+    const ow_source *source = &value->source;
+    switch (place->where) {
+    case OW_IN_MEMORY: // a file is read in whole pages, so its tensors keep their place within a page
+        return (ow_home){store->memory + place->offset + (ow_used_as_stored(value) ? source->offset % OW_PAGE : 0)};
+    case OW_IN_SOURCE:
+        return (ow_home){NULL, source->file, source->offset, source->offset};
+    default:
+        return (ow_home){NULL, store->scratch, place->offset, place->next_offset};
+    }
+}
+
+static ow_status read_into_place(ow_store *store, const ow_value *value, const ow_home *home, ow_error *error) {
+    const size_t lead = value->source.offset % OW_PAGE;
+    ow_transfer transfer = {OW_FROM_FILE, home->resident - lead, .file = value->source.file,
+                            .offset = value->source.offset - lead, .bytes = lead + ow_value_bytes(value)};
+    store->device->copy(store->device, OW_UPLOAD_WEIGHTS, &transfer);
+    return store->device->finish(store->device, error);
+}
+
+// Leaves `bytes` of the source at the start of the store's piece.
+static ow_status read_piece(ow_store *store, const ow_source *source, uint64_t offset, size_t bytes, ow_error *error) {
+    const void *data;
+    OW_TRY(ow_store_get(store, &(ow_home){NULL, source->file, source->offset}, offset, bytes, &data, error));
+    memmove(store->piece, data, bytes);
+    return OW_OK;
+}
+
+// Leaves elements [first, first + count) of a weight in the store's piece, as f32.
+static ow_status make_piece(ow_store *store, const ow_source *source, uint64_t first, size_t count, ow_error *error) {
+    float *values = (float *)store->piece;
+    if (source->values) {
+        memcpy(values, source->values + first, count * sizeof *values);
+    } else if (!source->file) {
+        for (size_t i = 0; i < count; i++)
+            values[i] = (float)(2 * ow_uniform(ow_mix(source->key, first + i)) - 1) * source->bound;
+    } else {
+        const size_t size = ow_row_bytes(source->dtype, 1);
+        OW_TRY(read_piece(store, source, first * size, count * size, error));
+        // From the end, so that the wide values overwrite only narrow ones that are done with.
+        for (size_t end = source->dtype == OW_F32 ? 0 : count; end > 0;) {
+            float wide[256];
+            size_t batch = OW_MIN(end, OW_COUNT(wide));
+            end -= batch;
+            ow_row_to_f32(source->dtype, store->piece, (int64_t)count, (int64_t)end, (int64_t)batch, wide);
+            memcpy(values + end, wide, batch * sizeof *wide);
+        }
+    }
+    return OW_OK;
+}
+
+static ow_status load_weight(ow_store *store, const ow_value *value, const ow_home *home, ow_error *error) {
+    const size_t total = ow_value_bytes(value);
+    if (ow_used_as_stored(value) && home->resident)
+        return read_into_place(store, value, home, error);
+    for (size_t done = 0; done < total; done += OW_STORE_PIECE) {
+        size_t bytes = OW_MIN(total - done, OW_STORE_PIECE);
+        if (ow_used_as_stored(value))
+            OW_TRY(read_piece(store, &value->source, done, bytes, error));
+        else
+            OW_TRY(make_piece(store, &value->source, done / sizeof(float), bytes / sizeof(float), error));
+        OW_TRY(ow_store_put(store, home, done, bytes, error));
+    }
+    return OW_OK;
+}
+
+static size_t bytes_to_load(const ow_layout *layout, size_t id) {
+    const ow_value *value = &layout->graph.values[id];
+    const ow_source *source = &value->source;
+    bool zeros = !source->file && !source->values && source->bound == 0;
+    bool placed = layout->places[id].where == OW_IN_MEMORY || layout->places[id].where == OW_IN_SCRATCH;
+    return placed && !zeros ? ow_value_bytes(value) : 0;
+}
+
+static ow_status load(ow_engine *engine, const char *scratch_folder, ow_error *error) {
+    const ow_layout *layout = engine->layout;
+    const ow_graph *graph = &layout->graph;
+    engine->homes = ow_alloc(graph->value_count, sizeof *engine->homes);
+    engine->leased = ow_alloc(graph->value_count, sizeof *engine->leased);
+    engine->ranges = ow_alloc(2 * (size_t)layout->most_uses, sizeof *engine->ranges);
+    if (!engine->homes || !engine->leased || !engine->ranges)
+        return ow_out_of_memory(error);
+    OW_TRY(ow_store_open(layout->job.device, &layout->sizes, scratch_folder, &engine->store, error));
+    uint64_t done = 0, total = 0;
+    for (size_t id = 1; id < graph->value_count; id++)
+        total += bytes_to_load(layout, id);
+    for (size_t id = 1; id < graph->value_count; id++) {
+        engine->homes[id] = home_of(engine->store, &graph->values[id], &layout->places[id]);
+        if (bytes_to_load(layout, id) == 0)
+            continue;
+        OW_TRY(ow_check_stop(engine->report, error));
+        OW_TRY(load_weight(engine->store, &graph->values[id], &engine->homes[id], error));
+        done += bytes_to_load(layout, id);
+        ow_progress(engine->report, "loading weights", done, total);
+    }
+    return OW_OK;
+}
+
+ow_status ow_engine_open(const ow_layout *layout, const char *scratch_folder, const ow_callbacks *report,
+                         ow_engine **result, ow_error *error) {
+    ow_engine *engine = ow_alloc(1, sizeof *engine);
+    if (!engine)
+        return ow_out_of_memory(error);
+    *engine = (ow_engine){layout, report};
+    ow_status status = load(engine, scratch_folder, error);
+    if (status == OW_OK)
+        *result = engine;
+    else
+        ow_engine_close(engine);
+    return status;
+}
+
+void ow_engine_close(ow_engine *engine) {
+    if (!engine)
+        return;
+    ow_store_close(engine->store);
+    ow_free(engine->homes);
+    ow_free(engine->leased);
+    ow_free(engine->ranges);
+    ow_free(engine);
+}
+
+ow_status ow_engine_read(ow_engine *engine, ow_id weight, uint64_t first, const float **values, size_t *count,
+                         ow_error *error) {
+    const void *data;
+    *count = OW_MIN(ow_value_bytes(&engine->layout->graph.values[weight]) / sizeof(float) - first, PIECE_ELEMENTS);
+    OW_TRY(ow_store_get(engine->store, &engine->homes[weight], first * sizeof(float), *count * sizeof(float), &data,
+                        error));
+    *values = data;
+    return OW_OK;
+}

@@ -1,0 +1,202 @@
+// Decides where each value lives, and at which offset.
+#include "engine/stages.h"
+
+#include "base/numbers.h"
+#include "graph/liveness.h"
+
+#include <stdlib.h>
+
+enum { CACHE_LINE = 64 };
+
+bool ow_used_as_stored(const ow_value *value) {
+    return value->role == OW_WEIGHT && value->name && !value->trainable && !value->adapter;
+}
+
+static bool among_evenly_spaced(int32_t block, int32_t chosen, int32_t count) {
+    return (int64_t)block * chosen / count > (int64_t)(block - 1) * chosen / count;
+}
+
+bool ow_stays_resident(const ow_job *job, const ow_choices *choices, const ow_value *value) {
+    const int32_t count = job->forward->block_count;
+    const bool end = value->block < 1 || value->block > count;
+    if (value->role == OW_RESULT || value->source.values)
+        return true;
+    if (!job->full && !ow_used_as_stored(value))
+        return end ? choices->resident_state > count
+                   : among_evenly_spaced(value->block, OW_MIN(choices->resident_state, count), count);
+    if (end)
+        return choices->resident_ends > (value->lookup_only && !value->trainable ? 1 : 0);
+    return among_evenly_spaced(value->block, choices->resident_blocks, count);
+}
+
+// ---- Weights, gradients and state ----
+
+static uint64_t claim(uint64_t *end, uint64_t bytes, size_t alignment) {
+    uint64_t offset = ow_round_up(*end, alignment);
+    *end = offset + ow_round_up(bytes, alignment);
+    return offset;
+}
+
+static void place_tensor(ow_layout *layout, const ow_value *value, ow_place *place, uint64_t *memory_end) {
+    const size_t bytes = ow_value_bytes(value);
+    place->stride = (int64_t)ow_row_bytes(value->dtype, value->cols);
+    if (ow_stays_resident(&layout->job, &layout->choices, value)) {
+        place->offset = ow_used_as_stored(value) ? claim(memory_end, ow_ring_room(bytes), OW_PAGE)
+                                                 : claim(memory_end, bytes, CACHE_LINE);
+    } else if (ow_used_as_stored(value) && (!layout->job.duplex || value->lookup_only)) {
+        place->where = OW_IN_SOURCE;
+    } else {
+        place->where = OW_IN_SCRATCH;
+        bool never_written_back = value->role == OW_GRADIENT && place->first_stage == place->last_stage;
+        place->offset = claim(&layout->sizes.scratch_bytes, never_written_back ? 0 : bytes, OW_PAGE);
+    }
+    place->next_offset = place->offset;
+}
+
+// An early step must not touch the current weights, since the update may yet turn out not to be finite.
+static void add_second_generations(ow_layout *layout) {
+    const ow_graph *graph = &layout->graph;
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        for (int i = 0; node->kind == OW_OP_STEP && node->phase == OW_BACKWARD && i < OW_STEP_G; i++) {
+            ow_id id = node->operand[i];
+            if (id)
+                layout->places[id].next_offset =
+                    claim(&layout->sizes.scratch_bytes, ow_value_bytes(&graph->values[id]), OW_PAGE);
+        }
+    }
+}
+
+// ---- Activations ----
+
+// Rows that lie a multiple of 1 KiB apart would fight over the same cache sets.
+static int64_t activation_stride(const ow_value *value) {
+    size_t bytes = (size_t)value->cols * sizeof(float);
+    if (value->shared || bytes < CACHE_LINE)
+        return (int64_t)bytes;
+    bytes = ow_round_up(bytes, CACHE_LINE);
+    return (int64_t)(bytes % OW_KIB == 0 ? bytes + CACHE_LINE : bytes);
+}
+
+typedef struct {
+    ow_id value;
+    int32_t last_use, longest_wait; // in nodes
+    bool between_passes;
+    int64_t priority;
+} candidate;
+
+static int compare_candidates(const void *left, const void *right) {
+    const candidate *a = left, *b = right;
+    if (a->between_passes != b->between_passes)
+        return a->between_passes ? -1 : 1;
+    return a->priority != b->priority ? (a->priority > b->priority ? -1 : 1) : a->value - b->value;
+}
+
+static bool may_spill(const ow_layout *layout, ow_id id) {
+    const ow_graph *graph = &layout->graph;
+    const ow_place *place = &layout->places[id];
+    if (!ow_is_activation(&graph->values[id]) || graph->values[id].shared || place->where == OW_NOWHERE)
+        return false;
+    const ow_node *first = &graph->nodes[place->first_node], *last = &graph->nodes[place->last_node];
+    bool kept = first->phase != last->phase && first->block == last->block && first->block >= 1 &&
+                first->block <= graph->block_count;
+    return !place->one_pack && !kept;
+}
+
+// Block inputs spill first, since each is written once and read once, long after. Then what is widest and waits
+// longest.
+static bool choose_spills(ow_layout *layout) {
+    const ow_graph *graph = &layout->graph;
+    candidate *candidates = ow_alloc(graph->value_count, sizeof *candidates);
+    if (!candidates)
+        return false;
+    for (int32_t n = 0; (size_t)n < graph->node_count; n++) {
+        for (const ow_id *id = graph->nodes[n].operand; id < graph->nodes[n].operand + OW_MAX_OPERANDS; id++) {
+            candidate *known = &candidates[*id];
+            if (known->value && n - known->last_use > known->longest_wait) {
+                known->longest_wait = n - known->last_use;
+                known->between_passes = graph->nodes[known->last_use].phase != graph->nodes[n].phase;
+            }
+            known->value = *id;
+            known->last_use = n;
+        }
+    }
+    for (ow_id id = 1; (size_t)id < graph->value_count; id++) {
+        if (!may_spill(layout, id))
+            continue;
+        candidate next = candidates[id];
+        next.priority = (int64_t)(next.longest_wait + 1) * (next.between_passes ? 1 : graph->values[id].cols);
+        layout->spillable_between_passes += next.between_passes;
+        candidates[layout->spillable++] = next;
+    }
+    qsort(candidates, (size_t)layout->spillable, sizeof *candidates, compare_candidates);
+    for (int32_t i = 0; i < OW_MIN(layout->choices.spilled, layout->spillable); i++)
+        layout->places[candidates[i].value].where = OW_IN_SCRATCH;
+    ow_free(candidates);
+    return true;
+}
+
+static ow_lifetime lifetime_of(const ow_layout *layout, ow_id id) {
+    const ow_pack_bounds *bounds = &layout->job.bounds;
+    const ow_value *value = &layout->graph.values[id];
+    const ow_place *place = &layout->places[id];
+    int64_t rows = value->role == OW_TOKEN_ROWS ? (place->one_pack ? bounds->pack_rows : bounds->rows)
+                                                : (place->one_pack ? bounds->pack_targets : bounds->targets);
+    ow_lifetime life = {place->first_node, place->last_node, id,
+                        ow_round_up((size_t)(rows * place->stride), CACHE_LINE)};
+    if (place->where == OW_IN_SCRATCH) // each pack's rows start on a page
+        life.bytes = ow_round_up(life.bytes, OW_PAGE) + (size_t)bounds->packs * OW_PAGE;
+    // Later packs run a stage's first nodes after earlier packs have run its last, and write-backs wait for its end.
+    if (!place->one_pack && (bounds->packs > 1 || place->where == OW_IN_SCRATCH)) {
+        life.first = layout->stages[place->first_stage].first_node;
+        life.last = layout->stages[place->last_stage].end_node - 1;
+    }
+    if (value->shared)
+        life = (ow_lifetime){0, (int32_t)layout->graph.node_count, id, life.bytes};
+    return life;
+}
+
+// Lays out the activations of one tier after *end.
+static bool pack_activations(ow_layout *layout, bool in_scratch, uint64_t *end) {
+    const ow_graph *graph = &layout->graph;
+    ow_lifetime *lifetimes = ow_alloc(graph->value_count, sizeof *lifetimes);
+    size_t count = 0;
+    for (ow_id id = 1; lifetimes && (size_t)id < graph->value_count; id++)
+        if (ow_is_activation(&graph->values[id]) &&
+            layout->places[id].where == (in_scratch ? OW_IN_SCRATCH : OW_IN_MEMORY))
+            lifetimes[count++] = lifetime_of(layout, id);
+    uint64_t total = 0;
+    bool placed = lifetimes && ow_place_lifetimes(lifetimes, count, &total);
+    uint64_t base = claim(end, total, OW_PAGE);
+    for (size_t i = 0; placed && i < count; i++) {
+        ow_place *place = &layout->places[lifetimes[i].value];
+        place->offset = place->next_offset = base + lifetimes[i].offset;
+    }
+    ow_free(lifetimes);
+    return placed;
+}
+
+bool ow_place_values(ow_layout *layout) {
+    const ow_graph *graph = &layout->graph;
+    uint64_t memory_end = 0;
+    for (ow_id id = 1; (size_t)id < graph->value_count; id++) {
+        const ow_value *value = &graph->values[id];
+        ow_place *place = &layout->places[id];
+        if (place->where == OW_NOWHERE)
+            continue;
+        if (!ow_is_activation(value)) {
+            place_tensor(layout, value, place, &memory_end);
+            continue;
+        }
+        place->stride = activation_stride(value);
+        place->one_pack = !value->shared && place->first_stage == place->last_stage &&
+                          ow_slice_count(&layout->stages[place->first_stage]) == 1;
+    }
+    add_second_generations(layout);
+    const uint64_t tensors_end = memory_end;
+    if (!choose_spills(layout) || !pack_activations(layout, false, &memory_end) ||
+        !pack_activations(layout, true, &layout->sizes.scratch_bytes))
+        return false;
+    layout->activation_bytes = memory_end - tensors_end;
+    layout->workspace_offset = layout->sizes.memory_bytes = memory_end;
+    return true;
+}

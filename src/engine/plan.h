@@ -1,0 +1,26 @@
+// Chooses the fastest schedule that fits in a given amount of memory.
+#pragma once
+
+#include "engine/layout.h"
+
+typedef enum { OW_OFFLOAD_AUTO, OW_OFFLOAD_NONE, OW_OFFLOAD_SIMPLEX, OW_OFFLOAD_DUPLEX } ow_offload;
+
+typedef struct {
+    size_t bytes; // for ow_layout_footprint
+    ow_offload offload;
+    double fraction; // the share of blocks that stream; negative if the user named none
+} ow_budget;
+
+typedef struct {
+    double flops_per_second, bytes_per_second;
+} ow_rates;
+
+// *fits is false, and the layout empty, if no schedule does.
+ow_status ow_plan_fastest(const ow_job *job, const ow_budget *budget, ow_layout *layout, bool *fits, ow_error *error);
+// The smallest budget with which ow_plan_fastest succeeds.
+ow_status ow_plan_least(const ow_job *job, const ow_budget *budget, size_t *bytes, ow_error *error);
+
+// What its weights do: OW_OFFLOAD_NONE, OW_OFFLOAD_SIMPLEX or OW_OFFLOAD_DUPLEX.
+ow_offload ow_layout_offload(const ow_layout *layout);
+// An estimate for one update.
+double ow_layout_seconds(const ow_layout *layout, ow_rates rates);

@@ -1,0 +1,209 @@
+// The one loop: for each stage, each slice, each pack, each node. It only enqueues; see store/ring.h.
+#include "engine/engine.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+// A place in that loop.
+typedef struct {
+    const ow_stage *stage;
+    int32_t slice, pack;
+    int64_t first_row, first_target; // of the pack, within the update
+} position;
+
+static ow_device *device_of(const ow_engine *engine) {
+    return engine->layout->job.device;
+}
+
+static ow_range range_of(const ow_engine *engine, const position *at, const ow_use *use) {
+    const ow_value *value = &engine->layout->graph.values[use->value];
+    const ow_home *home = &engine->homes[use->value];
+    const ow_pack *pack = &engine->batch.packs[at->pack];
+    const size_t stride = (size_t)engine->layout->places[use->value].stride;
+    if (use->gathered)
+        return (ow_range){home->file, home->offset, stride, .rows = pack->tokens, .row_count = pack->rows};
+    uint64_t start = 0;
+    int64_t rows = value->rows;
+    if (use->per_pack) {
+        bool tokens = value->role == OW_TOKEN_ROWS;
+        rows = tokens ? pack->rows : pack->target_count;
+        start = ow_round_up((size_t)(tokens ? at->first_row : at->first_target) * stride, OW_PAGE) +
+                (size_t)at->pack * OW_PAGE;
+    } else if (use->sliced) {
+        int64_t first = (int64_t)at->slice * at->stage->slice_rows;
+        rows = OW_MIN(at->stage->slice_rows, value->rows - first);
+        start = (uint64_t)first * stride;
+    }
+    return (ow_range){home->file, home->offset + start, (size_t)rows * stride,
+                      .write_offset = home->next_offset + start};
+}
+
+typedef struct {
+    ow_ring *ring;
+    ow_range *ranges;
+    size_t count;
+} lease;
+
+// Takes the index-th of the `count` leases that the stage takes on its rows (`per_pack`) or on its weights.
+static lease take(ow_engine *engine, const position *at, bool per_pack, int32_t index, int32_t count) {
+    const ow_layout *layout = engine->layout;
+    const ow_use *first = layout->uses + at->stage->first_use, *end = layout->uses + at->stage->end_use;
+    lease taken = {per_pack ? &engine->store->rows : &engine->store->weights,
+                   engine->ranges + (per_pack ? layout->most_uses : 0)};
+    for (const ow_use *use = first; use < end; use++) {
+        if (use->per_pack != per_pack)
+            continue;
+        ow_range *range = &taken.ranges[taken.count++];
+        *range = range_of(engine, at, use);
+        range->read = ow_use_reads(use, index);
+        range->write = ow_use_writes(use, index, count);
+    }
+    ow_ring_take(taken.ring, taken.ranges, taken.count);
+    const ow_range *range = taken.ranges;
+    for (const ow_use *use = first; use < end; use++)
+        if (use->per_pack == per_pack)
+            engine->leased[use->value] = range++->data;
+    return taken;
+}
+
+static void release(const lease *taken) {
+    ow_ring_release(taken->ring, taken->ranges, taken->count);
+}
+
+static char *address_of(const ow_engine *engine, const position *at, ow_id id, int64_t first_sliced_row) {
+    const ow_place *place = &engine->layout->places[id];
+    const ow_role role = engine->layout->graph.values[id].role;
+    if (place->where != OW_IN_MEMORY)
+        return engine->leased[id];
+    int64_t row = role == OW_TOKEN_ROWS ? at->first_row : role == OW_TARGET_ROWS ? at->first_target : first_sliced_row;
+    return engine->homes[id].resident + (place->one_pack ? 0 : row * place->stride);
+}
+
+static void set_step(ow_attributes *attributes, const ow_step *step, bool vector) {
+    attributes->step.gradient_scale = (float)step->gradient_scale;
+    attributes->step.rate = (float)step->rate;
+    attributes->step.decay = vector ? 0 : (float)step->decay;
+    attributes->step.beta1 = (float)step->beta1;
+    attributes->step.beta2 = (float)step->beta2;
+    attributes->step.epsilon = (float)step->epsilon;
+    attributes->step.correction1 = (float)(1 - pow(attributes->step.beta1, (double)step->number));
+    attributes->step.correction2 = (float)(1 - pow(attributes->step.beta2, (double)step->number));
+}
+
+static void run_node(ow_engine *engine, const position *at, const ow_node *node) {
+    const ow_layout *layout = engine->layout;
+    const ow_op_signature *signature = ow_op_signature_of(node->kind);
+    const ow_pack *pack = &engine->batch.packs[at->pack];
+    ow_op op = ow_layout_op(layout, at->stage, node, pack->rows, pack->target_count, at->slice * at->stage->slice_rows);
+    op.pack = pack;
+    for (int i = 0; i < signature->operands; i++) {
+        ow_id id = node->operand[i];
+        if (id)
+            op.operand[i].data = address_of(engine, at, id, signature->sliced >> i & 1 ? op.first_row : 0);
+        if (i < signature->outputs && layout->graph.values[id].role == OW_GRADIENT && at->pack > 0)
+            op.add |= 1U << i;
+    }
+    if (node->kind == OW_OP_DROPOUT)
+        op.attributes.dropout.key = ow_mix(engine->batch.dropout_key, node->attributes.dropout.key);
+    if (node->kind == OW_OP_STEP)
+        set_step(&op.attributes, &engine->step, layout->graph.values[node->operand[OW_STEP_W]].vector);
+    device_of(engine)->run(device_of(engine), &op, engine->store->memory + layout->workspace_offset);
+}
+
+static void run_nodes(ow_engine *engine, const position *at, bool once) {
+    const ow_node *nodes = engine->layout->graph.nodes;
+    for (const ow_node *node = nodes + at->stage->first_node; node < nodes + at->stage->end_node; node++)
+        if (ow_runs_once(node) == once)
+            run_node(engine, at, node);
+}
+
+static ow_status check_stop(const ow_engine *engine, ow_phase phase, ow_error *error) {
+    return phase == OW_STEP ? OW_OK : ow_check_stop(engine->report, error);
+}
+
+static ow_status run_stage(ow_engine *engine, const ow_stage *stage, ow_phase phase, ow_error *error) {
+    const int32_t slices = ow_slice_count(stage);
+    const bool lone_pack = engine->batch.pack_count == 1; // its rows stay leased while the slices go by
+    lease rows = lone_pack ? take(engine, &(position){stage}, true, 0, 1) : (lease){0};
+    for (int32_t slice = 0; slice < slices; slice++) {
+        const position start = {stage, slice};
+        const lease weights = take(engine, &start, false, slice, slices);
+        for (position at = start; at.pack < engine->batch.pack_count; at.pack++) {
+            OW_TRY(check_stop(engine, phase, error));
+            if (!lone_pack)
+                rows = take(engine, &at, true, slice, slices);
+            run_nodes(engine, &at, false);
+            if (!lone_pack)
+                release(&rows);
+            at.first_row += engine->batch.packs[at.pack].rows;
+            at.first_target += engine->batch.packs[at.pack].target_count;
+        }
+        run_nodes(engine, &start, true);
+        release(&weights);
+    }
+    if (lone_pack)
+        release(&rows);
+    return OW_OK;
+}
+
+// Runs a phase, then `last` if there is one, and waits.
+static ow_status run_phase(ow_engine *engine, ow_phase phase, const ow_transfer *last, ow_error *error) {
+    const ow_layout *layout = engine->layout;
+    ow_device *device = device_of(engine);
+    ow_status status = OW_OK;
+    for (const ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++)
+        if (status == OW_OK && layout->graph.nodes[stage->first_node].phase == phase)
+            status = run_stage(engine, stage, phase, error);
+    if (status == OW_OK && last)
+        device->copy(device, OW_COMPUTE, last);
+    while (status == OW_OK && !device->drain(device, 0.1))
+        status = check_stop(engine, phase, error);
+    if (status != OW_OK)
+        device->abandon(device);
+    OW_TRY(device->finish(device, error));
+    return status;
+}
+
+static size_t bytes_for_targets(const ow_engine *engine, ow_id id) {
+    size_t targets = 0;
+    for (int32_t i = 0; i < engine->batch.pack_count; i++)
+        targets += (size_t)engine->batch.packs[i].target_count;
+    return targets * (size_t)engine->layout->places[id].stride;
+}
+
+ow_status ow_engine_forward(ow_engine *engine, const ow_batch *batch, float *scores, ow_error *error) {
+    const ow_id id = engine->layout->graph.scores;
+    engine->batch = *batch;
+    ow_transfer fetch = {OW_TO_HOST, .from = engine->homes[id].resident, .bytes = bytes_for_targets(engine, id)};
+    fetch.to = scores;
+    return run_phase(engine, OW_FORWARD, &fetch, error);
+}
+
+ow_status ow_engine_backward(ow_engine *engine, const float *factors, const ow_step *step, double *norm,
+                             ow_error *error) {
+    const ow_graph *graph = &engine->layout->graph;
+    double sum = 0;
+    ow_transfer send = {OW_FROM_HOST, engine->homes[graph->factors].resident, factors,
+                        .bytes = bytes_for_targets(engine, graph->factors)};
+    ow_transfer fetch = {OW_TO_HOST, &sum, engine->homes[graph->sum_squares].resident, .bytes = sizeof sum};
+    engine->step = *step;
+    device_of(engine)->copy(device_of(engine), OW_COMPUTE, &send);
+    OW_TRY(run_phase(engine, OW_BACKWARD, &fetch, error));
+    *norm = sqrt(sum);
+    return OW_OK;
+}
+
+ow_status ow_engine_step(ow_engine *engine, const ow_step *step, ow_error *error) {
+    engine->step = *step;
+    OW_TRY(run_phase(engine, OW_STEP, NULL, error));
+    for (ow_home *home = engine->homes; home < engine->homes + engine->layout->graph.value_count; home++)
+        *home = (ow_home){home->resident, home->file, .offset = home->next_offset, .next_offset = home->offset};
+    return OW_OK;
+}
+
+ow_traffic ow_engine_traffic(const ow_engine *engine) {
+    const ow_store *store = engine->store;
+    return (ow_traffic){store->weights.bytes_in + store->rows.bytes_gathered, store->weights.bytes_out,
+                        store->device->stall_seconds(store->device)};
+}

@@ -1,0 +1,123 @@
+// Cuts a graph into stages, and lists what each of them streams.
+#include "engine/stages.h"
+
+#include "base/numbers.h"
+
+static ow_id gradient_of_once(const ow_node *node) {
+    return node->operand[node->kind == OW_OP_STEP ? OW_STEP_G : OW_INPUT];
+}
+
+static bool is_sliced_by(const ow_node *node, ow_id id) {
+    for (int i = 0; i < OW_MAX_OPERANDS; i++)
+        if (node->operand[i] == id && ow_op_signature_of(node->kind)->sliced >> i & 1)
+            return true;
+    return false;
+}
+
+static bool runs_whole_block(const ow_layout *layout, const ow_node *node) {
+    return !layout->choices.by_operation && node->phase != OW_STEP && node->block >= 1 &&
+           node->block <= layout->graph.block_count;
+}
+
+// What is done to a final gradient joins the stage that made it, slice by slice, while it is still in memory.
+static bool joins_stage(const ow_layout *layout, const ow_node *lead, const ow_node *node) {
+    if (node->phase != lead->phase || node->block != lead->block)
+        return false;
+    return runs_whole_block(layout, node) || (ow_runs_once(node) && is_sliced_by(lead, gradient_of_once(node)));
+}
+
+static void choose_slices(const ow_layout *layout, ow_stage *stage) {
+    const ow_graph *graph = &layout->graph;
+    const ow_node *lead = &graph->nodes[stage->first_node];
+    size_t row_bytes = 0, unit = OW_CELL_ROWS;
+    for (const ow_node *node = lead; node < graph->nodes + stage->end_node; node++) {
+        for (int i = 0; i < OW_MAX_OPERANDS; i++) {
+            const ow_value *value = &graph->values[node->operand[i]];
+            bool counted = node != lead && node->operand[i] == gradient_of_once(node);
+            if (!node->operand[i] || !is_sliced_by(node, node->operand[i]) || counted ||
+                ow_stays_resident(&layout->job, &layout->choices, value))
+                continue;
+            size_t bytes = ow_row_bytes(value->dtype, value->cols);
+            row_bytes += bytes;
+            stage->total_rows = value->rows;
+            while ((layout->job.duplex || value->dtype == OW_F32) && unit * bytes % OW_PAGE != 0)
+                unit *= 2; // a slice that is written back must start on a page
+        }
+    }
+    if (row_bytes == 0)
+        return;
+    int64_t units = OW_MAX((int64_t)((size_t)layout->choices.slice_kib * OW_KIB / row_bytes / unit), 1);
+    int64_t total_units = ow_ceil_div(stage->total_rows, (int64_t)unit);
+    int64_t even_units = ow_ceil_div(total_units, ow_ceil_div(total_units, units));
+    stage->slice_rows = (int32_t)OW_MIN(even_units * (int64_t)unit, stage->total_rows);
+}
+
+bool ow_cut_stages(ow_layout *layout) {
+    const ow_graph *graph = &layout->graph;
+    layout->stages = ow_alloc(graph->node_count, sizeof *layout->stages);
+    layout->places = ow_alloc(graph->value_count, sizeof *layout->places);
+    if (!layout->stages || !layout->places)
+        return false;
+    for (int32_t n = 0; (size_t)n < graph->node_count; n++) {
+        const ow_node *node = &graph->nodes[n];
+        if (n == 0 || !joins_stage(layout, &graph->nodes[layout->stages[layout->stage_count - 1].first_node], node))
+            layout->stages[layout->stage_count++].first_node = n;
+        int32_t stage = layout->stage_count - 1;
+        layout->stages[stage].end_node = n + 1;
+        for (int i = 0; i < OW_MAX_OPERANDS; i++) {
+            ow_place *place = &layout->places[node->operand[i]];
+            if (node->operand[i] && place->where == OW_NOWHERE)
+                *place = (ow_place){OW_IN_MEMORY, .first_node = n, .first_stage = stage};
+            place->last_node = n;
+            place->last_stage = stage;
+        }
+    }
+    for (ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++)
+        if (!runs_whole_block(layout, &graph->nodes[stage->first_node]))
+            choose_slices(layout, stage);
+    return true;
+}
+
+static void note_use(ow_layout *layout, int32_t stage_index, const ow_node *node, int operand) {
+    ow_stage *stage = &layout->stages[stage_index];
+    const ow_id id = node->operand[operand];
+    const ow_value *value = &layout->graph.values[id];
+    const ow_place *place = &layout->places[id];
+    ow_use *use = &layout->uses[stage->first_use];
+    while (use < layout->uses + layout->use_count && use->value != id)
+        use++;
+    if (use == layout->uses + layout->use_count) {
+        bool lasting = value->role == OW_WEIGHT || value->role == OW_STATE;
+        bool gathered = node->kind == OW_OP_EMBED && operand == OW_EMBED_TABLE;
+        layout->uses[layout->use_count++] = (ow_use){
+            .value = id,
+            .per_pack = gathered || ow_is_activation(value),
+            .gathered = gathered,
+            .sliced = stage->total_rows > 0 && is_sliced_by(node, id),
+            .read = lasting || place->first_stage < stage_index,
+            .changed = place->where == OW_IN_SCRATCH && ow_used_as_stored(value) && !gathered, // duplex
+            .needed = lasting || place->last_stage > stage_index,
+        };
+    }
+    use->changed |= operand < ow_op_signature_of(node->kind)->outputs;
+}
+
+bool ow_list_uses(ow_layout *layout) {
+    const ow_graph *graph = &layout->graph;
+    size_t streamed = 0;
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        for (int i = 0; i < OW_MAX_OPERANDS; i++)
+            streamed += layout->places[node->operand[i]].where > OW_IN_MEMORY;
+    layout->uses = ow_alloc(streamed, sizeof *layout->uses);
+    for (int32_t s = 0; layout->uses && s < layout->stage_count; s++) {
+        ow_stage *stage = &layout->stages[s];
+        stage->first_use = layout->use_count;
+        for (const ow_node *node = graph->nodes + stage->first_node; node < graph->nodes + stage->end_node; node++)
+            for (int i = 0; i < OW_MAX_OPERANDS; i++)
+                if (layout->places[node->operand[i]].where > OW_IN_MEMORY)
+                    note_use(layout, s, node, i);
+        stage->end_use = layout->use_count;
+        layout->most_uses = OW_MAX(layout->most_uses, stage->end_use - stage->first_use);
+    }
+    return layout->uses != NULL;
+}
