@@ -1,6 +1,5 @@
 #include "format/json.h"
 
-#include "base/file.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/path.h"
@@ -46,13 +45,13 @@ static int append_piece(const char *bytes, size_t length, void *text) {
     return 0;
 }
 
-ow_status ow_json_write(const char *path, const json_t *value, ow_error *error) {
+ow_status ow_json_write(ow_file *file, const json_t *value, ow_error *error) {
     ow_text text = {0};
     bool dumped =
         value && json_dump_callback(value, append_piece, &text, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0;
     ow_text_add(&text, "\n");
     ow_status status =
-        dumped && !text.failed ? ow_write_whole_file(path, text.data, text.length, error) : ow_out_of_memory(error);
+        dumped && !text.failed ? ow_file_append(file, text.data, text.length, error) : ow_out_of_memory(error);
     ow_text_free(&text);
     return status;
 }

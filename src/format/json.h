@@ -1,6 +1,7 @@
 // JSON documents small enough to hold as a tree, through jansson.
 #pragma once
 
+#include "base/file.h"
 #include "base/text.h"
 
 #include <jansson.h>
@@ -9,7 +10,7 @@
 ow_status ow_json_read_object(const char *path, json_t **object, ow_error *error);
 // The same for `name` in `folder`, except that a missing file gives NULL.
 ow_status ow_json_read_optional(const char *folder, const char *name, json_t **object, ow_error *error);
-// Indented, and atomically.
-ow_status ow_json_write(const char *path, const json_t *value, ow_error *error);
+// Appends it to the file, indented.
+ow_status ow_json_write(ow_file *file, const json_t *value, ow_error *error);
 // Appends a JSON string. Bytes that are not UTF-8 become U+FFFD.
 void ow_json_append_string(ow_text *text, const char *bytes, size_t length);

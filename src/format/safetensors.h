@@ -1,0 +1,43 @@
+// Safetensors files: finding tensors in one or in a model's shards, and writing new ones.
+#pragma once
+
+#include "base/dtype.h"
+#include "base/file.h"
+#include "base/memory.h"
+#include "format/json.h"
+
+enum { OW_MAX_DIMENSIONS = 8 };
+
+typedef struct {
+    const char *name;
+    const char *type; // as the file spells it: "BF16"
+    int dimensions;
+    int64_t shape[OW_MAX_DIMENSIONS];
+    ow_file *file;
+    uint64_t offset, bytes; // from the start of the file
+} ow_stored_tensor;
+
+// A zeroed checkpoint is empty.
+typedef struct {
+    ow_file **files;
+    ow_stored_tensor *tensors; // sorted by name
+    size_t file_count, file_capacity, tensor_count, tensor_capacity;
+    ow_arena strings;
+} ow_checkpoint;
+
+// Adds one file's tensors, having checked its header against its size. `metadata`, unless NULL, gets a new reference to
+// the header's metadata, or NULL.
+ow_status ow_checkpoint_add_file(ow_checkpoint *checkpoint, const char *path, json_t **metadata, ow_error *error);
+// True if the folder has model.safetensors or an index of shards.
+bool ow_checkpoint_exists(const char *folder);
+ow_status ow_checkpoint_add_model(ow_checkpoint *checkpoint, const char *folder, ow_error *error);
+void ow_checkpoint_close(ow_checkpoint *checkpoint);
+
+const ow_stored_tensor *ow_checkpoint_find(const ow_checkpoint *checkpoint, const char *name);
+// Refuses a type other than F32, F16 and BF16.
+ow_status ow_stored_dtype(const ow_stored_tensor *tensor, ow_dtype *dtype, ow_error *error);
+
+// Stages a file with the header for these tensors, whose name, type, shape and bytes are set, and sets their file and
+// offset. The caller writes their data and commits. `metadata` is an object of strings.
+ow_status ow_safetensors_stage(const char *path, ow_stored_tensor *tensors, size_t count, const json_t *metadata,
+                               ow_file **file, ow_error *error);

@@ -1,0 +1,30 @@
+// LoRA adapters as PEFT names, configures and stores them.
+#pragma once
+
+#include "model/model.h"
+
+#define OW_ADAPTER_WEIGHTS "adapter_model.safetensors"
+#define OW_ADAPTER_CONFIG "adapter_config.json"
+
+typedef struct {
+    const char *start;   // a folder to take ranks, alphas, targets and values from; NULL for a new adapter
+    const char *targets; // of a new one: "all-linear", or names between commas
+    int32_t rank;
+    double alpha, dropout;
+    uint64_t seed;
+    bool trainable;
+    const char *base_name; // what the user called the model
+} ow_adapter_options;
+
+// A zeroed adapter is none.
+typedef struct {
+    ow_checkpoint start;
+    json_t *config; // what adapter_config.json is to hold
+    int32_t layers;
+    uint64_t parameters;
+} ow_adapter;
+
+// Adds the adapter to the model's graph. It must be closed whatever this returns.
+ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, const ow_callbacks *report,
+                            ow_adapter *adapter, ow_error *error);
+void ow_adapter_close(ow_adapter *adapter);

@@ -1,0 +1,186 @@
+#include "model/quantize.h"
+
+#include "base/numbers.h"
+#include "base/path.h"
+#include "base/thread.h"
+#include "graph/rewrite.h"
+
+#include <stdio.h>
+
+#define FORMAT_VERSION "1"
+
+enum { BATCH_ELEMENTS = 1 << 18 };
+
+static bool is_marked(const ow_value *value) {
+    return value->dtype > OW_BF16;
+}
+
+void ow_quantize_mark(ow_model *model, ow_dtype dtype) {
+    ow_graph *graph = &model->graph;
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->module && node->block <= graph->block_count)
+            graph->values[ow_layer_weight(node)].dtype = dtype;
+}
+
+// Rows on their way from the source, through f32, to the cache.
+typedef struct {
+    const ow_value *matrix;
+    char *stored, *quantized;
+    float *wide;
+    const char *first_row; // within `stored`
+} batch;
+
+static size_t batch_bytes(const ow_model *model) {
+    size_t elements = BATCH_ELEMENTS;
+    for (size_t id = 1; id < model->graph.value_count; id++)
+        if (is_marked(&model->graph.values[id]))
+            elements = OW_MAX(elements, ow_round_up((size_t)model->graph.values[id].cols, OW_GROUP));
+    return ow_round_up(elements * sizeof(float), OW_PAGE) + OW_PAGE;
+}
+
+size_t ow_quantize_footprint(const ow_model *model) {
+    return 3 * batch_bytes(model);
+}
+
+static void convert_row(void *context, int64_t row, int worker) {
+    (void)worker;
+    const batch *rows = context;
+    const ow_value *matrix = rows->matrix;
+    float *wide = rows->wide + row * matrix->cols;
+    const char *stored = rows->first_row + (size_t)row * ow_row_bytes(matrix->source.dtype, matrix->cols);
+    ow_row_to_f32(matrix->source.dtype, stored, matrix->cols, 0, matrix->cols, wide);
+    ow_row_from_f32(matrix->dtype, wide, matrix->cols,
+                    rows->quantized + (size_t)row * ow_row_bytes(matrix->dtype, matrix->cols));
+}
+
+static ow_status convert_matrix(batch *rows, ow_pool *pool, const ow_stored_tensor *target, ow_error *error) {
+    const ow_value *matrix = rows->matrix;
+    const size_t from_bytes = ow_row_bytes(matrix->source.dtype, matrix->cols);
+    const size_t to_bytes = ow_row_bytes(matrix->dtype, matrix->cols);
+    const size_t most = OW_MAX(BATCH_ELEMENTS / ow_round_up((size_t)matrix->cols, OW_GROUP), 1);
+    for (size_t first = 0; first < (size_t)matrix->rows; first += most) {
+        const size_t count = OW_MIN(most, (size_t)matrix->rows - first);
+        const uint64_t offset = matrix->source.offset + first * from_bytes;
+        const size_t lead = offset % OW_PAGE;
+        OW_TRY(ow_file_read_pages(matrix->source.file, offset - lead, rows->stored, lead + count * from_bytes, error));
+        rows->first_row = rows->stored + lead;
+        ow_pool_run(pool, (int64_t)count, convert_row, rows);
+        OW_TRY(
+            ow_file_write(target->file, target->offset + first * to_bytes, rows->quantized, count * to_bytes, error));
+    }
+    return OW_OK;
+}
+
+static ow_status convert_all(const ow_model *model, const ow_stored_tensor *targets, size_t count, int threads,
+                             const ow_callbacks *report, ow_error *error) {
+    const size_t bytes = batch_bytes(model);
+    char *memory = ow_pages_alloc(3 * bytes);
+    ow_pool *pool = NULL;
+    ow_status status = memory ? ow_pool_new(threads, &pool, error) : ow_out_of_memory(error);
+    const uint64_t start = targets[0].offset, end = targets[count - 1].offset + targets[count - 1].bytes;
+    for (const ow_stored_tensor *target = targets; status == OW_OK && target < targets + count; target++) {
+        batch rows = {&model->graph.values[ow_graph_find(&model->graph, target->name)], memory, memory + bytes,
+                      (float *)(memory + 2 * bytes)};
+        status = ow_check_stop(report, error);
+        if (status == OW_OK)
+            status = convert_matrix(&rows, pool, target, error);
+        ow_progress(report, "quantizing", target->offset + target->bytes - start, end - start);
+    }
+    ow_pool_free(pool);
+    ow_pages_free(memory, 3 * bytes);
+    return status;
+}
+
+static ow_status make_cache(const ow_model *model, const char *path, const json_t *metadata, int threads,
+                            const ow_callbacks *report, ow_error *error) {
+    const ow_graph *graph = &model->graph;
+    ow_stored_tensor *targets = ow_alloc(graph->value_count, sizeof *targets);
+    if (!targets)
+        return ow_out_of_memory(error);
+    size_t count = 0;
+    for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++)
+        if (is_marked(value))
+            targets[count++] = (ow_stored_tensor){value->name,
+                                                  "U8",
+                                                  2,
+                                                  {value->rows, (int64_t)ow_row_bytes(value->dtype, value->cols)},
+                                                  .bytes = ow_value_bytes(value)};
+    ow_file *file = NULL;
+    ow_status status = ow_path_remove(path, error); // a stale cache would take room that the new one needs
+    if (status == OW_OK)
+        status = ow_safetensors_stage(path, targets, count, metadata, &file, error);
+    if (status == OW_OK) {
+        ow_note(report, "quantizing once, into %s (%s)", path, ow_size_label(ow_file_size(file)).text);
+        ow_file_bypass_cache(file);
+        status = convert_all(model, targets, count, threads, report, error);
+    } else {
+        ow_error_set(error, "%s; free some space, or name another folder with --scratch", error->message);
+    }
+    if (status == OW_OK)
+        status = ow_file_commit(file, error);
+    ow_file_close(file);
+    ow_free(targets);
+    return status;
+}
+
+// Opens the cache, and is true if it holds exactly what `metadata` and the graph ask for.
+static bool open_cache(const ow_graph *graph, const char *path, const json_t *metadata, ow_checkpoint *cache) {
+    json_t *found = NULL;
+    ow_error ignored;
+    bool current = ow_checkpoint_add_file(cache, path, &found, &ignored) == OW_OK && json_equal(found, metadata);
+    json_decref(found);
+    for (const ow_value *value = graph->values; current && value < graph->values + graph->value_count; value++) {
+        const ow_stored_tensor *tensor = is_marked(value) ? ow_checkpoint_find(cache, value->name) : NULL;
+        current = !is_marked(value) || (tensor && tensor->bytes == ow_value_bytes(value));
+    }
+    if (!current)
+        ow_checkpoint_close(cache);
+    return current;
+}
+
+static json_t *describe_source(const ow_model *model, ow_dtype dtype) {
+    uint64_t fingerprint = 0;
+    for (size_t i = 0; i < model->checkpoint.file_count; i++)
+        fingerprint = ow_mix(fingerprint, ow_file_fingerprint(model->checkpoint.files[i]));
+    char source[17];
+    snprintf(source, sizeof source, "%016llx", (unsigned long long)fingerprint);
+    return json_pack("{ss ss ss}", "oneway_quantized", FORMAT_VERSION, "dtype", ow_dtype_name(dtype), "source", source);
+}
+
+// One name for each model folder and dtype, so that a changed model replaces its cache and does not add to it.
+static ow_status cache_path(ow_model *model, const char *scratch_folder, ow_dtype dtype, const char **path,
+                            ow_error *error) {
+    char *folder, *source = NULL;
+    OW_TRY(ow_scratch_folder(scratch_folder, &folder, error));
+    source = ow_path_absolute(model->folder);
+    *path = source ? ow_arena_format(&model->graph.names, "%s/quantized-%016llx-%s.safetensors", folder,
+                                     (unsigned long long)ow_hash(0, source, strlen(source)), ow_dtype_name(dtype))
+                   : NULL;
+    ow_free(source);
+    ow_free(folder);
+    return *path ? OW_OK : ow_out_of_memory(error);
+}
+
+ow_status ow_quantize_bind(ow_model *model, const char *scratch_folder, int threads, const ow_callbacks *report,
+                           ow_checkpoint *cache, ow_error *error) {
+    ow_graph *graph = &model->graph;
+    ow_dtype dtype = OW_F32;
+    for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++)
+        dtype = is_marked(value) ? value->dtype : dtype;
+    const char *path;
+    OW_TRY(cache_path(model, scratch_folder, dtype, &path, error));
+    json_t *metadata = describe_source(model, dtype);
+    ow_status status = metadata ? OW_OK : ow_out_of_memory(error);
+    if (status == OW_OK && !open_cache(graph, path, metadata, cache)) {
+        status = make_cache(model, path, metadata, threads, report, error);
+        if (status == OW_OK && !open_cache(graph, path, metadata, cache))
+            status = ow_fail(error, "cannot read back %s; is another run changing it?", path);
+    }
+    json_decref(metadata);
+    for (ow_value *value = graph->values; status == OW_OK && value < graph->values + graph->value_count; value++) {
+        const ow_stored_tensor *tensor = is_marked(value) ? ow_checkpoint_find(cache, value->name) : NULL;
+        if (tensor)
+            value->source = (ow_source){tensor->file, tensor->offset, dtype};
+    }
+    return status;
+}

@@ -1,0 +1,18 @@
+// Frozen matrices in fewer bits, converted once into a cache file and streamed from there.
+//
+// The cache is a safetensors file of U8 tensors, one for each matrix, with rows as base/dtype.h describes them. Its
+// metadata has "oneway_quantized" (the format's version), "dtype" and "source", a fingerprint of the model's files.
+#pragma once
+
+#include "model/model.h"
+
+// Gives the blocks' matrices this dtype, which is all that planning needs. The embedding and the head stay as they are.
+void ow_quantize_mark(ow_model *model, ow_dtype dtype);
+
+// The most memory that ow_quantize_bind takes for a while.
+size_t ow_quantize_footprint(const ow_model *model);
+
+// Points the marked matrices at the cache, which is made first if it is missing, damaged or stale.
+// `scratch_folder` is as for ow_scratch_folder. `cache` must outlast their use, and be closed whatever this returns.
+ow_status ow_quantize_bind(ow_model *model, const char *scratch_folder, int threads, const ow_callbacks *report,
+                           ow_checkpoint *cache, ow_error *error);
