@@ -1,0 +1,184 @@
+// The `plan` command: what a run would do, in how much memory and time.
+#include "base/numbers.h"
+#include "device/attention.h"
+#include "train/commands.h"
+#include "train/rates.h"
+
+#include <math.h>
+
+enum { ASSUMED_LENGTH = 512 };
+static const double assumed_bytes_per_second = 1e9;
+
+typedef struct {
+    uint64_t peak, least;
+    ow_rates rates;
+    double update_seconds, compute_seconds; // of the largest update
+    double run_seconds;                     // 0 without data
+} forecast;
+
+static ow_pack_bounds assumed_bounds(const ow_session *session) {
+    const ow_options *options = session->options;
+    const int64_t length =
+        options->max_length > 0 ? options->max_length : OW_MIN(ASSUMED_LENGTH, ow_session_max_length(session));
+    const int64_t records = options->batch_tokens > 0 ? OW_MAX(options->batch_tokens / length, 1) : options->batch_size;
+    const int64_t per_pack = OW_MIN(OW_MAX(options->pack_tokens / length, 1), records);
+    ow_note(session->report,
+            "without --data, an update is taken to be %lld records of %lld tokens; --max-length sets that",
+            (long long)records, (long long)length);
+    return (ow_pack_bounds){ow_ceil_div(records, per_pack),
+                            per_pack * length,
+                            per_pack * length,
+                            length,
+                            records * length,
+                            records * length,
+                            records};
+}
+
+static ow_status measure(const ow_session *session, ow_rates *rates, ow_error *error) {
+    const ow_checkpoint *files = &session->model.checkpoint;
+    ow_file *largest = NULL;
+    for (size_t i = 0; i < files->file_count; i++)
+        largest = !largest || ow_file_size(files->files[i]) > ow_file_size(largest) ? files->files[i] : largest;
+    rates->bytes_per_second = assumed_bytes_per_second;
+    if (largest)
+        OW_TRY(ow_measure_reading(largest, &rates->bytes_per_second, error));
+    return ow_measure_products(session->device, session->precision, &rates->flops_per_second, error);
+}
+
+static ow_status make_forecast(const ow_session *session, forecast *f, ow_error *error) {
+    const ow_layout *layout = &session->layout;
+    *f = (forecast){.peak = ow_session_peak(session)};
+    OW_TRY(ow_session_least(session, &f->least, error));
+    OW_TRY(measure(session, &f->rates, error));
+    f->update_seconds = ow_layout_seconds(layout, f->rates);
+    f->compute_seconds = layout->cost.flops / f->rates.flops_per_second;
+    if (session->stream) { // the mean update has less to compute than the largest, and as much to transfer
+        const double updates = (double)ow_stream_update_count(session->stream);
+        const double share =
+            (double)ow_stream_totals_of(session->stream)->computed_tokens / updates / (double)layout->job.bounds.rows;
+        f->run_seconds = updates * ow_layout_seconds(layout, (ow_rates){f->rates.flops_per_second / share,
+                                                                        f->rates.bytes_per_second});
+    }
+    return OW_OK;
+}
+
+// The rate at which the disk just keeps up with compute.
+static double needed_rate(const ow_layout *layout, const forecast *f) {
+    const ow_cost *cost = &layout->cost;
+    return (double)(cost->bytes_in + cost->bytes_out + cost->spill_in + cost->spill_out - cost->step_bytes) /
+           f->compute_seconds;
+}
+
+static double share_after_quantizing(const ow_graph *graph, ow_dtype dtype) {
+    double before = 0, after = 0;
+    for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
+        if (!ow_used_as_stored(value) || value->lookup_only)
+            continue;
+        const bool shrinks = !value->vector && value->block <= graph->block_count;
+        before += (double)ow_value_bytes(value);
+        after += (double)value->rows * (double)ow_row_bytes(shrinks ? dtype : value->dtype, value->cols);
+    }
+    return before > 0 ? after / before : 1;
+}
+
+static void advise(const ow_session *session, const forecast *f, ow_text *text) {
+    const ow_options *options = session->options;
+    const ow_layout *layout = &session->layout;
+    const ow_cost *cost = &layout->cost;
+    const double weights = (double)(cost->bytes_in + cost->bytes_out) / f->rates.bytes_per_second;
+    const double spills = (double)(cost->spill_in + cost->spill_out) / f->rates.bytes_per_second;
+    if (f->update_seconds <= 1.1 * f->compute_seconds)
+        return;
+    ow_text_addf(text, "advice: compute would wait for the disk %.0f%% of the time. ",
+                 100 * (1 - f->compute_seconds / f->update_seconds));
+    if (layout->choices.ring_depth == 1 || spills >= 0.9 * f->compute_seconds) {
+        ow_text_add(text, "A larger --memory or a lower --pack-tokens makes room for it to overlap compute.\n");
+        return;
+    }
+    // Weight traffic is the same for any size of update, and the step's share of it is never hidden.
+    const double spare = f->compute_seconds - spills, step = (double)cost->step_bytes / f->rates.bytes_per_second;
+    const double growth = fmax((weights - step) / spare, 10 * step / f->compute_seconds);
+    const bool by_tokens = options->batch_tokens > 0;
+    ow_text_addf(text, "That ends with --batch-%s %.0f", by_tokens ? "tokens" : "size",
+                 ceil(growth * (double)(by_tokens ? options->batch_tokens : options->batch_size)));
+    const ow_dtype smaller[] = {OW_INT8, OW_NF4};
+    for (size_t i = 0; i < OW_COUNT(smaller) && 10 * step <= f->compute_seconds; i++) {
+        if ((weights - step) * share_after_quantizing(&layout->graph, smaller[i]) <= spare) {
+            ow_text_addf(text, ", or with --quantize %s", ow_dtype_name(smaller[i]));
+            break;
+        }
+    }
+    ow_text_add(text, ".\n");
+}
+
+static void explain_in_words(const ow_session *session, const forecast *f, ow_text *text) {
+    const ow_layout *layout = &session->layout;
+    const ow_store_sizes *sizes = &layout->sizes;
+    const ow_cost *cost = &layout->cost;
+    const size_t rings = sizes->weight_ring_bytes + sizes->row_ring_bytes;
+    ow_describe_session(session, text);
+    ow_text_addf(text, "  resident weights and state  %s\n",
+                 ow_size_label(layout->workspace_offset - layout->activation_bytes).text);
+    ow_text_addf(text, "  activations                 %s", ow_size_label(layout->activation_bytes).text);
+    if (layout->choices.spilled > 0)
+        ow_text_addf(text, "; %d more are spilled", layout->choices.spilled);
+    ow_text_addf(text, "\n  rings                       %s", ow_size_label(rings).text);
+    if (rings > 0)
+        ow_text_addf(text, ", %d deep", layout->choices.ring_depth);
+    ow_text_addf(text, "\n  program, data and workspace %s\n",
+                 ow_size_label(f->peak - rings - layout->workspace_offset).text);
+    ow_text_addf(text, "least: --memory %lluM\n", (unsigned long long)(f->least / OW_MIB));
+    ow_text_addf(
+        text, "largest update: %lld tokens in %lld pack%s; weights and state move %s in and %s out, activations %s\n",
+        (long long)layout->job.bounds.rows, (long long)layout->job.bounds.packs,
+        layout->job.bounds.packs == 1 ? "" : "s", ow_size_label(cost->bytes_in).text,
+        ow_size_label(cost->bytes_out).text, ow_size_label(cost->spill_in + cost->spill_out).text);
+    ow_text_addf(
+        text, "disk: needs %s/s to keep up, and %s %s/s\n", ow_size_label((uint64_t)needed_rate(layout, f)).text,
+        session->has_weights ? "reads" : "is assumed to read", ow_size_label((uint64_t)f->rates.bytes_per_second).text);
+    ow_text_addf(text, "time: about %s for that update, at %.0f GFLOP/s", ow_duration_label(f->update_seconds).text,
+                 f->rates.flops_per_second / 1e9);
+    if (session->stream)
+        ow_text_addf(text, "; %s for all %lld", ow_duration_label(f->run_seconds).text,
+                     (long long)ow_stream_update_count(session->stream));
+    ow_text_add(text, "\n");
+    advise(session, f, text);
+}
+
+static void explain_in_json(const ow_session *session, const forecast *f, ow_text *text) {
+    static const char *const offloads[] = {"auto", "none", "simplex", "duplex"};
+    const ow_layout *layout = &session->layout;
+    const ow_choices *choices = &layout->choices;
+    ow_text_addf(text, "{\"peak_bytes\": %llu, \"min_bytes\": %llu, \"offload\": \"%s\", \"attention\": \"%s\", ",
+                 (unsigned long long)f->peak, (unsigned long long)f->least, offloads[ow_layout_offload(layout)],
+                 ow_attention_name(session->attention));
+    ow_text_addf(
+        text,
+        "\"blocks\": %d, \"resident_blocks\": %d, \"recomputed_blocks\": %d, \"sliced\": %s, \"ring_depth\": %d, ",
+        layout->graph.block_count, choices->resident_blocks, layout->graph.block_count - choices->kept_blocks,
+        choices->by_operation ? "true" : "false", choices->ring_depth);
+    ow_text_addf(text, "\"scratch_bytes\": %llu, \"bytes_in\": %llu, \"bytes_out\": %llu, \"spill_bytes\": %llu, ",
+                 (unsigned long long)layout->sizes.scratch_bytes, (unsigned long long)layout->cost.bytes_in,
+                 (unsigned long long)layout->cost.bytes_out,
+                 (unsigned long long)(layout->cost.spill_in + layout->cost.spill_out));
+    ow_text_addf(text,
+                 "\"needed_bytes_per_second\": %.0f, \"disk_bytes_per_second\": %.0f, \"update_seconds\": %.6g}\n",
+                 needed_rate(layout, f), f->rates.bytes_per_second, f->update_seconds);
+}
+
+ow_status ow_explain_plan(ow_session *session, ow_error *error) {
+    if (session->options->data) {
+        OW_TRY(ow_session_read_data(session, error));
+        OW_TRY(ow_session_stream(session, error));
+    }
+    const ow_pack_bounds bounds = session->stream ? *ow_stream_bounds(session->stream) : assumed_bounds(session);
+    OW_TRY(ow_session_plan(session, &bounds, error));
+    forecast f;
+    OW_TRY(make_forecast(session, &f, error));
+    ow_text text = {0};
+    (session->options->json ? explain_in_json : explain_in_words)(session, &f, &text);
+    ow_output(session->report, text.data, text.length);
+    ow_status status = text.failed ? ow_out_of_memory(error) : OW_OK;
+    ow_text_free(&text);
+    return status;
+}

@@ -1,0 +1,52 @@
+#include "train/rates.h"
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "base/system.h"
+
+static const double patience = 0.25; // seconds
+
+ow_status ow_measure_products(ow_device *device, ow_precision precision, double *flops_per_second, ow_error *error) {
+    enum { ROWS = 384, WIDTH = 1024, STRIDE = WIDTH * 4 + 64 };
+    const size_t rows_bytes = (size_t)ROWS * STRIDE, weight_bytes = (size_t)WIDTH * WIDTH * 2;
+    ow_op op = {OW_OP_LINEAR, .total_rows = WIDTH, .attributes = {.scale = 1, .precision = precision}};
+    op.operand[OW_LINEAR_Y] = op.operand[OW_LINEAR_X] = (ow_tensor){NULL, STRIDE, ROWS, WIDTH, OW_F32};
+    op.operand[OW_LINEAR_W] = (ow_tensor){NULL, (int64_t)WIDTH * 2, WIDTH, WIDTH, OW_BF16};
+    const size_t workspace = ow_round_up(device->prepare(device, &op, &(ow_pack_bounds){1, ROWS}), OW_PAGE);
+    const size_t bytes = workspace + 2 * rows_bytes + weight_bytes;
+    char *memory = device->allocate(device, bytes);
+    if (!memory)
+        return ow_out_of_memory(error);
+    op.operand[OW_LINEAR_Y].data = memory + workspace;
+    op.operand[OW_LINEAR_X].data = memory + workspace + rows_bytes;
+    op.operand[OW_LINEAR_W].data = memory + workspace + 2 * rows_bytes;
+    ow_status status = OW_OK;
+    *flops_per_second = 0;
+    for (double end = ow_seconds() + patience, start; status == OW_OK && (start = ow_seconds()) < end;) {
+        device->run(device, &op, memory);
+        status = device->finish(device, error);
+        const double rate = ow_op_flops(&op, 0) / (ow_seconds() - start);
+        *flops_per_second = OW_MAX(*flops_per_second, rate);
+    }
+    device->release(device, memory, bytes);
+    return status;
+}
+
+ow_status ow_measure_reading(ow_file *file, double *bytes_per_second, ow_error *error) {
+    const size_t piece = 4 * OW_MIB, size = ow_file_size(file);
+    char *buffer = ow_pages_alloc(piece);
+    if (!buffer)
+        return ow_out_of_memory(error);
+    ow_file_bypass_cache(file);
+    ow_status status = OW_OK;
+    const double start = ow_seconds();
+    size_t done = 0;
+    do {
+        const size_t bytes = OW_MIN(size - done, piece);
+        status = ow_file_read_pages(file, done, buffer, bytes, error);
+        done += bytes;
+    } while (status == OW_OK && done < size && ow_seconds() < start + patience);
+    *bytes_per_second = (double)done / (ow_seconds() - start);
+    ow_pages_free(buffer, piece);
+    return status;
+}

@@ -1,0 +1,9 @@
+// Quick measurements of this machine, for a plan's estimate of time. Each takes a fraction of a second.
+#pragma once
+
+#include "device/device.h"
+
+// The speed of a product with a bf16 matrix.
+ow_status ow_measure_products(ow_device *device, ow_precision precision, double *flops_per_second, ow_error *error);
+// The speed of reading the file past the page cache, as it is read from then on.
+ow_status ow_measure_reading(ow_file *file, double *bytes_per_second, ow_error *error);

@@ -1,0 +1,169 @@
+#include "train/save.h"
+
+#include "base/numbers.h"
+#include "base/path.h"
+
+typedef struct {
+    ow_session *session;
+    ow_staging *staging;
+    char *buffer; // OW_STORE_PIECE bytes
+    uint64_t done;
+    ow_error *error;
+} saver;
+
+uint64_t ow_saved_bytes(const ow_session *session) {
+    const ow_checkpoint *source = &session->model.checkpoint;
+    uint64_t bytes = session->adapter.parameters * sizeof(float);
+    for (size_t i = 0; session->job.full && i < source->tensor_count; i++)
+        bytes += source->tensors[i].bytes;
+    return bytes;
+}
+
+// Makes room for one more staged file, and gives its path.
+static ow_status next_file(saver *s, const char *name, const char **path, ow_file ***file) {
+    ow_staging *staging = s->staging;
+    *path = ow_arena_format(&staging->arena, "%s/%s", staging->folder, name);
+    if (!*path || !OW_GROW(staging->files, staging->capacity, staging->count + 1))
+        return ow_out_of_memory(s->error);
+    *file = &staging->files[staging->count++];
+    **file = NULL;
+    return OW_OK;
+}
+
+static ow_status stage_file(saver *s, const char *name, ow_file **file) {
+    const char *path;
+    ow_file **slot;
+    OW_TRY(next_file(s, name, &path, &slot));
+    OW_TRY(ow_file_stage(path, slot, s->error));
+    *file = *slot;
+    return OW_OK;
+}
+
+static ow_status stage_tensors(saver *s, const char *name, ow_stored_tensor *tensors, size_t count) {
+    const char *path;
+    ow_file **slot;
+    OW_TRY(next_file(s, name, &path, &slot));
+    json_t *metadata = json_pack("{ss}", "format", "pt");
+    ow_status status = ow_safetensors_stage(path, tensors, count, metadata, slot, s->error);
+    json_decref(metadata);
+    if (status == OW_OK && ow_session_peak(s->session) + ow_saved_bytes(s->session) > s->session->cap)
+        ow_file_bypass_cache(*slot);
+    return status;
+}
+
+static ow_status copy_bytes(saver *s, ow_file *from, uint64_t from_offset, ow_file *to, uint64_t to_offset,
+                            uint64_t bytes) {
+    for (uint64_t done = 0; done < bytes; done += OW_STORE_PIECE) {
+        size_t piece = OW_MIN(bytes - done, OW_STORE_PIECE);
+        OW_TRY(ow_file_read(from, from_offset + done, s->buffer, piece, s->error));
+        OW_TRY(ow_file_write(to, to_offset + done, s->buffer, piece, s->error));
+    }
+    return OW_OK;
+}
+
+static ow_status write_weight(saver *s, ow_id weight, const ow_stored_tensor *target) {
+    ow_dtype dtype;
+    OW_TRY(ow_stored_dtype(target, &dtype, s->error));
+    const size_t size = ow_row_bytes(dtype, 1);
+    for (size_t first = 0, count = 0; first * size < target->bytes; first += count) {
+        const float *values;
+        OW_TRY(ow_engine_read(s->session->engine, weight, first, &values, &count, s->error));
+        ow_row_from_f32(dtype, values, (int64_t)count, s->buffer);
+        OW_TRY(ow_file_write(target->file, target->offset + first * size, s->buffer, count * size, s->error));
+    }
+    return OW_OK;
+}
+
+static void count_saved(saver *s, const ow_stored_tensor *tensor) {
+    s->done += tensor->bytes;
+    ow_progress(s->session->report, "saving", s->done, ow_saved_bytes(s->session));
+}
+
+static ow_status stage_adapter(saver *s) {
+    const ow_graph *graph = &s->session->model.graph;
+    const ow_adapter *adapter = &s->session->adapter;
+    ow_stored_tensor *tensors = ow_arena_alloc(&s->staging->arena, 2 * (size_t)adapter->layers, sizeof *tensors);
+    if (!tensors)
+        return ow_out_of_memory(s->error);
+    size_t count = 0;
+    for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++)
+        if (value->adapter)
+            tensors[count++] =
+                (ow_stored_tensor){value->name, "F32", 2, {value->rows, value->cols}, .bytes = ow_value_bytes(value)};
+    OW_TRY(stage_tensors(s, OW_ADAPTER_WEIGHTS, tensors, count));
+    for (const ow_stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        OW_TRY(write_weight(s, ow_graph_find(graph, tensor->name), tensor));
+        count_saved(s, tensor);
+    }
+    ow_file *config;
+    OW_TRY(stage_file(s, OW_ADAPTER_CONFIG, &config));
+    return ow_json_write(config, adapter->config, s->error);
+}
+
+// The same tensors under the same file name, so that the source's index still holds.
+static ow_status stage_shard(saver *s, const ow_file *shard, ow_stored_tensor *tensors) {
+    const ow_model *model = &s->session->model;
+    size_t count = 0;
+    for (size_t i = 0; i < model->checkpoint.tensor_count; i++)
+        if (model->checkpoint.tensors[i].file == shard)
+            tensors[count++] = model->checkpoint.tensors[i];
+    OW_TRY(stage_tensors(s, ow_path_name(ow_file_path(shard)), tensors, count));
+    for (const ow_stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        const ow_stored_tensor *source = ow_checkpoint_find(&model->checkpoint, tensor->name);
+        const ow_id weight = ow_model_weight_of(model, tensor);
+        const ow_value *trained = ow_graph_value(&model->graph, weight);
+        if (weight && ow_value_bytes(trained) / sizeof(float) * ow_row_bytes(trained->source.dtype, 1) == tensor->bytes)
+            OW_TRY(write_weight(s, weight, tensor));
+        else
+            OW_TRY(copy_bytes(s, source->file, source->offset, tensor->file, tensor->offset, tensor->bytes));
+        count_saved(s, tensor);
+    }
+    return OW_OK;
+}
+
+// Does nothing if there is no such file.
+static ow_status stage_copy(saver *s, const char *path, const char *name) {
+    ow_file *from, *to;
+    if (!path)
+        return ow_out_of_memory(s->error);
+    if (!ow_path_exists(path))
+        return OW_OK;
+    OW_TRY(stage_file(s, name, &to));
+    OW_TRY(ow_file_open(path, &from, s->error));
+    ow_status status = copy_bytes(s, from, 0, to, 0, ow_file_size(from));
+    ow_file_close(from);
+    return status;
+}
+
+static ow_status stage_model(saver *s) {
+    static const char *const companions[] = {"config.json",
+                                             "generation_config.json",
+                                             "model.safetensors.index.json",
+                                             "tokenizer.json",
+                                             "tokenizer_config.json",
+                                             "tokenizer.model",
+                                             "special_tokens_map.json",
+                                             "added_tokens.json",
+                                             "vocab.json",
+                                             "merges.txt",
+                                             "chat_template.json"};
+    const ow_model *model = &s->session->model;
+    ow_arena *arena = &s->staging->arena;
+    ow_stored_tensor *tensors = ow_arena_alloc(arena, model->checkpoint.tensor_count, sizeof *tensors);
+    if (!tensors)
+        return ow_out_of_memory(s->error);
+    for (size_t i = 0; i < model->checkpoint.file_count; i++)
+        OW_TRY(stage_shard(s, model->checkpoint.files[i], tensors));
+    for (size_t i = 0; i < OW_COUNT(companions); i++)
+        OW_TRY(stage_copy(s, ow_arena_format(arena, "%s/%s", model->folder, companions[i]), companions[i]));
+    const char *template = s->session->options->chat_template; // the model must be prompted as it was trained
+    return stage_copy(s, template ? template : ow_arena_format(arena, "%s/chat_template.jinja", model->folder),
+                      "chat_template.jinja");
+}
+
+ow_status ow_stage_result(ow_session *session, ow_staging *staging, ow_error *error) {
+    saver s = {session, staging, ow_pages_alloc(OW_STORE_PIECE), .error = error};
+    ow_status status = !s.buffer ? ow_out_of_memory(error) : session->job.full ? stage_model(&s) : stage_adapter(&s);
+    ow_pages_free(s.buffer, OW_STORE_PIECE);
+    return status;
+}

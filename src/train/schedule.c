@@ -1,0 +1,19 @@
+#include "train/schedule.h"
+
+#include <math.h>
+
+double ow_learning_rate(const ow_options *options, int64_t index, int64_t updates) {
+    const double peak = options->lr >= 0 ? options->lr : options->method == OW_METHOD_FULL ? 2e-5 : 2e-4;
+    const int64_t warmup = options->warmup >= 0 ? options->warmup : updates * 3 / 100;
+    if (index < warmup)
+        return peak * (double)index / (double)warmup;
+    const double progress = (double)(index - warmup) / (double)(updates - warmup);
+    switch (options->schedule) {
+    case OW_SCHEDULE_LINEAR:
+        return peak * (1 - progress);
+    case OW_SCHEDULE_COSINE:
+        return peak * (1 + cos(M_PI * progress)) / 2;
+    default:
+        return peak;
+    }
+}

@@ -1,0 +1,243 @@
+#include "train/session.h"
+
+#include "base/numbers.h"
+#include "base/path.h"
+#include "base/system.h"
+#include "device/attention.h"
+#include "format/hub.h"
+#include "graph/rewrite.h"
+#include "model/quantize.h"
+
+enum { DEFAULT_MAX_LENGTH = 4096 };
+
+// For what is first touched after planning: code, the threads' stacks, and the buffers of saving.
+#define LATE_BYTES (3 * OW_MIB)
+#define LATE_BYTES_PER_THREAD (128 * OW_KIB)
+// The memory that the process has when it plans differs a little from run to run. A cap that we name allows for that.
+#define RERUN_MARGIN (2 * OW_MIB)
+
+static bool trains(const ow_session *session) {
+    return session->options->command == OW_TRAIN || session->options->command == OW_PLAN;
+}
+
+static ow_status open_device(ow_session *session, ow_error *error) {
+    const ow_options *options = session->options;
+    OW_TRY(ow_device_open(options->device, session->threads, &session->device, error));
+    session->precision =
+        options->precision == OW_AUTO ? session->device->fastest_float : (ow_precision)(options->precision - 1);
+    session->attention = options->attention == OW_AUTO
+                             ? ow_attention_choose(session->device, &session->attention_reason)
+                             : (ow_attention)(options->attention - 1);
+    return ow_attention_check(session->device, session->attention, error);
+}
+
+static ow_status open_model(ow_session *session, ow_error *error) {
+    const ow_options *options = session->options;
+    const bool runs = options->command != OW_PLAN && options->command != OW_INSPECT;
+    // The config comes first, so that a model that cannot be used is refused before its weights are downloaded.
+    OW_TRY(ow_hub_resolve(options->model, false, session->report, &session->folder, error));
+    OW_TRY(ow_model_open(session->folder, session->report, &session->model, error));
+    if (runs && !ow_path_same(options->model, session->folder)) {
+        ow_free(session->folder);
+        session->folder = NULL;
+        OW_TRY(ow_hub_resolve(options->model, true, session->report, &session->folder, error));
+        session->model.folder = session->folder;
+    }
+    // The hub's cache may have an index without its shards.
+    session->has_weights = runs || (options->command == OW_PLAN && ow_path_same(options->model, session->folder) &&
+                                    ow_checkpoint_exists(session->folder));
+    return session->has_weights ? ow_model_bind(&session->model, session->report, error) : OW_OK;
+}
+
+static ow_status choose_what_trains(ow_session *session, ow_error *error) {
+    static const ow_dtype quantized[] = {
+        [OW_QUANTIZE_FP8] = OW_FP8, [OW_QUANTIZE_INT8] = OW_INT8, [OW_QUANTIZE_NF4] = OW_NF4};
+    const ow_options *options = session->options;
+    ow_graph *graph = &session->model.graph;
+    if (options->quantize != OW_QUANTIZE_NONE)
+        ow_quantize_mark(&session->model, quantized[options->quantize]);
+    if (trains(session) && options->method == OW_METHOD_FULL) {
+        for (ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
+            value->trainable = value->name != NULL;
+            value->dtype = OW_F32;
+        }
+        return OW_OK;
+    }
+    if (!trains(session) && !options->adapter)
+        return OW_OK;
+    const ow_adapter_options lora = {options->adapter,
+                                     options->targets ? options->targets : "all-linear",
+                                     (int32_t)options->rank,
+                                     options->alpha,
+                                     trains(session) ? options->dropout : 0,
+                                     (uint64_t)options->seed,
+                                     trains(session),
+                                     options->model};
+    return ow_adapter_attach(&session->model, &lora, session->report, &session->adapter, error);
+}
+
+ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error) {
+    *session = (ow_session){options, report, options->threads > 0 ? (int)options->threads : ow_physical_cores()};
+    session->cap = options->memory > 0 ? options->memory : ow_available_bytes() / 5 * 4;
+    if (options->command == OW_INSPECT)
+        return open_model(session, error);
+    OW_TRY(open_device(session, error));
+    OW_TRY(open_model(session, error));
+    ow_graph_keep_targets(&session->model.graph);
+    ow_graph_set_arithmetic(&session->model.graph, session->precision, session->attention);
+    if (session->model.graph.failed)
+        return ow_out_of_memory(error);
+    return choose_what_trains(session, error);
+}
+
+int32_t ow_session_max_length(const ow_session *session) {
+    int64_t chosen = session->options->max_length;
+    return chosen > 0 ? (int32_t)chosen : OW_MIN(DEFAULT_MAX_LENGTH, session->model.max_positions);
+}
+
+ow_status ow_session_read_data(ow_session *session, ow_error *error) {
+    const ow_options *options = session->options;
+    const ow_model *model = &session->model;
+    if (ow_session_max_length(session) > model->max_positions)
+        ow_warn(session->report, "--max-length %d is past the %d positions that the model was made for",
+                ow_session_max_length(session), model->max_positions);
+    const ow_dataset_options reading = {
+        .path = options->data,
+        .model_folder = session->folder,
+        .chat_template = options->chat_template,
+        .columns = options->columns,
+        .scratch = options->scratch,
+        .raw = options->raw,
+        .train_on_all = options->train_on == OW_TRAIN_ON_ALL,
+        .max_length = ow_session_max_length(session),
+        .vocabulary = model->vocabulary,
+        .eos = model->stop_token_count > 0 ? model->stop_tokens[0] : -1,
+        .threads = session->threads,
+        .memory = session->cap,
+    };
+    return ow_dataset_open(&reading, session->report, &session->dataset, error);
+}
+
+ow_status ow_session_stream(ow_session *session, ow_error *error) {
+    const ow_options *options = session->options;
+    const bool drops = trains(session) && options->dropout > 0;
+    if (drops && !options->no_share_prefix)
+        ow_note(session->report, "records do not share prefixes, since dropout gives each its own noise");
+    const ow_stream_options streaming = {
+        .epochs = trains(session) ? options->epochs : 1,
+        .steps = trains(session) ? options->steps : 0,
+        .batch_size = options->batch_size,
+        .batch_tokens = options->batch_tokens,
+        .pack_tokens = options->pack_tokens,
+        .shuffle = trains(session) && !options->no_shuffle,
+        .share_prefixes = !options->no_share_prefix && !drops,
+        .seed = (uint64_t)options->seed,
+    };
+    return ow_stream_open(session->dataset, &streaming, session->report, &session->stream, error);
+}
+
+uint64_t ow_session_peak(const ow_session *session) {
+    return OW_MAX(session->overhead + ow_layout_footprint(&session->layout), ow_peak_resident_bytes());
+}
+
+ow_status ow_session_least(const ow_session *session, uint64_t *bytes, ow_error *error) {
+    size_t layout;
+    const uint64_t so_far = ow_peak_resident_bytes();
+    OW_TRY(ow_plan_least(&session->job, &session->budget, &layout, error));
+    *bytes = ow_round_up(OW_MAX(session->overhead + layout, so_far) + RERUN_MARGIN, OW_MIB);
+    return OW_OK;
+}
+
+static ow_status refuse_cap(const ow_session *session, ow_error *error) {
+    const ow_options *options = session->options;
+    uint64_t least;
+    OW_TRY(ow_session_least(session, &least, error));
+    const bool pinned =
+        options->offload == OW_OFFLOAD_NONE || (options->offload_fraction >= 0 && options->offload_fraction < 1);
+    return ow_refuse(error, "this run does not fit in %s%s; the least that it needs is --memory %lluM%s",
+                     ow_size_label(session->cap).text, options->memory ? "" : ", four fifths of the free memory",
+                     (unsigned long long)(least / OW_MIB),
+                     pinned                            ? ", or less if it may stream every block (--offload auto)"
+                     : options->command == OW_GENERATE ? ""
+                                                       : ", or less with a lower --pack-tokens or --max-length");
+}
+
+ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
+    const ow_options *options = session->options;
+    const ow_graph *graph = &session->model.graph;
+    session->job = (ow_job){
+        .device = session->device,
+        .forward = graph,
+        .bounds = *bounds,
+        .trains = trains(session),
+        .adamw = options->optimizer == OW_OPTIMIZER_ADAMW,
+        .full = trains(session) && options->method == OW_METHOD_FULL,
+        .steps_early = options->max_grad_norm == 0,
+        .duplex = options->offload == OW_OFFLOAD_DUPLEX,
+    };
+    const size_t score_count = (size_t)bounds->targets * (size_t)graph->values[graph->scores].cols;
+    ow_memory_trim();
+    session->overhead = ow_resident_bytes() + LATE_BYTES + (size_t)session->threads * LATE_BYTES_PER_THREAD +
+                        (score_count + (size_t)bounds->targets) * sizeof(float) +
+                        (options->quantize != OW_QUANTIZE_NONE ? ow_quantize_footprint(&session->model) : 0);
+    session->budget = (ow_budget){session->cap - OW_MIN(session->cap, session->overhead), (ow_offload)options->offload,
+                                  options->offload_fraction};
+    bool fits = false;
+    if (ow_peak_resident_bytes() <= session->cap)
+        OW_TRY(ow_plan_fastest(&session->job, &session->budget, &session->layout, &fits, error));
+    if (!fits)
+        return refuse_cap(session, error);
+    session->scores = ow_alloc(score_count, sizeof(float));
+    session->factors = ow_alloc((size_t)bounds->targets, sizeof(float));
+    return session->scores && session->factors ? OW_OK : ow_out_of_memory(error);
+}
+
+// The page cache would be a second copy of the files, outside the cap, so they pass through it only if both fit.
+static void spare_page_cache(const ow_session *session, const ow_checkpoint *files) {
+    uint64_t bytes = ow_session_peak(session);
+    for (size_t i = 0; i < files->file_count; i++)
+        bytes += ow_file_size(files->files[i]);
+    for (size_t i = 0; bytes > session->cap && i < files->file_count; i++)
+        ow_file_bypass_cache(files->files[i]);
+}
+
+ow_status ow_session_start(ow_session *session, ow_error *error) {
+    const ow_options *options = session->options;
+    spare_page_cache(session, &session->model.checkpoint);
+    if (options->quantize != OW_QUANTIZE_NONE) {
+        OW_TRY(ow_quantize_bind(&session->model, options->scratch, session->threads, session->report,
+                                &session->quantized, error));
+        spare_page_cache(session, &session->quantized);
+        for (size_t id = 0; id < session->model.graph.value_count; id++) // the layout has a copy of the graph
+            session->layout.graph.values[id].source = session->model.graph.values[id].source;
+    }
+    ow_memory_trim();
+    return ow_engine_open(&session->layout, options->scratch, session->report, &session->engine, error);
+}
+
+ow_status ow_session_score(ow_session *session, const ow_update *update, uint64_t dropout_key, double *loss,
+                           ow_error *error) {
+    const ow_batch batch = {update->packs, update->pack_count, dropout_key};
+    OW_TRY(ow_engine_forward(session->engine, &batch, session->scores, error));
+    *loss = 0;
+    for (int64_t target = 0; target < update->target_tokens; target++)
+        *loss -= session->scores[2 * target];
+    return OW_OK;
+}
+
+void ow_session_close(ow_session *session) {
+    ow_engine_close(session->engine);
+    ow_free(session->scores);
+    ow_free(session->factors);
+    ow_layout_free(&session->layout);
+    if (session->device)
+        session->device->close(session->device);
+    if (session->stream)
+        ow_stream_close(session->stream);
+    if (session->dataset)
+        ow_dataset_close(session->dataset);
+    ow_checkpoint_close(&session->quantized);
+    ow_adapter_close(&session->adapter);
+    ow_model_close(&session->model);
+    ow_free(session->folder);
+}

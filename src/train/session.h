@@ -1,0 +1,56 @@
+// What the commands share: a model on a device, with its adapter, its data and a schedule that fits the cap.
+// A command calls the functions that it needs in the order below, and ow_session_close whatever they return.
+#pragma once
+
+#include "data/stream.h"
+#include "engine/engine.h"
+#include "engine/plan.h"
+#include "model/adapter.h"
+#include "train/options.h"
+
+typedef struct {
+    const ow_options *options;
+    const ow_callbacks *report;
+    int threads;
+    uint64_t cap; // on the process's peak resident memory
+
+    char *folder;
+    ow_model model;
+    bool has_weights; // false only when planning from a config
+
+    ow_dataset *dataset;
+    ow_stream *stream;
+
+    ow_device *device;
+    ow_precision precision;
+    ow_attention attention;
+    const char *attention_reason;
+    ow_adapter adapter;
+    ow_checkpoint quantized;
+
+    ow_job job;
+    ow_budget budget;
+    uint64_t overhead; // the memory that the process takes beside its layout
+    ow_layout layout;
+    float *scores, *factors; // host copies of the graph's
+    ow_engine *engine;
+} ow_session;
+
+// Finds or downloads the model, and reads its config. All commands but `inspect` also get a device and an adapter.
+ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error);
+ow_status ow_session_read_data(ow_session *session, ow_error *error);
+// Forms the data's updates.
+ow_status ow_session_stream(ow_session *session, ow_error *error);
+// Refuses a cap that is too low, naming one that is not.
+ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error);
+// Claims the memory, and loads the weights.
+ow_status ow_session_start(ow_session *session, ow_error *error);
+void ow_session_close(ow_session *session);
+
+int32_t ow_session_max_length(const ow_session *session);
+// After ow_session_plan: the process's peak, and the least cap that a run like this accepts.
+uint64_t ow_session_peak(const ow_session *session);
+ow_status ow_session_least(const ow_session *session, uint64_t *bytes, ow_error *error);
+// Runs an update forward, and sums its targets' losses.
+ow_status ow_session_score(ow_session *session, const ow_update *update, uint64_t dropout_key, double *loss,
+                           ow_error *error);
