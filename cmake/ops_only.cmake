@@ -8,4 +8,10 @@ foreach(name cpu_features dtype error memory pool system thread)
 endforeach()
 add_executable(cross_ops tests/device/cross_ops.c ${sources} ${kernel_objects})
 target_include_directories(cross_ops PRIVATE tests)
-target_link_libraries(cross_ops PRIVATE -static Threads::Threads m)
+
+# For x86-64, libm.a is a linker script, and in Debian's cross compiler it names paths that only a native system has.
+# So link the archive that it stands for, where that lies beside it.
+execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libm.a OUTPUT_VARIABLE math_script)
+get_filename_component(library_folder "${math_script}" DIRECTORY)
+file(GLOB math_archive ${library_folder}/libm-*.a)
+target_link_libraries(cross_ops PRIVATE -static Threads::Threads ${math_archive} $<$<NOT:$<BOOL:${math_archive}>>:m>)
