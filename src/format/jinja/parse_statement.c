@@ -129,7 +129,7 @@ static jinja_node *parse_filter_block(jinja_parser *parser) {
 static jinja_node *parse_parameters(jinja_parser *parser) {
     jinja_node *first = NULL, **end = &first;
     for (bool has_defaults = false; !ow_jinja_accept(parser, ")");) {
-        if (first)
+        if (end != &first)
             ow_jinja_expect(parser, ",");
         jinja_node *parameter = parse_variable(parser);
         if (has_defaults || ow_jinja_token_is(parser->token, "=")) {
@@ -148,14 +148,17 @@ static jinja_node *parse_macro_body(jinja_parser *parser, jinja_value name, jinj
     macro->value = name;
     unsigned outer = parser->specials_read;
     parser->specials_read = 0;
-    macro->body = parse_loop_scope(parser, false);
+    jinja_node *scope = parse_loop_scope(parser, false);
+    macro->body = scope;
     macro->specials = parser->specials_read & ~(1U << NAME_LOOP);
     parser->specials_read |= outer;
 
-    jinja_node **end = &macro->body->items;
-    for (*end = parameters; *end; end = &(*end)->next)
-        if ((*end)->name < SPECIAL_NAME_COUNT)
-            macro->specials &= ~(1U << (*end)->name);
+    jinja_node **end = &scope->items;
+    for (jinja_node *parameter = parameters; parameter; parameter = parameter->next) {
+        end = jinja_append(end, parameter);
+        if (parameter->name < SPECIAL_NAME_COUNT)
+            macro->specials &= ~(1U << parameter->name);
+    }
     for (int special = NAME_CALLER; special < SPECIAL_NAME_COUNT; special++)
         if (macro->specials & 1U << special)
             end = jinja_append(end, ow_jinja_new_name(parser, parser->names.items[special]));
