@@ -191,7 +191,7 @@ static jinja_node *parse_with(jinja_parser *parser) {
     jinja_node *targets = ow_jinja_new_node(parser, NODE_TUPLE, NULL), **last_target = &targets->items;
     jinja_node *values = ow_jinja_new_node(parser, NODE_TUPLE, NULL), **last_value = &values->items;
     while (parser->token->kind != TOKEN_TAG_CLOSE) {
-        if (targets->items)
+        if (last_target != &targets->items)
             ow_jinja_expect(parser, ",");
         last_target = jinja_append(last_target, parse_targets(parser, false));
         ow_jinja_expect(parser, "=");
