@@ -31,10 +31,10 @@ typedef struct {
 typedef struct {
     const char *isa;
     ow_precision precision;
-    int threads;   // 0 stands for 1
+    int threads;   // 0 for a kept executor, which has one
     int gap;       // floats between rows
     int slice;     // rows of the sliced operand in one run; 0 for all
-    size_t level2; // 0 for this processor's
+    size_t level2; // with `threads`; 0 for this processor's
 } method;
 
 static const shape shapes[] = {
@@ -152,18 +152,40 @@ static void run_slices(const ow_executor *executor, const ow_op *whole, int slic
     }
 }
 
+// Opening runs the self-test, which is slow under emulation, so one-thread executors are kept until the end.
+static ow_executor *kept_executors[16];
+
+static ow_executor *kept_executor(const char *isa) {
+    size_t i = 0;
+    while (isa && strcmp(isa, ow_cpu_isa_at(i)) != 0)
+        i++;
+    if (!kept_executors[i])
+        assert_ok(ow_cpu_executor_open(isa, 1, &kept_executors[i], &test_error));
+    return kept_executors[i];
+}
+
+static int close_kept_executors(void **state) {
+    (void)state;
+    for (size_t i = 0; i < OW_COUNT(kept_executors); i++)
+        if (kept_executors[i])
+            kept_executors[i]->close(kept_executors[i]);
+    return 0;
+}
+
 // Returns C, dense.
 static float *solve(const problem *data, method how) {
     const int m = data->is.m, n = data->is.n;
     float *result = own((size_t)m * n * sizeof(float), 16);
     const size_t kept = owned_count;
-    ow_executor *executor;
-    assert_ok(ow_cpu_executor_open(how.isa, OW_MAX(how.threads, 1), &executor, &test_error));
+    ow_executor *executor = kept_executor(how.isa);
+    if (how.threads)
+        assert_ok(ow_cpu_executor_open(how.isa, how.threads, &executor, &test_error));
     if (how.level2)
         ((ow_cpu *)executor)->level2_bytes = how.level2;
     ow_op op = make_op(data, how);
     run_slices(executor, &op, how.slice);
-    executor->close(executor);
+    if (how.threads)
+        executor->close(executor);
     for (int row = 0; row < m; row++) {
         const uint8_t *values = ow_row(&op.operand[0], row);
         memcpy(result + row * n, values, n * sizeof(float));
@@ -343,7 +365,7 @@ static void products_beyond_the_workspace_are_whole(void **state) {
     assert_near(&tall, (method){ow_cpu_isa_at(0), OW_PRECISION_BF16, 2}, expect(&tall, true), summing_error);
     free_owned(state);
     problem wide = make_problem((shape){BACKWARD, 65, 2000, 1024, 2, OW_BF16});
-    assert_same_bits(&wide, (method){NULL, OW_PRECISION_BF16, .level2 = 4 * OW_MIB},
+    assert_same_bits(&wide, (method){NULL, OW_PRECISION_BF16, 1, .level2 = 4 * OW_MIB},
                      (method){NULL, OW_PRECISION_BF16, 16, .level2 = 1});
 }
 
@@ -371,10 +393,7 @@ static void auto_is_bf16_only_where_it_gains(void **state) {
         bool gains = !strcmp(isa, "amx") || !strcmp(isa, "neon-bf16") ||
                      (!strcmp(isa, "avx512-bf16") && ow_cpu_features() & OW_CPU_AMD);
         print_message("instruction set: %s\n", isa);
-        ow_executor *executor;
-        assert_ok(ow_cpu_executor_open(isa, 1, &executor, &test_error));
-        assert_int_equal(executor->fastest_float, gains ? OW_PRECISION_BF16 : OW_PRECISION_F32);
-        executor->close(executor);
+        assert_int_equal(kept_executor(isa)->fastest_float, gains ? OW_PRECISION_BF16 : OW_PRECISION_F32);
     }
 }
 
@@ -417,5 +436,5 @@ int main(void) {
         cmocka_unit_test_teardown(threads_strides_and_slices_change_no_bit, free_owned),
         cmocka_unit_test_teardown(products_beyond_the_workspace_are_whole, free_owned),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, close_kept_executors);
 }

@@ -296,9 +296,9 @@ static void choose_blocks(pass *self, const layout *sizes, int threads) {
         self->col_blocks = OW_MIN((int)ow_round_up((size_t)fewest, (size_t)threads), col_panels);
         self->row_blocks = 1;
     }
-    // Lines that run down columns are rounded a strip at a time, so that whole cache lines are read.
+    // Lines that run down columns are rounded many at a time, so that whole cache lines are read.
     self->pack_rows = self->gemm->terms[0].a_transposed ? STRIP / rows * rows : (int)ow_round_up(16, (size_t)rows);
-    self->pack_cols = self->gemm->terms[0].b_transposed ? TILE_COLS : OW_MAX(TILE_COLS, 32);
+    self->pack_cols = self->gemm->terms[0].b_transposed ? TILE_COLS : STRIP / 2;
 }
 
 static void run_pass(const ow_cpu *cpu, pass *self, const layout *sizes) {

@@ -62,13 +62,15 @@ OW_INLINE void run_steps(tile_sums sums, const ow_narrow_tile *tile, int first, 
 // Rule 3 of narrow.h.
 OW_INLINE void multiply_floats(const ow_narrow_tile *tile, tile_step *step) {
     tile_sums sums;
-    FOR_TILE(row, part)
-    sums[row][part] = (sum_vec)vec_load(tile->from + row * tile->from_stride + part * sizeof(vec));
+    FOR_TILE(row, part) {
+        sums[row][part] = (sum_vec)vec_load(tile->from + row * tile->from_stride + part * sizeof(vec));
+    }
     run_steps(sums, tile, 0, tile->steps, step);
     char *to = tile->to;
     int64_t to_stride = tile->to_stride;
-    FOR_TILE(row, part)
-    vec_store(to + row * to_stride + part * sizeof(vec), (vec)sums[row][part]);
+    FOR_TILE(row, part) {
+        vec_store(to + row * to_stride + part * sizeof(vec), (vec)sums[row][part]);
+    }
 }
 
 // Rule 4. Where a word is one f32 the sums are too, and still exact: they stay below 2^24.
@@ -79,8 +81,10 @@ OW_INLINE void multiply_groups(const ow_narrow_tile *tile, int per_word, bool b_
     int64_t from_stride = tile->from_stride, to_stride = tile->to_stride;
     for (int first = 0, group = 0; first < tile->steps; first += group_steps, group++) {
         tile_sums sums;
-        FOR_TILE(row, part)
-        sums[row][part] = (sum_vec)(b_unsigned ? broadcast_word(tile->a_offsets + group * TILE_ROWS + row) : (vec){0});
+        FOR_TILE(row, part) {
+            sums[row][part] =
+                (sum_vec)(b_unsigned ? broadcast_word(tile->a_offsets + group * TILE_ROWS + row) : (vec){0});
+        }
         run_steps(sums, tile, first, OW_MIN(first + group_steps, tile->steps), step);
         const float *a_scales = tile->a_scales + group * TILE_ROWS, *b_scales = tile->b_scales + group * TILE_COLS;
         FOR_TILE(row, part) {
