@@ -1,7 +1,7 @@
 // Micro-kernels whose codes are f32 numbers, and which therefore run wherever f32 products do, as fast as they do.
 #include "device/cpu/kernels/narrow_pack.h"
 
-OW_INLINE vec product(vec sum, vec a, vec b) {
+static inline vec product(vec sum, vec a, vec b) {
     return vec_fma(a, b, sum);
 }
 

@@ -83,6 +83,12 @@ size_t OW_ISA_NAME(ow_narrow_gemm_workspace_bytes)(const ow_cpu *cpu, const ow_g
     return sizes.a_bytes + b_bytes(&sizes, threads) + (size_t)threads * PACK_SCRATCH_BYTES;
 }
 
+// The index-th run of `length`, or what is left.
+static range run_of(range whole, int length, int64_t index) {
+    int skipped = (int)index * length;
+    return (range){whole.first + skipped, OW_MIN(length, whole.count - skipped)};
+}
+
 // The index-th of `pieces` nearly equal pieces, cut at multiples of `unit`.
 static range piece_of(range whole, int unit, int64_t pieces, int64_t index) {
     int64_t units = ow_ceil_div(whole.count, unit);
@@ -90,9 +96,9 @@ static range piece_of(range whole, int unit, int64_t pieces, int64_t index) {
     return (range){whole.first + (int)first, (int)(end - first)};
 }
 
-// The fewest such pieces of which none is longer than `longest`, which is at least `unit`.
+// The fewest such pieces of which none is longer than `longest`, or than one unit.
 static int pieces_needed(int count, int unit, size_t longest) {
-    return (int)ow_ceil_div(ow_ceil_div(count, unit), (int64_t)longest / unit);
+    return (int)ow_ceil_div(ow_ceil_div(count, unit), OW_MAX((int64_t)longest / unit, 1));
 }
 
 // Each part's panels for a run of lines.
@@ -132,12 +138,11 @@ static int64_t b_pack_tasks(const pass *self) {
 static void pack_shared(void *context, int64_t index, int worker) {
     const pass *self = context;
     if (index < b_pack_tasks(self)) {
-        range cols = piece_of(self->cols, self->pack_cols, b_pack_tasks(self), index);
+        range cols = run_of(self->cols, self->pack_cols, index);
         pack_b(self, cols, shared_panels_of_b(self, cols.first), worker);
         return;
     }
-    int skipped = (int)(index - b_pack_tasks(self)) * self->pack_rows;
-    range rows = {self->rows.first + skipped, OW_MIN(self->pack_rows, self->rows.count - skipped)};
+    range rows = run_of(self->rows, self->pack_rows, index - b_pack_tasks(self));
     panels to = panels_of_a(self, rows.first);
     void *scratch = self->scratch + (size_t)worker * PACK_SCRATCH_BYTES;
     for (int i = 0; i < PARTS; i++)

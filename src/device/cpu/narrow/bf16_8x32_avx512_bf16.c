@@ -1,7 +1,7 @@
 // bf16 with vdpbf16ps, which treats subnormal numbers as zero.
 #include "device/cpu/narrow/tile.h"
 
-OW_INLINE vec product(vec sum, vec a, vec b) {
+static inline vec product(vec sum, vec a, vec b) {
     return _mm512_dpbf16_ps(sum, (__m512bh)b, (__m512bh)a);
 }
 

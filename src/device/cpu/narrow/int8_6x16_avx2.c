@@ -2,7 +2,7 @@
 #define TILE_SUMS_INTEGERS
 #include "device/cpu/narrow/tile.h"
 
-OW_INLINE ivec product(ivec sum, vec a, vec b) {
+static inline ivec product(ivec sum, vec a, vec b) {
     // The tile needs all 16 registers. Given intrinsics, compilers regroup the integer sums and spill them.
     vec pairs;
     __asm__ volatile("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(pairs) : "x"(a), "x"(b));

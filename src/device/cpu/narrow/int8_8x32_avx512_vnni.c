@@ -2,7 +2,7 @@
 #define TILE_SUMS_INTEGERS
 #include "device/cpu/narrow/tile.h"
 
-OW_INLINE ivec product(ivec sum, vec a, vec b) {
+static inline ivec product(ivec sum, vec a, vec b) {
     // Given the intrinsic, GCC copies sums from register to register, and spills some.
     __asm__ volatile("vpdpbusd %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;

@@ -5,7 +5,7 @@
 OW_INLINE void step(tile_sums sums, const uint32_t *a, const uint32_t *b) {
 #pragma GCC unroll 1
     for (int word = 0; word < OW_NARROW_STEP_WORDS; word += 4) {
-        FOR_TILE(row, part) {
+        FOR_TILE() {
             const uint32_t *columns = b + word * TILE_COLS + part * LANES;
             int8x16_t codes = (int8x16_t)vld1q_u32(a + row * OW_NARROW_STEP_WORDS + word);
             int32x4_t sum = sums[row][part];

@@ -10,7 +10,8 @@
 enum { TILE_ROWS = REGISTERS == 32 ? 8 : LANES == 8 ? 6 : 4, TILE_VECTORS = 2, TILE_COLS = TILE_VECTORS * LANES };
 
 #define UNROLLED _Pragma("GCC unroll 16")
-#define FOR_TILE(row, part) \
+// Declares `row` and `part`, the vector within that row.
+#define FOR_TILE() \
     UNROLLED for (int row = 0; row < TILE_ROWS; row++) UNROLLED for (int part = 0; part < TILE_VECTORS; part++)
 
 // A kernel that sums integers says so before it includes this file. Casts in the loop would cost register moves.
@@ -62,13 +63,13 @@ OW_INLINE void run_steps(tile_sums sums, const ow_narrow_tile *tile, int first, 
 // Rule 3 of narrow.h.
 OW_INLINE void multiply_floats(const ow_narrow_tile *tile, tile_step *step) {
     tile_sums sums;
-    FOR_TILE(row, part) {
+    FOR_TILE() {
         sums[row][part] = (sum_vec)vec_load(tile->from + row * tile->from_stride + part * sizeof(vec));
     }
     run_steps(sums, tile, 0, tile->steps, step);
     char *to = tile->to;
     int64_t to_stride = tile->to_stride;
-    FOR_TILE(row, part) {
+    FOR_TILE() {
         vec_store(to + row * to_stride + part * sizeof(vec), (vec)sums[row][part]);
     }
 }
@@ -81,13 +82,13 @@ OW_INLINE void multiply_groups(const ow_narrow_tile *tile, int per_word, bool b_
     int64_t from_stride = tile->from_stride, to_stride = tile->to_stride;
     for (int first = 0, group = 0; first < tile->steps; first += group_steps, group++) {
         tile_sums sums;
-        FOR_TILE(row, part) {
+        FOR_TILE() {
             sums[row][part] =
                 (sum_vec)(b_unsigned ? broadcast_word(tile->a_offsets + group * TILE_ROWS + row) : (vec){0});
         }
         run_steps(sums, tile, first, OW_MIN(first + group_steps, tile->steps), step);
         const float *a_scales = tile->a_scales + group * TILE_ROWS, *b_scales = tile->b_scales + group * TILE_COLS;
-        FOR_TILE(row, part) {
+        FOR_TILE() {
             vec sum = __builtin_convertvector(sums[row][part], vec);
             vec scale = a_scales[row] * vec_load(b_scales + part * LANES);
             vec before = vec_load(from + row * from_stride + part * sizeof(vec));
