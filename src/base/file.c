@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/path.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -19,6 +20,7 @@ struct ow_file {
     uint64_t end; // where ow_file_append writes
     char *path;
     char *staged_path; // set until the commit
+    bool nameless;     // it takes `staged_path` only during the commit
 };
 
 // Takes over `path`, which is NULL if memory ran out, and the descriptor.
@@ -72,16 +74,41 @@ ow_status ow_file_scratch(const char *folder, ow_file **file, ow_error *error) {
     return wrap(descriptor, ow_format("the scratch file in %s", folder), true, file, error);
 }
 
+// A name by which the system finds an open file, even one that has no other.
+static ow_label descriptor_path(int descriptor) {
+    ow_label path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", descriptor);
+    return path;
+}
+
+// A file beside `path` that even a killed process does not leave behind; -1 where the system has no such thing.
+static int open_nameless(const char *path) {
+#ifdef O_TMPFILE
+    char *folder = ow_format("%.*s.", (int)(ow_path_name(path) - path), path);
+    int descriptor = folder ? open(folder, O_RDWR | O_TMPFILE | O_CLOEXEC, 0666) : -1;
+    ow_free(folder);
+    if (descriptor < 0 || ow_path_exists(descriptor_path(descriptor).text))
+        return descriptor;
+    close(descriptor);
+#endif
+    (void)path;
+    return -1;
+}
+
 ow_status ow_file_stage(const char *path, ow_file **file, ow_error *error) {
     *file = NULL;
     char *staged = ow_format("%s.%ld.partial", path, (long)getpid());
     if (!staged)
         return ow_out_of_memory(error);
-    int descriptor = open(staged, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    int descriptor = open_nameless(path);
+    const bool nameless = descriptor >= 0;
+    if (!nameless)
+        descriptor = open(staged, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     ow_status status = descriptor < 0 ? ow_fail(error, "cannot write %s: %s", path, strerror(errno))
                                       : wrap(descriptor, ow_strdup(path), true, file, error);
     if (status == OW_OK) {
         (*file)->staged_path = staged;
+        (*file)->nameless = nameless;
         return OW_OK;
     }
     unlink(staged);
@@ -89,8 +116,15 @@ ow_status ow_file_stage(const char *path, ow_file **file, ow_error *error) {
     return status;
 }
 
+static int give_staged_name(const ow_file *file) {
+    if (!file->nameless)
+        return 0;
+    unlink(file->staged_path);
+    return linkat(AT_FDCWD, descriptor_path(file->descriptor).text, AT_FDCWD, file->staged_path, AT_SYMLINK_FOLLOW);
+}
+
 ow_status ow_file_commit(ow_file *file, ow_error *error) {
-    if (fsync(file->descriptor) != 0 || rename(file->staged_path, file->path) != 0)
+    if (fsync(file->descriptor) != 0 || give_staged_name(file) != 0 || rename(file->staged_path, file->path) != 0)
         return ow_fail(error, "cannot write %s: %s", file->path, strerror(errno));
     ow_free(file->staged_path);
     file->staged_path = NULL;
@@ -138,9 +172,8 @@ void ow_file_bypass_cache(ow_file *file) {
     file->bypass = true;
 #ifdef __linux__
     posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_RANDOM); // read-ahead would cache what is never dropped
-    char self[64];
-    snprintf(self, sizeof self, "/proc/self/fd/%d", file->descriptor);
-    file->direct = open(self, (file->writable ? O_RDWR : O_RDONLY) | O_DIRECT | O_CLOEXEC);
+    file->direct =
+        open(descriptor_path(file->descriptor).text, (file->writable ? O_RDWR : O_RDONLY) | O_DIRECT | O_CLOEXEC);
 #elif defined(F_NOCACHE)
     fcntl(file->descriptor, F_NOCACHE, 1);
 #endif

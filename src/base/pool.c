@@ -8,8 +8,9 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-// Operations follow each other within microseconds, so an idle thread polls for a while before it sleeps.
-enum { SPINS_BEFORE_YIELD = 200, YIELDS_BEFORE_SLEEP = 400, CACHE_LINE = 128 };
+// Operations follow each other within microseconds, so an idle thread polls for a while before it sleeps. It spins
+// first, since a yield can cost it a whole time slice on a busy machine.
+enum { SPINS_BEFORE_YIELD = 2000, YIELDS_BEFORE_SLEEP = 4000, CACHE_LINE = 128 };
 
 typedef struct {
     ow_pool *pool;
