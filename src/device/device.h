@@ -58,6 +58,7 @@ struct ow_device {
     void (*copy)(ow_device *self, ow_queue queue, const ow_transfer *transfer);
     ow_event (*record)(ow_device *self, ow_queue queue);
     void (*wait)(ow_device *self, ow_queue queue, ow_event event);
+    bool (*happened)(ow_device *self, ow_event event);
 
     // Blocks until all queues are empty, or for about `seconds`; true in the first case.
     bool (*drain)(ow_device *self, double seconds);

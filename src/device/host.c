@@ -179,6 +179,14 @@ static void wait_for(ow_device *device, ow_queue index, ow_event event) {
         submit(device, index, &(command){WAIT, .event = event});
 }
 
+static bool happened(ow_device *device, ow_event event) {
+    host *self = (host *)device;
+    ow_monitor_enter(self->monitor);
+    bool result = has_happened(self, event);
+    ow_monitor_leave(self->monitor);
+    return result;
+}
+
 static bool drain(ow_device *device, double seconds) {
     host *self = (host *)device;
     double end = ow_seconds() + seconds;
@@ -274,6 +282,7 @@ ow_status ow_host_device_open(ow_executor *executor, ow_device **device, ow_erro
         .copy = copy,
         .record = record,
         .wait = wait_for,
+        .happened = happened,
         .drain = drain,
         .abandon = abandon,
         .finish = finish,

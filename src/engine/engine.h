@@ -9,6 +9,7 @@ typedef struct {
     const ow_pack *packs; // must last until the update has ended
     int32_t pack_count;
     uint64_t dropout_key;
+    const char *task; // not NULL: report progress under this name
 } ow_batch;
 
 // The optimizer's settings for one update; gradients are multiplied by gradient_scale first.
@@ -24,6 +25,8 @@ typedef struct {
     ow_home *homes;   // for each value
     char **leased;    // for each streamed value: where it lies while it is leased
     ow_range *ranges; // of the two current leases
+    ow_event *stage_ends;
+    int32_t stages_enqueued, stages_done;
     ow_batch batch;
     ow_step step;
 } ow_engine;

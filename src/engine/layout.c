@@ -124,7 +124,7 @@ void ow_layout_free(ow_layout *layout) {
 
 size_t ow_layout_footprint(const ow_layout *layout) {
     const ow_graph *graph = &layout->graph;
-    size_t tables = graph->node_capacity * (sizeof(ow_node) + sizeof(ow_stage)) +
+    size_t tables = graph->node_capacity * (sizeof(ow_node) + sizeof(ow_stage) + sizeof(ow_event)) +
                     graph->value_capacity * (sizeof(ow_value) + sizeof(ow_place) + sizeof(ow_home) + sizeof(void *)) +
                     (size_t)layout->use_count * sizeof(ow_use);
     return tables + ow_store_footprint(&layout->sizes);

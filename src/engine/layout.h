@@ -73,6 +73,7 @@ typedef struct {
     ow_stage *stages;
     ow_use *uses;
     int32_t stage_count, use_count, most_uses;
+    int32_t phase_starts[OW_PHASE_COUNT + 1];    // each phase's first stage, and the end of the last
     int32_t spillable, spillable_between_passes; // what `spilled` can be, and how many wait from forward to backward
     size_t activation_bytes, workspace_offset;
     ow_store_sizes sizes;

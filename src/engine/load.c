@@ -85,7 +85,8 @@ static ow_status load(ow_engine *engine, const char *scratch_folder, ow_error *e
     engine->homes = ow_alloc(graph->value_count, sizeof *engine->homes);
     engine->leased = ow_alloc(graph->value_count, sizeof *engine->leased);
     engine->ranges = ow_alloc(2 * (size_t)layout->most_uses, sizeof *engine->ranges);
-    if (!engine->homes || !engine->leased || !engine->ranges)
+    engine->stage_ends = ow_alloc((size_t)layout->stage_count, sizeof *engine->stage_ends);
+    if (!engine->homes || !engine->leased || !engine->ranges || !engine->stage_ends)
         return ow_out_of_memory(error);
     OW_TRY(ow_store_open(layout->job.device, &layout->sizes, scratch_folder, &engine->store, error));
     uint64_t done = 0, total = 0;
@@ -124,6 +125,7 @@ void ow_engine_close(ow_engine *engine) {
     ow_free(engine->homes);
     ow_free(engine->leased);
     ow_free(engine->ranges);
+    ow_free(engine->stage_ends);
     ow_free(engine);
 }
 

@@ -118,7 +118,15 @@ static void run_nodes(ow_engine *engine, const position *at, bool once) {
             run_node(engine, at, node);
 }
 
-static ow_status check_stop(const ow_engine *engine, ow_phase phase, ow_error *error) {
+// Reports how far the device has come, and asks whether to go on.
+static ow_status check_in(ow_engine *engine, ow_phase phase, ow_error *error) {
+    const int32_t before = engine->stages_done;
+    while (engine->batch.task && engine->stages_done < engine->stages_enqueued &&
+           device_of(engine)->happened(device_of(engine), engine->stage_ends[engine->stages_done]))
+        engine->stages_done++;
+    if (engine->stages_done > before && phase != OW_STEP)
+        ow_progress(engine->report, engine->batch.task, (uint64_t)engine->stages_done,
+                    (uint64_t)engine->layout->phase_starts[OW_STEP]);
     return phase == OW_STEP ? OW_OK : ow_check_stop(engine->report, error);
 }
 
@@ -130,7 +138,7 @@ static ow_status run_stage(ow_engine *engine, const ow_stage *stage, ow_phase ph
         const position start = {stage, slice};
         const lease weights = take(engine, &start, false, slice, slices);
         for (position at = start; at.pack < engine->batch.pack_count; at.pack++) {
-            OW_TRY(check_stop(engine, phase, error));
+            OW_TRY(check_in(engine, phase, error));
             if (!lone_pack)
                 rows = take(engine, &at, true, slice, slices);
             run_nodes(engine, &at, false);
@@ -152,13 +160,17 @@ static ow_status run_phase(ow_engine *engine, ow_phase phase, const ow_transfer 
     const ow_layout *layout = engine->layout;
     ow_device *device = device_of(engine);
     ow_status status = OW_OK;
-    for (const ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++)
-        if (status == OW_OK && layout->graph.nodes[stage->first_node].phase == phase)
-            status = run_stage(engine, stage, phase, error);
+    for (int32_t s = layout->phase_starts[phase]; s < layout->phase_starts[phase + 1] && status == OW_OK; s++) {
+        status = run_stage(engine, &layout->stages[s], phase, error);
+        engine->stage_ends[s] = device->record(device, OW_COMPUTE);
+        engine->stages_enqueued = s + 1;
+    }
     if (status == OW_OK && last)
         device->copy(device, OW_COMPUTE, last);
-    while (status == OW_OK && !device->drain(device, 0.1))
-        status = check_stop(engine, phase, error);
+    for (bool drained = false; status == OW_OK && !drained;) {
+        drained = device->drain(device, 0.1);
+        status = check_in(engine, phase, error);
+    }
     if (status != OW_OK)
         device->abandon(device);
     OW_TRY(device->finish(device, error));
@@ -175,6 +187,7 @@ static size_t bytes_for_targets(const ow_engine *engine, ow_id id) {
 ow_status ow_engine_forward(ow_engine *engine, const ow_batch *batch, float *scores, ow_error *error) {
     const ow_id id = engine->layout->graph.scores;
     engine->batch = *batch;
+    engine->stages_enqueued = engine->stages_done = 0;
     ow_transfer fetch = {OW_TO_HOST, .from = engine->homes[id].resident, .bytes = bytes_for_targets(engine, id)};
     fetch.to = scores;
     return run_phase(engine, OW_FORWARD, &fetch, error);

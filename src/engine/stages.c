@@ -64,6 +64,8 @@ bool ow_cut_stages(ow_layout *layout) {
             layout->stages[layout->stage_count++].first_node = n;
         int32_t stage = layout->stage_count - 1;
         layout->stages[stage].end_node = n + 1;
+        for (int later = (int)node->phase + 1; later <= OW_PHASE_COUNT; later++)
+            layout->phase_starts[later] = layout->stage_count;
         for (int i = 0; i < OW_MAX_OPERANDS; i++) {
             ow_place *place = &layout->places[node->operand[i]];
             if (node->operand[i] && place->where == OW_NOWHERE)

@@ -15,7 +15,7 @@ ow_status ow_evaluate(ow_session *session, ow_error *error) {
         ow_update batch;
         double loss;
         OW_TRY(ow_stream_get(session->stream, index, &batch, error));
-        OW_TRY(ow_session_score(session, &batch, 0, &loss, error));
+        OW_TRY(ow_session_score(session, &(ow_batch){batch.packs, batch.pack_count}, &loss, error));
         total += loss;
         ow_progress(session->report, "evaluating", (uint64_t)index + 1, (uint64_t)batches);
     }

@@ -215,13 +215,13 @@ ow_status ow_session_start(ow_session *session, ow_error *error) {
     return ow_engine_open(&session->layout, options->scratch, session->report, &session->engine, error);
 }
 
-ow_status ow_session_score(ow_session *session, const ow_update *update, uint64_t dropout_key, double *loss,
-                           ow_error *error) {
-    const ow_batch batch = {update->packs, update->pack_count, dropout_key};
-    OW_TRY(ow_engine_forward(session->engine, &batch, session->scores, error));
+ow_status ow_session_score(ow_session *session, const ow_batch *batch, double *loss, ow_error *error) {
+    OW_TRY(ow_engine_forward(session->engine, batch, session->scores, error));
+    const float *score = session->scores;
     *loss = 0;
-    for (int64_t target = 0; target < update->target_tokens; target++)
-        *loss -= session->scores[2 * target];
+    for (int32_t pack = 0; pack < batch->pack_count; pack++)
+        for (int32_t target = 0; target < batch->packs[pack].target_count; target++, score += 2)
+            *loss -= *score;
     return OW_OK;
 }
 

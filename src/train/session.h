@@ -51,6 +51,5 @@ int32_t ow_session_max_length(const ow_session *session);
 // After ow_session_plan: the process's peak, and the least cap that a run like this accepts.
 uint64_t ow_session_peak(const ow_session *session);
 ow_status ow_session_least(const ow_session *session, uint64_t *bytes, ow_error *error);
-// Runs an update forward, and sums its targets' losses.
-ow_status ow_session_score(ow_session *session, const ow_update *update, uint64_t dropout_key, double *loss,
-                           ow_error *error);
+// Runs a batch forward, and sums its targets' losses.
+ow_status ow_session_score(ow_session *session, const ow_batch *batch, double *loss, ow_error *error);

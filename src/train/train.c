@@ -23,7 +23,9 @@ static ow_status compute_gradient(trainer *t, const ow_update *update, ow_step *
     ow_session *session = t->session;
     const uint64_t key = ow_mix(ow_mix((uint64_t)session->options->seed, OW_FOR_DROPOUT), (uint64_t)metrics->step);
     step->gradient_scale = 1 / (double)update->target_tokens;
-    OW_TRY(ow_session_score(session, update, key, &metrics->loss, error));
+    // Until one update has ended there is no speed to show, and for a big model that takes minutes.
+    const ow_batch batch = {update->packs, update->pack_count, key, metrics->step == 1 ? "first update" : NULL};
+    OW_TRY(ow_session_score(session, &batch, &metrics->loss, error));
     metrics->loss *= step->gradient_scale;
     if (!isfinite(metrics->loss))
         return OW_OK;

@@ -1,0 +1,36 @@
+// The library's entry point.
+#include "base/numbers.h"
+#include "train/commands.h"
+#include "train/inspect.h"
+
+static ow_status run_in_session(ow_session *session, ow_error *error) {
+    switch (session->options->command) {
+    case OW_TRAIN:
+        OW_TRY(ow_prepare_training(session, error));
+        return ow_train(session, error);
+    case OW_PLAN:
+        return ow_explain_plan(session, error);
+    case OW_EVAL:
+        return ow_evaluate(session, error);
+    case OW_GENERATE:
+        return ow_generate(session, error);
+    default:
+        OW_TRY(ow_session_read_data(session, error));
+        return ow_inspect_dataset(session->dataset, session->folder, session->options->json, session->report, error);
+    }
+}
+
+ow_status ow_run(const ow_options *options, const ow_callbacks *callbacks, ow_error *error) {
+    ow_callbacks report = {0}; // a caller built against an older header has a shorter structure
+    if (callbacks)
+        memcpy(&report, callbacks, OW_MIN(callbacks->size, sizeof report));
+    OW_TRY(ow_options_check(options, error));
+    if (options->command == OW_DOCTOR)
+        return ow_doctor(options, &report, error);
+    ow_session session;
+    ow_status status = ow_session_open(&session, options, &report, error);
+    if (status == OW_OK)
+        status = run_in_session(&session, error);
+    ow_session_close(&session);
+    return status;
+}
