@@ -9,8 +9,9 @@ static const char *const warnings[] = {
     [OW_CUT_TO_NOTHING] = "dropped, as --max-length %d leaves no target",
     [OW_WITHOUT_TARGETS] = "dropped, having no target to train on",
     [OW_REASONING_LEFT_OUT] = "with reasoning that is dropped by the chat template, and so not trained",
-    [OW_MESSAGE_LEFT_OUT] = "with an answer that is dropped by the chat template, and so not trained",
+    [OW_MESSAGE_LEFT_OUT] = "with a message whose content is dropped by the chat template",
     [OW_TOOLS_LEFT_OUT] = "with tools or tool calls that are dropped by the chat template",
+    [OW_WITHOUT_END_OF_TURN] = "with an answer that the chat template gives no end-of-turn token to learn to stop by",
     [OW_WITHOUT_TEMPLATE] = "joined as plain text, since the model has no chat template (see --chat-template, --raw)",
 };
 

@@ -12,6 +12,7 @@ typedef enum {
     OW_REASONING_LEFT_OUT,
     OW_MESSAGE_LEFT_OUT,
     OW_TOOLS_LEFT_OUT,
+    OW_WITHOUT_END_OF_TURN,
     OW_WITHOUT_TEMPLATE,
     // Each shows that an option had something to act on:
     OW_USED_TEMPLATE,

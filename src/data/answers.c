@@ -1,0 +1,151 @@
+// An answer runs from the end of its header to the end of its end-of-turn token. Both are looked for only between the
+// marks of the messages around it, and outside its own content, so nothing that a message says can be taken for them.
+#include "data/answers.h"
+
+#include "base/numbers.h"
+
+typedef struct {
+    const ow_frame *frame;
+    ow_slice text;
+    const json_t *messages;
+    const ow_message_marks *marks;
+    size_t done;         // the text before this belongs to earlier messages
+    size_t next_message; // none between the current one and this has a mark
+    bool all_end;        // every trained answer so far has an end of turn
+} search;
+
+static size_t first_mark(const ow_message_marks *marks) {
+    return OW_MIN(marks->at[OW_MARK_START], OW_MIN(marks->at[OW_MARK_END], marks->at[OW_MARK_REASONING]));
+}
+
+static size_t last_mark(const ow_message_marks *marks) {
+    return marks->at[OW_MARK_END] != OW_NOWHERE ? marks->at[OW_MARK_END] : marks->at[OW_MARK_REASONING];
+}
+
+// The text up to the next marked message.
+static ow_slice text_before_next(search *self, size_t index) {
+    size_t count = json_array_size(self->messages);
+    self->next_message = OW_MAX(self->next_message, index + 1);
+    while (self->next_message < count && first_mark(&self->marks[self->next_message]) == OW_NOWHERE)
+        self->next_message++;
+    size_t end = self->next_message < count ? first_mark(&self->marks[self->next_message]) : SIZE_MAX;
+    return ow_slice_part(self->text, 0, end);
+}
+
+static size_t find_start(const search *self, ow_slice text, const ow_message_marks *marks, bool calls_tools) {
+    size_t first = first_mark(marks);
+    size_t start = ow_frame_find_header(self->frame, ow_slice_part(text, 0, first), self->done);
+    if (start != OW_NOWHERE || first != OW_NOWHERE || !calls_tools)
+        return OW_MIN(start, first);
+    // A call that follows a tool's result may have no header, only the tag that closes the result.
+    ow_slice tag = ow_leading_tag(ow_slice_part(text, self->done, SIZE_MAX));
+    return tag.length > 0 ? (size_t)(tag.data - text.data) + tag.length : OW_NOWHERE;
+}
+
+// Empty if the message is not in the text.
+static ow_span find_answer(search *self, size_t index) {
+    const json_t *message = json_array_get(self->messages, index);
+    const ow_message_marks *marks = &self->marks[index];
+    bool calls_tools = json_object_get(message, "tool_calls") != NULL;
+    size_t last = last_mark(marks);
+    if (marks->placed[OW_MARK_END] && last == OW_NOWHERE && !calls_tools)
+        return (ow_span){0};
+    ow_slice text = text_before_next(self, index);
+    size_t start = find_start(self, text, marks, calls_tools);
+    if (start == OW_NOWHERE)
+        return (ow_span){0};
+    size_t content_end = last != OW_NOWHERE ? last : start;
+    size_t end = ow_frame_find_end(self->frame, text, content_end, calls_tools);
+    self->all_end &= end != OW_NOWHERE || !ow_message_is_trained(message);
+    self->done = end != OW_NOWHERE ? end : content_end;
+    return (ow_span){start, self->done};
+}
+
+static bool add_span(ow_answers *answers, ow_span span) {
+    if (!OW_GROW(answers->spans, answers->capacity, answers->count + 1))
+        return false;
+    answers->spans[answers->count++] = span;
+    return true;
+}
+
+// Takes the {% generation %} blocks that start before `end`, but for those that reach past `skip_after`.
+static bool take_generated(ow_answers *answers, size_t *taken, size_t skip_after, size_t end) {
+    const ow_rendering *rendering = &answers->rendering;
+    for (; *taken < rendering->generated_count && rendering->generated[*taken].start < end; ++*taken)
+        if (rendering->generated[*taken].end <= skip_after && !add_span(answers, rendering->generated[*taken]))
+            return false;
+    return true;
+}
+
+// False if memory ran out.
+static bool collect_spans(search *self, bool has_generation_blocks, ow_answers *answers) {
+    size_t taken = 0;
+    for (size_t i = 0; i < json_array_size(self->messages); i++) {
+        const json_t *message = json_array_get(self->messages, i);
+        if (!ow_message_is_from(message, "assistant")) {
+            // Not the furthest so far: some templates move the system prompt into the last question.
+            if (last_mark(&self->marks[i]) != OW_NOWHERE)
+                self->done = last_mark(&self->marks[i]);
+            continue;
+        }
+        ow_span span = find_answer(self, i);
+        if (span.start >= span.end)
+            continue;
+        bool trained = ow_message_is_trained(message);
+        if (trained && !has_generation_blocks && !add_span(answers, span))
+            return false;
+        if (!trained && !take_generated(answers, &taken, span.start, span.end))
+            return false;
+    }
+    return take_generated(answers, &taken, SIZE_MAX, SIZE_MAX);
+}
+
+static bool lacks_tool(ow_slice text, const json_t *tools) {
+    ow_slice name = ow_slice_of_string(ow_tool_name(json_array_get(tools, 0)));
+    return name.length > 0 && ow_slice_find(text, 0, ow_slice_part(name, 0, 32)) == OW_NOWHERE;
+}
+
+static void note_losses(const search *self, const json_t *tools, ow_example *example) {
+    const json_t *calls = NULL;
+    for (size_t i = 0; i < json_array_size(self->messages); i++) {
+        const ow_message_marks *marks = &self->marks[i];
+        if (marks->placed[OW_MARK_REASONING] && marks->at[OW_MARK_REASONING] == OW_NOWHERE)
+            ow_example_note(example, OW_REASONING_LEFT_OUT);
+        if (marks->placed[OW_MARK_END] && marks->at[OW_MARK_END] == OW_NOWHERE)
+            ow_example_note(example, OW_MESSAGE_LEFT_OUT);
+        if (!calls)
+            calls = json_object_get(json_array_get(self->messages, i), "tool_calls");
+    }
+    if (lacks_tool(self->text, tools) || lacks_tool(self->text, calls))
+        ow_example_note(example, OW_TOOLS_LEFT_OUT);
+}
+
+ow_status ow_find_answers(const ow_chat *chat, const ow_frame *frame, const ow_conversation *conversation,
+                          bool train_on_all, ow_answers *answers, ow_example *example, ow_error *error) {
+    OW_TRY(ow_render_and_mark(chat, conversation, &answers->rendering, &answers->marks, error));
+    search self = {.frame = frame,
+                   .text = ow_slice_of_text(&answers->rendering.text),
+                   .messages = conversation->messages,
+                   .marks = answers->marks.messages,
+                   .all_end = true};
+    note_losses(&self, conversation->tools, example);
+    answers->count = 0;
+    if (train_on_all)
+        return add_span(answers, (ow_span){0, SIZE_MAX}) ? OW_OK : ow_out_of_memory(error);
+    bool has_generation_blocks = ow_template_marks_generation(chat->template);
+    if (!has_generation_blocks && !answers->marks.valid)
+        return ow_refuse(error, "the chat template rewrites the messages so that the answers cannot be found; put "
+                                "{%% generation %%} blocks around them (--chat-template), or use --train-on all");
+    if (!collect_spans(&self, has_generation_blocks, answers))
+        return ow_out_of_memory(error);
+    if (!has_generation_blocks && !self.all_end)
+        ow_example_note(example, OW_WITHOUT_END_OF_TURN);
+    return OW_OK;
+}
+
+void ow_answers_free(ow_answers *answers) {
+    ow_rendering_free(&answers->rendering);
+    ow_marks_free(&answers->marks);
+    ow_free(answers->spans);
+    *answers = (ow_answers){0};
+}

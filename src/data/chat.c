@@ -1,0 +1,115 @@
+#include "data/chat.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "data/slice.h"
+
+#define MAX_TEMPLATE_BYTES OW_MIB
+
+static const char *const special_tokens[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                             "pad_token", "cls_token", "mask_token"};
+
+// A copy of the messages with each content as a list of one part. NULL if memory ran out.
+static json_t *with_parts(const json_t *messages) {
+    json_t *copies = json_array();
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i), *copy = json_copy(message);
+        if (json_array_append_new(copies, copy) != 0 ||
+            json_object_set_new(
+                copy, "content",
+                json_pack("[{s:s, s:O}]", "type", "text", "text", json_object_get(message, "content")))) {
+            json_decref(copies);
+            return NULL;
+        }
+    }
+    return copies;
+}
+
+static bool define(json_t *variables, const char *name, json_t *value) {
+    return json_object_set_new_nocheck(variables, name, value) == 0;
+}
+
+static bool define_all(const ow_chat *chat, const ow_conversation *conversation, bool prompt_answer,
+                       json_t *variables) {
+    for (size_t i = 0; i < OW_COUNT(special_tokens); i++) {
+        const char *text = ow_tokenizer_special_text(chat->tokenizer, special_tokens[i]);
+        if (text && !define(variables, special_tokens[i], json_string_nocheck(text)))
+            return false;
+    }
+    json_t *messages = conversation->messages;
+    return define(variables, "documents", json_null()) &&
+           define(variables, "tools", conversation->tools ? json_incref(conversation->tools) : json_null()) &&
+           (!conversation->variables || json_object_update(variables, conversation->variables) == 0) &&
+           define(variables, "add_generation_prompt", json_boolean(prompt_answer)) &&
+           define(variables, "messages", chat->wants_parts ? with_parts(messages) : json_incref(messages));
+}
+
+ow_status ow_chat_render(const ow_chat *chat, const ow_conversation *conversation, bool prompt_answer,
+                         ow_rendering *rendering, ow_error *error) {
+    json_t *variables = json_object();
+    ow_status status = variables && define_all(chat, conversation, prompt_answer, variables)
+                           ? ow_template_render(chat->template, variables, rendering, error)
+                           : ow_out_of_memory(error);
+    json_decref(variables);
+    return status;
+}
+
+ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_rendering *rendering,
+                        ow_error *error) {
+    ow_conversation conversation = {.messages = json_loads(messages, 0, NULL)};
+    if (!conversation.messages)
+        return ow_out_of_memory(error);
+    ow_status status = ow_chat_render(chat, &conversation, prompt_answer, rendering, error);
+    ow_conversation_free(&conversation);
+    if (status != OW_REFUSED)
+        return status;
+    ow_text_truncate(&rendering->text, 0);
+    return OW_OK;
+}
+
+static ow_status shows_content(const ow_chat *chat, bool *shown, ow_error *error) {
+    ow_rendering rendering = {0};
+    ow_status status = ow_chat_probe(chat, "[{\"role\": \"user\", \"content\": \"7310594\"}]", true, &rendering, error);
+    ow_slice text = ow_slice_of_text(&rendering.text);
+    *shown = ow_slice_find(text, 0, ow_slice_of_string("7310594")) != OW_NOWHERE &&
+             ow_slice_find(text, 0, ow_slice_of_string("'7310594'}]")) == OW_NOWHERE; // a list, merely printed
+    ow_rendering_free(&rendering);
+    return status;
+}
+
+static ow_status load_file(const char *file, ow_template **template, ow_error *error) {
+    char *source;
+    size_t length;
+    ow_status status = ow_read_whole_file(file, MAX_TEMPLATE_BYTES, &source, &length, error);
+    if (status == OW_OK) {
+        size_t mark = ow_starts_with(source, "\xef\xbb\xbf") ? 3 : 0;
+        status = ow_template_parse(source + mark, length - mark, file, template, error);
+    }
+    ow_free(source);
+    if (status != OW_OK)
+        ow_error_prefix(error, "--chat-template: ");
+    return status;
+}
+
+ow_status ow_chat_load(const ow_tokenizer *tokenizer, const char *model_folder, const char *file, bool tools,
+                       ow_chat *chat, ow_error *error) {
+    *chat = (ow_chat){.tokenizer = tokenizer};
+    OW_TRY(file ? load_file(file, &chat->template, error)
+                : ow_template_load(model_folder, tools, &chat->template, error));
+    bool shown = true;
+    if (chat->template)
+        OW_TRY(shows_content(chat, &shown, error));
+    if (shown)
+        return OW_OK;
+    chat->wants_parts = true;
+    OW_TRY(shows_content(chat, &shown, error));
+    chat->wants_parts = shown;
+    return OW_OK;
+}
+
+void ow_chat_free(ow_chat *chat) {
+    if (chat->template)
+        ow_template_free(chat->template);
+    chat->template = NULL;
+}

@@ -1,0 +1,24 @@
+// A model's chat template, called as transformers' apply_chat_template calls it.
+#pragma once
+
+#include "data/conversation.h"
+#include "format/template.h"
+#include "format/tokenizer.h"
+
+typedef struct {
+    ow_template *template; // NULL if the model has none
+    const ow_tokenizer *tokenizer;
+    bool wants_parts; // it takes content only as [{"type": "text", "text": ...}]
+} ow_chat;
+
+// From `file`, or if that is NULL from the model's folder. The tokenizer must last.
+ow_status ow_chat_load(const ow_tokenizer *tokenizer, const char *model_folder, const char *file, bool tools,
+                       ow_chat *chat, ow_error *error);
+void ow_chat_free(ow_chat *chat);
+
+// Threads may share a chat. `prompt_answer` is add_generation_prompt.
+ow_status ow_chat_render(const ow_chat *chat, const ow_conversation *conversation, bool prompt_answer,
+                         ow_rendering *rendering, ow_error *error);
+// The same for messages given as JSON, to see what the template does. One that it refuses gives no text.
+ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_rendering *rendering,
+                        ow_error *error);

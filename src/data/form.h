@@ -1,0 +1,54 @@
+// Tells a record's form from its columns.
+#pragma once
+
+#include "format/json.h"
+
+typedef enum {
+    OW_FIELD_INPUT_IDS,
+    OW_FIELD_LABELS,
+    OW_FIELD_ATTENTION_MASK,
+    OW_FIELD_MESSAGES,
+    OW_FIELD_CONVERSATIONS,
+    OW_FIELD_PROMPT,
+    OW_FIELD_COMPLETION,
+    OW_FIELD_INSTRUCTION,
+    OW_FIELD_INPUT,
+    OW_FIELD_OUTPUT,
+    OW_FIELD_HISTORY,
+    OW_FIELD_SYSTEM,
+    OW_FIELD_TOOLS,
+    OW_FIELD_TEMPLATE_VARIABLES,
+    OW_FIELD_TEXT,
+    OW_FIELD_COUNT
+} ow_field;
+
+typedef enum {
+    OW_FORM_TOKENIZED,
+    OW_FORM_MESSAGES,
+    OW_FORM_SHAREGPT,
+    OW_FORM_EXCHANGE,
+    OW_FORM_ALPACA,
+    OW_FORM_TEXT
+} ow_form;
+
+// Which column holds each field.
+typedef struct {
+    const char *names[OW_FIELD_COUNT];
+    unsigned renamed; // a bit for each field that --columns names
+    char *storage;
+} ow_columns;
+
+// `option` is "prompt=a,completion=b", or NULL. Free the result even after a refusal.
+ow_status ow_columns_parse(const char *option, ow_columns *columns, ow_error *error);
+void ow_columns_free(ow_columns *columns);
+
+// It borrows from the record. A field that is missing, null or no part of the form is NULL.
+typedef struct {
+    ow_form form;
+    json_t *values[OW_FIELD_COUNT];
+    const ow_columns *columns;
+} ow_fields;
+
+ow_status ow_fields_of(json_t *record, const ow_columns *columns, ow_fields *fields, ow_error *error);
+// Refuses a field that is there but is no string.
+ow_status ow_expect_string(const ow_fields *fields, ow_field field, ow_error *error);
