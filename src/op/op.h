@@ -86,7 +86,7 @@ typedef enum {
     // DX[R,C]+? and DW[1,G]+?, from DY, X and W.
     OW_OP_RMSNORM_BACK,
     // Y[R,N] = scale * X[R,K] W^T + U?[R,r] B?[N,r]^T + BIAS?[1,N] + RESIDUAL?[R,N].
-    // W[N,K] is stored and sliced, and a slice makes its own columns of Y. BIAS is stored.
+    // W[N,K] is stored and sliced, and a slice makes its own columns of Y. BIAS is f32, f16 or bf16.
     OW_OP_LINEAR,
     // DX[R,K]+ = scale * DY[R,N] W + DU?[R,r] A?[r,K]. W[N,K] is stored and sliced; the last slice brings DU A.
     OW_OP_LINEAR_BACK,
@@ -118,7 +118,7 @@ typedef enum {
     OW_OP_SELECT_BACK,
     // Y[R,C]+ = X / (1 - rate) where ow_dropout_keeps, else 0. A row's record and position come from the pack.
     OW_OP_DROPOUT,
-    // Y[R,C]+ = X, each row times FACTORS?[R,1]. Y may be X where it is overwritten.
+    // Y[R,C]+ = scale * X, each row times FACTORS?[R,1]. Y may be X where it is overwritten.
     OW_OP_SCALE_ROWS,
     // With logits = X[P,H] W^T + U?[P,r] B?[V,r]^T, never whole in memory, and W[V,H] stored and sliced:
     //   SCORES[P,2] = (log softmax(logits)[pack.targets[p].token], log sum exp(logits));

@@ -291,6 +291,7 @@ static void dropout(op_case *c, int32_t rows, int32_t cols) {
 static void scale_rows(op_case *c, int32_t rows, int32_t cols) {
     summed(c, OW_OUTPUT, rows, cols, f32_step, 1, variant_bit(c, 0));
     c->in_place = !variant_bit(c, 0) && coin(c);
+    c->op.attributes.scale = coin(c) ? 1 : 0.75F;
     input(c, OW_INPUT, rows, cols, 1);
     if (variant_bit(c, 1))
         input(c, OW_FACTORS, rows, 1, 1);

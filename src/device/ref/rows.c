@@ -148,7 +148,7 @@ void ow_ref_scale_rows(const ow_op *op, ow_ref_scratch *scratch) {
     const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT]; // [R,C]
     const ow_tensor *factors = &op->operand[OW_FACTORS];                       // [R,1]
     for (int32_t row = 0; row < x->rows; row++) {
-        double factor = ow_ref_present(factors) ? ow_ref_get(factors, row, 0) : 1;
+        double factor = op->attributes.scale * (ow_ref_present(factors) ? ow_ref_get(factors, row, 0) : 1);
         for (int32_t col = 0; col < x->cols; col++)
             ow_ref_put(y, row, col, factor * ow_ref_get(x, row, col), ow_op_adds(op, OW_OUTPUT));
     }

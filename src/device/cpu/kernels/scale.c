@@ -34,7 +34,7 @@ static void scale_range(const ow_op *op, void *context, int64_t first, int64_t e
     (void)context;
     const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT], *factors = &op->operand[OW_FACTORS];
     for (int64_t row = first; row < end; row++) {
-        float factor = factors->cols ? *(const float *)ow_row(factors, row) : 1;
+        float factor = op->attributes.scale * (factors->cols ? *(const float *)ow_row(factors, row) : 1);
         if (ow_op_adds(op, OW_OUTPUT))
             floats_add_scaled(ow_row(y, row), ow_row(x, row), factor, x->cols);
         else
