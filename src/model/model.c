@@ -54,6 +54,7 @@ static ow_status read_config(ow_config *config, ow_model *model) {
             continue;
         value->dtype = strcmp(dtype, "bfloat16") == 0 ? OW_BF16 : strcmp(dtype, "float16") == 0 ? OW_F16 : OW_F32;
         model->parameters += (uint64_t)value->rows * (uint64_t)value->cols;
+        model->stored_bytes += ow_value_bytes(value);
     }
     model->vocabulary = graph->values[ow_layer_weight(&graph->nodes[graph->node_count - 1])].rows;
     add_stop_tokens(model, config->root);
@@ -118,14 +119,15 @@ ow_status ow_model_bind(ow_model *model, const ow_callbacks *report, ow_error *e
     ow_graph *graph = &model->graph;
     OW_TRY(ow_checkpoint_add_model(&model->checkpoint, model->folder, error));
     for (ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
-        if (!value->name)
+        if (!value->name || value->adapter)
             continue;
         const ow_stored_tensor *tensor = ow_checkpoint_find(&model->checkpoint, value->name);
         if (!tensor)
             return ow_refuse(error, "%s: its config.json calls for the tensor %s, which none of its files has",
                              model->folder, value->name);
         OW_TRY(ow_source_of(tensor, value->vector ? 0 : value->rows, value->cols, &value->source, error));
-        value->dtype = value->source.dtype;
+        if (!value->trainable && value->dtype <= OW_BF16) // not a master copy in f32, nor one to be quantized
+            value->dtype = value->source.dtype;
     }
     warn_of_unused(model, report);
     return OW_OK;

@@ -14,7 +14,7 @@ typedef struct {
     int32_t vocabulary, max_positions;
     int32_t stop_tokens[OW_MAX_STOP_TOKENS]; // every end-of-sequence id that its configs name
     int stop_token_count;
-    uint64_t parameters;
+    uint64_t parameters, stored_bytes; // by the config
 } ow_model;
 
 // Reads the config alone: weights get the dtype that it names, and no source. `folder` must outlast the model, which

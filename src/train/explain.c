@@ -1,5 +1,6 @@
 // The `plan` command: what a run would do, in how much memory and time.
 #include "base/numbers.h"
+#include "base/path.h"
 #include "device/attention.h"
 #include "train/commands.h"
 #include "train/rates.h"
@@ -142,6 +143,12 @@ static void explain_in_words(const ow_session *session, const forecast *f, ow_te
         ow_text_addf(text, "; %s for all %lld", ow_duration_label(f->run_seconds).text,
                      (long long)ow_stream_update_count(session->stream));
     ow_text_add(text, "\n");
+    if (!session->has_weights)
+        ow_text_addf(text, "files: about %s of weights, %s; %s is free where they go\n",
+                     ow_size_label(session->model.stored_bytes).text,
+                     ow_path_is_folder(session->options->model) ? "which are not in the folder yet"
+                                                                : "to download unless they are cached",
+                     ow_size_label(ow_disk_free(session->folder)).text);
     advise(session, f, text);
 }
 

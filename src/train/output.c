@@ -11,6 +11,16 @@ static bool holds_result(const char *name) {
            (ow_starts_with(name, "model") && ow_ends_with(name, ".safetensors"));
 }
 
+// A run that ended before its first update left nothing to lose.
+static bool has_updates(const char *folder, ow_arena *arena) {
+    const char *path = ow_arena_format(arena, "%s/" OW_METRICS_FILE, folder);
+    ow_file *metrics = NULL;
+    ow_error ignored;
+    const bool empty = path && ow_file_open(path, &metrics, &ignored) == OW_OK && ow_file_size(metrics) == 0;
+    ow_file_close(metrics);
+    return !empty;
+}
+
 static ow_status check_unused(const ow_session *session, ow_arena *arena, ow_error *error) {
     const char *folder = session->options->output, *result = NULL;
     char **names;
@@ -24,7 +34,7 @@ static ow_status check_unused(const ow_session *session, ow_arena *arena, ow_err
     if (result && !ours)
         return ow_refuse(error, "--output %s holds %s, which is not from a run of oneway; name another folder", folder,
                          result);
-    if (ours && !session->options->overwrite)
+    if (ours && !session->options->overwrite && (result || has_updates(folder, arena)))
         return ow_refuse(error, "--output %s already holds a run; name another folder, or replace it with --overwrite",
                          folder);
     return OW_OK;

@@ -31,22 +31,33 @@ static ow_status open_device(ow_session *session, ow_error *error) {
     return ow_attention_check(session->device, session->attention, error);
 }
 
+static bool is_local(const ow_session *session) {
+    return ow_path_is_folder(session->options->model);
+}
+
+static ow_status bind_weights(ow_session *session, ow_error *error) {
+    session->has_weights = true;
+    return ow_model_bind(&session->model, session->report, error);
+}
+
+// A hub model's weights are fetched only once the run is known to fit, so that no mistake costs a download.
 static ow_status open_model(ow_session *session, ow_error *error) {
-    const ow_options *options = session->options;
-    const bool runs = options->command != OW_PLAN && options->command != OW_INSPECT;
-    // The config comes first, so that a model that cannot be used is refused before its weights are downloaded.
-    OW_TRY(ow_hub_resolve(options->model, false, session->report, &session->folder, error));
+    const ow_command command = session->options->command;
+    OW_TRY(ow_hub_resolve(session->options->model, false, session->report, &session->folder, error));
     OW_TRY(ow_model_open(session->folder, session->report, &session->model, error));
-    if (runs && !ow_path_same(options->model, session->folder)) {
-        ow_free(session->folder);
-        session->folder = NULL;
-        OW_TRY(ow_hub_resolve(options->model, true, session->report, &session->folder, error));
-        session->model.folder = session->folder;
-    }
-    // The hub's cache may have an index without its shards.
-    session->has_weights = runs || (options->command == OW_PLAN && ow_path_same(options->model, session->folder) &&
-                                    ow_checkpoint_exists(session->folder));
-    return session->has_weights ? ow_model_bind(&session->model, session->report, error) : OW_OK;
+    if (command == OW_INSPECT || !is_local(session) || (command == OW_PLAN && !ow_checkpoint_exists(session->folder)))
+        return OW_OK;
+    return bind_weights(session, error);
+}
+
+static ow_status fetch_weights(ow_session *session, ow_error *error) {
+    char *folder;
+    OW_TRY(ow_hub_resolve(session->options->model, true, session->report, &folder, error));
+    const bool same = ow_path_same(folder, session->folder);
+    ow_free(folder);
+    if (!same)
+        return ow_fail(error, "%s changed on the hub just now; run the command again", session->options->model);
+    return bind_weights(session, error);
 }
 
 static ow_status choose_what_trains(ow_session *session, ow_error *error) {
@@ -162,7 +173,12 @@ static ow_status refuse_cap(const ow_session *session, ow_error *error) {
                                                        : ", or less with a lower --pack-tokens or --max-length");
 }
 
-ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
+static size_t score_count(const ow_session *session) {
+    const ow_graph *graph = &session->model.graph;
+    return (size_t)session->job.bounds.targets * (size_t)graph->values[graph->scores].cols;
+}
+
+static ow_status plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
     const ow_options *options = session->options;
     const ow_graph *graph = &session->model.graph;
     session->job = (ow_job){
@@ -175,19 +191,26 @@ ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_
         .steps_early = options->max_grad_norm == 0,
         .duplex = options->offload == OW_OFFLOAD_DUPLEX,
     };
-    const size_t score_count = (size_t)bounds->targets * (size_t)graph->values[graph->scores].cols;
     ow_memory_trim();
     session->overhead = ow_resident_bytes() + LATE_BYTES + (size_t)session->threads * LATE_BYTES_PER_THREAD +
-                        (score_count + (size_t)bounds->targets) * sizeof(float) +
+                        (score_count(session) + (size_t)bounds->targets) * sizeof(float) +
                         (options->quantize != OW_QUANTIZE_NONE ? ow_quantize_footprint(&session->model) : 0);
     session->budget = (ow_budget){session->cap - OW_MIN(session->cap, session->overhead), (ow_offload)options->offload,
                                   options->offload_fraction};
     bool fits = false;
     if (ow_peak_resident_bytes() <= session->cap)
         OW_TRY(ow_plan_fastest(&session->job, &session->budget, &session->layout, &fits, error));
-    if (!fits)
-        return refuse_cap(session, error);
-    session->scores = ow_alloc(score_count, sizeof(float));
+    return fits ? OW_OK : refuse_cap(session, error);
+}
+
+ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
+    OW_TRY(plan(session, bounds, error));
+    if (!session->has_weights && session->options->command != OW_PLAN) {
+        ow_layout_free(&session->layout); // the files may have another dtype than the config names
+        OW_TRY(fetch_weights(session, error));
+        OW_TRY(plan(session, bounds, error));
+    }
+    session->scores = ow_alloc(score_count(session), sizeof(float));
     session->factors = ow_alloc((size_t)bounds->targets, sizeof(float));
     return session->scores && session->factors ? OW_OK : ow_out_of_memory(error);
 }

@@ -16,7 +16,7 @@ typedef struct {
 
     char *folder;
     ow_model model;
-    bool has_weights; // false only when planning from a config
+    bool has_weights; // false while only the config has been read
 
     ow_dataset *dataset;
     ow_stream *stream;
@@ -36,12 +36,12 @@ typedef struct {
     ow_engine *engine;
 } ow_session;
 
-// Finds or downloads the model, and reads its config. All commands but `inspect` also get a device and an adapter.
+// Finds the model, and reads its config. All commands but `inspect` also get a device and an adapter.
 ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error);
 ow_status ow_session_read_data(ow_session *session, ow_error *error);
 // Forms the data's updates.
 ow_status ow_session_stream(ow_session *session, ow_error *error);
-// Refuses a cap that is too low, naming one that is not.
+// Refuses a cap that is too low, naming one that is not. Then downloads the weights, if the command needs them.
 ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error);
 // Claims the memory, and loads the weights.
 ow_status ow_session_start(ow_session *session, ow_error *error);
