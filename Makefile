@@ -4,7 +4,8 @@
 #   make test       builds and runs the tests; TESTS="test_pool test_store" picks some
 #   make test-isa   runs the operation table on emulated x86-64 and Arm processors
 #   make lint       checks format, includes, C and Python; make format rewrites the format
-#   make demo, make tour, make bench
+#   make bench      measures speed and memory against PyTorch and others; ONLY="gemm prefix" picks some sections
+#   make demo, make tour
 #
 # For example: make test BUILD=build-asan SANITIZE=address,undefined WERROR=ON
 
@@ -50,7 +51,7 @@ demo tour: oneway
 
 bench: oneway
 	@$(compile) benchmarks
-	@bash bench/run.sh
+	@BUILD=$(BUILD) bash bench/run.sh $(ONLY)
 
 clean:
 	rm -rf $(BUILD)
