@@ -167,7 +167,7 @@ static void explain_in_json(const ow_session *session, const forecast *f, ow_tex
     ow_text_addf(text, "\"scratch_bytes\": %llu, \"bytes_in\": %llu, \"bytes_out\": %llu, \"spill_bytes\": %llu, ",
                  (unsigned long long)layout->sizes.scratch_bytes, (unsigned long long)layout->cost.bytes_in,
                  (unsigned long long)layout->cost.bytes_out,
-                 (unsigned long long)(layout->cost.spill_in + layout->cost.spill_out));
+                 (unsigned long long)layout->cost.spill_in + layout->cost.spill_out);
     ow_text_addf(text,
                  "\"needed_bytes_per_second\": %.0f, \"disk_bytes_per_second\": %.0f, \"update_seconds\": %.6g}\n",
                  needed_rate(layout, f), f->rates.bytes_per_second, f->update_seconds);
