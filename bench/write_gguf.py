@@ -1,4 +1,4 @@
-"""Writes a Llama folder that has SmolLM2's tokenizer as an f32 GGUF: write_gguf.py MODEL OUTPUT"""
+"""Writes a Llama folder and SmolLM2's tokenizer as an f32 GGUF: write_gguf.py MODEL TOKENIZER.json OUTPUT"""
 
 import json
 import sys
@@ -45,11 +45,11 @@ def add_weights(writer: gguf.GGUFWriter, config: dict, folder: Path) -> None:
             writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.float().numpy())
 
 
-def main(folder: Path, output: Path) -> None:
+def main(folder: Path, tokenizer: Path, output: Path) -> None:
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(output, "llama")
     add_shape(writer, config)
-    add_tokenizer(writer, config, json.loads((folder / "tokenizer.json").read_text(encoding="utf-8")))
+    add_tokenizer(writer, config, json.loads(tokenizer.read_text(encoding="utf-8")))
     add_weights(writer, config, folder)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
