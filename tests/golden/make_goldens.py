@@ -1,0 +1,156 @@
+"""Writes what transformers and PEFT compute for tiny models, one record at a time: no packing, no padding.
+
+Run it with torch, transformers, peft and tokenizers installed. A new family is one more row of CASES: the C tests
+find each case's folder by its expected.json, which lists the options of every run and what must come of them.
+"""
+
+import json
+import random
+import shutil
+import string
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from safetensors.torch import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, get_scheduler
+
+Settings = dict[str, Any]
+Record = dict[str, list[int]]
+
+HERE = Path(__file__).parent
+SYMBOLS = [*string.ascii_lowercase, *string.digits, *"Ġ.,!?"]
+PROMPT = "the quick brown fox jumps over 13 lazy dogs."
+SIZES = {"vocab_size": len(SYMBOLS), "hidden_size": 24, "intermediate_size": 28, "num_hidden_layers": 2,
+         "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 256,
+         "bos_token_id": None, "eos_token_id": None}
+LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0,
+               "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 1e4, "factor": 3.0}
+
+# name: model_type, how its weights are stored, what its config changes, what its adapter's config changes
+CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
+    "llama": ("llama", torch.float32, {}, {"target_modules": ["q_proj", "v_proj", "down_proj", "lm_head"]}),
+    "llama3_tied": ("llama", torch.bfloat16, {"rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True}, {}),
+    "llama_biases": ("llama", torch.float16,
+                     {"rope_parameters": LINEAR_ROPE, "attention_bias": True, "mlp_bias": True},
+                     {"use_rslora": True, "rank_pattern": {"k_proj": 1, "layers.1.mlp.up_proj": 5},
+                      "alpha_pattern": {"o_proj": 2}}),
+}
+
+# One step of SGD changes each weight by its gradient. The rate is large so that rounding the result hides little.
+GRADIENT = {"optimizer": "sgd", "lr": 64, "max-grad-norm": 0, "schedule": "constant", "warmup": 0, "steps": 1,
+            "batch-size": 8}
+RUNS: dict[str, Settings] = {
+    "lora_gradient": GRADIENT | {"method": "lora"},
+    "lora_adamw": {"method": "lora", "optimizer": "adamw", "lr": 0.01, "max-grad-norm": 0.25, "weight-decay": 0.1,
+                   "schedule": "cosine", "warmup": 1, "steps": 4, "batch-size": 2},
+    "full_gradient": GRADIENT | {"method": "full"},
+}
+
+
+def make_records() -> list[Record]:
+    """Uneven records. Every other one starts with the same 14 tokens, and some have targets among those."""
+    chance = random.Random(0)
+    prefix = chance.choices(range(len(SYMBOLS)), k=14)
+    records = []
+    for number, (length, untrained) in enumerate([(30, 5), (2, 1), (71, 40), (9, 3), (17, 16), (45, 1), (23, 9),
+                                                  (133, 70)]):
+        ids = (([] if number % 2 else prefix) + chance.choices(range(len(SYMBOLS)), k=length))[:length]
+        labels = [-100 if i < untrained or i % 11 == 10 else token for i, token in enumerate(ids)]
+        records.append({"input_ids": ids, "labels": labels})
+    return records
+
+
+def make_tokenizer() -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(SYMBOLS)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
+def save_model(folder: Path, model_type: str, dtype: torch.dtype, config: Settings) -> None:
+    """Norm weights and biases are random too: their usual ones and zeros hide mistakes."""
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SIZES | config))
+    for weight in model.parameters():
+        weight.data = 0.2 * torch.randn_like(weight) + (weight.data if weight.ndim == 1 else 0)
+    model.to(dtype).save_pretrained(folder, max_shard_size="30KB")
+    make_tokenizer().save(str(folder / "tokenizer.json"), pretty=False)
+
+
+def load(case: Path, with_adapter: bool) -> Any:
+    model = AutoModelForCausalLM.from_pretrained(case / "model", dtype=torch.float32, attn_implementation="eager")
+    return (PeftModel.from_pretrained(model, case / "adapter", is_trainable=True) if with_adapter else model).eval()
+
+
+def save_adapter(case: Path, config: Settings) -> None:
+    """B is not zero, so that A has a gradient."""
+    settings: Settings = {"r": 3, "lora_alpha": 5, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | config
+    model = get_peft_model(load(case, with_adapter=False), LoraConfig(**settings))
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            weight.data.normal_(std=0.1)
+    model.peft_config["default"].base_model_name_or_path = "model"
+    model.save_pretrained(case / "adapter", save_embedding_layers=False)
+    (case / "adapter" / "README.md").unlink()
+
+
+def mean_loss(model: Any, records: list[Record]) -> torch.Tensor:
+    logits = [model(input_ids=torch.tensor([record["input_ids"]])).logits[0, :-1] for record in records]
+    labels = [label for record in records for label in record["labels"][1:]]
+    return torch.nn.functional.cross_entropy(torch.cat(logits), torch.tensor(labels))
+
+
+def train(case: Path, name: str, options: Settings, records: list[Record]) -> Settings:
+    lora = options["method"] == "lora"
+    model = load(case, with_adapter=lora)
+    weights = {key: weight for key, weight in model.named_parameters() if weight.requires_grad}
+    kind = torch.optim.SGD if options["optimizer"] == "sgd" else torch.optim.AdamW
+    optimizer = kind(weights.values(), lr=options["lr"], weight_decay=options.get("weight-decay", 0))
+    schedule = get_scheduler(options["schedule"], optimizer, options["warmup"], options["steps"])
+    updates, size = [], options["batch-size"]
+    for step in range(options["steps"]):
+        loss = mean_loss(model, records[step * size:(step + 1) * size])
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(weights.values(), options["max-grad-norm"] or float("inf"))
+        updates.append({"loss": loss.item(), "grad_norm": norm.item(), "lr": schedule.get_last_lr()[0]})
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    trained = get_peft_model_state_dict(model, save_embedding_layers=False) if lora else weights
+    save_file({key: weight.detach() for key, weight in trained.items() if not lora or "lora_" in key},
+              case / f"{name}.safetensors")
+    return {"options": {key: str(value) for key, value in options.items()}, "updates": updates}
+
+
+def greedy_tokens(model: Any) -> list[int]:
+    """Without a cache. It ends before a near tie, which rounding could decide either way."""
+    prompt = make_tokenizer().encode(PROMPT).ids
+    made: list[int] = []
+    while len(made) < 24:
+        best = model(input_ids=torch.tensor([prompt + made]), use_cache=False).logits[0, -1].topk(2)
+        if best.values[0] - best.values[1] < 1e-3:
+            break
+        made.append(int(best.indices[0]))
+    return made
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    records = make_records()
+    (HERE / "records.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    for name, (model_type, dtype, config, adapter_config) in CASES.items():
+        case = HERE / name
+        shutil.rmtree(case, ignore_errors=True)
+        torch.manual_seed(0)
+        save_model(case / "model", model_type, dtype, config)
+        save_adapter(case, adapter_config)
+        expected = {"runs": {run: train(case, run, options, records) for run, options in RUNS.items()},
+                    "prompt": PROMPT, "greedy_tokens": greedy_tokens(load(case, with_adapter=True))}
+        (case / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
