@@ -1,0 +1,105 @@
+#include "base/numbers.h"
+#include "base/path.h"
+#include "format/safetensors.h"
+#include "support/test.h"
+
+#define ENTRY(dtype, shape, offsets) \
+    "{\"w\": {\"dtype\": \"" dtype "\", \"shape\": [" shape "], \"data_offsets\": [" offsets "]}}"
+
+// The header, and 16 bytes of data.
+static const char *write_file(const char *name, const char *header) {
+    char bytes[256] = {0};
+    const uint64_t length = strlen(header);
+    memcpy(bytes, &length, sizeof length);
+    memcpy(bytes + sizeof length, header, length + 1);
+    return test_write_bytes(name, bytes, sizeof length + length + 16);
+}
+
+static void what_is_written_reads_back(void **state) {
+    (void)state;
+    const float values[6] = {1, 2, 3, 4, 5, 6};
+    const char *path = test_path("written.safetensors");
+    ow_stored_tensor tensors[] = {{"z", "F32", 2, {2, 3}, .bytes = 24}, {"a \"b\"", "BF16", 1, {5}, .bytes = 10}};
+    json_t *metadata = json_pack("{ss}", "format", "pt"), *found;
+    ow_file *file;
+    assert_ok(ow_safetensors_stage(path, tensors, 2, metadata, &file, &test_error));
+    for (size_t i = 0; i < 2; i++)
+        assert_ok(ow_file_write(file, tensors[i].offset, values, tensors[i].bytes, &test_error));
+    assert_false(ow_path_exists(path));
+    assert_ok(ow_file_commit(file, &test_error));
+    ow_file_close(file);
+
+    ow_checkpoint files = {0};
+    assert_ok(ow_checkpoint_add_file(&files, path, &found, &test_error));
+    assert_true(json_equal(found, metadata));
+    assert_null(ow_checkpoint_find(&files, "y"));
+    for (size_t i = 0; i < 2; i++) {
+        const ow_stored_tensor *tensor = ow_checkpoint_find(&files, tensors[i].name);
+        float stored[6];
+        assert_non_null(tensor);
+        assert_string_equal(tensor->type, tensors[i].type);
+        assert_memory_equal(tensor->shape, tensors[i].shape, sizeof tensor->shape);
+        assert_int_equal(tensor->bytes, tensors[i].bytes);
+        assert_ok(ow_file_read(tensor->file, tensor->offset, stored, tensor->bytes, &test_error));
+        assert_memory_equal(stored, values, tensor->bytes);
+    }
+    json_decref(found);
+    json_decref(metadata);
+    ow_checkpoint_close(&files);
+}
+
+static void check_refused(const char *path, const char *cause) {
+    ow_checkpoint files = {0};
+    ow_dtype dtype;
+    ow_status status = ow_checkpoint_add_file(&files, path, NULL, &test_error);
+    if (status == OW_OK && files.tensor_count > 0)
+        status = ow_stored_dtype(&files.tensors[0], &dtype, &test_error);
+    assert_refused(status, cause);
+    assert_contains(test_error.message, "bad.safetensors");
+    ow_checkpoint_close(&files);
+}
+
+static void damaged_files_are_refused(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{\"w\": ", "damaged"},
+        {ENTRY("F32", "8", "0, 32"), "cut short"},
+        {ENTRY("F32", "4", "16, 0"), "damaged"},
+        {ENTRY("F32", "-4", "0, 16"), "damaged"},
+        {ENTRY("F32", "1,1,1,1,1,1,1,1,4", "0, 16"), "damaged"},
+        {ENTRY("F32", "3", "0, 16"), "w"},
+        {ENTRY("F32", "4611686018427387905, 4", "0, 16"), "w"},
+        {ENTRY("I64", "2", "0, 16"), "I64"},
+    };
+    for (size_t i = 0; i < OW_COUNT(cases); i++)
+        check_refused(write_file("bad.safetensors", cases[i][0]), cases[i][1]);
+    check_refused(test_write("bad.safetensors", "abc"), "cut short");
+    check_refused(test_write("bad.safetensors", "version 1 of a pointer\n"), "Git LFS");
+}
+
+static void an_index_must_name_whole_shards_of_its_own(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{\"weight_map\": {\"w\": \"c.safetensors\"}}", "c.safetensors is missing"},
+        {"{\"weight_map\": {\"w\": \"../a.safetensors\"}}", "own folder"},
+        {"{\"weight_map\": {\"w\": \"a.safetensors\", \"v\": \"b.safetensors\"}}", "is in both"},
+        {"{}", "weight_map"},
+    };
+    write_file("sharded/a.safetensors", ENTRY("F32", "4", "0, 16"));
+    write_file("sharded/b.safetensors", ENTRY("F32", "4", "0, 16"));
+    for (size_t i = 0; i < OW_COUNT(cases); i++) {
+        ow_checkpoint files = {0};
+        test_write("sharded/model.safetensors.index.json", cases[i][0]);
+        assert_refused(ow_checkpoint_add_model(&files, test_path("sharded"), &test_error), cases[i][1]);
+        ow_checkpoint_close(&files);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(what_is_written_reads_back),
+        cmocka_unit_test(damaged_files_are_refused),
+        cmocka_unit_test(an_index_must_name_whole_shards_of_its_own),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
