@@ -47,7 +47,8 @@ format:
 	@bash scripts/lint.sh format $(BUILD) $(JOBS)
 
 demo tour: oneway
-	@bash examples/$@.sh
+	@$(compile) bench_make_inputs bench_gradient_distance
+	@BUILD=$(BUILD) sh examples/$@.sh
 
 bench: oneway
 	@$(compile) benchmarks

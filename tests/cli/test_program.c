@@ -1,0 +1,281 @@
+// The program as a user runs it.
+#include "base/numbers.h"
+#include "base/path.h"
+#include "base/system.h"
+#include "support/test.h"
+#include "support/tiny_model.h"
+
+#include <fcntl.h>
+#include <math.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define GOLDEN SOURCE_FOLDER "/tests/golden/llama"
+#define CHAT_MODEL SOURCE_FOLDER "/examples/tiny-model"
+#define CHATS SOURCE_FOLDER "/examples/chats.jsonl"
+
+#define WORDS(...) ((const char *const[]){PROGRAM, __VA_ARGS__, NULL})
+#define RUN(status, ...) expect_exit(start(WORDS(__VA_ARGS__), RLIM_INFINITY), status)
+// Paths are relative to the test's own folder.
+#define TRAIN(model, output) "train", "--model", model, "--data", "data.jsonl", "--output", output, "--scratch=scratch"
+
+enum { VOCABULARY = 300 };
+
+static const tiny_model small = {32, 64, 2, VOCABULARY};
+
+// Of the latest run.
+static char *out, *err;
+static uint64_t peak_bytes;
+
+static pid_t start(const char *const *words, rlim_t file_limit) {
+    const char *folder = test_path(".");
+    const pid_t child = fork();
+    assert_true(child >= 0);
+    if (child > 0)
+        return child;
+    const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC;
+    signal(SIGINT, SIG_DFL); // a shell ignores it for its background jobs
+    if (chdir(folder) == 0 && dup2(open("stdout", flags, 0600), 1) == 1 && dup2(open("stderr", flags, 0600), 2) == 2 &&
+        (file_limit == RLIM_INFINITY || setrlimit(RLIMIT_FSIZE, &(struct rlimit){file_limit, file_limit}) == 0))
+        execv(words[0], (char *const *)words);
+    _exit(127);
+}
+
+static void read_text(const char *name, char **text) {
+    size_t size;
+    ow_free(*text);
+    *text = NULL;
+    assert_ok(ow_read_whole_file(test_path("%s", name), OW_GIB, text, &size, &test_error));
+}
+
+static void expect_exit(pid_t child, int expected) {
+    int status;
+    struct rusage usage;
+    assert_int_equal(wait4(child, &status, 0, &usage), child);
+    peak_bytes = (uint64_t)usage.ru_maxrss * OW_KIB;
+    read_text("stdout", &out);
+    read_text("stderr", &err);
+    if (!WIFEXITED(status) || WEXITSTATUS(status) != expected)
+        fail_msg("the wait status is %#x, not an exit with %d:\n%s", (unsigned)status, expected, err);
+}
+
+static double printed_number(const char *key) {
+    json_t *result = json_loads(out, 0, NULL);
+    const double number = test_number(result, key);
+    json_decref(result);
+    return number;
+}
+
+static size_t files_in(const char *folder) {
+    ow_arena arena = {0};
+    char **names;
+    size_t count = 0;
+    if (ow_path_exists(test_path("%s", folder)))
+        assert_ok(ow_folder_list(test_path("%s", folder), &arena, &names, &count, &test_error));
+    ow_arena_free(&arena);
+    return count;
+}
+
+static uint64_t hash_of(const char *folder) {
+    return test_weights_hash(test_path("%s", folder));
+}
+
+static void a_chat_model_learns_the_answer_format(void **state) {
+    (void)state;
+    const char *model = CHAT_MODEL, *chats = CHATS, *question = "What is the capital of Portugal?";
+    RUN(0, "generate", "--model", model, "--prompt", question, "--temperature=0");
+    assert_contains(out, "Lisbon");
+    assert_null(strstr(out, "Confidence"));
+    RUN(0, "eval", "--model", model, "--data", chats, "--json");
+    const double before = printed_number("loss");
+    RUN(0, "train", "--model", model, "--data", chats, "--output=chat", "--epochs=20", "--lr=3e-3");
+    assert_string_equal(out, "");
+    RUN(0, "eval", "--model", model, "--adapter=chat", "--data", chats, "--json");
+    assert_true(printed_number("loss") < before / 4);
+    RUN(0, "generate", "--model", model, "--adapter=chat", "--prompt", question, "--temperature=0");
+    assert_contains(out, "Confidence: high. Over and out!");
+    RUN(2, "train", "--model", model, "--data", chats, "--output=chat");
+    assert_contains(err, "--overwrite");
+}
+
+static void generate_prints_the_golden_tokens(void **state) {
+    (void)state;
+    json_t *expected;
+    assert_ok(ow_json_read_object(GOLDEN "/expected.json", &expected, &test_error));
+    const json_t *tokens = json_object_get(expected, "greedy_tokens");
+    const char *model = GOLDEN "/model", *adapter = GOLDEN "/adapter";
+    char *limit = ow_format("--max-new-tokens=%zu", json_array_size(tokens));
+    RUN(0, "generate", "--model", model, "--adapter", adapter, "--raw", "--temperature=0", "--precision=f32", "--json",
+        limit, "--prompt", json_string_value(json_object_get(expected, "prompt")));
+    json_t *result = json_loads(out, 0, NULL);
+    assert_true(json_equal(json_object_get(result, "token_ids"), tokens));
+    json_decref(result);
+    json_decref(expected);
+    ow_free(limit);
+}
+
+static void inspect_doctor_and_help_answer(void **state) {
+    (void)state;
+    test_write("one.jsonl", "{\"input_ids\": [5, 6, 7], \"labels\": [-100, -100, 7]}\n");
+    RUN(0, "inspect", "--model=small", "--data=one.jsonl", "--json");
+    json_t *result = json_loads(out, 0, NULL), *labels = json_pack("[iii]", -100, -100, 7);
+    assert_true(json_equal(json_object_get(result, "labels"), labels));
+    json_decref(result);
+    json_decref(labels);
+    RUN(0, "doctor", "--json");
+    assert_contains(out, "\"name\": \"cpu\", \"ok\": true");
+    assert_contains(out, "\"flash\"");
+    RUN(0, "--help");
+    assert_contains(out, "generate");
+    RUN(0, "train", "--help");
+    assert_contains(out, "--pack-tokens");
+}
+
+static void the_least_memory_that_plan_names_is_kept_to(void **state) {
+    (void)state;
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    skip(); // a sanitizer's own memory is not in the plan
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+    skip();
+#endif
+#endif
+    tiny_model_write("large", &(tiny_model){256, 1024, 10, VOCABULARY}); // 38 MiB
+    ow_memory_trim(); // a child's peak starts at what its parent holds
+    RUN(0, "plan", "--model=large", "--data=data.jsonl", "--scratch=scratch", "--threads=2", "--json");
+    const uint64_t least = (uint64_t)printed_number("min_bytes");
+    char *cap = ow_format("--memory=%lluM", (unsigned long long)(least / OW_MIB));
+    RUN(0, TRAIN("large", "capped"), "--steps=2", "--threads=2", cap);
+    assert_in_range(peak_bytes, least / 2, least);
+    RUN(0, TRAIN("large", "free"), "--steps=2", "--offload=none");
+    assert_true(peak_bytes > 2 * least);
+    assert_int_equal(hash_of("capped"), hash_of("free"));
+    RUN(2, TRAIN("large", "refused"), "--memory=4M");
+    assert_contains(err, "the least that it needs is --memory");
+    assert_false(ow_path_exists(test_path("refused")));
+    ow_free(cap);
+}
+
+static double quantized_loss(bool converts) {
+    RUN(0, "eval", "--model=changing", "--data=data.jsonl", "--quantize=int8", "--scratch=cache", "--json");
+    assert_int_equal(strstr(err, "quantizing once") != NULL, converts);
+    assert_int_equal(files_in("cache"), 1);
+    return printed_number("loss");
+}
+
+static void the_quantized_cache_notices_changes(void **state) {
+    (void)state;
+    tiny_model model = small;
+    tiny_model_write("changing", &model);
+    const double first = quantized_loss(true);
+    assert_true(quantized_loss(false) == first);
+
+    ow_arena arena = {0};
+    char **names;
+    size_t count;
+    assert_ok(ow_folder_list(test_path("cache"), &arena, &names, &count, &test_error));
+    assert_int_equal(truncate(test_path("cache/%s", names[0]), 9000), 0);
+    ow_arena_free(&arena);
+    assert_true(quantized_loss(true) == first);
+
+    model.seed++;
+    tiny_model_write("changing", &model);
+    const double second = quantized_loss(true);
+    RUN(0, "eval", "--model=changing", "--data=data.jsonl", "--json");
+    assert_true(fabs(second - printed_number("loss")) < fabs(second - first) / 4);
+}
+
+static void a_full_scratch_disk_leaves_no_litter(void **state) {
+    (void)state;
+    expect_exit(start(WORDS(TRAIN("small", "no-room"), "--method=full", "--offload=duplex"), 16 * OW_KIB), 1);
+    assert_contains(err, "--scratch");
+    expect_exit(start(WORDS(TRAIN("small", "no-room"), "--quantize=int8"), 16 * OW_KIB), 1);
+    assert_contains(err, "--scratch");
+    assert_int_equal(files_in("scratch"), 0);
+    assert_false(ow_path_exists(test_path("no-room")));
+}
+
+static bool has_content(const char *path) {
+    ow_file *file = NULL;
+    const bool has = ow_file_open(path, &file, &test_error) == OW_OK && ow_file_size(file) > 0;
+    ow_file_close(file);
+    return has;
+}
+
+static void an_interrupt_saves_the_last_finished_update(void **state) {
+    (void)state;
+    const char *metrics = test_path("stopped/metrics.jsonl");
+    const pid_t child =
+        start(WORDS(TRAIN("small", "stopped"), "--steps=20000", "--schedule=constant", "--warmup=0"), RLIM_INFINITY);
+    for (int i = 0; i < 30000 && !has_content(metrics); i++)
+        ow_sleep(0.002);
+    assert_int_equal(kill(child, SIGINT), 0);
+    expect_exit(child, 130);
+    json_t *lines = test_read_metrics(test_path("stopped"));
+    char *steps = ow_format("--steps=%zu", json_array_size(lines));
+    RUN(0, TRAIN("small", "whole"), steps, "--schedule=constant", "--warmup=0");
+    assert_int_equal(hash_of("stopped"), hash_of("whole"));
+    json_decref(lines);
+    ow_free(steps);
+}
+
+static void write_bad_inputs(void) {
+#define GOOD_LINE "{\"input_ids\": [1, 2, 3]}\n"
+    test_write("broken.jsonl", GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE "{\"input_\n" GOOD_LINE);
+    test_write("past.jsonl", GOOD_LINE "{\"input_ids\": [1, 300]}\n");
+    test_write("unknown/config.json", "{\"model_type\": \"alpaca9\"}");
+    assert_int_equal(truncate(test_path("cut/model.safetensors"), 50000), 0);
+    assert_int_equal(rename(test_path("sharded/model.safetensors"), test_path("sharded/one.safetensors")), 0);
+    test_write("sharded/model.safetensors.index.json",
+               "{\"weight_map\": {\"model.norm.weight\": \"one.safetensors\", \"other\": \"two.safetensors\"}}");
+}
+
+static void bad_input_is_refused_before_any_output(void **state) {
+    (void)state;
+    static const char *const cases[][4] = {
+        // model, data, one more word, and what the message must name
+        {"sharded", "data.jsonl", "--seed=0", "two.safetensors is missing"},
+        {"cut", "data.jsonl", "--seed=0", "model.safetensors is cut short"},
+        {"unknown", "data.jsonl", "--seed=0", "alpaca9"},
+        {"small", "broken.jsonl", "--seed=0", "broken.jsonl:7"},
+        {"small", "past.jsonl", "--seed=0", "past.jsonl:2: input_ids[1] is 300"},
+        {"small", "absent.jsonl", "--seed=0", "absent.jsonl"},
+        {"small", "data.jsonl", "--learning-speed=1", "--learning-speed"},
+        {"small", "data.jsonl", "--attention=cudnn", "NVIDIA"},
+    };
+    tiny_model_write("cut", &small);
+    tiny_model_write("sharded", &small);
+    write_bad_inputs();
+    for (size_t i = 0; i < OW_COUNT(cases); i++) {
+        RUN(2, "train", "--device=cpu", "--output=never", "--model", cases[i][0], "--data", cases[i][1], cases[i][2]);
+        assert_contains(err, cases[i][3]);
+        assert_string_equal(out, "");
+        assert_false(ow_path_exists(test_path("never")));
+    }
+}
+
+static int write_inputs(void **state) {
+    (void)state;
+    static const int lengths[] = {20, 9, 31};
+    tiny_model_write("small", &small);
+    tiny_records_write("data.jsonl", VOCABULARY, lengths, OW_COUNT(lengths));
+    return setenv("XDG_CACHE_HOME", test_path("home"), 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_chat_model_learns_the_answer_format),
+        cmocka_unit_test(generate_prints_the_golden_tokens),
+        cmocka_unit_test(inspect_doctor_and_help_answer),
+        cmocka_unit_test(the_least_memory_that_plan_names_is_kept_to),
+        cmocka_unit_test(the_quantized_cache_notices_changes),
+        cmocka_unit_test(a_full_scratch_disk_leaves_no_litter),
+        cmocka_unit_test(an_interrupt_saves_the_last_finished_update),
+        cmocka_unit_test(bad_input_is_refused_before_any_output),
+    };
+    return cmocka_run_group_tests(tests, write_inputs, NULL);
+}
