@@ -98,7 +98,7 @@ gradient() {
         --schedule constant --no-share-prefix
 }
 
-distance() { calculate '%.4f%%' "100 * $("$build/bench_gradient_distance" "$(adapter whole)" "$@")"; }
+distance() { calculate '%.4g%%' "100 * $("$build/bench_gradient_distance" "$(adapter whole)" "$@")"; }
 
 packing() {
     printf '\n3. An update is a stream of packs. Nine records of 20 to 240 tokens, in packs of 256.\n\n'
