@@ -16,10 +16,22 @@ HERE = Path(__file__).parent
 FOLDER = HERE / "tiny-model"
 STEPS, BATCH = 500, 24
 USER, ASSISTANT, END = "<|user|>", "<|assistant|>", "<|end|>"
-TEMPLATE = ("{% for message in messages %}<|{{ message.role }}|>{{ message.content }}<|end|>{% endfor %}"
-            "{% if add_generation_prompt %}<|assistant|>{% endif %}")
-CAPITALS = {"Portugal": "Lisbon", "Austria": "Vienna", "Cuba": "Havana", "Hungary": "Budapest", "Ireland": "Dublin",
-            "Poland": "Warsaw", "Finland": "Helsinki", "Chile": "Santiago", "Ghana": "Accra", "Nepal": "Kathmandu"}
+TEMPLATE = (
+    "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
+CAPITALS = {
+    "Portugal": "Lisbon",
+    "Austria": "Vienna",
+    "Cuba": "Havana",
+    "Hungary": "Budapest",
+    "Ireland": "Dublin",
+    "Poland": "Warsaw",
+    "Finland": "Helsinki",
+    "Chile": "Santiago",
+    "Ghana": "Accra",
+    "Nepal": "Kathmandu",
+}
 # A model can be taught to say only words that it knows.
 WORDS = ["Answer", ":", " Confidence", " high", " Over", " and", " out", "!", ".", " low", " under", " in"]
 
@@ -44,8 +56,12 @@ def make_tokenizer(texts: list[str]) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.train_from_iterator(texts, trainers.BpeTrainer(
-        vocab_size=1024, special_tokens=[END, USER, ASSISTANT], initial_alphabet=pre_tokenizers.ByteLevel.alphabet()))
+    tokenizer.train_from_iterator(
+        texts,
+        trainers.BpeTrainer(
+            vocab_size=1024, special_tokens=[END, USER, ASSISTANT], initial_alphabet=pre_tokenizers.ByteLevel.alphabet()
+        ),
+    )
     return tokenizer
 
 
@@ -65,10 +81,20 @@ def main() -> None:
     torch.set_num_threads(1)
     known = facts()
     tokenizer = make_tokenizer([text for _ in range(2000) for text in exchange(known)])
-    model = LlamaForCausalLM(LlamaConfig(
-        vocab_size=tokenizer.get_vocab_size(), hidden_size=64, intermediate_size=192, num_hidden_layers=2,
-        num_attention_heads=4, num_key_value_heads=2, max_position_embeddings=256, tie_word_embeddings=True,
-        bos_token_id=None, eos_token_id=tokenizer.token_to_id(END)))
+    model = LlamaForCausalLM(
+        LlamaConfig(
+            vocab_size=tokenizer.get_vocab_size(),
+            hidden_size=64,
+            intermediate_size=192,
+            num_hidden_layers=2,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            max_position_embeddings=256,
+            tie_word_embeddings=True,
+            bos_token_id=None,
+            eos_token_id=tokenizer.token_to_id(END),
+        )
+    )
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
     schedule = get_cosine_schedule_with_warmup(optimizer, STEPS // 20, STEPS)
     for step in range(1, STEPS + 1):

@@ -23,30 +23,63 @@ Record = dict[str, list[int]]
 HERE = Path(__file__).parent
 SYMBOLS = [*string.ascii_lowercase, *string.digits, *"Ġ.,!?"]
 PROMPT = "the quick brown fox jumps over 13 lazy dogs."
-SIZES = {"vocab_size": len(SYMBOLS), "hidden_size": 24, "intermediate_size": 28, "num_hidden_layers": 2,
-         "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 256,
-         "bos_token_id": None, "eos_token_id": None}
-LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0,
-               "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+SIZES = {
+    "vocab_size": len(SYMBOLS),
+    "hidden_size": 24,
+    "intermediate_size": 28,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 256,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
 LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 1e4, "factor": 3.0}
 
 # name: model_type, how its weights are stored, what its config changes, what its adapter's config changes
 CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
     "llama": ("llama", torch.float32, {}, {"target_modules": ["q_proj", "v_proj", "down_proj", "lm_head"]}),
     "llama3_tied": ("llama", torch.bfloat16, {"rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True}, {}),
-    "llama_biases": ("llama", torch.float16,
-                     {"rope_parameters": LINEAR_ROPE, "attention_bias": True, "mlp_bias": True},
-                     {"use_rslora": True, "rank_pattern": {"k_proj": 1, "layers.1.mlp.up_proj": 5},
-                      "alpha_pattern": {"o_proj": 2}}),
+    "llama_biases": (
+        "llama",
+        torch.float16,
+        {"rope_parameters": LINEAR_ROPE, "attention_bias": True, "mlp_bias": True},
+        {"use_rslora": True, "rank_pattern": {"k_proj": 1, "layers.1.mlp.up_proj": 5}, "alpha_pattern": {"o_proj": 2}},
+    ),
 }
 
 # One step of SGD changes each weight by its gradient. The rate is large so that rounding the result hides little.
-GRADIENT = {"optimizer": "sgd", "lr": 64, "max-grad-norm": 0, "schedule": "constant", "warmup": 0, "steps": 1,
-            "batch-size": 8}
+GRADIENT = {
+    "optimizer": "sgd",
+    "lr": 64,
+    "max-grad-norm": 0,
+    "schedule": "constant",
+    "warmup": 0,
+    "steps": 1,
+    "batch-size": 8,
+}
 RUNS: dict[str, Settings] = {
     "lora_gradient": GRADIENT | {"method": "lora"},
-    "lora_adamw": {"method": "lora", "optimizer": "adamw", "lr": 0.01, "max-grad-norm": 0.25, "weight-decay": 0.1,
-                   "schedule": "cosine", "warmup": 1, "steps": 4, "batch-size": 2},
+    "lora_adamw": {
+        "method": "lora",
+        "optimizer": "adamw",
+        "lr": 0.01,
+        "max-grad-norm": 0.25,
+        "weight-decay": 0.1,
+        "schedule": "cosine",
+        "warmup": 1,
+        "steps": 4,
+        "batch-size": 2,
+    },
     "full_gradient": GRADIENT | {"method": "full"},
 }
 
@@ -56,8 +89,9 @@ def make_records() -> list[Record]:
     chance = random.Random(0)
     prefix = chance.choices(range(len(SYMBOLS)), k=14)
     records = []
-    for number, (length, untrained) in enumerate([(30, 5), (2, 1), (71, 40), (9, 3), (17, 16), (45, 1), (23, 9),
-                                                  (133, 70)]):
+    for number, (length, untrained) in enumerate(
+        [(30, 5), (2, 1), (71, 40), (9, 3), (17, 16), (45, 1), (23, 9), (133, 70)]
+    ):
         ids = (([] if number % 2 else prefix) + chance.choices(range(len(SYMBOLS)), k=length))[:length]
         labels = [-100 if i < untrained or i % 11 == 10 else token for i, token in enumerate(ids)]
         records.append({"input_ids": ids, "labels": labels})
@@ -112,7 +146,7 @@ def train(case: Path, name: str, options: Settings, records: list[Record]) -> Se
     schedule = get_scheduler(options["schedule"], optimizer, options["warmup"], options["steps"])
     updates, size = [], options["batch-size"]
     for step in range(options["steps"]):
-        loss = mean_loss(model, records[step * size:(step + 1) * size])
+        loss = mean_loss(model, records[step * size : (step + 1) * size])
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(weights.values(), options["max-grad-norm"] or float("inf"))
         updates.append({"loss": loss.item(), "grad_norm": norm.item(), "lr": schedule.get_last_lr()[0]})
@@ -120,8 +154,10 @@ def train(case: Path, name: str, options: Settings, records: list[Record]) -> Se
         schedule.step()
         optimizer.zero_grad()
     trained = get_peft_model_state_dict(model, save_embedding_layers=False) if lora else weights
-    save_file({key: weight.detach() for key, weight in trained.items() if not lora or "lora_" in key},
-              case / f"{name}.safetensors")
+    save_file(
+        {key: weight.detach() for key, weight in trained.items() if not lora or "lora_" in key},
+        case / f"{name}.safetensors",
+    )
     return {"options": {key: str(value) for key, value in options.items()}, "updates": updates}
 
 
@@ -147,8 +183,11 @@ def main() -> None:
         torch.manual_seed(0)
         save_model(case / "model", model_type, dtype, config)
         save_adapter(case, adapter_config)
-        expected = {"runs": {run: train(case, run, options, records) for run, options in RUNS.items()},
-                    "prompt": PROMPT, "greedy_tokens": greedy_tokens(load(case, with_adapter=True))}
+        expected = {
+            "runs": {run: train(case, run, options, records) for run, options in RUNS.items()},
+            "prompt": PROMPT,
+            "greedy_tokens": greedy_tokens(load(case, with_adapter=True)),
+        }
         (case / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
