@@ -56,6 +56,20 @@ ow_status ow_folder_make(const char *path, ow_error *error) {
     return status;
 }
 
+ow_status ow_folder_check(const char *path, uint64_t *free_bytes, ow_error *error) {
+    char *nearest = ow_format("%s%s", path[0] == '/' ? "/" : "./", path);
+    if (!nearest)
+        return ow_out_of_memory(error);
+    for (char *end; !ow_path_exists(nearest) && (end = strrchr(nearest, '/')) && end > nearest;)
+        *end = '\0';
+    const char *problem = !ow_path_is_folder(nearest)         ? "a file is in the way"
+                          : access(nearest, W_OK | X_OK) != 0 ? strerror(errno)
+                                                              : NULL;
+    *free_bytes = ow_disk_free(nearest);
+    ow_free(nearest);
+    return problem ? ow_refuse(error, "cannot write in %s: %s", path, problem) : OW_OK;
+}
+
 static int compare_names(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
@@ -104,7 +118,7 @@ char *ow_user_cache_folder(void) {
     return home && *home ? ow_format("%s/.cache", home) : NULL;
 }
 
-static bool lies_in_ram(const char *folder) {
+bool ow_folder_is_in_ram(const char *folder) {
 #ifdef __linux__
     struct statfs disk;
     return statfs(folder, &disk) == 0 && (disk.f_type == TMPFS_MAGIC || disk.f_type == RAMFS_MAGIC);
@@ -127,7 +141,8 @@ ow_status ow_scratch_folder(const char *chosen, char **folder, ow_error *error) 
     ow_free(cache);
     for (size_t i = 0; i < OW_COUNT(candidates); i++) {
         char *path = candidates[i];
-        if (!*folder && path && ow_folder_make(path, error) == OW_OK && access(path, W_OK) == 0 && !lies_in_ram(path))
+        if (!*folder && path && ow_folder_make(path, error) == OW_OK && access(path, W_OK) == 0 &&
+            !ow_folder_is_in_ram(path))
             *folder = path;
         else
             ow_free(path);

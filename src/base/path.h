@@ -14,6 +14,11 @@ char *ow_path_absolute(const char *path);
 
 // Makes the folder and its missing parents.
 ow_status ow_folder_make(const char *path, ow_error *error);
+// Refuses, without making anything, a folder that ow_folder_make could not make, or that could not be written to.
+// *free_bytes is as ow_disk_free would then give it.
+ow_status ow_folder_check(const char *path, uint64_t *free_bytes, ow_error *error);
+// True for a tmpfs and the like.
+bool ow_folder_is_in_ram(const char *path);
 // The names in a folder, sorted, without "." and "..".
 ow_status ow_folder_list(const char *path, ow_arena *arena, char ***names, size_t *count, ow_error *error);
 // Removes a file or an empty folder. One that is not there is no error.

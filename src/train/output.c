@@ -5,69 +5,128 @@
 
 #include <stdio.h>
 
-static bool holds_result(const char *name) {
-    return strcmp(name, OW_ADAPTER_WEIGHTS) == 0 || strcmp(name, OW_ADAPTER_CONFIG) == 0 ||
-           strcmp(name, "model.safetensors.index.json") == 0 ||
-           (ow_starts_with(name, "model") && ow_ends_with(name, ".safetensors"));
+#define MANIFEST "oneway-run.json"
+#define METRICS "metrics.jsonl"
+
+enum { MANIFEST_VERSION = 1 };
+
+typedef struct {
+    const ow_session *session;
+    const char *folder;
+    json_t *earlier; // the manifest that the folder holds, or NULL
+    json_t *names;   // of the files that this run writes
+    ow_arena arena;
+} output;
+
+static const char *path_of(output *out, const char *name) {
+    const char *path = ow_arena_format(&out->arena, "%s/%s", out->folder, name);
+    return path ? path : "";
 }
 
-// A run that ended before its first update left nothing to lose.
-static bool has_updates(const char *folder, ow_arena *arena) {
-    const char *path = ow_arena_format(arena, "%s/" OW_METRICS_FILE, folder);
-    ow_file *metrics = NULL;
-    ow_error ignored;
-    const bool empty = path && ow_file_open(path, &metrics, &ignored) == OW_OK && ow_file_size(metrics) == 0;
-    ow_file_close(metrics);
-    return !empty;
-}
-
-static ow_status check_unused(const ow_session *session, ow_arena *arena, ow_error *error) {
-    const char *folder = session->options->output, *result = NULL;
-    char **names;
-    size_t count;
-    bool ours = false;
-    OW_TRY(ow_folder_list(folder, arena, &names, &count, error));
-    for (size_t i = 0; i < count; i++) {
-        ours |= strcmp(names[i], OW_METRICS_FILE) == 0;
-        result = holds_result(names[i]) ? names[i] : result;
+static ow_status open_output(const ow_session *session, output *out, ow_error *error) {
+    *out = (output){session, session->options->output, .names = ow_saved_names(session)};
+    if (json_array_append_new(out->names, json_string(METRICS)) != 0)
+        return ow_out_of_memory(error);
+    OW_TRY(ow_json_read_optional(out->folder, MANIFEST, &out->earlier, error));
+    const json_t *files = json_object_get(out->earlier, "files");
+    bool valid = json_integer_value(json_object_get(out->earlier, "version")) == MANIFEST_VERSION;
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const char *name = json_string_value(json_array_get(files, i));
+        valid = valid && name && !strpbrk(name, "/\\");
     }
-    if (result && !ours)
-        return ow_refuse(error, "--output %s holds %s, which is not from a run of oneway; name another folder", folder,
-                         result);
-    if (ours && !session->options->overwrite && (result || has_updates(folder, arena)))
+    if (out->earlier && !valid)
+        return ow_refuse(error, "%s is damaged, or from a newer oneway; name another --output", path_of(out, MANIFEST));
+    return OW_OK;
+}
+
+static void close_output(output *out) {
+    json_decref(out->earlier);
+    json_decref(out->names);
+    ow_arena_free(&out->arena);
+}
+
+// NULL past the last.
+static const char *earlier_name(const output *out, size_t index) {
+    return json_string_value(json_array_get(json_object_get(out->earlier, "files"), index));
+}
+
+static uint64_t size_of(const char *path) {
+    ow_file *file;
+    ow_error ignored;
+    const uint64_t size = ow_file_open(path, &file, &ignored) == OW_OK ? ow_file_size(file) : 0;
+    ow_file_close(file);
+    return size;
+}
+
+static ow_status check_files(output *out, uint64_t free_bytes, ow_error *error) {
+    const ow_options *options = out->session->options;
+    uint64_t earlier_bytes = 0;
+    for (size_t i = 0; earlier_name(out, i); i++) {
+        const char *path = path_of(out, earlier_name(out, i));
+        earlier_bytes += size_of(path);
+        if (ow_path_same(path, options->data) || (options->chat_template && ow_path_same(path, options->chat_template)))
+            return ow_refuse(error, "%s is an input, and this run would replace it; name another --output", path);
+    }
+    if (earlier_bytes > 0 && !options->overwrite) // a run that ended before its first update left nothing to lose
         return ow_refuse(error, "--output %s already holds a run; name another folder, or replace it with --overwrite",
-                         folder);
+                         out->folder);
+    for (size_t n = 0; n < json_array_size(out->names); n++) {
+        const char *name = json_string_value(json_array_get(out->names, n));
+        bool ours = false;
+        for (size_t i = 0; earlier_name(out, i); i++)
+            ours |= strcmp(name, earlier_name(out, i)) == 0;
+        if (!ours && ow_path_exists(path_of(out, name)))
+            return ow_refuse(error,
+                             "--output %s holds %s, which is not from a run of oneway and would be replaced; "
+                             "name another folder",
+                             out->folder, name);
+    }
+    const uint64_t needed = ow_saved_bytes(out->session);
+    if (needed > earlier_bytes && needed - earlier_bytes > free_bytes)
+        return ow_refuse(error, "--output %s has %s free, and the result takes %s", out->folder,
+                         ow_size_label(free_bytes).text, ow_size_label(needed).text);
     return OW_OK;
 }
 
 ow_status ow_output_check(const ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
-    if (ow_path_same(options->output, session->folder) ||
-        (options->adapter && ow_path_same(options->output, options->adapter)))
+    const bool is_model = ow_path_same(options->output, session->folder);
+    if (is_model || (options->adapter && ow_path_same(options->output, options->adapter)))
         return ow_refuse(error, "--output %s is the folder of the %s, which is only ever read; name another",
-                         options->output,
-                         ow_path_same(options->output, session->folder) ? "model" : "starting adapter");
-    if (!ow_path_exists(options->output))
-        return OW_OK;
-    if (!ow_path_is_folder(options->output))
-        return ow_refuse(error, "--output %s is a file; name a folder", options->output);
-    ow_arena arena = {0};
-    ow_status status = check_unused(session, &arena, error);
-    ow_arena_free(&arena);
+                         options->output, is_model ? "model" : "starting adapter");
+    uint64_t free_bytes;
+    if (ow_folder_check(options->output, &free_bytes, error) != OW_OK)
+        return ow_refuse(error, "--output: %s; name another folder", error->message);
+    output out;
+    ow_status status = open_output(session, &out, error);
+    if (status == OW_OK)
+        status = check_files(&out, free_bytes, error);
+    close_output(&out);
     return status;
 }
 
+static ow_status claim(output *out, ow_file **metrics, ow_error *error) {
+    OW_TRY(ow_folder_make(out->folder, error));
+    for (size_t i = 0; earlier_name(out, i); i++)
+        OW_TRY(ow_path_remove(path_of(out, earlier_name(out, i)), error));
+    ow_file *file;
+    OW_TRY(ow_file_stage(path_of(out, MANIFEST), &file, error));
+    json_t *manifest = json_pack("{si sO}", "version", MANIFEST_VERSION, "files", out->names);
+    ow_status status = ow_json_write(file, manifest, error);
+    if (status == OW_OK)
+        status = ow_file_commit(file, error);
+    json_decref(manifest);
+    ow_file_close(file);
+    OW_TRY(status);
+    return ow_file_create(path_of(out, METRICS), false, metrics, error);
+}
+
 ow_status ow_output_begin(const ow_session *session, ow_file **metrics, ow_error *error) {
-    const char *folder = session->options->output;
-    OW_TRY(ow_folder_make(folder, error));
-    // Finding the disk full now is better than after the last update.
-    const uint64_t needed = ow_saved_bytes(session), available = ow_disk_free(folder);
-    if (needed > available)
-        return ow_refuse(error, "--output %s has %s free, and the result takes %s", folder,
-                         ow_size_label(available).text, ow_size_label(needed).text);
-    char *path = ow_format("%s/" OW_METRICS_FILE, folder);
-    ow_status status = path ? ow_file_create(path, false, metrics, error) : ow_out_of_memory(error);
-    ow_free(path);
+    output out;
+    ow_status status = open_output(session, &out, error);
+    if (status == OW_OK)
+        status = claim(&out, metrics, error);
+    close_output(&out);
     return status;
 }
 
@@ -83,34 +142,4 @@ ow_status ow_output_metrics(ow_file *file, const ow_metrics *m, bool skipped, ow
              (long long)m->target_tokens, (long long)m->computed_tokens, m->seconds, m->stall_seconds,
              (unsigned long long)m->bytes_in, (unsigned long long)m->bytes_out, (unsigned long long)m->peak_bytes);
     return ow_file_append(file, line, strlen(line), error);
-}
-
-// An overwritten run's other weights would be loaded in place of the new ones, or beside them.
-static ow_status remove_stale_results(const char *folder, ow_staging *staging, ow_error *error) {
-    char **names;
-    size_t count;
-    OW_TRY(ow_folder_list(folder, &staging->arena, &names, &count, error));
-    for (size_t i = 0; i < count; i++) {
-        bool stale = holds_result(names[i]);
-        for (size_t f = 0; stale && f < staging->count; f++)
-            stale = strcmp(ow_path_name(ow_file_path(staging->files[f])), names[i]) != 0;
-        const char *path = ow_arena_format(&staging->arena, "%s/%s", folder, names[i]);
-        if (stale && path)
-            OW_TRY(ow_path_remove(path, error));
-    }
-    return OW_OK;
-}
-
-ow_status ow_output_save(ow_session *session, ow_error *error) {
-    ow_staging staging = {session->options->output};
-    ow_status status = ow_stage_result(session, &staging, error);
-    for (size_t i = 0; status == OW_OK && i < staging.count; i++)
-        status = ow_file_commit(staging.files[i], error);
-    if (status == OW_OK)
-        status = remove_stale_results(staging.folder, &staging, error);
-    for (size_t i = 0; i < staging.count; i++)
-        ow_file_close(staging.files[i]);
-    ow_free(staging.files);
-    ow_arena_free(&staging.arena);
-    return status;
 }

@@ -1,17 +1,16 @@
-// The output folder: what may be written there, the metrics, and the trained weights.
+// The output folder: which files are ours to replace, and the metrics.
+//
+// A run lists the files that it will write in oneway-run.json: {"version": 1, "files": [names]}. No other file is ever
+// replaced or removed.
 #pragma once
 
 #include "train/session.h"
 
-#define OW_METRICS_FILE "metrics.jsonl"
-
-// Refuses a folder that is an input, or that holds a run and may not be overwritten. Touches nothing.
+// Refuses a folder that is an input, that cannot take the result, that holds a run and may not be overwritten, or in
+// which a file of the user's is in the way. Touches nothing.
 ow_status ow_output_check(const ow_session *session, ow_error *error);
 
-// Makes the folder and an empty metrics file.
+// Makes the folder, removes an earlier run's files, and starts the metrics.
 ow_status ow_output_begin(const ow_session *session, ow_file **metrics, ow_error *error);
 // A skipped update, whose loss or gradient was not finite, gets a line without those two.
 ow_status ow_output_metrics(ow_file *file, const ow_metrics *metrics, bool skipped, ow_error *error);
-
-// The adapter, or the whole model. Files appear only when all are written.
-ow_status ow_output_save(ow_session *session, ow_error *error);

@@ -3,13 +3,55 @@
 #include "base/numbers.h"
 #include "base/path.h"
 
+#include <float.h>
+#include <math.h>
+
 typedef struct {
     ow_session *session;
-    ow_staging *staging;
+    ow_file **staged;
+    size_t staged_count, staged_capacity;
+    ow_arena arena;
     char *buffer; // OW_STORE_PIECE bytes
     uint64_t done;
     ow_error *error;
 } saver;
+
+// What a model folder holds beside its weights.
+static const char *const companions[] = {"config.json",
+                                         "generation_config.json",
+                                         "model.safetensors.index.json",
+                                         "tokenizer.json",
+                                         "tokenizer_config.json",
+                                         "tokenizer.model",
+                                         "special_tokens_map.json",
+                                         "added_tokens.json",
+                                         "vocab.json",
+                                         "merges.txt",
+                                         "chat_template.json",
+                                         "chat_template.jinja"};
+
+// The file that a companion is copied from, or NULL if there is none. A model must be prompted as it was trained.
+static const char *companion_source(const ow_session *session, const char *name, ow_arena *arena) {
+    if (session->options->chat_template && strcmp(name, "chat_template.jinja") == 0)
+        return session->options->chat_template;
+    const char *path = ow_arena_format(arena, "%s/%s", session->folder, name);
+    return path && ow_path_exists(path) ? path : NULL;
+}
+
+json_t *ow_saved_names(const ow_session *session) {
+    if (session->options->method != OW_METHOD_FULL)
+        return json_pack("[ss]", OW_ADAPTER_WEIGHTS, OW_ADAPTER_CONFIG);
+    const ow_checkpoint *source = &session->model.checkpoint;
+    json_t *names = json_array();
+    ow_arena arena = {0};
+    for (size_t i = 0; i < source->file_count; i++)
+        json_array_append_new(names, json_string(ow_path_name(ow_file_path(source->files[i]))));
+    for (size_t i = 0; i < OW_COUNT(companions); i++)
+        if (companion_source(session, companions[i], &arena))
+            json_array_append_new(names, json_string(companions[i]));
+    ow_arena_free(&arena);
+    return names;
+}
 
 uint64_t ow_saved_bytes(const ow_session *session) {
     const ow_checkpoint *source = &session->model.checkpoint;
@@ -21,11 +63,10 @@ uint64_t ow_saved_bytes(const ow_session *session) {
 
 // Makes room for one more staged file, and gives its path.
 static ow_status next_file(saver *s, const char *name, const char **path, ow_file ***file) {
-    ow_staging *staging = s->staging;
-    *path = ow_arena_format(&staging->arena, "%s/%s", staging->folder, name);
-    if (!*path || !OW_GROW(staging->files, staging->capacity, staging->count + 1))
+    *path = ow_arena_format(&s->arena, "%s/%s", s->session->options->output, name);
+    if (!*path || !OW_GROW(s->staged, s->staged_capacity, s->staged_count + 1))
         return ow_out_of_memory(s->error);
-    *file = &staging->files[staging->count++];
+    *file = &s->staged[s->staged_count++];
     **file = NULL;
     return OW_OK;
 }
@@ -68,6 +109,12 @@ static ow_status write_weight(saver *s, ow_id weight, const ow_stored_tensor *ta
     for (size_t first = 0, count = 0; first * size < target->bytes; first += count) {
         const float *values;
         OW_TRY(ow_engine_read(s->session->engine, weight, first, &values, &count, s->error));
+        for (size_t i = 0; i < count; i++)
+            if (!(fabsf(values[i]) <= (dtype == OW_F16 ? 65504 : FLT_MAX)))
+                return ow_fail(
+                    s->error,
+                    "training left a value in %s that is not finite in %s, so nothing is saved; try a lower --lr",
+                    target->name, ow_dtype_name(dtype));
         ow_row_from_f32(dtype, values, (int64_t)count, s->buffer);
         OW_TRY(ow_file_write(target->file, target->offset + first * size, s->buffer, count * size, s->error));
     }
@@ -82,7 +129,7 @@ static void count_saved(saver *s, const ow_stored_tensor *tensor) {
 static ow_status stage_adapter(saver *s) {
     const ow_graph *graph = &s->session->model.graph;
     const ow_adapter *adapter = &s->session->adapter;
-    ow_stored_tensor *tensors = ow_arena_alloc(&s->staging->arena, 2 * (size_t)adapter->layers, sizeof *tensors);
+    ow_stored_tensor *tensors = ow_arena_alloc(&s->arena, 2 * (size_t)adapter->layers, sizeof *tensors);
     if (!tensors)
         return ow_out_of_memory(s->error);
     size_t count = 0;
@@ -121,13 +168,8 @@ static ow_status stage_shard(saver *s, const ow_file *shard, ow_stored_tensor *t
     return OW_OK;
 }
 
-// Does nothing if there is no such file.
 static ow_status stage_copy(saver *s, const char *path, const char *name) {
     ow_file *from, *to;
-    if (!path)
-        return ow_out_of_memory(s->error);
-    if (!ow_path_exists(path))
-        return OW_OK;
     OW_TRY(stage_file(s, name, &to));
     OW_TRY(ow_file_open(path, &from, s->error));
     ow_status status = copy_bytes(s, from, 0, to, 0, ow_file_size(from));
@@ -136,34 +178,30 @@ static ow_status stage_copy(saver *s, const char *path, const char *name) {
 }
 
 static ow_status stage_model(saver *s) {
-    static const char *const companions[] = {"config.json",
-                                             "generation_config.json",
-                                             "model.safetensors.index.json",
-                                             "tokenizer.json",
-                                             "tokenizer_config.json",
-                                             "tokenizer.model",
-                                             "special_tokens_map.json",
-                                             "added_tokens.json",
-                                             "vocab.json",
-                                             "merges.txt",
-                                             "chat_template.json"};
-    const ow_model *model = &s->session->model;
-    ow_arena *arena = &s->staging->arena;
-    ow_stored_tensor *tensors = ow_arena_alloc(arena, model->checkpoint.tensor_count, sizeof *tensors);
+    const ow_checkpoint *source = &s->session->model.checkpoint;
+    ow_stored_tensor *tensors = ow_arena_alloc(&s->arena, source->tensor_count, sizeof *tensors);
     if (!tensors)
         return ow_out_of_memory(s->error);
-    for (size_t i = 0; i < model->checkpoint.file_count; i++)
-        OW_TRY(stage_shard(s, model->checkpoint.files[i], tensors));
-    for (size_t i = 0; i < OW_COUNT(companions); i++)
-        OW_TRY(stage_copy(s, ow_arena_format(arena, "%s/%s", model->folder, companions[i]), companions[i]));
-    const char *template = s->session->options->chat_template; // the model must be prompted as it was trained
-    return stage_copy(s, template ? template : ow_arena_format(arena, "%s/chat_template.jinja", model->folder),
-                      "chat_template.jinja");
+    for (size_t i = 0; i < source->file_count; i++)
+        OW_TRY(stage_shard(s, source->files[i], tensors));
+    for (size_t i = 0; i < OW_COUNT(companions); i++) {
+        const char *path = companion_source(s->session, companions[i], &s->arena);
+        if (path)
+            OW_TRY(stage_copy(s, path, companions[i]));
+    }
+    return OW_OK;
 }
 
-ow_status ow_stage_result(ow_session *session, ow_staging *staging, ow_error *error) {
-    saver s = {session, staging, ow_pages_alloc(OW_STORE_PIECE), .error = error};
+ow_status ow_save(ow_session *session, ow_error *error) {
+    saver s = {session, .buffer = ow_pages_alloc(OW_STORE_PIECE), .error = error};
     ow_status status = !s.buffer ? ow_out_of_memory(error) : session->job.full ? stage_model(&s) : stage_adapter(&s);
+    for (size_t i = 0; i < s.staged_count; i++) {
+        if (status == OW_OK)
+            status = ow_file_commit(s.staged[i], error);
+        ow_file_close(s.staged[i]);
+    }
+    ow_free(s.staged);
+    ow_arena_free(&s.arena);
     ow_pages_free(s.buffer, OW_STORE_PIECE);
     return status;
 }

@@ -3,14 +3,9 @@
 
 #include "train/session.h"
 
-// Files that are written but not yet in place. The caller commits and closes them.
-typedef struct {
-    const char *folder;
-    ow_file **files;
-    size_t count, capacity;
-    ow_arena arena;
-} ow_staging;
-
 // About what the result takes on disk.
 uint64_t ow_saved_bytes(const ow_session *session);
-ow_status ow_stage_result(ow_session *session, ow_staging *staging, ow_error *error);
+// A new array of the result's file names, as far as the model's files are known yet; NULL if memory ran out.
+json_t *ow_saved_names(const ow_session *session);
+// The adapter, or the whole model, into the output folder. Files appear only when all are written.
+ow_status ow_save(ow_session *session, ow_error *error);

@@ -3,6 +3,7 @@
 #include "base/system.h"
 #include "train/commands.h"
 #include "train/output.h"
+#include "train/save.h"
 #include "train/schedule.h"
 
 #include <math.h>
@@ -100,7 +101,8 @@ ow_status ow_prepare_training(ow_session *session, ow_error *error) {
     OW_TRY(ow_output_check(session, error));
     OW_TRY(ow_session_read_data(session, error));
     OW_TRY(ow_session_stream(session, error));
-    return ow_session_plan(session, ow_stream_bounds(session->stream), error);
+    OW_TRY(ow_session_plan(session, ow_stream_bounds(session->stream), error));
+    return ow_output_check(session, error); // again, now that the model's files are known
 }
 
 static void announce(const ow_session *session, int64_t updates) {
@@ -114,6 +116,11 @@ static void announce(const ow_session *session, int64_t updates) {
                 "one epoch is only %lld update%s, which may teach the model little; ask for more with "
                 "--epochs or --steps",
                 (long long)updates, updates == 1 ? "" : "s");
+    if (ow_layout_spills_within_blocks(&session->layout) && session->layout.cost.spill_out > OW_GIB)
+        ow_warn(session->report,
+                "an update writes up to %s of activations to scratch, which wears an SSD; `oneway "
+                "plan` with these options says how to avoid that",
+                ow_size_label(session->layout.cost.spill_out).text);
     if (options->warmup >= updates)
         ow_warn(session->report, "the run ends within its --warmup of %lld updates", (long long)options->warmup);
 }
@@ -133,7 +140,7 @@ ow_status ow_train(ow_session *session, ow_error *error) {
     // An update that was dropped midway changed no weight, so an interrupted run has its last finished one to save.
     if (status != OW_OK && (status != OW_INTERRUPTED || t.applied == 0))
         return status;
-    OW_TRY(ow_output_save(session, error));
+    OW_TRY(ow_save(session, error));
     ow_note(session->report, "saved the %s after update %lld in %s", session->job.full ? "model" : "adapter",
             (long long)index, session->options->output);
     return status;
