@@ -14,6 +14,8 @@
 // Only their ratio matters, and only for choosing between two schedules that both fit.
 static const ow_rates usual_rates = {150e9, 1e9};
 
+enum { LARGEST_SLICE_KIB = 512 << 10 };
+
 typedef struct {
     const ow_job *job;
     const ow_budget *budget;
@@ -24,7 +26,7 @@ typedef struct {
 
 typedef struct {
     size_t bytes;
-    double seconds;
+    double price;
     int32_t spillable, spillable_between_passes;
 } outcome;
 
@@ -32,6 +34,10 @@ ow_offload ow_layout_offload(const ow_layout *layout) {
     if (layout->choices.resident_blocks == layout->graph.block_count && layout->choices.resident_ends > 0)
         return OW_OFFLOAD_NONE;
     return layout->job.full || layout->job.duplex ? OW_OFFLOAD_DUPLEX : OW_OFFLOAD_SIMPLEX;
+}
+
+bool ow_layout_spills_within_blocks(const ow_layout *layout) {
+    return layout->choices.by_operation && layout->choices.spilled > layout->spillable_between_passes;
 }
 
 double ow_layout_seconds(const ow_layout *layout, ow_rates rates) {
@@ -42,13 +48,23 @@ double ow_layout_seconds(const ow_layout *layout, ow_rates rates) {
     return layout->choices.ring_depth > 1 ? fmax(compute, transfer - step) + step : compute + transfer;
 }
 
+// A transfer that hides behind compute is still not free: the disk may be slower than usual, and writes wear it.
+static double price_of(const ow_layout *layout) {
+    const ow_cost *cost = &layout->cost;
+    const double read = (double)(cost->bytes_in + cost->spill_in),
+                 written = (double)(cost->bytes_out + cost->spill_out);
+    return ow_layout_seconds(layout, usual_rates) + (0.1 * read + written) / usual_rates.bytes_per_second;
+}
+
 static outcome try_choices(search *s, const ow_choices *choices) {
     ow_layout layout;
+    if (s->status == OW_OK && s->budget->report)
+        s->status = ow_check_stop(s->budget->report, s->error);
     if (s->status == OW_OK)
         s->status = ow_layout_make(s->job, choices, &layout, s->error);
     if (s->status != OW_OK)
         return (outcome){SIZE_MAX};
-    outcome result = {ow_layout_footprint(&layout), ow_layout_seconds(&layout, usual_rates), layout.spillable,
+    outcome result = {ow_layout_footprint(&layout), price_of(&layout), layout.spillable,
                       layout.spillable_between_passes};
     ow_layout_free(&layout);
     return result;
@@ -105,18 +121,38 @@ static bool find_start(search *s, ow_choices *choices, int32_t block_inputs) {
     return false;
 }
 
-static bool spend(search *s, ow_choices *choices) {
+// With several packs, a spilled activation is read again for every slice, so there large slices may be worth more
+// than fewer spills: `slices_first`.
+static bool spend(search *s, ow_choices *choices, bool slices_first) {
     const int32_t block_inputs = try_choices(s, choices).spillable_between_passes;
     if (!find_start(s, choices, block_inputs))
         return false;
+    if (slices_first)
+        push(s, choices, &choices->slice_kib, LARGEST_SLICE_KIB, 1024);
     push(s, choices, &choices->spilled, OW_MIN(choices->spilled, block_inputs), OW_MAX(choices->spilled / 64, 1));
-    push(s, choices, &choices->slice_kib, s->ample.slice_kib, 1024);
+    push(s, choices, &choices->slice_kib, OW_MAX(choices->slice_kib, s->ample.slice_kib), 1024);
     push(s, choices, &choices->resident_state, s->ample.resident_state, 1);
     push(s, choices, &choices->spilled, 0, OW_MAX(choices->spilled / 128, 1));
     push(s, choices, &choices->kept_blocks, s->ample.kept_blocks, 1);
     push(s, choices, &choices->resident_blocks, s->ample.resident_blocks, 1);
     push(s, choices, &choices->resident_ends, s->ample.resident_ends, 1);
     return true;
+}
+
+// Whole blocks come first, and stay unless a finer schedule is clearly better.
+static bool find_cheapest(search *s, ow_choices *best) {
+    enum { BY_BLOCK, BY_OPERATION, SLICES_FIRST };
+    double least = INFINITY;
+    for (int way = BY_BLOCK; way <= (s->job->bounds.packs > 1 ? SLICES_FIRST : BY_OPERATION); way++) {
+        ow_choices choices = s->lean;
+        choices.by_operation = way != BY_BLOCK;
+        const double price = spend(s, &choices, way == SLICES_FIRST) ? try_choices(s, &choices).price : INFINITY;
+        if (price < 0.98 * least) {
+            least = price;
+            *best = choices;
+        }
+    }
+    return isfinite(least);
 }
 
 // A quarter of a block: small enough that a ring for whole blocks also streams the head.
@@ -153,17 +189,7 @@ ow_status ow_plan_fastest(const ow_job *job, const ow_budget *budget, ow_layout 
     search s = begin_search(job, budget, error);
     ow_choices best = s.ample;
     *layout = (ow_layout){0};
-    *fits = fits_budget(&s, &best);
-    if (!*fits) {
-        ow_choices fine = best = s.lean;
-        fine.by_operation = true;
-        *fits = spend(&s, &best);
-        // Whole blocks read less, so they win unless the finer schedule is clearly faster.
-        if (spend(&s, &fine) && (!*fits || try_choices(&s, &fine).seconds < 0.98 * try_choices(&s, &best).seconds)) {
-            best = fine;
-            *fits = true;
-        }
-    }
+    *fits = fits_budget(&s, &best) || find_cheapest(&s, &best);
     OW_TRY(s.status);
     return *fits ? ow_layout_make(job, &best, layout, error) : OW_OK;
 }

@@ -1,6 +1,7 @@
 // Chooses the fastest schedule that fits in a given amount of memory.
 #pragma once
 
+#include "base/report.h"
 #include "engine/layout.h"
 
 typedef enum { OW_OFFLOAD_AUTO, OW_OFFLOAD_NONE, OW_OFFLOAD_SIMPLEX, OW_OFFLOAD_DUPLEX } ow_offload;
@@ -8,7 +9,8 @@ typedef enum { OW_OFFLOAD_AUTO, OW_OFFLOAD_NONE, OW_OFFLOAD_SIMPLEX, OW_OFFLOAD_
 typedef struct {
     size_t bytes; // for ow_layout_footprint
     ow_offload offload;
-    double fraction; // the share of blocks that stream; negative if the user named none
+    double fraction;            // the share of blocks that stream; negative if the user named none
+    const ow_callbacks *report; // may be NULL; asked whether to stop
 } ow_budget;
 
 typedef struct {
@@ -22,5 +24,7 @@ ow_status ow_plan_least(const ow_job *job, const ow_budget *budget, size_t *byte
 
 // What its weights do: OW_OFFLOAD_NONE, OW_OFFLOAD_SIMPLEX or OW_OFFLOAD_DUPLEX.
 ow_offload ow_layout_offload(const ow_layout *layout);
+// True if more than the blocks' inputs goes to scratch, which multiplies the traffic.
+bool ow_layout_spills_within_blocks(const ow_layout *layout);
 // An estimate for one update.
 double ow_layout_seconds(const ow_layout *layout, ow_rates rates);

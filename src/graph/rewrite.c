@@ -81,8 +81,21 @@ void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attenti
     }
 }
 
+static int weight_operand(const ow_node *node) {
+    return node->kind == OW_OP_HEAD ? OW_HEAD_W : OW_LINEAR_W;
+}
+
 ow_id ow_layer_weight(const ow_node *node) {
-    return node->operand[node->kind == OW_OP_HEAD ? OW_HEAD_W : OW_LINEAR_W];
+    return node->operand[weight_operand(node)];
+}
+
+void ow_graph_untie_head(ow_graph *graph, const char *name) {
+    ow_node *head = &graph->nodes[graph->node_count - 1];
+    ow_value *table = &graph->values[ow_layer_weight(head)], own = *table;
+    own.name = name;
+    table->block = 0;
+    table->lookup_only = true;
+    head->operand[weight_operand(head)] = ow_graph_add_value(graph, own);
 }
 
 typedef struct {

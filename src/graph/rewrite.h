@@ -22,5 +22,8 @@ void ow_graph_adapt(ow_graph *graph, const ow_adaptation *adaptations, bool trai
 // Turns the graph into one step of decoding: attention reads a cache of `keys` keys, and the head gives logits.
 void ow_graph_decode(ow_graph *graph, int32_t keys);
 
+// Gives a head that shares the embedding's matrix one of its own. This may be done at any point.
+void ow_graph_untie_head(ow_graph *graph, const char *name);
+
 // The matrix of a node with a module.
 ow_id ow_layer_weight(const ow_node *node);

@@ -115,9 +115,40 @@ static void warn_of_unused(const ow_model *model, const ow_callbacks *report) {
                 first);
 }
 
+static ow_status same_contents(const ow_stored_tensor *a, const ow_stored_tensor *b, bool *same, ow_error *error) {
+    char first[16 << 10], second[sizeof first];
+    *same = a->bytes == b->bytes;
+    for (uint64_t done = 0; *same && done < a->bytes; done += sizeof first) {
+        const size_t bytes = OW_MIN(a->bytes - done, sizeof first);
+        OW_TRY(ow_file_read(a->file, a->offset + done, first, bytes, error));
+        OW_TRY(ow_file_read(b->file, b->offset + done, second, bytes, error));
+        *same = memcmp(first, second, bytes) == 0;
+    }
+    return OW_OK;
+}
+
+// Merges often leave a config that says "tied" over a head of its own. transformers then uses that head, and so do we.
+static ow_status untie_if_different(ow_model *model, const ow_callbacks *report, ow_error *error) {
+    ow_graph *graph = &model->graph;
+    const ow_node *head = &graph->nodes[graph->node_count - 1];
+    const ow_id tied = ow_layer_weight(head);
+    const ow_stored_tensor *table = ow_checkpoint_find(&model->checkpoint, graph->values[tied].name);
+    const ow_stored_tensor *own = ow_checkpoint_find(&model->checkpoint, ow_name(graph, "%s.weight", head->module));
+    bool same = true;
+    if (table && own && own != table)
+        OW_TRY(same_contents(table, own, &same, error));
+    if (same)
+        return OW_OK;
+    ow_warn(report, "%s: config.json ties the head to the embedding, but the stored %s differs, and is used",
+            model->folder, own->name);
+    ow_graph_untie_head(graph, own->name);
+    return graph->failed ? ow_out_of_memory(error) : OW_OK;
+}
+
 ow_status ow_model_bind(ow_model *model, const ow_callbacks *report, ow_error *error) {
     ow_graph *graph = &model->graph;
     OW_TRY(ow_checkpoint_add_model(&model->checkpoint, model->folder, error));
+    OW_TRY(untie_if_different(model, report, error));
     for (ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
         if (!value->name || value->adapter)
             continue;

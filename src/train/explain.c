@@ -15,6 +15,7 @@ typedef struct {
     ow_rates rates;
     double update_seconds, compute_seconds; // of the largest update
     double run_seconds;                     // 0 without data
+    int64_t better_pack_tokens;             // a smaller pack with which no block spills; 0 if there is none
 } forecast;
 
 static ow_pack_bounds assumed_bounds(const ow_session *session) {
@@ -46,11 +47,31 @@ static ow_status measure(const ow_session *session, ow_rates *rates, ow_error *e
     return ow_measure_products(session->device, session->precision, &rates->flops_per_second, error);
 }
 
+static ow_status find_better_packs(const ow_session *session, int64_t *pack_tokens, ow_error *error) {
+    ow_job job = session->job;
+    ow_pack_bounds *bounds = &job.bounds;
+    for (int64_t size = 1 << 20; size >= bounds->pack_keys && *pack_tokens == 0; size /= 2) {
+        if (size >= bounds->pack_rows)
+            continue;
+        bounds->packs = ow_ceil_div(bounds->rows, size) + 1;
+        bounds->pack_rows = size;
+        bounds->pack_targets = OW_MIN(bounds->pack_targets, size);
+        ow_layout layout;
+        bool fits;
+        OW_TRY(ow_plan_fastest(&job, &session->budget, &layout, &fits, error));
+        *pack_tokens = fits && !ow_layout_spills_within_blocks(&layout) ? size : 0;
+        ow_layout_free(&layout);
+    }
+    return OW_OK;
+}
+
 static ow_status make_forecast(const ow_session *session, forecast *f, ow_error *error) {
     const ow_layout *layout = &session->layout;
     *f = (forecast){.peak = ow_session_peak(session)};
     OW_TRY(ow_session_least(session, &f->least, error));
     OW_TRY(measure(session, &f->rates, error));
+    if (ow_layout_spills_within_blocks(layout) && !session->options->json)
+        OW_TRY(find_better_packs(session, &f->better_pack_tokens, error));
     f->update_seconds = ow_layout_seconds(layout, f->rates);
     f->compute_seconds = layout->cost.flops / f->rates.flops_per_second;
     if (session->stream) { // the mean update has less to compute than the largest, and as much to transfer
@@ -88,12 +109,19 @@ static void advise(const ow_session *session, const forecast *f, ow_text *text) 
     const ow_cost *cost = &layout->cost;
     const double weights = (double)(cost->bytes_in + cost->bytes_out) / f->rates.bytes_per_second;
     const double spills = (double)(cost->spill_in + cost->spill_out) / f->rates.bytes_per_second;
+    if (ow_layout_spills_within_blocks(layout)) {
+        ow_text_add(text, "advice: a block's activations do not fit, so they go through the disk. That ends with ");
+        if (f->better_pack_tokens > 0)
+            ow_text_addf(text, "--pack-tokens %lld, or with ", (long long)f->better_pack_tokens);
+        ow_text_add(text, "a larger --memory, or smaller updates.\n");
+        return;
+    }
     if (f->update_seconds <= 1.1 * f->compute_seconds)
         return;
     ow_text_addf(text, "advice: compute would wait for the disk %.0f%% of the time. ",
                  100 * (1 - f->compute_seconds / f->update_seconds));
     if (layout->choices.ring_depth == 1 || spills >= 0.9 * f->compute_seconds) {
-        ow_text_add(text, "A larger --memory or a lower --pack-tokens makes room for it to overlap compute.\n");
+        ow_text_add(text, "A larger --memory makes room for it to overlap compute.\n");
         return;
     }
     // Weight traffic is the same for any size of update, and the step's share of it is never hidden.
@@ -129,11 +157,13 @@ static void explain_in_words(const ow_session *session, const forecast *f, ow_te
     ow_text_addf(text, "\n  program, data and workspace %s\n",
                  ow_size_label(f->peak - rings - layout->workspace_offset).text);
     ow_text_addf(text, "least: --memory %lluM\n", (unsigned long long)(f->least / OW_MIB));
-    ow_text_addf(
-        text, "largest update: %lld tokens in %lld pack%s; weights and state move %s in and %s out, activations %s\n",
-        (long long)layout->job.bounds.rows, (long long)layout->job.bounds.packs,
-        layout->job.bounds.packs == 1 ? "" : "s", ow_size_label(cost->bytes_in).text,
-        ow_size_label(cost->bytes_out).text, ow_size_label(cost->spill_in + cost->spill_out).text);
+    ow_text_addf(text,
+                 "largest update: %lld tokens in %lld pack%s; weights and state move %s in and %s out, activations %s "
+                 "in and %s out\n",
+                 (long long)layout->job.bounds.rows, (long long)layout->job.bounds.packs,
+                 layout->job.bounds.packs == 1 ? "" : "s", ow_size_label(cost->bytes_in).text,
+                 ow_size_label(cost->bytes_out).text, ow_size_label(cost->spill_in).text,
+                 ow_size_label(cost->spill_out).text);
     ow_text_addf(
         text, "disk: needs %s/s to keep up, and %s %s/s\n", ow_size_label((uint64_t)needed_rate(layout, f)).text,
         session->has_weights ? "reads" : "is assumed to read", ow_size_label((uint64_t)f->rates.bytes_per_second).text);

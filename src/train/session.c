@@ -12,7 +12,7 @@ enum { DEFAULT_MAX_LENGTH = 4096 };
 
 // For what is first touched after planning: code, the threads' stacks, and the buffers of saving.
 #define LATE_BYTES (3 * OW_MIB)
-#define LATE_BYTES_PER_THREAD (128 * OW_KIB)
+#define LATE_BYTES_PER_THREAD (64 * OW_KIB)
 // The memory that the process has when it plans differs a little from run to run. A cap that we name allows for that.
 #define RERUN_MARGIN (2 * OW_MIB)
 
@@ -196,15 +196,37 @@ static ow_status plan(ow_session *session, const ow_pack_bounds *bounds, ow_erro
                         (score_count(session) + (size_t)bounds->targets) * sizeof(float) +
                         (options->quantize != OW_QUANTIZE_NONE ? ow_quantize_footprint(&session->model) : 0);
     session->budget = (ow_budget){session->cap - OW_MIN(session->cap, session->overhead), (ow_offload)options->offload,
-                                  options->offload_fraction};
+                                  options->offload_fraction, session->report};
     bool fits = false;
     if (ow_peak_resident_bytes() <= session->cap)
         OW_TRY(ow_plan_fastest(&session->job, &session->budget, &session->layout, &fits, error));
     return fits ? OW_OK : refuse_cap(session, error);
 }
 
+// `plan` only warns of what would stop a run.
+static ow_status check_scratch(const ow_session *session, ow_error *error) {
+    const uint64_t needed = session->layout.sizes.scratch_bytes;
+    char *folder;
+    if (needed == 0)
+        return OW_OK;
+    OW_TRY(ow_scratch_folder(session->options->scratch, &folder, error));
+    const uint64_t available = ow_disk_free(folder);
+    if (ow_folder_is_in_ram(folder))
+        ow_warn(session->report, "--scratch %s is in RAM, so the run takes %s beyond its cap", folder,
+                ow_size_label(needed).text);
+    ow_error_set(error,
+                 "the run needs %s of scratch, and %s has %s free; free some space, name another folder with "
+                 "--scratch, or raise --memory",
+                 ow_size_label(needed).text, folder, ow_size_label(available).text);
+    ow_free(folder);
+    if (needed > available && session->options->command == OW_PLAN)
+        ow_warn(session->report, "%s", error->message);
+    return needed <= available || session->options->command == OW_PLAN ? OW_OK : OW_REFUSED;
+}
+
 ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
     OW_TRY(plan(session, bounds, error));
+    OW_TRY(check_scratch(session, error));
     if (!session->has_weights && session->options->command != OW_PLAN) {
         ow_layout_free(&session->layout); // the files may have another dtype than the config names
         OW_TRY(fetch_weights(session, error));
