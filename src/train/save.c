@@ -13,6 +13,7 @@ typedef struct {
     ow_arena arena;
     char *buffer; // OW_STORE_PIECE bytes
     uint64_t done;
+    const char *not_finite; // a tensor that has such a value as it is stored
     ow_error *error;
 } saver;
 
@@ -111,10 +112,7 @@ static ow_status write_weight(saver *s, ow_id weight, const ow_stored_tensor *ta
         OW_TRY(ow_engine_read(s->session->engine, weight, first, &values, &count, s->error));
         for (size_t i = 0; i < count; i++)
             if (!(fabsf(values[i]) <= (dtype == OW_F16 ? 65504 : FLT_MAX)))
-                return ow_fail(
-                    s->error,
-                    "training left a value in %s that is not finite in %s, so nothing is saved; try a lower --lr",
-                    target->name, ow_dtype_name(dtype));
+                s->not_finite = target->name;
         ow_row_from_f32(dtype, values, (int64_t)count, s->buffer);
         OW_TRY(ow_file_write(target->file, target->offset + first * size, s->buffer, count * size, s->error));
     }
@@ -200,6 +198,11 @@ ow_status ow_save(ow_session *session, ow_error *error) {
             status = ow_file_commit(s.staged[i], error);
         ow_file_close(s.staged[i]);
     }
+    if (status == OW_OK && s.not_finite) // it is still saved, since the source may have had it, in a row never used
+        ow_warn(session->report,
+                "the saved %s has values that are not finite; unless the model had them before, train again with a "
+                "lower --lr",
+                s.not_finite);
     ow_free(s.staged);
     ow_arena_free(&s.arena);
     ow_pages_free(s.buffer, OW_STORE_PIECE);

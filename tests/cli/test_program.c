@@ -223,6 +223,47 @@ static void an_interrupt_saves_the_last_finished_update(void **state) {
     ow_free(steps);
 }
 
+static void only_an_earlier_runs_files_are_replaced(void **state) {
+    (void)state;
+    RUN(0, TRAIN("small", "kept"), "--method=full");
+    const char *mine = test_write("kept/model-merged.safetensors", "mine");
+    RUN(0, TRAIN("small", "kept"), "--overwrite");
+    assert_true(has_content(mine));
+    assert_false(ow_path_exists(test_path("kept/model.safetensors")));
+    assert_false(ow_path_exists(test_path("kept/config.json")));
+
+    test_write("kept/config.json", "mine");
+    RUN(2, TRAIN("small", "kept"), "--overwrite", "--method=full");
+    assert_contains(err, "config.json, which is not from a run");
+    test_write("foreign/metrics.jsonl", "{}");
+    RUN(2, TRAIN("small", "foreign"), "--overwrite");
+    assert_contains(err, "metrics.jsonl, which is not from a run");
+    RUN(2, TRAIN("small", "data.jsonl/inside"));
+    assert_contains(err, "a file is in the way");
+}
+
+static void saved_weights_that_are_not_finite_are_named(void **state) {
+    (void)state;
+    tiny_model_write("poisoned", &(tiny_model){32, 64, 2, VOCABULARY + 1, .poisoned_token = VOCABULARY});
+    RUN(0, TRAIN("poisoned", "not-finite"), "--method=full");
+    assert_contains(err, "embed_tokens.weight has values that are not finite");
+}
+
+static void a_stored_head_that_differs_wins_over_a_tied_config(void **state) {
+    (void)state;
+    RUN(0, "eval", "--model=small", "--data=data.jsonl", "--json");
+    const double untied = printed_number("loss");
+    tiny_model_write("mistied", &small);
+    json_t *config;
+    assert_ok(ow_json_read_object(test_path("mistied/config.json"), &config, &test_error));
+    json_object_set_new(config, "tie_word_embeddings", json_true());
+    assert_int_equal(json_dump_file(config, test_path("mistied/config.json"), 0), 0);
+    json_decref(config);
+    RUN(0, "eval", "--model=mistied", "--data=data.jsonl", "--json");
+    assert_contains(err, "lm_head.weight differs");
+    assert_true(printed_number("loss") == untied);
+}
+
 static void write_bad_inputs(void) {
 #define GOOD_LINE "{\"input_ids\": [1, 2, 3]}\n"
     test_write("broken.jsonl", GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE "{\"input_\n" GOOD_LINE);
@@ -275,6 +316,9 @@ int main(void) {
         cmocka_unit_test(the_quantized_cache_notices_changes),
         cmocka_unit_test(a_full_scratch_disk_leaves_no_litter),
         cmocka_unit_test(an_interrupt_saves_the_last_finished_update),
+        cmocka_unit_test(only_an_earlier_runs_files_are_replaced),
+        cmocka_unit_test(saved_weights_that_are_not_finite_are_named),
+        cmocka_unit_test(a_stored_head_that_differs_wins_over_a_tied_config),
         cmocka_unit_test(bad_input_is_refused_before_any_output),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);
