@@ -135,9 +135,9 @@ static ow_status time_products(const layer *self, ow_error *error) {
         ow_op op;
     } products[] = {
         {"lora_u", {OW_OP_LINEAR, 0, 0, RANK, adapter, .operand = {t[U], t[X], t[A]}}},
-        {"linear", {OW_OP_LINEAR, 0, 0, self->n, model, .operand = {t[Y], t[X], t[W], t[U], t[B]}}},
+        {"linear", {OW_OP_LINEAR, 0, 0, self->n, model, .operand = {t[Y], t[X], t[W]}}},
         {"lora_du", {OW_OP_LINEAR_BACK, 0, 0, self->n, adapter, .operand = {t[U], t[Y], t[B]}}},
-        {"linear_back", {OW_OP_LINEAR_BACK, 0, 0, self->n, model, .operand = {t[DX], t[Y], t[W], t[U], t[A]}}},
+        {"linear_back", {OW_OP_LINEAR_BACK, 0, 0, self->n, model, .operand = {t[DX], t[Y], t[W]}}},
         {"lora_da", {OW_OP_WEIGHT_GRAD, 1, 0, RANK, adapter, .operand = {t[DA], t[U], t[X]}}},
         {"lora_db", {OW_OP_WEIGHT_GRAD, 1, 0, self->n, adapter, .operand = {t[DB], t[Y], t[U]}}},
     };

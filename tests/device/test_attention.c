@@ -340,8 +340,8 @@ static size_t backward_workspace(ow_attention backend, int threads, int rows, in
 
 static void flash_needs_little_workspace(void **state) {
     (void)state;
-    assert_in_range(backward_workspace(OW_ATTENTION_FLASH, 4, 12000, 4, 24), 1, 2 * OW_MIB);
-    assert_in_range(backward_workspace(OW_ATTENTION_FLASH, 16, 4096, 64, 128), 1, 12 * OW_MIB);
+    assert_in_range(backward_workspace(OW_ATTENTION_FLASH, 4, 12000, 4, 24), 1, 3 * OW_MIB);
+    assert_in_range(backward_workspace(OW_ATTENTION_FLASH, 16, 4096, 64, 128), 1, 20 * OW_MIB);
     assert_true(backward_workspace(OW_ATTENTION_MATH, 1, 12000, 4, 24) >= sizeof(float) * 12000 * 12000);
 }
 

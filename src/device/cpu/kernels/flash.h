@@ -25,7 +25,7 @@ enum {
     PANEL_VECTORS = 3,
     PANEL = PANEL_VECTORS * LANES,
     TILE_KEYS = 64,
-    MAX_BLOCK = 192,
+    MAX_BLOCK = 384,
 };
 
 // For loops over registers. Given a count, clang would unroll by it before inlining has made the bounds known.
@@ -115,6 +115,20 @@ static inline void start_walk(key_tile *tile, const query_block *block, range al
 
 // Moves to the next tile and copies it. False after the last.
 bool OW_ISA_NAME(ow_next_tile)(key_tile *tile);
+
+// Prefetches the share of the panel at `lane` in the rows of `tensor` that the tile `ahead` steps on has. A tile's rows
+// lie far apart, where the hardware does not foresee them.
+OW_INLINE void prefetch_tile_rows(const key_tile *tile, int64_t lane, int64_t ahead, const ow_tensor *tensor) {
+    const query_block *block = tile->block;
+    const int64_t first = tile->first - ahead * TILE_KEYS, bytes = (int64_t)float_bytes(block->a->size);
+    const int64_t end =
+        OW_MIN(first + OW_MIN(lane + PANEL, block->lanes) * TILE_KEYS / block->lanes, tile->source->keys);
+    for (int64_t key = OW_MAX(first + lane * TILE_KEYS / block->lanes, 0); key < end; key++) {
+        const char *row = (const char *)head_at(block->a, tensor, tile->source->first_key + key, block->kv_head);
+        for (int64_t at = 0; at < bytes; at += 64)
+            __builtin_prefetch(row + at, 0, 2);
+    }
+}
 
 // The tile's keys that the panel at `lane` sees, widened to whole steps. It may be empty.
 static inline range panel_keys(const key_tile *tile, int64_t lane) {

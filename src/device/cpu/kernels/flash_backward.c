@@ -83,14 +83,20 @@ OW_INLINE void softmax_back(const attention *a, const scratch *s, int64_t lane, 
     vec lse = vec_load(s->lse + lane), mean = vec_load(s->means + lane), scale = vec_splat(a->scale);
     float inverse_cap = capped ? OW_LN_2 / a->soft_cap : 0, *weights = s->weights + lane,
           *d_scores = s->d_scores + lane;
-    for (int64_t at = keys.first * SQUARE_STRIDE; at < keys.end * SQUARE_STRIDE; at += SQUARE_STRIDE) {
-        vec score = vec_load(weights + at), weight = vec_exp2_uncapped(score - lse), slope = scale;
-        if (capped) {
-            vec tangent = score * inverse_cap;
-            slope *= vec_max(1 - tangent * tangent, (vec){0}); // a hidden key's would be -inf
+    for (int64_t key = keys.first; key < keys.end; key += 4) {
+        vec weight[4];
+        FOR_EACH_OF(4) weight[i] = vec_load(weights + (key + i) * SQUARE_STRIDE) - lse;
+        vec_exp2_each(weight, 4);
+        FOR_EACH_OF(4) {
+            const int64_t at = (key + i) * SQUARE_STRIDE;
+            vec slope = scale;
+            if (capped) {
+                vec tangent = vec_load(weights + at) * inverse_cap;
+                slope *= vec_max(1 - tangent * tangent, (vec){0}); // a hidden key's would be -inf
+            }
+            vec_store(weights + at, weight[i]);
+            vec_store(d_scores + at, (vec_load(d_scores + at) - mean) * slope * weight[i]);
         }
-        vec_store(weights + at, weight);
-        vec_store(d_scores + at, (vec_load(d_scores + at) - mean) * slope * weight);
     }
 }
 
@@ -100,7 +106,9 @@ static void panel_back(const key_tile *tile, int64_t lane, range keys, const scr
     int64_t panel = lane * padded_size(a), stride = tile_stride(a), count = keys.end - keys.first;
     int vectors = panel_vectors(tile->block, lane);
     float *d_scores = s->d_scores + keys.first * SQUARE_STRIDE + lane;
+    prefetch_tile_rows(tile, lane, 1, &a->k);
     OW_ISA_NAME(ow_panel_scores)(tile, lane, keys, s->queries + panel, s->weights + lane, SQUARE_STRIDE);
+    prefetch_tile_rows(tile, lane, 1, &a->v);
     panel_product d_weights = {
         .c = d_scores,
         .a = tile->values + keys.first * stride,
@@ -113,6 +121,7 @@ static void panel_back(const key_tile *tile, int64_t lane, range keys, const scr
         .vectors = vectors,
     };
     OW_ISA_NAME(ow_panel_multiply)(&d_weights);
+    prefetch_tile_rows(tile, lane, 0, &a->d_v);
     for (int64_t v = 0; v < vectors; v++) {
         if (a->soft_cap != 0)
             softmax_back(a, s, lane + v * LANES, keys, true);
@@ -130,6 +139,7 @@ static void panel_back(const key_tile *tile, int64_t lane, range keys, const scr
         .depth = count,
         .vectors = vectors,
     };
+    prefetch_tile_rows(tile, lane, 0, &a->d_k);
     OW_ISA_NAME(ow_panel_accumulate)(&d_queries, NULL);
 }
 
@@ -219,7 +229,7 @@ static void run_task(void *context, int64_t index, int worker) {
 
 // A block is loaded again for each chunk of keys, so chunks are as large as leaves the threads evenly loaded.
 static int64_t choose_chunk_rows(const attention *a, int64_t threads) {
-    enum { MOST_ROWS = 8 * TILE_KEYS };
+    enum { MOST_ROWS = 24 * TILE_KEYS };
     if (threads == 1)
         return MOST_ROWS;
     double pairs = 0;

@@ -35,10 +35,12 @@ static vec update_softmax(float *scores, int64_t keys, float *largest, float *su
             tops[i] = vec_max(vec_load(scores + (key + i) * PANEL), tops[i]);
     }
     vec top = vec_max(vec_max(tops[0], tops[1]), vec_max(tops[2], tops[3])), sum = {0};
-    for (int64_t key = 0; key < keys; key++) {
-        vec weight = vec_exp2_uncapped(vec_load(scores + key * PANEL) - top);
-        vec_store(scores + key * PANEL, weight);
-        sum += weight;
+    for (int64_t key = 0; key < keys; key += 4) {
+        vec weights[4];
+        FOR_EACH_OF(4) weights[i] = vec_load(scores + (key + i) * PANEL) - top;
+        vec_exp2_each(weights, 4);
+        FOR_EACH_OF(4) vec_store(scores + (key + i) * PANEL, weights[i]);
+        sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);
     }
     vec kept = vec_exp2_uncapped(before - top);
     vec_store(largest, top);
@@ -51,7 +53,9 @@ static void attend_panel(const key_tile *tile, int64_t lane, const scratch *s) {
     range keys = panel_keys(tile, lane);
     if (keys.first == keys.end)
         return;
+    prefetch_tile_rows(tile, lane, 1, &a->k);
     OW_ISA_NAME(ow_panel_scores)(tile, lane, keys, s->queries + lane * padded_size(a), s->scores, PANEL);
+    prefetch_tile_rows(tile, lane, 1, &a->v);
     float *weights = s->scores + keys.first * PANEL, kept[PANEL];
     panel_product product = {
         .c = s->outputs + lane * padded_size(a),

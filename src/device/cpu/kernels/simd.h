@@ -135,17 +135,27 @@ OW_INLINE float vec_max_lane(vec value) {
     return largest;
 }
 
-// vec_exp2 for x that is known to be at most 127.
-OW_INLINE vec vec_exp2_uncapped(vec x) {
+// vec_exp2, in place, for up to 4 vectors that are known to be at most 127. One alone is a long chain of dependent
+// instructions, so several take its steps side by side. `count` must be a constant.
+#define FOR_EACH_OF(count) _Pragma("GCC unroll 4") for (int i = 0; i < (count); i++)
+OW_INLINE void vec_exp2_each(vec *x, int count) {
+    static const float terms[] = {1.3398874e-3F, 9.6184374e-3F, 5.5503325e-2F, 2.4022648e-1F, 6.9314720e-1F, 1};
     const vec rounder = vec_splat(0x1.8p23F + 127); // adding it leaves round(x) + 127 in the low bits
-    x = vec_max(vec_splat(-127), x);
-    vec shifted = x + rounder, f = x - (shifted - rounder);
-    vec p = vec_fma(vec_splat(1.5353362e-4F), f, vec_splat(1.3398874e-3F));
-    p = vec_fma(p, f, vec_splat(9.6184374e-3F));
-    p = vec_fma(p, f, vec_splat(5.5503325e-2F));
-    p = vec_fma(p, f, vec_splat(2.4022648e-1F));
-    p = vec_fma(p, f, vec_splat(6.9314720e-1F));
-    return vec_fma(p, f, vec_splat(1)) * (vec)((uvec)shifted << 23);
+    vec shifted[4], sum[4];
+    FOR_EACH_OF(count) x[i] = vec_max(vec_splat(-127), x[i]);
+    FOR_EACH_OF(count) shifted[i] = x[i] + rounder;
+    FOR_EACH_OF(count) x[i] -= shifted[i] - rounder;
+    FOR_EACH_OF(count) sum[i] = vec_splat(1.5353362e-4F);
+#pragma GCC unroll 6
+    for (int term = 0; term < 6; term++) {
+        FOR_EACH_OF(count) sum[i] = vec_fma(sum[i], x[i], vec_splat(terms[term]));
+    }
+    FOR_EACH_OF(count) x[i] = sum[i] * (vec)((uvec)shifted[i] << 23);
+}
+
+OW_INLINE vec vec_exp2_uncapped(vec x) {
+    vec_exp2_each(&x, 1);
+    return x;
 }
 
 // 2^x within 2 ulp. It is exactly 0 below 2^-126.5 and for -inf, is capped at 2^127, and keeps NaN.
