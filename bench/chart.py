@@ -19,14 +19,19 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 
 def bar(x: float, y: float, share: float, colour: str, label: str) -> list[str]:
     length = share * LONGEST_BAR
-    return [f'<rect x="{x}" y="{y - 13}" width="{length:.1f}" height="{BAR_HEIGHT}" rx="2" fill="{colour}"/>',
-            text(x + length + 6, y, label)]
+    return [
+        f'<rect x="{x}" y="{y - 13}" width="{length:.1f}" height="{BAR_HEIGHT}" rx="2" fill="{colour}"/>',
+        text(x + length + 6, y, label),
+    ]
 
 
 def panel(title: str, runs: dict[str, Figures], top: int) -> list[str]:
     bold, right = ' font-weight="bold"', ' text-anchor="end"'
-    parts = [text(LABEL_END, top, f"LoRA, {title}", bold + right), text(SPEED_START, top, "tokens per second", bold),
-             text(MEMORY_START, top, "peak memory", bold)]
+    parts = [
+        text(LABEL_END, top, f"LoRA, {title}", bold + right),
+        text(SPEED_START, top, "tokens per second", bold),
+        text(MEMORY_START, top, "peak memory", bold),
+    ]
     fastest = max(run["tokens_per_second"] for run in runs.values())
     largest = max(run["peak_bytes"] for run in runs.values())
     for row, (name, run) in enumerate(runs.items(), 1):
@@ -48,10 +53,15 @@ def draw(results: Figures) -> str:
         parts += panel(PANELS[section], runs, top)
         top += (len(runs) + 2) * ROW
     height = top - ROW - BAR_HEIGHT // 2
-    return "\n".join([
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" '
-        f'role="img" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{INK}">',
-        "<title>Training speed and peak memory of oneway and of tuned PEFT</title>", *parts, "</svg>\n"])
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" '
+            f'role="img" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{INK}">',
+            "<title>Training speed and peak memory of oneway and of tuned PEFT</title>",
+            *parts,
+            "</svg>\n",
+        ]
+    )
 
 
 if __name__ == "__main__":

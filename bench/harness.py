@@ -78,8 +78,12 @@ def thread_count() -> int:
     if "ONEWAY_BENCH_THREADS" in os.environ:
         return int(os.environ["ONEWAY_BENCH_THREADS"])
     try:
-        return len({Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
-                    for cpu in os.sched_getaffinity(0)})
+        return len(
+            {
+                Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
+                for cpu in os.sched_getaffinity(0)
+            }
+        )
     except (AttributeError, OSError):
         return os.cpu_count() or 1
 
@@ -105,9 +109,13 @@ def oneway(verb: str, **options: object) -> Run:
 def summary(done: Run, tokens: int, seconds: Sequence[float], first_update_at: float) -> Figures:
     """A training run's speed is that of its fastest update after the first, or of its only one."""
     start_seconds = first_update_at - done.started
-    return {"tokens_per_second": tokens / min(seconds[1:] or seconds), "peak_bytes": done.peak_bytes,
-            "update_seconds": list(seconds), "start_seconds": start_seconds,
-            "first_result_seconds": start_seconds + seconds[0]}
+    return {
+        "tokens_per_second": tokens / min(seconds[1:] or seconds),
+        "peak_bytes": done.peak_bytes,
+        "update_seconds": list(seconds),
+        "start_seconds": start_seconds,
+        "first_result_seconds": start_seconds + seconds[0],
+    }
 
 
 def train(output: Path, **options: object) -> Figures:

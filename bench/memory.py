@@ -23,20 +23,35 @@ def waiting_share(run: Figures) -> float:
 
 def print_capped(name: str, run: Figures, remark: str = "") -> None:
     plan = run["plan"]
-    print_table(f"One update of {run['update']['tokens']:,} tokens in f32. {remark}".strip(),
-                ["run", "cap", "peak", "planned peak", "tokens/s", "waiting", "disk needs", "disk reads", "scratch"],
-                [[name, mebibytes(run["cap_bytes"]), mebibytes(run["peak_bytes"]), mebibytes(plan["peak_bytes"]),
-                  f"{run['tokens_per_second']:.2f}", f"{waiting_share(run):.1%}",
-                  f"{mebibytes(plan['needed_bytes_per_second'])}/s", f"{mebibytes(plan['disk_bytes_per_second'])}/s",
-                  mebibytes(plan["scratch_bytes"])]])
+    print_table(
+        f"One update of {run['update']['tokens']:,} tokens in f32. {remark}".strip(),
+        ["run", "cap", "peak", "planned peak", "tokens/s", "waiting", "disk needs", "disk reads", "scratch"],
+        [
+            [
+                name,
+                mebibytes(run["cap_bytes"]),
+                mebibytes(run["peak_bytes"]),
+                mebibytes(plan["peak_bytes"]),
+                f"{run['tokens_per_second']:.2f}",
+                f"{waiting_share(run):.1%}",
+                f"{mebibytes(plan['needed_bytes_per_second'])}/s",
+                f"{mebibytes(plan['disk_bytes_per_second'])}/s",
+                mebibytes(plan["scratch_bytes"]),
+            ]
+        ],
+    )
 
 
 def lora_1b(work: Path) -> Figures:
     free = uncapped_f32(work, "1b")
     run = capped(work, "1b", 384)
     share = run["tokens_per_second"] / free["tokens_per_second"]
-    print_capped("LoRA, 1.1B", run, f"Its speed is {share:.0%} of the uncapped run's {free['tokens_per_second']:.2f} "
-                                    f"tokens/s, which takes {mebibytes(free['peak_bytes'])}.")
+    print_capped(
+        "LoRA, 1.1B",
+        run,
+        f"Its speed is {share:.0%} of the uncapped run's {free['tokens_per_second']:.2f} "
+        f"tokens/s, which takes {mebibytes(free['peak_bytes'])}.",
+    )
     return run | {"uncapped": free, "share_of_uncapped": share}
 
 
@@ -53,12 +68,21 @@ def lora_70b(work: Path) -> Figures:
     plan = oneway("plan", json=True, precision="f32", memory="1G", scratch=work, **standard_job(work, whole, 1)).json()
     run = capped(work, "70b-2-layers", 1024)
     print_capped("LoRA, two blocks of 70B", run)
-    print_table("`plan` for the same update and cap, from a config.json alone.",
-                ["blocks", "planned peak", "least", "moved per update", "disk needs", "scratch", "estimated update"],
-                [[plan["blocks"], mebibytes(plan["peak_bytes"]), mebibytes(plan["min_bytes"]),
-                  mebibytes(plan["bytes_in"] + plan["bytes_out"] + plan["spill_bytes"]),
-                  f"{mebibytes(plan['needed_bytes_per_second'])}/s", mebibytes(plan["scratch_bytes"]),
-                  f"{plan['update_seconds']:,.0f} s"]])
+    print_table(
+        "`plan` for the same update and cap, from a config.json alone.",
+        ["blocks", "planned peak", "least", "moved per update", "disk needs", "scratch", "estimated update"],
+        [
+            [
+                plan["blocks"],
+                mebibytes(plan["peak_bytes"]),
+                mebibytes(plan["min_bytes"]),
+                mebibytes(plan["bytes_in"] + plan["bytes_out"] + plan["spill_bytes"]),
+                f"{mebibytes(plan['needed_bytes_per_second'])}/s",
+                mebibytes(plan["scratch_bytes"]),
+                f"{plan['update_seconds']:,.0f} s",
+            ]
+        ],
+    )
     return run | {"plan_for_80_blocks": plan}
 
 
@@ -71,16 +95,33 @@ def full_1b(work: Path) -> Figures:
 def duplex(work: Path) -> Figures:
     steps = 3
     data = write_jsonl(work / "data.jsonl", instruction_records([TRANSFER_BOUND_TOKENS] * steps))
-    job = {"model": random_model("1b"), "data": data, "steps": steps, "batch_size": 1, "precision": "f32",
-           "memory": "512M", "scratch": work}
+    job = {
+        "model": random_model("1b"),
+        "data": data,
+        "steps": steps,
+        "batch_size": 1,
+        "precision": "f32",
+        "memory": "512M",
+        "scratch": work,
+    }
     runs = {mode: train(work / mode, offload=mode, **job) for mode in ["duplex", "simplex"]}
     updates = {mode: run["update"] for mode, run in runs.items()}
     moved = {mode: update["bytes_in"] + update["bytes_out"] for mode, update in updates.items()}
-    print_table(f"LoRA on the 1b shape in 512 MiB, every block streamed, with {TRANSFER_BOUND_TOKENS} tokens per "
-                "update so that transfers set the pace.",
-                ["offload", "in", "out", "bytes against duplex", "update", "waiting", "speed against duplex"],
-                [[mode, mebibytes(update["bytes_in"]), mebibytes(update["bytes_out"]),
-                  f"{moved[mode] / moved['duplex']:.0%}", f"{update['seconds']:.2f} s",
-                  f"{waiting_share(runs[mode]):.0%}", f"{updates['duplex']['seconds'] / update['seconds']:.2f}×"]
-                 for mode, update in updates.items()])
+    print_table(
+        f"LoRA on the 1b shape in 512 MiB, every block streamed, with {TRANSFER_BOUND_TOKENS} tokens per "
+        "update so that transfers set the pace.",
+        ["offload", "in", "out", "bytes against duplex", "update", "waiting", "speed against duplex"],
+        [
+            [
+                mode,
+                mebibytes(update["bytes_in"]),
+                mebibytes(update["bytes_out"]),
+                f"{moved[mode] / moved['duplex']:.0%}",
+                f"{update['seconds']:.2f} s",
+                f"{waiting_share(runs[mode]):.0%}",
+                f"{updates['duplex']['seconds'] / update['seconds']:.2f}×",
+            ]
+            for mode, update in updates.items()
+        ],
+    )
     return {"runs": runs}

@@ -36,7 +36,7 @@ def main(folder: str, data: str, batch_size: str, steps: str, precision: str) ->
     size, seconds, first_update_at = int(batch_size), [], time.time()
     for step in range(int(steps)):
         start = time.perf_counter()
-        accumulate_gradient(model, records[step * size:(step + 1) * size])
+        accumulate_gradient(model, records[step * size : (step + 1) * size])
         torch.nn.utils.clip_grad_norm_(trainable, 1.0)
         optimizer.step()
         optimizer.zero_grad()

@@ -28,7 +28,7 @@ def best_seconds(work: Callable[[], object], least_seconds: float = 0.3) -> floa
 
 
 def groups(numbers: tuple[int, ...], size: int) -> list[tuple[int, ...]]:
-    return [numbers[i:i + size] for i in range(0, len(numbers), size)]
+    return [numbers[i : i + size] for i in range(0, len(numbers), size)]
 
 
 def torch_products(*sizes: int) -> dict:
@@ -57,8 +57,11 @@ def numpy_products(*sizes: int) -> dict:
         x, w, y = (rng.standard_normal(shape, dtype=numpy.float32) for shape in [(m, k), (n, k), (m, n)])
         seconds.append(best_seconds(partial(numpy.matmul, x, w.T, out=numpy.empty_like(y))))
         seconds.append(best_seconds(partial(numpy.matmul, y, w, out=numpy.empty_like(x))))
-    loaded = [f"{pool['internal_api']} {pool['version']} {pool.get('architecture', '')}".strip()
-              for pool in threadpool_info() if pool["user_api"] == "blas"]
+    loaded = [
+        f"{pool['internal_api']} {pool['version']} {pool.get('architecture', '')}".strip()
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    ]
     return {f"numpy ({', '.join(loaded) or 'unknown BLAS'})": seconds}
 
 

@@ -33,15 +33,26 @@ def int8_quality(work: Path) -> Figures:
 
     before = {precision: evaluate(precision) for precision in ["f32", "int8"]}
     for precision in before:
-        oneway("train", data=seen, output=work / precision, precision=precision, steps=UPDATES, batch_size=batch_size,
-               **job)
+        oneway(
+            "train",
+            data=seen,
+            output=work / precision,
+            precision=precision,
+            steps=UPDATES,
+            batch_size=batch_size,
+            **job,
+        )
     exact = evaluate("f32", work / "f32")["loss"]
-    losses = {"before training": (before["f32"]["loss"], before["int8"]["loss"]),
-              "trained, each evaluated in its own precision": (exact, evaluate("int8", work / "int8")["loss"]),
-              "trained, both evaluated in f32": (exact, evaluate("f32", work / "int8")["loss"])}
+    losses = {
+        "before training": (before["f32"]["loss"], before["int8"]["loss"]),
+        "trained, each evaluated in its own precision": (exact, evaluate("int8", work / "int8")["loss"]),
+        "trained, both evaluated in f32": (exact, evaluate("f32", work / "int8")["loss"]),
+    }
     targets = before["f32"]["target_tokens"]
-    print_table(f"Loss of {REAL_MODEL} on {count} held-out records of {source.name} ({targets:,} targets). Training is "
-                f"{UPDATES} LoRA updates with --batch-size {batch_size}.",
-                ["model", "f32", "int8", "difference"],
-                [[name, f"{f32:.4f}", f"{int8:.4f}", f"{int8 / f32 - 1:+.2%}"] for name, (f32, int8) in losses.items()])
+    print_table(
+        f"Loss of {REAL_MODEL} on {count} held-out records of {source.name} ({targets:,} targets). Training is "
+        f"{UPDATES} LoRA updates with --batch-size {batch_size}.",
+        ["model", "f32", "int8", "difference"],
+        [[name, f"{f32:.4f}", f"{int8:.4f}", f"{int8 / f32 - 1:+.2%}"] for name, (f32, int8) in losses.items()],
+    )
     return {"data": source.name, "held_out_targets": targets, "batch_size": batch_size, "f32_and_int8_losses": losses}

@@ -69,15 +69,24 @@ def against_peft(shape: str, work: Path) -> Figures:
         figures["ratio"] = figures["tokens_per_second"] / theirs[figures["against"]]["tokens_per_second"]
     runs = {f"PEFT {name}": figures for name, figures in theirs.items()}
     runs |= {f"oneway {name}": figures for name, figures in ours.items()}
-    print_table(f"LoRA of rank 16 on the {shape} shape, {sum(LENGTHS):,} tokens per update; oneway's default precision "
-                f"here is {default}. The floor of {FLOOR_FLOP_PER_WEIGHT} FLOP per weight per token, at the measured "
-                f"f32 peak of {peak_gflops():.0f} GFLOP/s, allows {floor:.1f} tokens/s.",
-                ["run", "tokens/s", "peak memory", "against PEFT", "share of floor", "start to first update",
-                 "to its end"],
-                [[name, f"{run['tokens_per_second']:.1f}", mebibytes(run["peak_bytes"]),
-                  f"{run['ratio']:.2f}× {run['against']}" if "ratio" in run else "",
-                  f"{run['tokens_per_second'] / floor:.0%}", f"{run['start_seconds']:.2f} s",
-                  f"{run['first_result_seconds']:.1f} s"] for name, run in runs.items()])
+    print_table(
+        f"LoRA of rank 16 on the {shape} shape, {sum(LENGTHS):,} tokens per update; oneway's default precision "
+        f"here is {default}. The floor of {FLOOR_FLOP_PER_WEIGHT} FLOP per weight per token, at the measured "
+        f"f32 peak of {peak_gflops():.0f} GFLOP/s, allows {floor:.1f} tokens/s.",
+        ["run", "tokens/s", "peak memory", "against PEFT", "share of floor", "start to first update", "to its end"],
+        [
+            [
+                name,
+                f"{run['tokens_per_second']:.1f}",
+                mebibytes(run["peak_bytes"]),
+                f"{run['ratio']:.2f}× {run['against']}" if "ratio" in run else "",
+                f"{run['tokens_per_second'] / floor:.0%}",
+                f"{run['start_seconds']:.2f} s",
+                f"{run['first_result_seconds']:.1f} s",
+            ]
+            for name, run in runs.items()
+        ],
+    )
     return {"runs": runs, "default_precision": default, "peak_gflops": peak_gflops(), "floor_tokens_per_second": floor}
 
 
@@ -85,15 +94,32 @@ def prefix(work: Path) -> Figures:
     model, rng, steps = random_model("135m-8-layers"), random.Random(0), 2
     common = random_ids(rng, PREFIX_TOKENS)
     records = (record(common + random_ids(rng, OWN_TOKENS), PREFIX_TOKENS) for _ in range(PREFIX_RECORDS * steps))
-    job = {"model": model, "data": write_jsonl(work / "data.jsonl", records), "steps": steps,
-           "batch_size": PREFIX_RECORDS}
-    runs = {"--no-share-prefix": train(work / "unshared", no_share_prefix=True, **job),
-            "shared": train(work / "shared", **job)}
+    job = {
+        "model": model,
+        "data": write_jsonl(work / "data.jsonl", records),
+        "steps": steps,
+        "batch_size": PREFIX_RECORDS,
+    }
+    runs = {
+        "--no-share-prefix": train(work / "unshared", no_share_prefix=True, **job),
+        "shared": train(work / "shared", **job),
+    }
     unshared = runs["--no-share-prefix"]["tokens_per_second"]
-    print_table(f"{PREFIX_RECORDS} records that share {PREFIX_TOKENS:,} tokens and have {OWN_TOKENS} targets each of "
-                f"their own, on {config_of(model)['num_hidden_layers']} blocks of the 135m shape.",
-                ["run", "computed tokens", "update", "tokens/s", "peak memory", "loss", "ratio"],
-                [[name, f"{run['update']['computed_tokens']:,}", f"{run['update']['seconds']:.2f} s",
-                  f"{run['tokens_per_second']:,.0f}", mebibytes(run["peak_bytes"]), f"{run['update']['loss']:.5f}",
-                  f"{run['tokens_per_second'] / unshared:.2f}×"] for name, run in runs.items()])
+    print_table(
+        f"{PREFIX_RECORDS} records that share {PREFIX_TOKENS:,} tokens and have {OWN_TOKENS} targets each of "
+        f"their own, on {config_of(model)['num_hidden_layers']} blocks of the 135m shape.",
+        ["run", "computed tokens", "update", "tokens/s", "peak memory", "loss", "ratio"],
+        [
+            [
+                name,
+                f"{run['update']['computed_tokens']:,}",
+                f"{run['update']['seconds']:.2f} s",
+                f"{run['tokens_per_second']:,.0f}",
+                mebibytes(run["peak_bytes"]),
+                f"{run['update']['loss']:.5f}",
+                f"{run['tokens_per_second'] / unshared:.2f}×",
+            ]
+            for name, run in runs.items()
+        ],
+    )
     return {"runs": runs}
