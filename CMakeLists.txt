@@ -41,11 +41,13 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8p
 pkg_check_modules(CURL REQUIRED libcurl) # for its headers: the library is loaded when a download needs it
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|device/cpu/kernels|device/cpu/narrow)/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|device/cpu/kernels|device/cpu/narrow|device/cuda)/")
 add_library(liboneway STATIC ${library_sources} ${kernel_objects})
 set_target_properties(liboneway PROPERTIES OUTPUT_NAME oneway)
 target_include_directories(liboneway PRIVATE ${CURL_INCLUDE_DIRS})
 target_link_libraries(liboneway PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
+
+include(cmake/cuda.cmake)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(oneway ${program_sources})

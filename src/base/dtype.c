@@ -4,10 +4,7 @@
 
 #include <math.h>
 
-// The NormalFloat levels of QLoRA (Dettmers et al., 2023).
-const float ow_nf4_levels[16] = {-1.0F,        -0.69619280F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F,
-                                 -0.09105004F, 0.0F,         0.07958030F,  0.16093020F,  0.24611230F,  0.33791524F,
-                                 0.44070983F,  0.56261700F,  0.72295684F,  1.0F};
+const float ow_nf4_levels[16] = OW_NF4_LEVELS;
 
 // A small binary float: f16 and E4M3 differ only in these.
 typedef struct {

@@ -1,6 +1,8 @@
 // How numbers are stored, and plain conversions between them and f32. Rows may start at any address.
 #pragma once
 
+#include "base/everywhere.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -19,6 +21,12 @@ typedef enum {
 
 enum { OW_GROUP = 64 };
 
+// The NormalFloat levels of QLoRA (Dettmers et al., 2023).
+#define OW_NF4_LEVELS                                                                                                 \
+    {                                                                                                                 \
+        -1.0F, -0.69619280F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.09105004F, 0.0F, 0.07958030F, \
+            0.16093020F, 0.24611230F, 0.33791524F, 0.44070983F, 0.56261700F, 0.72295684F, 1.0F                        \
+    }
 extern const float ow_nf4_levels[16];
 
 const char *ow_dtype_name(ow_dtype dtype);
@@ -29,7 +37,7 @@ void ow_row_to_f32(ow_dtype dtype, const void *row, int64_t cols, int64_t first,
 // Rounds to nearest.
 void ow_row_from_f32(ow_dtype dtype, const float *values, int64_t cols, void *row);
 
-static inline float ow_bf16_to_f32(uint16_t half) {
+OW_EVERYWHERE float ow_bf16_to_f32(uint16_t half) {
     uint32_t bits = (uint32_t)half << 16;
     float value;
     memcpy(&value, &bits, sizeof value);
@@ -37,7 +45,7 @@ static inline float ow_bf16_to_f32(uint16_t half) {
 }
 
 // Ties go to even.
-static inline uint16_t ow_f32_to_bf16(float value) {
+OW_EVERYWHERE uint16_t ow_f32_to_bf16(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     if ((bits & 0x7fffffffU) > 0x7f800000U)

@@ -1,6 +1,8 @@
 // Integer helpers, hashing and counter-based random numbers.
 #pragma once
 
+#include "base/everywhere.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,7 +13,7 @@
 #define OW_MIB ((size_t)1 << 20)
 #define OW_GIB ((size_t)1 << 30)
 
-static inline int64_t ow_ceil_div(int64_t value, int64_t divisor) {
+OW_EVERYWHERE int64_t ow_ceil_div(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;
 }
 
@@ -21,7 +23,7 @@ static inline size_t ow_round_up(size_t value, size_t multiple) {
 
 // Folds `value` into `key` with SplitMix64's finaliser. A random number is a chain of these over what it belongs to,
 // starting with (seed, purpose), so it does not depend on the order in which numbers are drawn.
-static inline uint64_t ow_mix(uint64_t key, uint64_t value) {
+OW_EVERYWHERE uint64_t ow_mix(uint64_t key, uint64_t value) {
     uint64_t bits = (key ^ (key >> 32)) * 0xd6e8feb86659fd93U + (value + 1) * 0x9e3779b97f4a7c15U;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
     bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;

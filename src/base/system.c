@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include "base/numbers.h"
+#include "base/path.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -137,4 +138,21 @@ int ow_physical_cores(void) {
 size_t ow_level2_cache_bytes(void) {
     int64_t kib = find_number("/sys/devices/system/cpu/cpu0/cache/index2", "size", "");
     return (size_t)(kib >= 128 ? kib : 512) * OW_KIB;
+}
+
+bool ow_nvidia_card_present(void) {
+    ow_arena arena = {0};
+    ow_error ignored;
+    char **names, id[32], class[32];
+    size_t count = 0;
+    bool found = false;
+    if (ow_folder_list("/sys/bus/pci/devices", &arena, &names, &count, &ignored) != OW_OK)
+        count = 0;
+    for (size_t i = 0; i < count && !found; i++) {
+        const char *folder = ow_arena_format(&arena, "/sys/bus/pci/devices/%s", names[i]);
+        found = folder && find_line(folder, "vendor", "0x10de", id, sizeof id) && // NVIDIA's, and a display controller
+                find_line(folder, "class", "0x03", class, sizeof class);
+    }
+    ow_arena_free(&arena);
+    return found;
 }

@@ -16,6 +16,9 @@ int ow_physical_cores(void);
 // Of one core; a cautious guess where the system does not say.
 size_t ow_level2_cache_bytes(void);
 
+// Whether or not it has a driver.
+bool ow_nvidia_card_present(void);
+
 typedef enum {
     OW_CPU_AVX2 = 1 << 0,   // with FMA and F16C
     OW_CPU_AVX512 = 1 << 1, // F, BW, DQ and VL

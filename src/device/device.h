@@ -6,9 +6,11 @@
 //    while a queue is full, which is all that keeps the caller from running arbitrarily far ahead.
 // 3. After a transfer fails, or after `abandon`, queued work is skipped, but events still happen, so nothing hangs.
 // 4. Device memory is read and written by the device alone.
+// 5. One thread calls a device's functions.
 #pragma once
 
 #include "base/file.h"
+#include "base/report.h"
 #include "op/op.h"
 
 // Weights and activations are uploaded on separate queues: on one, the next block's weights would wait behind every
@@ -28,7 +30,7 @@ typedef struct {
         OW_TO_HOST,
         OW_FROM_FILE, // whole pages: `offset` and `to` are page-aligned, and `bytes` is rounded up
         OW_TO_FILE,   // likewise
-        OW_GATHER,    // to[i] = the rows[i]-th row of `bytes` bytes of the table at `offset`
+        OW_GATHER,    // to[i] = the rows[i]-th row of `bytes` bytes of the table at `offset`, or at `from` if no file
     } kind;
     void *to;
     const void *from;
@@ -39,18 +41,31 @@ typedef struct {
     int32_t row_count;
 } ow_transfer;
 
+// Pinned memory is the host's, and a device transfers to and from it without a copy in between.
+typedef enum { OW_DEVICE_MEMORY, OW_PINNED_MEMORY } ow_memory_kind;
+
 typedef struct ow_device ow_device;
 
 struct ow_device {
     const char *name;   // "cpu"
     const char *detail; // what runs the operations: "avx2"
     ow_precision fastest_float;
-    // NULL where the back end runs here, and otherwise why it does not.
-    const char *attention_refusal[OW_ATTENTION_COUNT];
 
+    // What it can still allocate, less a reserve for its driver. NULL where its memory is the host's.
+    uint64_t (*free_bytes)(ow_device *self);
     // Zeroed, page-aligned and already resident; NULL if there is no room.
-    void *(*allocate)(ow_device *self, size_t bytes);
-    void (*release)(ow_device *self, void *memory, size_t bytes);
+    void *(*allocate)(ow_device *self, ow_memory_kind kind, size_t bytes);
+    void (*release)(ow_device *self, ow_memory_kind kind, void *memory, size_t bytes);
+
+    // The grid on which it cuts a matrix of so many rows: a multiple of OW_CELL_ROWS, and what a slice is a multiple
+    // of.
+    int32_t (*cell_rows)(const ow_device *self, int32_t rows);
+    // NULL if it runs this operation, judged by shapes and attributes alone; otherwise why it does not.
+    const char *(*refusal)(const ow_device *self, const ow_op *op);
+    // Before operations on an update's packs, the device copies what it needs of them into `memory`, which is its own
+    // and has pack_bytes. Each operation's `pack` then points into this same array.
+    size_t (*pack_bytes)(const ow_device *self, const ow_pack_bounds *bounds);
+    void (*load_packs)(ow_device *self, const ow_pack *packs, int32_t count, void *memory);
 
     // The workspace that this operation needs, by its shapes alone; see ow_executor.
     size_t (*prepare)(ow_device *self, const ow_op *op, const ow_pack_bounds *bounds);
@@ -71,7 +86,8 @@ struct ow_device {
 };
 
 // `name` is the value of --device, or NULL for the best. The variable ONEWAY_ISA names a CPU instruction set, or "ref".
-ow_status ow_device_open(const char *name, int threads, ow_device **device, ow_error *error);
+ow_status ow_device_open(const char *name, int threads, const ow_callbacks *report, ow_device **device,
+                         ow_error *error);
 
 // Queues around an executor, which the device takes over even if this fails.
 typedef struct ow_executor ow_executor;

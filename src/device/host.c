@@ -6,8 +6,9 @@
 #include "base/system.h"
 #include "base/thread.h"
 #include "device/executor.h"
+#include "device/transfer.h"
 
-enum { QUEUE_DEPTH = 1024, GATHER_WINDOW = 64 << 10 };
+enum { QUEUE_DEPTH = 1024 };
 
 typedef struct {
     enum { RUN, COPY, WAIT } kind;
@@ -42,48 +43,19 @@ struct host {
     double stall_seconds;
 };
 
-#define QUEUE_BYTES (ow_round_up(QUEUE_DEPTH * sizeof(command), OW_PAGE) + GATHER_WINDOW)
+#define QUEUE_BYTES (ow_round_up(QUEUE_DEPTH * sizeof(command), OW_PAGE) + OW_GATHER_WINDOW)
 
-static void *allocate(ow_device *self, size_t bytes) {
-    (void)self;
+static void *allocate(ow_device *self, ow_memory_kind kind, size_t bytes) {
+    (void)self, (void)kind;
     volatile char *memory = ow_pages_alloc(bytes);
     for (size_t at = 0; memory && at < bytes; at += OW_PAGE)
         memory[at] = 0;
     return (void *)memory;
 }
 
-static void release(ow_device *self, void *memory, size_t bytes) {
-    (void)self;
+static void release(ow_device *self, ow_memory_kind kind, void *memory, size_t bytes) {
+    (void)self, (void)kind;
     ow_pages_free(memory, bytes);
-}
-
-static ow_status gather(const ow_transfer *transfer, char *window, ow_error *error) {
-    for (int32_t i = 0; i < transfer->row_count; i++) {
-        char *row = (char *)transfer->to + (size_t)i * transfer->bytes;
-        uint64_t start = transfer->offset + (uint64_t)transfer->rows[i] * transfer->bytes;
-        for (size_t done = 0; done < transfer->bytes;) {
-            size_t lead = (start + done) % OW_PAGE, piece = OW_MIN(transfer->bytes - done, GATHER_WINDOW - lead);
-            OW_TRY(ow_file_read_pages(transfer->file, start + done - lead, window, lead + piece, error));
-            memcpy(row + done, window + lead, piece);
-            done += piece;
-        }
-    }
-    return OW_OK;
-}
-
-static ow_status move(const ow_transfer *transfer, char *window, ow_error *error) {
-    switch (transfer->kind) {
-    case OW_FROM_FILE:
-        return ow_file_read_pages(transfer->file, transfer->offset, transfer->to, transfer->bytes, error);
-    case OW_TO_FILE:
-        return ow_file_write(transfer->file, transfer->offset, transfer->from, ow_round_up(transfer->bytes, OW_PAGE),
-                             error);
-    case OW_GATHER:
-        return gather(transfer, window, error);
-    default:
-        memcpy(transfer->to, transfer->from, transfer->bytes);
-        return OW_OK;
-    }
 }
 
 // Inside the monitor. It may return early, so callers test their condition again.
@@ -115,7 +87,7 @@ static void execute(host *self, queue *own, const command *next) {
     if (next->kind == RUN)
         self->executor->run(self->executor, &next->op, next->workspace);
     else
-        status = move(&next->transfer, own->window, &error);
+        status = ow_transfer_on_host(&next->transfer, own->window, &error);
     ow_monitor_enter(self->monitor);
     if (status != OW_OK && !self->skipping) {
         self->status = status;
@@ -154,6 +126,29 @@ static void submit(ow_device *device, ow_queue index, const command *next) {
         ow_monitor_wake_all(self->monitor);
     own->idle = false;
     ow_monitor_leave(self->monitor);
+}
+
+static int32_t cell_rows(const ow_device *device, int32_t rows) {
+    (void)device, (void)rows;
+    return OW_CELL_ROWS;
+}
+
+static const char *refusal(const ow_device *device, const ow_op *op) {
+    (void)device;
+    const bool attends = op->kind == OW_OP_ATTENTION || op->kind == OW_OP_ATTENTION_BACK;
+    return attends && op->attributes.attention.backend == OW_ATTENTION_CUDNN
+               ? "cudnn runs only on an NVIDIA GPU, and the device is the CPU"
+               : NULL;
+}
+
+// Operations read packs where they are.
+static size_t pack_bytes(const ow_device *device, const ow_pack_bounds *bounds) {
+    (void)device, (void)bounds;
+    return 0;
+}
+
+static void load_packs(ow_device *device, const ow_pack *packs, int32_t count, void *memory) {
+    (void)device, (void)packs, (void)count, (void)memory;
 }
 
 static size_t prepare(ow_device *device, const ow_op *op, const ow_pack_bounds *bounds) {
@@ -244,7 +239,7 @@ static void close_host(ow_device *device) {
     }
     for (int i = 0; i < OW_QUEUE_COUNT; i++) {
         ow_thread_join(self->queues[i].thread);
-        release(device, self->queues[i].window, QUEUE_BYTES);
+        release(device, OW_DEVICE_MEMORY, self->queues[i].window, QUEUE_BYTES);
     }
     ow_monitor_free(self->monitor);
     self->executor->close(self->executor);
@@ -254,10 +249,10 @@ static void close_host(ow_device *device) {
 static ow_status start_queues(host *self, ow_error *error) {
     self->monitor = ow_monitor_new();
     for (int i = 0; i < OW_QUEUE_COUNT; i++) {
-        char *memory = self->monitor ? allocate(&self->device, QUEUE_BYTES) : NULL;
+        char *memory = self->monitor ? allocate(&self->device, OW_DEVICE_MEMORY, QUEUE_BYTES) : NULL;
         if (!memory)
             return ow_out_of_memory(error);
-        self->queues[i] = (queue){self, NULL, (command *)(memory + GATHER_WINDOW), memory, .wake_at = UINT64_MAX};
+        self->queues[i] = (queue){self, NULL, (command *)(memory + OW_GATHER_WINDOW), memory, .wake_at = UINT64_MAX};
         OW_TRY(ow_thread_start(serve, &self->queues[i], &self->queues[i].thread, error));
     }
     return OW_OK;
@@ -274,9 +269,12 @@ ow_status ow_host_device_open(ow_executor *executor, ow_device **device, ow_erro
         .name = "cpu",
         .detail = executor->name,
         .fastest_float = executor->fastest_float,
-        .attention_refusal = {[OW_ATTENTION_CUDNN] = "cudnn runs only on an NVIDIA GPU, and the device is the CPU"},
         .allocate = allocate,
         .release = release,
+        .cell_rows = cell_rows,
+        .refusal = refusal,
+        .pack_bytes = pack_bytes,
+        .load_packs = load_packs,
         .prepare = prepare,
         .run = run,
         .copy = copy,

@@ -66,8 +66,13 @@ static void count_transfers(ow_layout *layout, const ow_stage *stage) {
         int32_t leases = once ? 1 : ow_slice_count(stage);
         uint64_t bytes = use_bytes(layout, stage, use, false);
         for (int32_t i = 0; i < leases; i++) {
-            *(spill ? &cost->spill_in : &cost->bytes_in) += ow_use_reads(use, i) ? bytes : 0;
-            *(spill ? &cost->spill_out : &cost->bytes_out) += ow_use_writes(use, i, leases) ? bytes : 0;
+            const uint64_t in = ow_use_reads(use, i) ? bytes : 0, out = ow_use_writes(use, i, leases) ? bytes : 0;
+            *(spill ? &cost->spill_in : &cost->bytes_in) += in;
+            *(spill ? &cost->spill_out : &cost->bytes_out) += out;
+            if (layout->places[use->value].where == OW_IN_PINNED)
+                cost->pinned_bytes += in + out;
+            else
+                cost->disk_writes += out;
         }
     }
     if (layout->graph.nodes[stage->first_node].phase == OW_STEP)
@@ -110,7 +115,9 @@ ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout
         size_t needed = count_compute(layout, stage);
         workspace = OW_MAX(workspace, needed);
     }
-    layout->sizes.memory_bytes += ow_round_up(workspace, OW_PAGE);
+    layout->packs_offset = layout->workspace_offset + ow_round_up(workspace, OW_PAGE);
+    layout->sizes.memory_bytes =
+        layout->packs_offset + ow_round_up(job->device->pack_bytes(job->device, &job->bounds), OW_PAGE);
     return OW_OK;
 }
 
@@ -122,10 +129,15 @@ void ow_layout_free(ow_layout *layout) {
     *layout = (ow_layout){0};
 }
 
-size_t ow_layout_footprint(const ow_layout *layout) {
+size_t ow_layout_host_bytes(const ow_layout *layout) {
     const ow_graph *graph = &layout->graph;
-    size_t tables = graph->node_capacity * (sizeof(ow_node) + sizeof(ow_stage) + sizeof(ow_event)) +
-                    graph->value_capacity * (sizeof(ow_value) + sizeof(ow_place) + sizeof(ow_home) + sizeof(void *)) +
-                    (size_t)layout->use_count * sizeof(ow_use);
-    return tables + ow_store_footprint(&layout->sizes);
+    const size_t tables =
+        graph->node_capacity * (sizeof(ow_node) + sizeof(ow_stage) + sizeof(ow_event) + sizeof(ow_use)) +
+        graph->value_capacity * (sizeof(ow_value) + sizeof(ow_place) + sizeof(ow_home) + sizeof(void *));
+    return tables + ow_store_host_bytes(&layout->sizes) +
+           (layout->job.device->free_bytes ? 0 : ow_store_device_bytes(&layout->sizes));
+}
+
+size_t ow_layout_footprint(const ow_layout *layout) {
+    return layout->job.device->free_bytes ? ow_store_device_bytes(&layout->sizes) : ow_layout_host_bytes(layout);
 }

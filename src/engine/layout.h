@@ -29,11 +29,12 @@ typedef struct {
     int32_t resident_blocks; // spaced evenly among the streamed ones
     int32_t resident_ends;   // 1: the head is resident. 2: so is a frozen embedding table that is not the head
     int32_t resident_state;  // blocks whose adapter, optimizer state and cache are resident; one more for the ends
+    uint64_t host_bytes;     // for a device with memory of its own: what streams is pinned, as far as this goes
 } ow_choices;
 
 typedef struct {
-    enum { OW_NOWHERE, OW_IN_MEMORY, OW_IN_SOURCE, OW_IN_SCRATCH } where;
-    uint64_t offset;      // in the store's memory or scratch file
+    enum { OW_NOWHERE, OW_IN_MEMORY, OW_IN_SOURCE, OW_IN_SCRATCH, OW_IN_PINNED } where;
+    uint64_t offset;      // in the store's memory, pinned memory or scratch file
     uint64_t next_offset; // of the next generation, for a tensor that steps early; else equal to `offset`
     int64_t stride;
     bool one_pack; // an activation that no other stage or slice reads: it holds one pack's rows, not the update's
@@ -63,6 +64,8 @@ typedef struct {
     uint64_t bytes_in, bytes_out; // weights and optimizer state
     uint64_t spill_in, spill_out; // activations
     uint64_t step_bytes;          // the part of bytes_in and bytes_out that no compute hides: the step phase's
+    uint64_t pinned_bytes;        // the part of all four that passes no disk
+    uint64_t disk_writes;
 } ow_cost;
 
 typedef struct {
@@ -75,7 +78,7 @@ typedef struct {
     int32_t stage_count, use_count, most_uses;
     int32_t phase_starts[OW_PHASE_COUNT + 1];    // each phase's first stage, and the end of the last
     int32_t spillable, spillable_between_passes; // what `spilled` can be, and how many wait from forward to backward
-    size_t activation_bytes, workspace_offset;
+    size_t activation_bytes, workspace_offset, packs_offset;
     ow_store_sizes sizes;
     ow_cost cost;
 } ow_layout;
@@ -83,8 +86,10 @@ typedef struct {
 ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout *layout, ow_error *error);
 void ow_layout_free(ow_layout *layout);
 
-// All the memory that running it takes.
+// What running it takes of the memory that the device computes in, which the planner has to keep within its budget.
 size_t ow_layout_footprint(const ow_layout *layout);
+// What it takes of the host's memory. On the CPU the two are the same.
+size_t ow_layout_host_bytes(const ow_layout *layout);
 
 // True for a weight that is used as its file has it, so that it can be read straight into place.
 bool ow_used_as_stored(const ow_value *value);

@@ -13,7 +13,8 @@ static ow_home home_of(const ow_store *store, const ow_value *value, const ow_pl
     case OW_IN_SOURCE:
         return (ow_home){NULL, source->file, source->offset, source->offset};
     default:
-        return (ow_home){NULL, store->scratch, place->offset, place->next_offset};
+        return (ow_home){NULL, place->where == OW_IN_SCRATCH ? store->scratch : NULL, place->offset,
+                         place->next_offset};
     }
 }
 
@@ -75,7 +76,7 @@ static size_t bytes_to_load(const ow_layout *layout, size_t id) {
     const ow_value *value = &layout->graph.values[id];
     const ow_source *source = &value->source;
     bool zeros = !source->file && !source->values && source->bound == 0;
-    bool placed = layout->places[id].where == OW_IN_MEMORY || layout->places[id].where == OW_IN_SCRATCH;
+    bool placed = layout->places[id].where != OW_NOWHERE && layout->places[id].where != OW_IN_SOURCE;
     return placed && !zeros ? ow_value_bytes(value) : 0;
 }
 

@@ -37,32 +37,53 @@ static uint64_t claim(uint64_t *end, uint64_t bytes, size_t alignment) {
     return offset;
 }
 
-static void place_tensor(ow_layout *layout, const ow_value *value, ow_place *place, uint64_t *memory_end) {
-    const size_t bytes = ow_value_bytes(value);
-    place->stride = (int64_t)ow_row_bytes(value->dtype, value->cols);
-    if (ow_stays_resident(&layout->job, &layout->choices, value)) {
-        place->offset = ow_used_as_stored(value) ? claim(memory_end, ow_ring_room(bytes), OW_PAGE)
-                                                 : claim(memory_end, bytes, CACHE_LINE);
-    } else if (ow_used_as_stored(value) && (!layout->job.duplex || value->lookup_only)) {
-        place->where = OW_IN_SOURCE;
-    } else {
-        place->where = OW_IN_SCRATCH;
-        bool never_written_back = value->role == OW_GRADIENT && place->first_stage == place->last_stage;
-        place->offset = claim(&layout->sizes.scratch_bytes, never_written_back ? 0 : bytes, OW_PAGE);
-    }
-    place->next_offset = place->offset;
+static bool fits_pinned(const ow_layout *layout, uint64_t bytes) {
+    const uint64_t taken = layout->job.device->free_bytes ? ow_layout_host_bytes(layout) : layout->sizes.pinned_bytes;
+    return bytes > 0 && taken + bytes <= layout->choices.host_bytes;
 }
 
-// An early step must not touch the current weights, since the update may yet turn out not to be finite.
-static void add_second_generations(ow_layout *layout) {
-    const ow_graph *graph = &layout->graph;
-    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        for (int i = 0; node->kind == OW_OP_STEP && node->phase == OW_BACKWARD && i < OW_STEP_G; i++) {
-            ow_id id = node->operand[i];
-            if (id)
-                layout->places[id].next_offset =
-                    claim(&layout->sizes.scratch_bytes, ow_value_bytes(&graph->values[id]), OW_PAGE);
-        }
+static uint64_t *end_of_tier(ow_layout *layout, const ow_place *place) {
+    return place->where == OW_IN_PINNED ? &layout->sizes.pinned_bytes : &layout->sizes.scratch_bytes;
+}
+
+// An early step must not touch the current tensors, since the update may yet turn out not to be finite.
+static bool has_second_generation(const ow_layout *layout, ow_id id) {
+    const ow_value *value = &layout->graph.values[id];
+    return layout->job.trains && layout->job.steps_early && (value->trainable || value->role == OW_STATE);
+}
+
+static void place_streamed(ow_layout *layout, ow_id id) {
+    const ow_value *value = &layout->graph.values[id];
+    ow_place *place = &layout->places[id];
+    const bool never_written_back = value->role == OW_GRADIENT && place->first_stage == place->last_stage;
+    const uint64_t bytes = never_written_back ? 0 : ow_round_up(ow_value_bytes(value), OW_PAGE);
+    const uint64_t second = has_second_generation(layout, id) ? bytes : 0;
+    const bool only_gathered = ow_used_as_stored(value) && value->lookup_only;
+    if (!only_gathered && fits_pinned(layout, bytes + second))
+        place->where = OW_IN_PINNED;
+    else
+        place->where =
+            only_gathered || (ow_used_as_stored(value) && !layout->job.duplex) ? OW_IN_SOURCE : OW_IN_SCRATCH;
+    if (place->where != OW_IN_SOURCE) {
+        place->offset = claim(end_of_tier(layout, place), bytes + second, OW_PAGE);
+        place->next_offset = place->offset + second;
+    }
+}
+
+// Places the frozen weights that are used as stored, or all the other tensors.
+static void place_tensors(ow_layout *layout, bool as_stored, uint64_t *memory_end) {
+    for (ow_id id = 1; (size_t)id < layout->graph.value_count; id++) {
+        const ow_value *value = &layout->graph.values[id];
+        ow_place *place = &layout->places[id];
+        if (place->where == OW_NOWHERE || ow_is_activation(value) || ow_used_as_stored(value) != as_stored)
+            continue;
+        place->stride = (int64_t)ow_row_bytes(value->dtype, value->cols);
+        if (!ow_stays_resident(&layout->job, &layout->choices, value))
+            place_streamed(layout, id);
+        else if (as_stored)
+            place->offset = claim(memory_end, ow_ring_room(ow_value_bytes(value)), OW_PAGE);
+        else
+            place->offset = claim(memory_end, ow_value_bytes(value), CACHE_LINE);
     }
 }
 
@@ -155,48 +176,47 @@ static ow_lifetime lifetime_of(const ow_layout *layout, ow_id id) {
     return life;
 }
 
-// Lays out the activations of one tier after *end.
-static bool pack_activations(ow_layout *layout, bool in_scratch, uint64_t *end) {
+// Lays out the spilled activations, all in pinned memory or all in scratch; or the others, after *memory_end.
+static bool place_activations(ow_layout *layout, bool spilled, uint64_t *memory_end) {
     const ow_graph *graph = &layout->graph;
     ow_lifetime *lifetimes = ow_alloc(graph->value_count, sizeof *lifetimes);
     size_t count = 0;
     for (ow_id id = 1; lifetimes && (size_t)id < graph->value_count; id++)
         if (ow_is_activation(&graph->values[id]) &&
-            layout->places[id].where == (in_scratch ? OW_IN_SCRATCH : OW_IN_MEMORY))
+            layout->places[id].where == (spilled ? OW_IN_SCRATCH : OW_IN_MEMORY))
             lifetimes[count++] = lifetime_of(layout, id);
     uint64_t total = 0;
-    bool placed = lifetimes && ow_place_lifetimes(lifetimes, count, &total);
-    uint64_t base = claim(end, total, OW_PAGE);
+    const bool placed = lifetimes && ow_place_lifetimes(lifetimes, count, &total);
+    const ow_place tier = {!spilled ? OW_IN_MEMORY : fits_pinned(layout, total) ? OW_IN_PINNED : OW_IN_SCRATCH};
+    const uint64_t base = claim(spilled ? end_of_tier(layout, &tier) : memory_end, total, OW_PAGE);
     for (size_t i = 0; placed && i < count; i++) {
         ow_place *place = &layout->places[lifetimes[i].value];
+        place->where = tier.where;
         place->offset = place->next_offset = base + lifetimes[i].offset;
     }
     ow_free(lifetimes);
     return placed;
 }
 
+// Pinned memory goes first to what would otherwise be written to the disk, and then to what would only be read.
 bool ow_place_values(ow_layout *layout) {
     const ow_graph *graph = &layout->graph;
-    uint64_t memory_end = 0;
     for (ow_id id = 1; (size_t)id < graph->value_count; id++) {
         const ow_value *value = &graph->values[id];
         ow_place *place = &layout->places[id];
-        if (place->where == OW_NOWHERE)
+        if (place->where == OW_NOWHERE || !ow_is_activation(value))
             continue;
-        if (!ow_is_activation(value)) {
-            place_tensor(layout, value, place, &memory_end);
-            continue;
-        }
         place->stride = activation_stride(value);
         place->one_pack = !value->shared && place->first_stage == place->last_stage &&
                           ow_slice_count(&layout->stages[place->first_stage]) == 1;
     }
-    add_second_generations(layout);
-    const uint64_t tensors_end = memory_end;
-    if (!choose_spills(layout) || !pack_activations(layout, false, &memory_end) ||
-        !pack_activations(layout, true, &layout->sizes.scratch_bytes))
+    uint64_t memory_end = 0;
+    if (!choose_spills(layout) || !place_activations(layout, false, &memory_end) ||
+        !place_activations(layout, true, &memory_end))
         return false;
-    layout->activation_bytes = memory_end - tensors_end;
-    layout->workspace_offset = layout->sizes.memory_bytes = memory_end;
+    layout->activation_bytes = memory_end;
+    place_tensors(layout, false, &memory_end);
+    place_tensors(layout, true, &memory_end);
+    layout->workspace_offset = ow_round_up(memory_end, OW_PAGE);
     return true;
 }

@@ -11,8 +11,8 @@
 
 #include <math.h>
 
-// Only their ratio matters, and only for choosing between two schedules that both fit.
-static const ow_rates usual_rates = {150e9, 1e9};
+// Only their ratios matter, and only for choosing between two schedules that both fit.
+static const ow_rates usual_cpu = {150e9, 1e9}, usual_card = {40e12, 2e9, 12e9};
 
 enum { LARGEST_SLICE_KIB = 512 << 10 };
 
@@ -40,20 +40,25 @@ bool ow_layout_spills_within_blocks(const ow_layout *layout) {
     return layout->choices.by_operation && layout->choices.spilled > layout->spillable_between_passes;
 }
 
+static double moved_bytes(const ow_cost *cost) {
+    return (double)(cost->bytes_in + cost->bytes_out + cost->spill_in + cost->spill_out);
+}
+
 double ow_layout_seconds(const ow_layout *layout, ow_rates rates) {
     const ow_cost *cost = &layout->cost;
-    double compute = cost->flops / rates.flops_per_second, step = (double)cost->step_bytes / rates.bytes_per_second;
-    double transfer =
-        (double)(cost->bytes_in + cost->bytes_out + cost->spill_in + cost->spill_out) / rates.bytes_per_second;
+    const double moved = moved_bytes(cost), compute = cost->flops / rates.flops_per_second;
+    const double transfer = fmax((moved - (double)cost->pinned_bytes) / rates.bytes_per_second,
+                                 rates.bus_bytes_per_second > 0 ? moved / rates.bus_bytes_per_second : 0);
+    const double step = moved > 0 ? transfer * (double)cost->step_bytes / moved : 0;
     return layout->choices.ring_depth > 1 ? fmax(compute, transfer - step) + step : compute + transfer;
 }
 
 // A transfer that hides behind compute is still not free: the disk may be slower than usual, and writes wear it.
 static double price_of(const ow_layout *layout) {
-    const ow_cost *cost = &layout->cost;
-    const double read = (double)(cost->bytes_in + cost->spill_in),
-                 written = (double)(cost->bytes_out + cost->spill_out);
-    return ow_layout_seconds(layout, usual_rates) + (0.1 * read + written) / usual_rates.bytes_per_second;
+    const ow_rates rates = layout->job.device->free_bytes ? usual_card : usual_cpu;
+    const double written = (double)layout->cost.disk_writes;
+    const double read = moved_bytes(&layout->cost) - (double)layout->cost.pinned_bytes - written;
+    return ow_layout_seconds(layout, rates) + (0.1 * read + written) / rates.bytes_per_second;
 }
 
 static outcome try_choices(search *s, const ow_choices *choices) {
@@ -173,6 +178,7 @@ static search begin_search(const ow_job *job, const ow_budget *budget, ow_error 
                            .resident_ends = 1,
                            .resident_state = blocks + 1};
     s.lean.ring_depth = 1;
+    s.lean.host_bytes = s.ample.host_bytes = budget->host_bytes;
     if (budget->offload == OW_OFFLOAD_NONE) {
         s.lean.resident_blocks = blocks;
         s.lean.resident_ends = s.ample.resident_ends = 2;

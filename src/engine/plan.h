@@ -11,10 +11,12 @@ typedef struct {
     ow_offload offload;
     double fraction;            // the share of blocks that stream; negative if the user named none
     const ow_callbacks *report; // may be NULL; asked whether to stop
+    uint64_t host_bytes;        // for a device with memory of its own: the most that ow_layout_host_bytes should be
 } ow_budget;
 
 typedef struct {
-    double flops_per_second, bytes_per_second;
+    double flops_per_second, bytes_per_second; // the second is the disk's
+    double bus_bytes_per_second;               // 0 where there is no bus to cross
 } ow_rates;
 
 // *fits is false, and the layout empty, if no schedule does.

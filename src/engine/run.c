@@ -188,6 +188,8 @@ ow_status ow_engine_forward(ow_engine *engine, const ow_batch *batch, float *sco
     const ow_id id = engine->layout->graph.scores;
     engine->batch = *batch;
     engine->stages_enqueued = engine->stages_done = 0;
+    device_of(engine)->load_packs(device_of(engine), batch->packs, batch->pack_count,
+                                  engine->store->memory + engine->layout->packs_offset);
     ow_transfer fetch = {OW_TO_HOST, .from = engine->homes[id].resident, .bytes = bytes_for_targets(engine, id)};
     fetch.to = scores;
     return run_phase(engine, OW_FORWARD, &fetch, error);

@@ -29,7 +29,8 @@ static bool joins_stage(const ow_layout *layout, const ow_node *lead, const ow_n
 static void choose_slices(const ow_layout *layout, ow_stage *stage) {
     const ow_graph *graph = &layout->graph;
     const ow_node *lead = &graph->nodes[stage->first_node];
-    size_t row_bytes = 0, unit = OW_CELL_ROWS;
+    const ow_device *device = layout->job.device;
+    size_t row_bytes = 0, unit = 0;
     for (const ow_node *node = lead; node < graph->nodes + stage->end_node; node++) {
         for (int i = 0; i < OW_MAX_OPERANDS; i++) {
             const ow_value *value = &graph->values[node->operand[i]];
@@ -40,6 +41,7 @@ static void choose_slices(const ow_layout *layout, ow_stage *stage) {
             size_t bytes = ow_row_bytes(value->dtype, value->cols);
             row_bytes += bytes;
             stage->total_rows = value->rows;
+            unit = OW_MAX(unit, (size_t)device->cell_rows(device, value->rows));
             while ((layout->job.duplex || value->dtype == OW_F32) && unit * bytes % OW_PAGE != 0)
                 unit *= 2; // a slice that is written back must start on a page
         }
@@ -97,7 +99,7 @@ static void note_use(ow_layout *layout, int32_t stage_index, const ow_node *node
             .gathered = gathered,
             .sliced = stage->total_rows > 0 && is_sliced_by(node, id),
             .read = lasting || place->first_stage < stage_index,
-            .changed = place->where == OW_IN_SCRATCH && ow_used_as_stored(value) && !gathered, // duplex
+            .changed = layout->job.duplex && ow_used_as_stored(value) && !gathered,
             .needed = lasting || place->last_stage > stage_index,
         };
     }

@@ -72,12 +72,15 @@ void ow_graph_decode(ow_graph *graph, int32_t keys) {
     rewrite(graph, decode_node, &keys);
 }
 
-void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention) {
+void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention, bool nested) {
     for (ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (node->module)
             node->attributes.precision = precision;
-        if (node->kind == OW_OP_ATTENTION)
+        if (node->kind == OW_OP_ATTENTION) {
             node->attributes.attention.backend = attention;
+            node->attributes.attention.plain = !nested;
+            node->attributes.precision = precision == OW_PRECISION_BF16 ? precision : OW_PRECISION_F32;
+        }
     }
 }
 

@@ -6,7 +6,8 @@
 // After the last operation that mixes rows, computes the targets' rows only.
 void ow_graph_keep_targets(ow_graph *graph);
 
-void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention);
+// `nested`: packs may share prefixes, or attend to a cache.
+void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention, bool nested);
 
 // A low-rank adapter: the layer's output gains scale * dropout(x) A^T B^T.
 typedef struct {

@@ -1,7 +1,5 @@
 #include "op/op.h"
 
-#include "base/numbers.h"
-
 #define BIT(operand) (1U << (operand))
 
 static const ow_op_signature signatures[OW_OP_COUNT] = {
@@ -61,12 +59,4 @@ double ow_op_flops(const ow_op *op, int64_t keys) {
     default:
         return 4.0 * elements(op, 0);
     }
-}
-
-uint32_t ow_dropout_row_key(const ow_op *op, int32_t row) {
-    const ow_pack *pack = op->pack;
-    bool on_targets = op->attributes.dropout.on_targets;
-    int32_t record = on_targets ? pack->targets[row].record : pack->records[row];
-    int32_t position = pack->positions[on_targets ? pack->targets[row].row : row];
-    return (uint32_t)ow_mix(ow_mix(op->attributes.dropout.key, (uint64_t)record), (uint64_t)position);
 }

@@ -3,7 +3,8 @@
 // Invariants:
 // 1. Results depend on the operands and attributes alone: never on threads, addresses or strides.
 // 2. An operation with sliced operands may be run once, or on consecutive row ranges of them, in order, cut at
-//    multiples of OW_CELL_ROWS. Every such cut gives the same bits. Its other operands are whole in each run.
+//    multiples of the device's cell (OW_CELL_ROWS on the CPU). Every such cut gives the same bits. Its other operands
+//    are whole in each run.
 // 3. An output marked "+" is added to if its bit is set in `add`, and overwritten otherwise. Where every slice
 //    contributes to a whole output, that bit speaks for the first slice, and later slices add.
 // 4. Nothing outside an operand's rows and columns is read or written. Any row count may be 0.
@@ -13,6 +14,7 @@
 #pragma once
 
 #include "base/dtype.h"
+#include "base/numbers.h"
 #include "base/pack.h"
 
 // The grid on which every matrix is cut, by rows.
@@ -25,7 +27,7 @@ typedef struct {
     ow_dtype dtype;
 } ow_tensor;
 
-static inline void *ow_row(const ow_tensor *tensor, int64_t row) {
+OW_EVERYWHERE void *ow_row(const ow_tensor *tensor, int64_t row) {
     return (char *)tensor->data + row * tensor->stride;
 }
 
@@ -36,7 +38,7 @@ typedef enum {
     OW_PRECISION_INT8, // both factors rounded to 8 bits with scales per row and group, sums of groups in f32
 } ow_precision;
 
-// The attention back ends; see device/attention.h.
+// The attention back ends, which train/compute.c chooses among.
 typedef enum { OW_ATTENTION_MATH, OW_ATTENTION_FLASH, OW_ATTENTION_CUDNN, OW_ATTENTION_COUNT } ow_attention;
 
 typedef enum { OW_SILU, OW_GELU_TANH } ow_activation;
@@ -63,6 +65,7 @@ typedef struct {
             int32_t head_size;
             int32_t window; // 0, or a row sees only keys less than this many positions before it
             float soft_cap; // 0, or scores become soft_cap * tanh(score / soft_cap)
+            bool plain;     // every segment is causal, has no parent, and has its own rows as its keys
         } attention;
         struct {
             float rate;
@@ -107,6 +110,7 @@ typedef enum {
     // O[T,heads*D] = softmax(scale * Q K^T) V over the keys that pack.segments allow. K and V are [keys,kv_heads*D],
     // and
     // head h uses their head h / (heads / kv_heads). LSE[T,heads] is the natural log of each softmax's denominator.
+    // Where the precision is bf16, a device may round the factors of its products, here and in backward.
     OW_OP_ATTENTION,
     // DQ, DK and DV, from DO, O, LSE, Q, K and V. Only for training packs, whose keys are their rows.
     OW_OP_ATTENTION_BACK,
@@ -186,7 +190,7 @@ typedef struct {
     ow_tensor operand[OW_MAX_OPERANDS];
 } ow_op;
 
-static inline bool ow_op_adds(const ow_op *op, int operand) {
+OW_EVERYWHERE bool ow_op_adds(const ow_op *op, int operand) {
     return op->add >> operand & 1;
 }
 
@@ -214,15 +218,20 @@ static inline int32_t ow_head_state_cols(int32_t gradient_cols, int32_t rank) {
 
 // Dropout's mask: `row_key` is ow_mix(ow_mix(dropout.key, record), position), cut to 32 bits, and `threshold` is
 // ow_dropout_threshold(rate). The hash has 32 bits so that it vectorises.
-static inline bool ow_dropout_keeps(uint32_t row_key, uint32_t column, uint32_t threshold) {
+OW_EVERYWHERE bool ow_dropout_keeps(uint32_t row_key, uint32_t column, uint32_t threshold) {
     uint32_t bits = row_key + column * 0x9e3779b9U;
     bits = (bits ^ (bits >> 16)) * 0x85ebca6bU;
     bits = (bits ^ (bits >> 13)) * 0xc2b2ae35U;
     return (bits ^ (bits >> 16)) >= threshold;
 }
 
-static inline uint32_t ow_dropout_threshold(float rate) {
+OW_EVERYWHERE uint32_t ow_dropout_threshold(float rate) {
     return (uint32_t)((double)rate * 4294967296.0);
 }
 
-uint32_t ow_dropout_row_key(const ow_op *op, int32_t row);
+OW_EVERYWHERE uint32_t ow_dropout_row_key(const ow_attributes *attributes, const ow_pack *pack, int32_t row) {
+    bool on_targets = attributes->dropout.on_targets;
+    int32_t record = on_targets ? pack->targets[row].record : pack->records[row];
+    int32_t position = pack->positions[on_targets ? pack->targets[row].row : row];
+    return (uint32_t)ow_mix(ow_mix(attributes->dropout.key, (uint64_t)record), (uint64_t)position);
+}

@@ -54,18 +54,30 @@ static const ow_recent_write *forwardable(const ow_ring *ring, const ow_range *r
     return whole && write->slot >= ring->oldest_slot ? write : NULL;
 }
 
+static ow_transfer inward(const ow_ring *ring, const ow_range *range) {
+    const char *pinned = range->file ? NULL : ring->pinned + range->offset;
+    const size_t lead = range->offset % OW_PAGE;
+    if (range->rows)
+        return (ow_transfer){OW_GATHER,     range->data,  pinned,      range->file,
+                             range->offset, range->bytes, range->rows, range->row_count};
+    if (pinned)
+        return (ow_transfer){OW_FROM_HOST, range->data, pinned, .bytes = range->bytes};
+    return (ow_transfer){OW_FROM_FILE, (char *)range->data - lead, NULL,
+                         range->file,  range->offset - lead,       range->bytes + lead};
+}
+
+static ow_transfer outward(const ow_ring *ring, const ow_range *range) {
+    if (!range->file)
+        return (ow_transfer){OW_TO_HOST, ring->pinned + range->write_offset, range->data, .bytes = range->bytes};
+    return (ow_transfer){OW_TO_FILE, NULL, range->data, range->file, range->write_offset, range->bytes};
+}
+
 static void upload(ow_ring *ring, const ow_range *range) {
     ow_device *device = ring->device;
     const ow_recent_write *write = last_write_into(ring, range);
     if (write)
         device->wait(device, ring->upload, write->written);
-    ow_transfer transfer = {OW_GATHER,     range->data,  NULL,        range->file,
-                            range->offset, range->bytes, range->rows, range->row_count};
-    if (!range->rows) {
-        size_t lead = range->offset % OW_PAGE;
-        transfer = (ow_transfer){OW_FROM_FILE, (char *)range->data - lead, NULL,
-                                 range->file,  range->offset - lead,       range->bytes + lead};
-    }
+    const ow_transfer transfer = inward(ring, range);
     device->copy(device, ring->upload, &transfer);
     *(range->rows ? &ring->bytes_gathered : &ring->bytes_in) += total_bytes(range);
 }
@@ -104,8 +116,8 @@ static void write_back(ow_ring *ring, const ow_range *range, ow_slot *slot) {
     ow_device *device = ring->device;
     if (slot->written.ticket == 0)
         device->wait(device, OW_DOWNLOAD, slot->computed);
-    device->copy(device, OW_DOWNLOAD,
-                 &(ow_transfer){OW_TO_FILE, NULL, range->data, range->file, range->write_offset, range->bytes});
+    const ow_transfer transfer = outward(ring, range);
+    device->copy(device, OW_DOWNLOAD, &transfer);
     slot->written = device->record(device, OW_DOWNLOAD);
     ow_recent_write *write = &ring->recent[ring->write_count++ % OW_RING_RECENT];
     ring->forgotten = write->written;

@@ -1,4 +1,4 @@
-// A ring of slots in device memory, through which ranges of files stream.
+// A ring of slots in device memory, through which ranges of files, and of pinned memory, stream.
 //
 // The caller takes a lease on the ranges that its next operations use, enqueues those operations, and releases the
 // lease. Neither call waits: they enqueue transfers, and events that order them. So reads run ahead of compute by as
@@ -14,7 +14,7 @@
 #include "device/device.h"
 
 typedef struct {
-    ow_file *file;
+    ow_file *file; // NULL for the ring's `pinned` memory
     uint64_t offset;
     size_t bytes;
     bool read, write;      // a range that is neither is working space
@@ -40,13 +40,14 @@ typedef struct {
 
 enum { OW_RING_SLOTS = 256, OW_RING_RECENT = 256 };
 
-// Set the first five fields, and zero the rest.
+// Set the first six fields, and zero the rest.
 typedef struct {
     ow_device *device;
     ow_queue upload;
     char *memory;
     size_t bytes;
     bool forwards; // a range that was just written back is copied from its slot, not read again
+    char *pinned;
 
     uint64_t bytes_in, bytes_gathered, bytes_out;
     ow_slot slots[OW_RING_SLOTS];

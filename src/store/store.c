@@ -3,12 +3,12 @@
 #include "base/numbers.h"
 #include "base/path.h"
 
-static size_t device_bytes(const ow_store_sizes *sizes) {
+size_t ow_store_device_bytes(const ow_store_sizes *sizes) {
     return sizes->weight_ring_bytes + sizes->row_ring_bytes + sizes->memory_bytes;
 }
 
-size_t ow_store_footprint(const ow_store_sizes *sizes) {
-    return sizeof(ow_store) + OW_STORE_PIECE + OW_PAGE + device_bytes(sizes);
+size_t ow_store_host_bytes(const ow_store_sizes *sizes) {
+    return sizeof(ow_store) + OW_STORE_PIECE + OW_PAGE + sizes->pinned_bytes;
 }
 
 static ow_status open_scratch(ow_store *store, const char *chosen, ow_error *error) {
@@ -28,13 +28,17 @@ static ow_status claim(ow_store *store, const char *scratch_folder, ow_error *er
     const ow_store_sizes *sizes = &store->sizes;
     if (sizes->scratch_bytes > 0)
         OW_TRY(open_scratch(store, scratch_folder, error));
+    ow_device *device = store->device;
     store->piece = ow_pages_alloc(OW_STORE_PIECE + OW_PAGE);
-    char *memory = store->piece ? store->device->allocate(store->device, device_bytes(sizes)) : NULL;
-    if (!memory)
+    store->pinned = sizes->pinned_bytes > 0 ? device->allocate(device, OW_PINNED_MEMORY, sizes->pinned_bytes) : NULL;
+    if (!store->piece || (sizes->pinned_bytes > 0 && !store->pinned))
         return ow_fail(error, "out of memory; lower --memory");
-    store->weights = (ow_ring){store->device, OW_UPLOAD_WEIGHTS, memory, sizes->weight_ring_bytes};
+    char *memory = device->allocate(device, OW_DEVICE_MEMORY, ow_store_device_bytes(sizes));
+    if (!memory)
+        return ow_fail(error, "out of memory; lower %s", device->free_bytes ? "--device-memory" : "--memory");
+    store->weights = (ow_ring){device, OW_UPLOAD_WEIGHTS, memory, sizes->weight_ring_bytes, false, store->pinned};
     memory += sizes->weight_ring_bytes;
-    store->rows = (ow_ring){store->device, OW_UPLOAD_ROWS, memory, sizes->row_ring_bytes, .forwards = true};
+    store->rows = (ow_ring){device, OW_UPLOAD_ROWS, memory, sizes->row_ring_bytes, true, store->pinned};
     store->memory = memory + sizes->row_ring_bytes;
     return OW_OK;
 }
@@ -60,13 +64,21 @@ void ow_store_close(ow_store *store) {
     ow_error ignored;
     store->device->abandon(store->device);
     (void)store->device->finish(store->device, &ignored);
-    store->device->release(store->device, store->weights.memory, device_bytes(&store->sizes));
+    if (store->weights.memory)
+        store->device->release(store->device, OW_DEVICE_MEMORY, store->weights.memory,
+                               ow_store_device_bytes(&store->sizes));
+    if (store->pinned)
+        store->device->release(store->device, OW_PINNED_MEMORY, store->pinned, store->sizes.pinned_bytes);
     ow_pages_free(store->piece, OW_STORE_PIECE + OW_PAGE);
     ow_file_close(store->scratch);
     ow_free(store);
 }
 
 ow_status ow_store_put(ow_store *store, const ow_home *home, uint64_t offset, size_t bytes, ow_error *error) {
+    if (!home->resident && !home->file) {
+        memcpy(store->pinned + home->offset + offset, store->piece, bytes);
+        return OW_OK;
+    }
     if (!home->resident)
         return ow_file_write(home->file, home->offset + offset, store->piece, ow_round_up(bytes, OW_PAGE), error);
     ow_transfer transfer = {OW_FROM_HOST, home->resident + offset, store->piece, .bytes = bytes};
@@ -76,6 +88,10 @@ ow_status ow_store_put(ow_store *store, const ow_home *home, uint64_t offset, si
 
 ow_status ow_store_get(ow_store *store, const ow_home *home, uint64_t offset, size_t bytes, const void **data,
                        ow_error *error) {
+    if (!home->resident && !home->file) {
+        *data = store->pinned + home->offset + offset;
+        return OW_OK;
+    }
     if (!home->resident) {
         size_t lead = (home->offset + offset) % OW_PAGE;
         *data = store->piece + lead;

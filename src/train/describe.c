@@ -1,7 +1,7 @@
 // A planned session in words.
 #include "base/numbers.h"
-#include "device/attention.h"
 #include "train/commands.h"
+#include "train/compute.h"
 
 #include <stdio.h>
 
@@ -32,10 +32,11 @@ static void describe_model(const ow_session *session, ow_text *text) {
 }
 
 static void describe_compute(const ow_session *session, ow_text *text) {
-    static const char *const precisions[] = {"f32", "bf16", "int8"};
-    ow_text_addf(text, "compute: %s (%s, %d thread%s), %s products, %s attention", session->device->name,
-                 session->device->detail, session->threads, session->threads == 1 ? "" : "s",
-                 precisions[session->precision], ow_attention_name(session->attention));
+    ow_text_addf(text, "compute: %s (%s", session->device->name, session->device->detail);
+    if (!session->device->free_bytes)
+        ow_text_addf(text, ", %d thread%s", session->threads, session->threads == 1 ? "" : "s");
+    ow_text_addf(text, "), %s products, %s attention", ow_precision_name(session->precision),
+                 ow_attention_name(session->attention));
     if (session->attention_reason)
         ow_text_addf(text, " (%s)", session->attention_reason);
     ow_text_add(text, "\n");
@@ -48,6 +49,10 @@ static void describe_schedule(const ow_session *session, ow_text *text) {
     const ow_offload offload = ow_layout_offload(layout);
     ow_text_addf(text, "memory: %s at the peak, under a cap of %s; ", ow_size_label(ow_session_peak(session)).text,
                  ow_size_label(session->cap).text);
+    if (session->device->free_bytes)
+        ow_text_addf(text, "%s of that is pinned; the GPU holds %s of %s; ",
+                     ow_size_label(layout->sizes.pinned_bytes).text, ow_size_label(ow_layout_footprint(layout)).text,
+                     ow_size_label(session->budget.bytes).text);
     if (offload == OW_OFFLOAD_NONE)
         ow_text_add(text, "weights are resident");
     else

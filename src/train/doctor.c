@@ -1,118 +1,164 @@
-// The `doctor` command: runs a product in each precision and each attention back end, and compares them with `ref`.
-#include "base/numbers.h"
+// The `doctor` command: each device, with every operation of a small model's training compared with `ref`.
 #include "base/system.h"
-#include "device/attention.h"
-#include "device/executor.h"
+#include "device/cuda.h"
+#include "graph/backward.h"
+#include "graph/rewrite.h"
+#include "model/family.h"
 #include "train/commands.h"
+#include "train/compute.h"
+#include "train/rates.h"
+#include "train/self_test.h"
 
 #include <math.h>
 
-// Every operand is a square, which is two heads wide.
-enum { SIDE = 96, HEAD_SIZE = 48, SQUARE = SIDE * SIDE, SPLIT = 37 };
-
-static const ow_segment segments[] = {
-    {0, SPLIT, 0, SPLIT, .parent = -1, .causal = true},
-    {SPLIT, SIDE - SPLIT, SPLIT, SIDE - SPLIT, .parent = -1, .record = 1, .causal = true}};
-static const ow_pack pack = {SIDE, 2, .segments = segments};
-static const ow_pack_bounds bounds = {1, SIDE, 0, SIDE, SIDE, 0, 2};
-
-// Runs the operation on random squares, and returns its first output.
-static ow_status run_on(ow_device *device, ow_op op, float *squares, float *result, ow_error *error) {
-    const size_t bytes = sizeof(float) * SQUARE * OW_MAX_OPERANDS;
-    const size_t workspace = ow_round_up(device->prepare(device, &op, &bounds), OW_PAGE);
-    char *memory = device->allocate(device, workspace + bytes);
-    if (!memory)
-        return ow_out_of_memory(error);
-    for (size_t i = 0; i < OW_MAX_OPERANDS; i++)
-        op.operand[i].data = op.operand[i].cols ? memory + workspace + i * SQUARE * sizeof(float) : NULL;
-    for (size_t i = 0; i < bytes / sizeof(float); i++)
-        squares[i] = (float)(2 * ow_uniform(ow_mix(0, i)) - 1);
-    op.pack = &pack;
-    ow_transfer fetch = {OW_TO_HOST, .from = op.operand[0].data, .bytes = SQUARE * sizeof(float)};
-    fetch.to = result;
-    device->copy(device, OW_COMPUTE, &(ow_transfer){OW_FROM_HOST, memory + workspace, squares, .bytes = bytes});
-    device->run(device, &op, memory);
-    device->copy(device, OW_COMPUTE, &fetch);
-    ow_status status = device->finish(device, error);
-    device->release(device, memory, workspace + bytes);
-    return status;
-}
-
 typedef struct {
-    ow_device *device, *ref;
-    ow_text words, passed;
-    bool ok;
+    ow_device *device;
+    ow_graph graph;
+    ow_text words, json;
+    bool ok; // of the device in hand
 } examination;
 
-static ow_status check(examination *e, const char *kind, const char *name, ow_op op, double tolerance,
-                       ow_error *error) {
-    float *squares = ow_alloc((size_t)SQUARE * (OW_MAX_OPERANDS + 2), sizeof(float));
-    if (!squares)
-        return ow_out_of_memory(error);
-    float *actual = squares + (size_t)SQUARE * OW_MAX_OPERANDS, *expected = actual + SQUARE;
-    ow_status status = run_on(e->device, op, squares, actual, error);
-    if (status == OW_OK)
-        status = run_on(e->ref, op, squares, expected, error);
-    double wrong = 0, size = 0;
-    for (size_t i = 0; i < SQUARE; i++) {
-        wrong += pow(actual[i] - expected[i], 2);
-        size += pow(expected[i], 2);
-    }
-    ow_free(squares);
-    const bool ok = sqrt(wrong / size) <= tolerance;
-    e->ok &= ok;
-    ow_text_addf(&e->words, "  %s %s: %s (relative error %.1e)\n", name, kind, ok ? "ok" : "WRONG", sqrt(wrong / size));
-    if (ok && op.kind == OW_OP_ATTENTION)
-        ow_text_addf(&e->passed, "%s\"%s\"", e->passed.length ? ", " : "", name);
-    return status;
+static ow_status build_model(ow_graph *graph, const ow_callbacks *report, ow_error *error) {
+    json_t *sizes = json_pack("{si si si si si si si sb}", "hidden_size", 128, "intermediate_size", 200, "head_dim", 64,
+                              "num_attention_heads", 4, "num_key_value_heads", 2, "num_hidden_layers", 1, "vocab_size",
+                              300, "mlp_bias", 1);
+    ow_config config = {sizes, "the self-test's model", report, OW_OK, error};
+    ow_llama(&config, graph);
+    json_decref(sizes);
+    ow_graph_keep_targets(graph);
+    for (size_t id = 0; id < graph->value_count; id++)
+        graph->values[id].trainable = graph->values[id].name != NULL;
+    ow_graph_derive_backward(graph, &(ow_backward_options){.adamw = true});
+    return graph->failed ? ow_out_of_memory(error) : config.status;
 }
 
-static ow_status examine(examination *e, ow_error *error) {
-    static const char *const precisions[] = {"f32", "bf16", "int8"};
-    static const double tolerances[] = {1e-5, 1e-2, 3e-2};
-    const ow_tensor square = {NULL, SIDE * sizeof(float), SIDE, SIDE, OW_F32};
-    const ow_tensor per_head = {NULL, SIDE * sizeof(float), SIDE, SIDE / HEAD_SIZE, OW_F32};
-    for (ow_precision precision = OW_PRECISION_F32; precision <= OW_PRECISION_INT8; precision++) {
-        ow_op op = {OW_OP_LINEAR, .total_rows = SIDE, .attributes = {1, precision},
-                    .operand = {square, square, square}};
-        OW_TRY(check(e, "products", precisions[precision], op, tolerances[precision], error));
+static void write_verdict(examination *e, const char *name, const char *kind, const ow_verdict *verdict) {
+    if (verdict->refusal)
+        ow_text_addf(&e->words, "  %s %s: not available: %s\n", name, kind, verdict->refusal);
+    else
+        ow_text_addf(&e->words, "  %s %s: %s (relative error %.1e)%s\n", name, kind, verdict->ok ? "ok" : "WRONG",
+                     verdict->error, verdict->repeats ? "" : ", but it does not repeat bit for bit");
+    e->ok &= verdict->ok || verdict->refusal;
+}
+
+// One line for all that pass, and one for each that does not.
+static ow_status examine_operations(examination *e, ow_precision precision, ow_error *error) {
+    ow_verdict all = {.ok = true, .repeats = true};
+    for (ow_node *node = e->graph.nodes; node < e->graph.nodes + e->graph.node_count && !all.refusal; node++) {
+        const bool multiplies = node->kind == OW_OP_LINEAR || node->kind == OW_OP_LINEAR_BACK ||
+                                node->kind == OW_OP_WEIGHT_GRAD || node->kind == OW_OP_HEAD ||
+                                node->kind == OW_OP_HEAD_GRAD;
+        const bool attends = node->kind == OW_OP_ATTENTION || node->kind == OW_OP_ATTENTION_BACK;
+        node->attributes.precision = multiplies ? precision : OW_PRECISION_F32;
+        if (attends || (!multiplies && precision != OW_PRECISION_F32) || !ow_is_first_of_its_kind(&e->graph, node))
+            continue;
+        ow_verdict one;
+        OW_TRY(ow_test_node(e->device, &e->graph, node, &one, error));
+        if (!one.refusal && !(one.ok && one.repeats))
+            write_verdict(e, ow_precision_name(precision), ow_op_signature_of(node->kind)->name, &one);
+        all = (ow_verdict){one.refusal, all.ok && one.ok, all.repeats && one.repeats, fmax(all.error, one.error)};
     }
+    write_verdict(e, ow_precision_name(precision), "operations", &all);
+    return OW_OK;
+}
+
+static ow_status examine_attention(examination *e, ow_error *error) {
+    const ow_node *found = e->graph.nodes;
+    while (found->kind != OW_OP_ATTENTION)
+        found++;
+    const char *separator = "";
+    ow_text_add(&e->json, "\"attention\": [");
     for (ow_attention backend = 0; backend < OW_ATTENTION_COUNT; backend++) {
-        const char *refusal = e->device->attention_refusal[backend];
-        ow_op op = {OW_OP_ATTENTION, .attributes = {0.25F, .attention = {backend, HEAD_SIZE}},
-                    .operand = {square, per_head, square, square, square}};
-        if (refusal)
-            ow_text_addf(&e->words, "  %s attention: not available: %s\n", ow_attention_name(backend), refusal);
-        else
-            OW_TRY(check(e, "attention", ow_attention_name(backend), op, tolerances[OW_PRECISION_F32], error));
+        ow_node node = *found;
+        ow_verdict verdict;
+        node.attributes.attention.backend = backend;
+        node.attributes.precision = e->device->fastest_float;
+        OW_TRY(ow_test_attention(e->device, &e->graph, &node, true, &verdict, error));
+        write_verdict(e, ow_attention_name(backend), "attention", &verdict);
+        if (verdict.ok) {
+            ow_text_addf(&e->json, "%s\"%s\"", separator, ow_attention_name(backend));
+            separator = ", ";
+        }
     }
-    return e->words.failed || e->passed.failed ? ow_out_of_memory(error) : OW_OK;
+    ow_text_add(&e->json, "], ");
+    return OW_OK;
+}
+
+static ow_status examine_bus(examination *e, ow_error *error) {
+    double up, down;
+    OW_TRY(ow_measure_bus(e->device, &up, &down, error));
+    ow_text_addf(&e->words, "  %s of its memory is free; the bus carries %s/s to it and %s/s back\n",
+                 ow_size_label(e->device->free_bytes(e->device)).text, ow_size_label((uint64_t)up).text,
+                 ow_size_label((uint64_t)down).text);
+    ow_text_addf(&e->json, "\"upload_bytes_per_second\": %.0f, \"download_bytes_per_second\": %.0f, ", up, down);
+    return OW_OK;
+}
+
+// Closes the device. A failure is its own, and is reported as such.
+static bool examine(examination *e, const char *name) {
+    ow_error error;
+    ow_status status = OW_OK;
+    e->ok = true;
+    ow_text_addf(&e->words, "%s: %s\n", name, e->device->detail);
+    ow_text_addf(&e->json, "%s{\"name\": \"%s\", \"%s\": ", e->json.length ? ", " : "", name,
+                 e->device->free_bytes ? "card" : "instruction_set");
+    ow_json_append_string(&e->json, e->device->detail, strlen(e->device->detail));
+    ow_text_add(&e->json, ", ");
+    for (ow_precision precision = OW_PRECISION_F32; status == OW_OK && precision <= OW_PRECISION_INT8; precision++)
+        status = examine_operations(e, precision, &error);
+    const size_t whole_json = e->json.length;
+    if (status == OW_OK)
+        status = examine_attention(e, &error);
+    if (status == OW_OK && e->device->free_bytes)
+        status = examine_bus(e, &error);
+    if (status != OW_OK) {
+        ow_text_addf(&e->words, "  FAILED: %s\n", error.message);
+        ow_text_truncate(&e->json, whole_json);
+        ow_text_add(&e->json, "\"attention\": [], ");
+    }
+    ow_text_addf(&e->json, "\"ok\": %s}", e->ok && status == OW_OK ? "true" : "false");
+    e->device->close(e->device);
+    return e->ok && status == OW_OK;
+}
+
+static bool examine_cards(examination *e) {
+    bool ok = true;
+    ow_error error;
+    int index = 0;
+    for (; ow_cuda_device_open(index, &e->device, &error) == OW_OK; index++)
+        ok &= examine(e, ow_name(&e->graph, index ? "cuda:%d" : "cuda", index));
+    if (index == 0)
+        ow_text_addf(&e->words, "cuda: not available: %s\n", error.message);
+    if (index > 0 || !ow_nvidia_card_present())
+        return ok;
+    ow_text_add(&e->json, ", {\"name\": \"cuda\", \"ok\": false, \"attention\": [], \"reason\": ");
+    ow_json_append_string(&e->json, error.message, strlen(error.message));
+    ow_text_add(&e->json, "}");
+    return true; // no self-test failed
 }
 
 ow_status ow_doctor(const ow_options *options, const ow_callbacks *report, ow_error *error) {
     const int threads = options->threads > 0 ? (int)options->threads : ow_physical_cores();
-    examination e = {.ok = true};
-    ow_executor *ref;
-    OW_TRY(ow_ref_executor_open(&ref, error));
-    OW_TRY(ow_host_device_open(ref, &e.ref, error));
-    ow_text_add(&e.passed, "");
-    ow_status status = ow_device_open(NULL, threads, &e.device, error);
+    examination e = {0};
+    ow_text_addf(&e.words, "oneway " OW_VERSION ", with %d threads and %s of memory free\n", threads,
+                 ow_size_label(ow_available_bytes()).text);
+    ow_status status = build_model(&e.graph, report, error);
     if (status == OW_OK)
-        status = examine(&e, error);
-    if (status == OW_OK && options->json)
-        ow_outputf(
-            report,
-            "{\"devices\": [{\"name\": \"%s\", \"ok\": %s, \"attention\": [%s], \"instruction_set\": \"%s\"}]}\n",
-            e.device->name, e.ok ? "true" : "false", e.passed.data, e.device->detail);
-    else if (status == OW_OK)
-        ow_outputf(report, "oneway " OW_VERSION "\n%s: %s, %d threads, %s of memory free\n%s", e.device->name,
-                   e.device->detail, threads, ow_size_label(ow_available_bytes()).text, e.words.data);
-    if (e.device)
-        e.device->close(e.device);
-    e.ref->close(e.ref);
+        status = ow_device_open("cpu", threads, report, &e.device, error);
+    bool ok = status == OW_OK && examine(&e, "cpu");
+    ok &= status == OW_OK && examine_cards(&e);
+    if (status == OW_OK && (e.words.failed || e.json.failed))
+        status = ow_out_of_memory(error);
+    if (status == OW_OK && options->json) {
+        ow_outputf(report, "{\"devices\": [");
+        ow_output(report, e.json.data, e.json.length);
+        ow_outputf(report, "]}\n");
+    } else if (status == OW_OK) {
+        ow_output(report, e.words.data, e.words.length);
+    }
+    ow_graph_free(&e.graph);
     ow_text_free(&e.words);
-    ow_text_free(&e.passed);
-    return status == OW_OK && !e.ok
-               ? ow_fail(error, "a self-test failed; ONEWAY_ISA=portable uses the plainest kernels")
-               : status;
+    ow_text_free(&e.json);
+    return status == OW_OK && !ok ? ow_fail(error, "a self-test failed; please report what this command prints")
+                                  : status;
 }

@@ -1,8 +1,8 @@
 // The `plan` command: what a run would do, in how much memory and time.
 #include "base/numbers.h"
 #include "base/path.h"
-#include "device/attention.h"
 #include "train/commands.h"
+#include "train/compute.h"
 #include "train/rates.h"
 
 #include <math.h>
@@ -11,7 +11,8 @@ enum { ASSUMED_LENGTH = 512 };
 static const double assumed_bytes_per_second = 1e9;
 
 typedef struct {
-    uint64_t peak, least;
+    uint64_t peak;
+    ow_caps least;
     ow_rates rates;
     double update_seconds, compute_seconds; // of the largest update
     double run_seconds;                     // 0 without data
@@ -44,6 +45,9 @@ static ow_status measure(const ow_session *session, ow_rates *rates, ow_error *e
     rates->bytes_per_second = assumed_bytes_per_second;
     if (largest)
         OW_TRY(ow_measure_reading(largest, &rates->bytes_per_second, error));
+    double back;
+    if (session->device->free_bytes)
+        OW_TRY(ow_measure_bus(session->device, &rates->bus_bytes_per_second, &back, error));
     return ow_measure_products(session->device, session->precision, &rates->flops_per_second, error);
 }
 
@@ -78,8 +82,9 @@ static ow_status make_forecast(const ow_session *session, forecast *f, ow_error 
         const double updates = (double)ow_stream_update_count(session->stream);
         const double share =
             (double)ow_stream_totals_of(session->stream)->computed_tokens / updates / (double)layout->job.bounds.rows;
-        f->run_seconds = updates * ow_layout_seconds(layout, (ow_rates){f->rates.flops_per_second / share,
-                                                                        f->rates.bytes_per_second});
+        f->run_seconds =
+            updates * ow_layout_seconds(layout, (ow_rates){f->rates.flops_per_second / share, f->rates.bytes_per_second,
+                                                           f->rates.bus_bytes_per_second});
     }
     return OW_OK;
 }
@@ -154,9 +159,15 @@ static void explain_in_words(const ow_session *session, const forecast *f, ow_te
     ow_text_addf(text, "\n  rings                       %s", ow_size_label(rings).text);
     if (rings > 0)
         ow_text_addf(text, ", %d deep", layout->choices.ring_depth);
-    ow_text_addf(text, "\n  program, data and workspace %s\n",
-                 ow_size_label(f->peak - rings - layout->workspace_offset).text);
-    ow_text_addf(text, "least: --memory %lluM\n", (unsigned long long)(f->least / OW_MIB));
+    ow_text_addf(
+        text, "\n  program, data and workspace %s\n",
+        ow_size_label((f->least.device ? ow_layout_footprint(layout) : f->peak) - rings - layout->workspace_offset)
+            .text);
+    ow_text_addf(text, "least: --memory %lluM", (unsigned long long)(f->least.host / OW_MIB));
+    if (f->least.device > 0)
+        ow_text_addf(text, " --device-memory %lluM\nbus: carries %s/s", (unsigned long long)(f->least.device / OW_MIB),
+                     ow_size_label((uint64_t)f->rates.bus_bytes_per_second).text);
+    ow_text_add(text, "\n");
     ow_text_addf(text,
                  "largest update: %lld tokens in %lld pack%s; weights and state move %s in and %s out, activations %s "
                  "in and %s out\n",
@@ -187,8 +198,12 @@ static void explain_in_json(const ow_session *session, const forecast *f, ow_tex
     const ow_layout *layout = &session->layout;
     const ow_choices *choices = &layout->choices;
     ow_text_addf(text, "{\"peak_bytes\": %llu, \"min_bytes\": %llu, \"offload\": \"%s\", \"attention\": \"%s\", ",
-                 (unsigned long long)f->peak, (unsigned long long)f->least, offloads[ow_layout_offload(layout)],
+                 (unsigned long long)f->peak, (unsigned long long)f->least.host, offloads[ow_layout_offload(layout)],
                  ow_attention_name(session->attention));
+    if (f->least.device > 0)
+        ow_text_addf(text, "\"device_bytes\": %zu, \"min_device_bytes\": %llu, \"pinned_bytes\": %llu, ",
+                     ow_layout_footprint(layout), (unsigned long long)f->least.device,
+                     (unsigned long long)layout->sizes.pinned_bytes);
     ow_text_addf(
         text,
         "\"blocks\": %d, \"resident_blocks\": %d, \"recomputed_blocks\": %d, \"sliced\": %s, \"ring_depth\": %d, ",

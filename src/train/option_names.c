@@ -12,9 +12,9 @@ enum { LONGEST_NAME = 48 };
 static const char *const command_names[OW_COMMAND_COUNT] = {"train", "plan", "eval", "inspect", "generate", "doctor"};
 
 // Reserved for features that this version lacks.
-static const char *const later_options[] = {"beta",       "caption",    "config",         "device-memory",
-                                            "eval-data",  "eval-every", "format",         "group-size",
-                                            "resolution", "resume",     "reward-command", "save-every"};
+static const char *const later_options[] = {"beta",       "caption",        "config",     "eval-data",
+                                            "eval-every", "format",         "group-size", "resolution",
+                                            "resume",     "reward-command", "save-every"};
 
 // What TRL, PEFT and other trainers call our options.
 static const struct {

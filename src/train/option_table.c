@@ -107,6 +107,8 @@ const ow_option ow_option_table[] = {
 
     {{"memory", "SIZE", "a hard cap on RAM, such as 512M or 1.5G (default: most of what is free)", memory},
      RUNNING, SIZE(memory)},
+    {{"device-memory", "SIZE", "a cap on what the run takes of a GPU's memory (default: what is free, less a reserve)", memory},
+     RUNNING, SIZE(device_memory)},
     {{"offload", "auto|none|simplex|duplex", "simplex streams weights one way; duplex also writes them back",
       memory, "auto"},
      RUNNING, CHOICE(offload)},
@@ -118,7 +120,7 @@ const ow_option ow_option_table[] = {
     {{"scratch", "DIR", "where spills and converted weights go (default: ~/.cache/oneway)", memory},
      MODELLING, TEXT(scratch)},
 
-    {{"device", "NAME", "where to compute, such as cpu (default: the best that passes its self-test)", compute},
+    {{"device", "NAME", "cpu, cuda or cuda:N (default: an NVIDIA GPU if there is one)", compute},
      RUNNING, TEXT(device)},
     {{"threads", "N", "threads that compute (default: one for each physical core)", compute},
      MODELLING | DOCTOR, INTEGER(threads, 1, 1024)},

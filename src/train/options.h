@@ -28,8 +28,8 @@ struct ow_options {
     int64_t max_length, threads;                                  // 0 if not given
     int64_t warmup;                                               // -1 if not given
     int64_t rank, seed, max_new_tokens;
-    uint64_t memory;             // 0 if not given
-    double lr, offload_fraction; // -1 if not given
+    uint64_t memory, device_memory; // 0 if not given
+    double lr, offload_fraction;    // -1 if not given
     double weight_decay, max_grad_norm, alpha, dropout, temperature;
 };
 

@@ -14,7 +14,7 @@ ow_status ow_measure_products(ow_device *device, ow_precision precision, double 
     op.operand[OW_LINEAR_W] = (ow_tensor){NULL, (int64_t)WIDTH * 2, WIDTH, WIDTH, OW_BF16};
     const size_t workspace = ow_round_up(device->prepare(device, &op, &(ow_pack_bounds){1, ROWS}), OW_PAGE);
     const size_t bytes = workspace + 2 * rows_bytes + weight_bytes;
-    char *memory = device->allocate(device, bytes);
+    char *memory = device->allocate(device, OW_DEVICE_MEMORY, bytes);
     if (!memory)
         return ow_out_of_memory(error);
     op.operand[OW_LINEAR_Y].data = memory + workspace;
@@ -28,7 +28,37 @@ ow_status ow_measure_products(ow_device *device, ow_precision precision, double 
         const double rate = ow_op_flops(&op, 0) / (ow_seconds() - start);
         *flops_per_second = OW_MAX(*flops_per_second, rate);
     }
-    device->release(device, memory, bytes);
+    device->release(device, OW_DEVICE_MEMORY, memory, bytes);
+    return status;
+}
+
+// The best of a few copies.
+static ow_status time_copies(ow_device *device, ow_queue queue, const ow_transfer *transfer, double *rate,
+                             ow_error *error) {
+    *rate = 0;
+    for (int run = 0; run < 4; run++) {
+        const double start = ow_seconds();
+        device->copy(device, queue, transfer);
+        OW_TRY(device->finish(device, error));
+        const double measured = (double)transfer->bytes / (ow_seconds() - start);
+        *rate = OW_MAX(*rate, measured);
+    }
+    return OW_OK;
+}
+
+ow_status ow_measure_bus(ow_device *device, double *up, double *down, ow_error *error) {
+    const size_t bytes = 32 * OW_MIB;
+    void *pinned = device->allocate(device, OW_PINNED_MEMORY, bytes),
+         *own = device->allocate(device, OW_DEVICE_MEMORY, bytes);
+    ow_status status = pinned && own ? time_copies(device, OW_UPLOAD_WEIGHTS,
+                                                   &(ow_transfer){OW_FROM_HOST, own, pinned, .bytes = bytes}, up, error)
+                                     : ow_out_of_memory(error);
+    if (status == OW_OK)
+        status = time_copies(device, OW_DOWNLOAD, &(ow_transfer){OW_TO_HOST, pinned, own, .bytes = bytes}, down, error);
+    if (pinned)
+        device->release(device, OW_PINNED_MEMORY, pinned, bytes);
+    if (own)
+        device->release(device, OW_DEVICE_MEMORY, own, bytes);
     return status;
 }
 

@@ -5,5 +5,7 @@
 
 // The speed of a product with a bf16 matrix.
 ow_status ow_measure_products(ow_device *device, ow_precision precision, double *flops_per_second, ow_error *error);
+// The speeds, in bytes per second, of copies between pinned memory and the device.
+ow_status ow_measure_bus(ow_device *device, double *up, double *down, ow_error *error);
 // The speed of reading the file past the page cache, as it is read from then on.
 ow_status ow_measure_reading(ow_file *file, double *bytes_per_second, ow_error *error);

@@ -3,32 +3,44 @@
 #include "base/numbers.h"
 #include "base/path.h"
 #include "base/system.h"
-#include "device/attention.h"
 #include "format/hub.h"
 #include "graph/rewrite.h"
 #include "model/quantize.h"
+#include "train/compute.h"
 
 enum { DEFAULT_MAX_LENGTH = 4096 };
 
 // For what is first touched after planning: code, the threads' stacks, and the buffers of saving.
 #define LATE_BYTES (3 * OW_MIB)
 #define LATE_BYTES_PER_THREAD (64 * OW_KIB)
+// A GPU's driver loads a library's kernels when they are first used.
+#define LATE_DRIVER_BYTES (256 * OW_MIB)
+// More than ow_layout_host_bytes comes to for a GPU with nothing pinned.
+#define UNPINNED_BYTES (32 * OW_MIB)
 // The memory that the process has when it plans differs a little from run to run. A cap that we name allows for that.
 #define RERUN_MARGIN (2 * OW_MIB)
 
-static bool trains(const ow_session *session) {
+bool ow_session_trains(const ow_session *session) {
     return session->options->command == OW_TRAIN || session->options->command == OW_PLAN;
+}
+
+// NULL, or why records may not share prefixes though the user did not forbid it.
+static const char *obstacle_to_sharing(const ow_session *session) {
+    if (ow_session_trains(session) && session->options->dropout > 0)
+        return "dropout gives each its own noise";
+    return session->options->attention == 1 + OW_ATTENTION_CUDNN ? "cudnn attention cannot do that" : NULL;
+}
+
+bool ow_session_shares_prefixes(const ow_session *session) {
+    return !session->options->no_share_prefix && !obstacle_to_sharing(session);
 }
 
 static ow_status open_device(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
-    OW_TRY(ow_device_open(options->device, session->threads, &session->device, error));
-    session->precision =
-        options->precision == OW_AUTO ? session->device->fastest_float : (ow_precision)(options->precision - 1);
-    session->attention = options->attention == OW_AUTO
-                             ? ow_attention_choose(session->device, &session->attention_reason)
-                             : (ow_attention)(options->attention - 1);
-    return ow_attention_check(session->device, session->attention, error);
+    OW_TRY(ow_device_open(options->device, session->threads, session->report, &session->device, error));
+    if (!session->device->free_bytes && options->device_memory > 0)
+        return ow_refuse(error, "--device-memory has no effect on the CPU, whose memory --memory caps; leave it out");
+    return OW_OK;
 }
 
 static bool is_local(const ow_session *session) {
@@ -67,22 +79,22 @@ static ow_status choose_what_trains(ow_session *session, ow_error *error) {
     ow_graph *graph = &session->model.graph;
     if (options->quantize != OW_QUANTIZE_NONE)
         ow_quantize_mark(&session->model, quantized[options->quantize]);
-    if (trains(session) && options->method == OW_METHOD_FULL) {
+    if (ow_session_trains(session) && options->method == OW_METHOD_FULL) {
         for (ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
             value->trainable = value->name != NULL;
             value->dtype = OW_F32;
         }
         return OW_OK;
     }
-    if (!trains(session) && !options->adapter)
+    if (!ow_session_trains(session) && !options->adapter)
         return OW_OK;
     const ow_adapter_options lora = {options->adapter,
                                      options->targets ? options->targets : "all-linear",
                                      (int32_t)options->rank,
                                      options->alpha,
-                                     trains(session) ? options->dropout : 0,
+                                     ow_session_trains(session) ? options->dropout : 0,
                                      (uint64_t)options->seed,
-                                     trains(session),
+                                     ow_session_trains(session),
                                      options->model};
     return ow_adapter_attach(&session->model, &lora, session->report, &session->adapter, error);
 }
@@ -95,9 +107,9 @@ ow_status ow_session_open(ow_session *session, const ow_options *options, const 
     OW_TRY(open_device(session, error));
     OW_TRY(open_model(session, error));
     ow_graph_keep_targets(&session->model.graph);
-    ow_graph_set_arithmetic(&session->model.graph, session->precision, session->attention);
     if (session->model.graph.failed)
         return ow_out_of_memory(error);
+    OW_TRY(ow_choose_arithmetic(session, error));
     return choose_what_trains(session, error);
 }
 
@@ -131,46 +143,71 @@ ow_status ow_session_read_data(ow_session *session, ow_error *error) {
 
 ow_status ow_session_stream(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
-    const bool drops = trains(session) && options->dropout > 0;
-    if (drops && !options->no_share_prefix)
-        ow_note(session->report, "records do not share prefixes, since dropout gives each its own noise");
+    if (!options->no_share_prefix && obstacle_to_sharing(session))
+        ow_note(session->report, "records do not share prefixes, since %s", obstacle_to_sharing(session));
     const ow_stream_options streaming = {
-        .epochs = trains(session) ? options->epochs : 1,
-        .steps = trains(session) ? options->steps : 0,
+        .epochs = ow_session_trains(session) ? options->epochs : 1,
+        .steps = ow_session_trains(session) ? options->steps : 0,
         .batch_size = options->batch_size,
         .batch_tokens = options->batch_tokens,
         .pack_tokens = options->pack_tokens,
-        .shuffle = trains(session) && !options->no_shuffle,
-        .share_prefixes = !options->no_share_prefix && !drops,
+        .shuffle = ow_session_trains(session) && !options->no_shuffle,
+        .share_prefixes = ow_session_shares_prefixes(session),
         .seed = (uint64_t)options->seed,
     };
     return ow_stream_open(session->dataset, &streaming, session->report, &session->stream, error);
 }
 
 uint64_t ow_session_peak(const ow_session *session) {
-    return OW_MAX(session->overhead + ow_layout_footprint(&session->layout), ow_peak_resident_bytes());
+    return OW_MAX(session->overhead + ow_layout_host_bytes(&session->layout), ow_peak_resident_bytes());
 }
 
-ow_status ow_session_least(const ow_session *session, uint64_t *bytes, ow_error *error) {
-    size_t layout;
+ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *error) {
+    size_t footprint;
     const uint64_t so_far = ow_peak_resident_bytes();
-    OW_TRY(ow_plan_least(&session->job, &session->budget, &layout, error));
-    *bytes = ow_round_up(OW_MAX(session->overhead + layout, so_far) + RERUN_MARGIN, OW_MIB);
+    OW_TRY(ow_plan_least(&session->job, &session->budget, &footprint, error));
+    const bool own_memory = session->device->free_bytes != NULL;
+    least->device = own_memory ? ow_round_up(footprint, OW_MIB) : 0;
+    least->host = ow_round_up(
+        OW_MAX(session->overhead + (own_memory ? UNPINNED_BYTES : footprint), so_far) + RERUN_MARGIN, OW_MIB);
     return OW_OK;
 }
 
 static ow_status refuse_cap(const ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
-    uint64_t least;
+    ow_caps least;
     OW_TRY(ow_session_least(session, &least, error));
+    const bool on_card = least.device > session->budget.bytes;
     const bool pinned =
         options->offload == OW_OFFLOAD_NONE || (options->offload_fraction >= 0 && options->offload_fraction < 1);
-    return ow_refuse(error, "this run does not fit in %s%s; the least that it needs is --memory %lluM%s",
-                     ow_size_label(session->cap).text, options->memory ? "" : ", four fifths of the free memory",
-                     (unsigned long long)(least / OW_MIB),
+    const char *by_default = on_card ? ", what the GPU has free" : ", four fifths of the free memory";
+    return ow_refuse(error, "this run does not fit in %s%s; the least that it needs is %s %lluM%s",
+                     ow_size_label(on_card ? session->budget.bytes : session->cap).text,
+                     (on_card ? options->device_memory : options->memory) ? "" : by_default,
+                     on_card ? "--device-memory" : "--memory",
+                     (unsigned long long)((on_card ? least.device : least.host) / OW_MIB),
                      pinned                            ? ", or less if it may stream every block (--offload auto)"
                      : options->command == OW_GENERATE ? ""
                                                        : ", or less with a lower --pack-tokens or --max-length");
+}
+
+// On a card the planner spends the card's memory, and what the host's cap leaves is pinned for what streams.
+static ow_status set_budget(ow_session *session, bool *host_fits, ow_error *error) {
+    const ow_options *options = session->options;
+    ow_device *device = session->device;
+    session->overhead += device->free_bytes ? LATE_DRIVER_BYTES : 0;
+    const uint64_t host = session->cap - OW_MIN(session->cap, session->overhead);
+    session->budget = (ow_budget){host, (ow_offload)options->offload, options->offload_fraction, session->report};
+    *host_fits = ow_peak_resident_bytes() <= session->cap && (!device->free_bytes || host >= UNPINNED_BYTES);
+    if (!device->free_bytes)
+        return OW_OK;
+    const uint64_t available = device->free_bytes(device);
+    if (options->device_memory > available)
+        ow_warn(session->report, "--device-memory is more than the %s that the GPU has free, which is used",
+                ow_size_label(available).text);
+    session->budget.bytes = options->device_memory > 0 ? OW_MIN(options->device_memory, available) : available;
+    session->budget.host_bytes = host;
+    return ow_check_stop(session->report, error);
 }
 
 static size_t score_count(const ow_session *session) {
@@ -185,9 +222,9 @@ static ow_status plan(ow_session *session, const ow_pack_bounds *bounds, ow_erro
         .device = session->device,
         .forward = graph,
         .bounds = *bounds,
-        .trains = trains(session),
+        .trains = ow_session_trains(session),
         .adamw = options->optimizer == OW_OPTIMIZER_ADAMW,
-        .full = trains(session) && options->method == OW_METHOD_FULL,
+        .full = ow_session_trains(session) && options->method == OW_METHOD_FULL,
         .steps_early = options->max_grad_norm == 0,
         .duplex = options->offload == OW_OFFLOAD_DUPLEX,
     };
@@ -195,10 +232,9 @@ static ow_status plan(ow_session *session, const ow_pack_bounds *bounds, ow_erro
     session->overhead = ow_resident_bytes() + LATE_BYTES + (size_t)session->threads * LATE_BYTES_PER_THREAD +
                         (score_count(session) + (size_t)bounds->targets) * sizeof(float) +
                         (options->quantize != OW_QUANTIZE_NONE ? ow_quantize_footprint(&session->model) : 0);
-    session->budget = (ow_budget){session->cap - OW_MIN(session->cap, session->overhead), (ow_offload)options->offload,
-                                  options->offload_fraction, session->report};
     bool fits = false;
-    if (ow_peak_resident_bytes() <= session->cap)
+    OW_TRY(set_budget(session, &fits, error));
+    if (fits)
         OW_TRY(ow_plan_fastest(&session->job, &session->budget, &session->layout, &fits, error));
     return fits ? OW_OK : refuse_cap(session, error);
 }
@@ -225,6 +261,7 @@ static ow_status check_scratch(const ow_session *session, ow_error *error) {
 }
 
 ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
+    OW_TRY(ow_test_operations(session, ow_session_trains(session), error));
     OW_TRY(plan(session, bounds, error));
     OW_TRY(check_scratch(session, error));
     if (!session->has_weights && session->options->command != OW_PLAN) {

@@ -116,11 +116,11 @@ static void announce(const ow_session *session, int64_t updates) {
                 "one epoch is only %lld update%s, which may teach the model little; ask for more with "
                 "--epochs or --steps",
                 (long long)updates, updates == 1 ? "" : "s");
-    if (ow_layout_spills_within_blocks(&session->layout) && session->layout.cost.spill_out > OW_GIB)
+    if (ow_layout_spills_within_blocks(&session->layout) && session->layout.cost.disk_writes > OW_GIB)
         ow_warn(session->report,
-                "an update writes up to %s of activations to scratch, which wears an SSD; `oneway "
+                "an update writes up to %s to scratch, which wears an SSD; `oneway "
                 "plan` with these options says how to avoid that",
-                ow_size_label(session->layout.cost.spill_out).text);
+                ow_size_label(session->layout.cost.disk_writes).text);
     if (options->warmup >= updates)
         ow_warn(session->report, "the run ends within its --warmup of %lld updates", (long long)options->warmup);
 }

@@ -93,7 +93,7 @@ static void a_wait_holds_one_queue_for_another(void **state) {
 static void a_failed_read_skips_what_follows_and_is_reported_once(void **state) {
     (void)state;
     ow_file *file;
-    void *page = device->allocate(device, OW_PAGE);
+    void *page = device->allocate(device, OW_DEVICE_MEMORY, OW_PAGE);
     assert_ok(ow_file_open(test_write("short.bin", "only this"), &file, &test_error));
     device->copy(device, OW_UPLOAD_WEIGHTS, &(ow_transfer){OW_FROM_FILE, page, .file = file, .bytes = 100});
     device->wait(device, OW_COMPUTE, device->record(device, OW_UPLOAD_WEIGHTS));
@@ -105,7 +105,7 @@ static void a_failed_read_skips_what_follows_and_is_reported_once(void **state) 
     assert_ok(device->finish(device, &test_error));
     assert_int_equal(bench.places[7], 1);
     ow_file_close(file);
-    device->release(device, page, OW_PAGE);
+    device->release(device, OW_DEVICE_MEMORY, page, OW_PAGE);
 }
 
 static void abandoning_skips_all_that_has_not_begun(void **state) {

@@ -239,9 +239,17 @@ static ow_status compare(const op_case *c, const outcome *actual, const outcome 
 }
 
 static ow_status check_subject(op_case *c, const op_subject *subject, const outcome *reference, ow_error *error) {
+    const ow_device *device = subject->device;
+    const char *refusal = device ? device->refusal(device, &c->op) : NULL;
+    if (refusal) // only for want of a precision
+        return c->op.attributes.precision > device->fastest_float
+                   ? OW_OK
+                   : ow_fail(error, "%s is refused: %s", c->name, refusal);
     outcome first = {0};
     for (size_t i = 0; i < OW_COUNT(trials); i++) {
-        const trial *how = &trials[i];
+        trial chosen = trials[i];
+        const trial *how = &chosen;
+        chosen.slice_rows *= device ? device->cell_rows(device, c->op.total_rows) / OW_CELL_ROWS : 1;
         if (how->slice_rows && how->slice_rows >= c->op.total_rows)
             continue;
         outcome result = {0};

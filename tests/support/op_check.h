@@ -1,6 +1,7 @@
 // Runs the operation table on executors, and holds them to the invariants of op/op.h.
 #pragma once
 
+#include "device/device.h"
 #include "support/op_case.h"
 
 enum { OP_THREAD_COUNTS = 3 };
@@ -9,6 +10,7 @@ enum { OP_THREAD_COUNTS = 3 };
 typedef struct {
     ow_executor *executors[OP_THREAD_COUNTS];
     bool slices_round; // slices need only agree within the tolerance, as for `ref`
+    ow_device *device; // if the executors pass runs on to one: it has its own cells, and may refuse int8
 } op_subject;
 
 ow_status op_subject_open_cpu(const char *isa, op_subject *subject, ow_error *error);

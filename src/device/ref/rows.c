@@ -135,7 +135,7 @@ void ow_ref_dropout(const ow_op *op, ow_ref_scratch *scratch) {
     const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT]; // [R,C]
     const float rate = op->attributes.dropout.rate;
     for (int32_t row = 0; row < x->rows; row++) {
-        uint32_t row_key = ow_dropout_row_key(op, row);
+        uint32_t row_key = ow_dropout_row_key(&op->attributes, op->pack, row);
         for (int32_t col = 0; col < x->cols; col++) {
             bool kept = ow_dropout_keeps(row_key, (uint32_t)col, ow_dropout_threshold(rate));
             ow_ref_put(y, row, col, kept ? ow_ref_get(x, row, col) / (1.0 - rate) : 0, ow_op_adds(op, OW_OUTPUT));

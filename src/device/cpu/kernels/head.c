@@ -10,7 +10,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "device/cpu/kernels/gemm.h"
-#include "device/cpu/kernels/subtensor.h"
+#include "op/subtensor.h"
 
 #include <math.h>
 

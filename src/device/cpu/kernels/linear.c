@@ -1,6 +1,6 @@
 // The linear operations, each as one matrix product.
 #include "device/cpu/kernels/gemm.h"
-#include "device/cpu/kernels/subtensor.h"
+#include "op/subtensor.h"
 
 static ow_gemm linear_product(const ow_op *op) {
     const ow_tensor *operand = op->operand, *w = &operand[OW_LINEAR_W];

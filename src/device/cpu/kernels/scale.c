@@ -17,7 +17,7 @@ static void dropout_rows(const ow_op *op, void *context, int64_t first, int64_t 
     for (int64_t row = first; row < end; row++) {
         const float *x = ow_row(&op->operand[OW_INPUT], row);
         float *y = ow_row(&op->operand[OW_OUTPUT], row);
-        uint32_t row_key = ow_dropout_row_key(op, (int32_t)row);
+        uint32_t row_key = ow_dropout_row_key(&op->attributes, op->pack, (int32_t)row);
         EACH_VECTOR(op->operand[OW_INPUT].cols, {
             vec kept = (vec)((ivec)(vec_load_first(x + at, lanes) * factor) & keeps(row_key, at, threshold));
             vec_store_first(y + at, adds ? vec_load_first(y + at, lanes) + kept : kept, lanes);

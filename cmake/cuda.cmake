@@ -1,0 +1,58 @@
+# Adds the CUDA device to liboneway where nvcc is found, and sets ONEWAY_HAS_CUDA. Nothing of NVIDIA's is linked: each
+# kernel file becomes a fat binary that the program embeds, and hands to the driver that it loads.
+option(ONEWAY_CUDA "Build the CUDA device where nvcc is found" ON)
+# A card also runs the code of an earlier minor version, and compiles the PTX of any earlier architecture.
+set(ONEWAY_CUDA_ARCHITECTURES "75;80;90;100;120" CACHE STRING "The GPU architectures to compile for")
+
+set(cuda_folder ${PROJECT_SOURCE_DIR}/src/device/cuda)
+if(ONEWAY_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(NOT ONEWAY_CUDA OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT CUDAToolkit_FOUND)
+  set(ONEWAY_HAS_CUDA OFF)
+  target_sources(liboneway PRIVATE ${cuda_folder}/absent.c)
+  return()
+endif()
+set(ONEWAY_HAS_CUDA ON)
+
+execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-arch OUTPUT_VARIABLE known_architectures)
+set(nvcc_targets)
+foreach(architecture ${ONEWAY_CUDA_ARCHITECTURES})
+  if(known_architectures MATCHES "compute_${architecture}\n")
+    list(APPEND nvcc_targets -gencode arch=compute_${architecture},code=sm_${architecture})
+    if(architecture LESS_EQUAL 90 OR NOT ptx_architecture)
+      set(ptx_architecture ${architecture})
+    endif()
+  endif()
+endforeach()
+list(APPEND nvcc_targets -gencode arch=compute_${ptx_architecture},code=compute_${ptx_architecture})
+
+file(GLOB cuda_kernel_sources CONFIGURE_DEPENDS ${cuda_folder}/kernels/*.cu)
+set(embedding "// Written by cmake/cuda.cmake.\n")
+set(images)
+set(image_names)
+foreach(source ${cuda_kernel_sources})
+  get_filename_component(name ${source} NAME_WE)
+  set(image ${PROJECT_BINARY_DIR}/cuda/${name}.fatbin)
+  add_custom_command(
+    OUTPUT ${image}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --fatbin -std=c++17 ${nvcc_targets} -Xptxas --warn-on-spills
+            $<$<BOOL:${ONEWAY_WERROR}>:--Werror=all-warnings> -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
+            -MD -MF ${image}.d -o ${image} ${source}
+    DEPENDS ${source}
+    DEPFILE ${image}.d
+    COMMAND_EXPAND_LISTS)
+  list(APPEND images ${image})
+  string(APPEND embedding
+         "__asm__(\".pushsection .rodata\\n.balign 64\\now_image_${name}: .incbin \\\"${image}\\\"\\n.popsection\");\n"
+         "extern __attribute__((visibility(\"hidden\"))) const char ow_image_${name}[];\n")
+  string(APPEND image_names "ow_image_${name}, ")
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/cuda/images.c
+     CONTENT "${embedding}const void *const ow_cuda_images[] = {${image_names}0};\n" @ONLY)
+set_source_files_properties(${PROJECT_BINARY_DIR}/cuda/images.c PROPERTIES OBJECT_DEPENDS "${images}")
+
+file(GLOB cuda_sources CONFIGURE_DEPENDS ${cuda_folder}/*.c ${cuda_folder}/ops/*.c)
+list(REMOVE_ITEM cuda_sources ${cuda_folder}/absent.c)
+target_sources(liboneway PRIVATE ${cuda_sources} ${PROJECT_BINARY_DIR}/cuda/images.c)
+target_include_directories(liboneway SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -1,0 +1,10 @@
+// The CUDA device. The driver and cuBLASLt are loaded when it is opened, so the program runs without them.
+#pragma once
+
+#include "device/device.h"
+
+extern const bool ow_built_with_cuda;
+
+// Refuses, with the reason and the fix, in a build without CUDA, or where the driver, a library or the card is missing
+// or too old.
+ow_status ow_cuda_device_open(int index, ow_device **device, ow_error *error);

@@ -1,0 +1,134 @@
+// Operations in which each element stands alone.
+#include "device/cuda/kernels/rows.cuh"
+
+// Operand 0, in f32 or bf16, = the columns of stored operand 1 from op.first_row on; or zeros, without operand 1.
+OW_ROW_KERNEL(ow_convert) {
+    const ow_tensor &to = args.op.operand[0], &from = args.op.operand[1];
+    const span part = span_of(to.rows, to.cols);
+    FOR_COLUMNS(col, part) {
+        const float value = from.data ? stored_at(from, part.row, args.op.first_row + col) : 0;
+        if (to.dtype == OW_BF16)
+            ((uint16_t *)ow_row(&to, part.row))[col] = ow_f32_to_bf16(value);
+        else
+            at(to, part.row, col) = value;
+    }
+}
+
+// A slice's columns of Y = RESIDUAL + BIAS.
+OW_ROW_KERNEL(ow_linear_start) {
+    const ow_tensor &y = args.op.operand[OW_LINEAR_Y], &bias = args.op.operand[OW_LINEAR_BIAS];
+    const ow_tensor &residual = args.op.operand[OW_LINEAR_RESIDUAL];
+    const span part = span_of(y.rows, args.op.operand[OW_LINEAR_W].rows);
+    FOR_COLUMNS(within, part) {
+        const int col = args.op.first_row + within;
+        at(y, part.row, col) =
+            (residual.data ? at(residual, part.row, col) : 0) + (bias.data ? stored_at(bias, 0, col) : 0);
+    }
+}
+
+// Both activations are x * sigmoid(f(x)).
+struct activated {
+    float value, slope;
+};
+
+OW_DEVICE activated activate(ow_activation activation, float x) {
+    const float linear = activation == OW_SILU ? 1 : 1.5957691216F, cubic = activation == OW_SILU ? 0 : 0.0713548163F;
+    const float gate = 1 / (1 + expf(-x * (linear + cubic * x * x)));
+    return {x * gate, gate + x * gate * (1 - gate) * (linear + 3 * cubic * x * x)};
+}
+
+OW_ROW_KERNEL(ow_glu) {
+    const ow_tensor &y = args.op.operand[OW_GLU_Y], &gate = args.op.operand[OW_GLU_GATE],
+                    &up = args.op.operand[OW_GLU_UP];
+    const span part = span_of(y.rows, y.cols);
+    FOR_COLUMNS(col, part) {
+        at(y, part.row, col) =
+            activate(args.op.attributes.glu.activation, at(gate, part.row, col)).value * at(up, part.row, col);
+    }
+}
+
+OW_ROW_KERNEL(ow_glu_back) {
+    const ow_tensor *operand = args.op.operand;
+    const span part = span_of(operand[OW_GLU_BACK_DY].rows, operand[OW_GLU_BACK_DY].cols);
+    FOR_COLUMNS(col, part) {
+        const float dy = at(operand[OW_GLU_BACK_DY], part.row, col), up = at(operand[OW_GLU_BACK_UP], part.row, col);
+        const activated gate =
+            activate(args.op.attributes.glu.activation, at(operand[OW_GLU_BACK_GATE], part.row, col));
+        at(operand[OW_GLU_BACK_DGATE], part.row, col) = dy * up * gate.slope;
+        at(operand[OW_GLU_BACK_DUP], part.row, col) = dy * gate.value;
+    }
+}
+
+OW_ROW_KERNEL(ow_rope_table) {
+    const ow_tensor &table = args.op.operand[OW_ROPE_TABLE_TABLE],
+                    &frequencies = args.op.operand[OW_ROPE_TABLE_FREQUENCIES];
+    const span part = span_of(table.rows, frequencies.cols);
+    FOR_COLUMNS(col, part) {
+        const float angle = (float)args.pack.positions[part.row] * at(frequencies, 0, col);
+        at(table, part.row, col) = args.op.attributes.scale * cosf(angle);
+        at(table, part.row, frequencies.cols + col) = args.op.attributes.scale * sinf(angle);
+    }
+}
+
+// The lane of a pair's first element writes both, so that Y may be X.
+OW_ROW_KERNEL(ow_rope) {
+    const ow_tensor &y = args.op.operand[OW_ROPE_Y], &x = args.op.operand[OW_ROPE_X],
+                    &table = args.op.operand[OW_ROPE_TABLE];
+    const int pairs = table.cols / 2;
+    const span part = span_of(y.rows, y.cols);
+    FOR_COLUMNS(col, part) {
+        const int i = col % args.op.attributes.rope.head_size;
+        if (i >= 2 * pairs)
+            at(y, part.row, col) = at(x, part.row, col);
+        if (i >= pairs)
+            continue;
+        const float cosine = at(table, part.row, i),
+                    sine = (args.op.attributes.rope.inverse ? -1 : 1) * at(table, part.row, pairs + i);
+        const float first = at(x, part.row, col), second = at(x, part.row, col + pairs);
+        at(y, part.row, col) = first * cosine - second * sine;
+        at(y, part.row, col + pairs) = second * cosine + first * sine;
+    }
+}
+
+OW_ROW_KERNEL(ow_dropout) {
+    const ow_tensor &y = args.op.operand[OW_OUTPUT], &x = args.op.operand[OW_INPUT];
+    const span part = span_of(y.rows, y.cols);
+    if (part.first >= part.end)
+        return;
+    const float rate = args.op.attributes.dropout.rate;
+    const uint32_t key = ow_dropout_row_key(&args.op.attributes, &args.pack, part.row),
+                   threshold = ow_dropout_threshold(rate);
+    FOR_COLUMNS(col, part) {
+        const float kept = ow_dropout_keeps(key, (uint32_t)col, threshold) ? at(x, part.row, col) / (1 - rate) : 0;
+        put(y, part.row, col, kept, ow_op_adds(&args.op, OW_OUTPUT));
+    }
+}
+
+OW_ROW_KERNEL(ow_scale_rows) {
+    const ow_tensor &y = args.op.operand[OW_OUTPUT], &x = args.op.operand[OW_INPUT],
+                    &factors = args.op.operand[OW_FACTORS];
+    const span part = span_of(y.rows, y.cols);
+    FOR_COLUMNS(col, part) {
+        const float factor = args.op.attributes.scale * (factors.data ? at(factors, part.row, 0) : 1);
+        put(y, part.row, col, factor * at(x, part.row, col), ow_op_adds(&args.op, OW_OUTPUT));
+    }
+}
+
+OW_ROW_KERNEL(ow_step) {
+    const ow_tensor *operand = args.op.operand;
+    const auto &step = args.op.attributes.step;
+    const span part = span_of(operand[OW_STEP_W].rows, operand[OW_STEP_W].cols);
+    FOR_COLUMNS(col, part) {
+        const float g = step.gradient_scale * at(operand[OW_STEP_G], part.row, col);
+        float &w = at(operand[OW_STEP_W], part.row, col);
+        if (!operand[OW_STEP_M].data) {
+            w -= step.rate * (g + step.decay * w);
+            continue;
+        }
+        float &m = at(operand[OW_STEP_M], part.row, col), &v = at(operand[OW_STEP_V], part.row, col);
+        m += (1 - step.beta1) * (g - m);
+        v = step.beta2 * v + (1 - step.beta2) * g * g;
+        w = w * (1 - step.rate * step.decay) -
+            step.rate / step.correction1 * m / (sqrtf(v / step.correction2) + step.epsilon);
+    }
+}

@@ -1,0 +1,84 @@
+// The head's softmax, a cell of the vocabulary at a time. `extra` has the logits of a block of targets, and a warp has
+// one of them. As on the CPU, the target's own weight stays out of the running sums until the end, so that a confident
+// prediction's gradient is no difference of nearly equal numbers.
+#include "device/cuda/kernels/rows.cuh"
+
+// The columns of STATE. The target's rows of W and B follow.
+enum { LARGEST, OTHERS, TARGET_LOGIT, KEPT = 4 };
+
+// NaN if any is not finite.
+OW_DEVICE float largest_logit(const ow_tensor &logits, int row) {
+    float largest = -INFINITY, zero_if_finite = 0;
+    for (int i = lane(); i < logits.cols; i += OW_WARP) {
+        largest = fmaxf(largest, at(logits, row, i));
+        zero_if_finite += 0 * at(logits, row, i);
+    }
+    for (int mask = OW_WARP / 2; mask > 0; mask /= 2)
+        largest = fmaxf(largest, shuffle_xor(largest, mask));
+    return largest + warp_sum(zero_if_finite);
+}
+
+// Turns logits into weights, and rescales the sums that the product with them will add to.
+OW_ROW_KERNEL(ow_head_weigh) {
+    const ow_tensor &logits = args.extra, &state = args.op.operand[OW_HEAD_STATE];
+    const ow_tensor &dx = args.op.operand[OW_HEAD_DX], &du = args.op.operand[OW_HEAD_DU];
+    if (warp_number() >= logits.rows)
+        return;
+    const int row = (int)warp_number(), p = args.first_target + row, token = args.pack.targets[p].token;
+    const int target = token - args.first_token;
+    const bool begins = args.first_token == 0;
+    const float before = begins ? -INFINITY : at(state, p, LARGEST), others = begins ? 0 : at(state, p, OTHERS);
+    const float here = largest_logit(logits, row), largest = here > before || here != here ? here : before;
+    const float shrink = expf(before - largest);
+    float sum = 0;
+    for (int i = lane(); i < logits.cols; i += OW_WARP) {
+        if (i == target)
+            at(state, p, TARGET_LOGIT) = at(logits, row, i);
+        sum += at(logits, row, i) = i == target ? 0 : expf(at(logits, row, i) - largest);
+    }
+    sum = warp_sum(sum);
+    if (lane() == 0) {
+        at(state, p, LARGEST) = largest;
+        at(state, p, OTHERS) = others * shrink + sum;
+    }
+    for (int i = lane(); i < dx.cols + du.cols; i += OW_WARP) {
+        const bool of_x = i < dx.cols;
+        if (!begins && shrink != 1)
+            (of_x ? at(dx, p, i) : at(du, p, i - dx.cols)) *= shrink;
+        if (target >= 0 && target < logits.cols)
+            at(state, p, KEPT + i) = of_x ? stored_at(args.op.operand[OW_HEAD_W], token - args.op.first_row, i)
+                                          : at(args.op.operand[OW_HEAD_B], token, i - dx.cols);
+    }
+}
+
+OW_ROW_KERNEL(ow_head_finish) {
+    const ow_tensor &scores = args.op.operand[OW_HEAD_SCORES], &state = args.op.operand[OW_HEAD_STATE];
+    const ow_tensor &dx = args.op.operand[OW_HEAD_DX], &du = args.op.operand[OW_HEAD_DU];
+    if (warp_number() >= scores.rows)
+        return;
+    const int p = (int)warp_number();
+    const double largest = at(state, p, LARGEST), others = at(state, p, OTHERS);
+    const double target = at(state, p, TARGET_LOGIT) - largest, total = others + exp(target);
+    if (lane() == 0) {
+        at(scores, p, 0) = (float)(target - log(total));
+        at(scores, p, 1) = (float)(largest + log(total));
+    }
+    const float missed = (float)(others / total), inverse = (float)(1 / total);
+    for (int i = lane(); i < dx.cols + du.cols; i += OW_WARP) {
+        float &sum = i < dx.cols ? at(dx, p, i) : at(du, p, i - dx.cols);
+        sum = missed * at(state, p, KEPT + i) - inverse * sum;
+    }
+}
+
+// Turns logits into the loss's gradient by them.
+OW_ROW_KERNEL(ow_head_differentiate) {
+    const ow_tensor &logits = args.extra;
+    const span part = span_of(logits.rows, logits.cols);
+    const int p = args.first_target + part.row;
+    FOR_COLUMNS(col, part) {
+        const float log_weight = at(logits, part.row, col) - at(args.op.operand[OW_HEAD_GRAD_SCORES], p, 1);
+        const bool is_target = args.first_token + col == args.pack.targets[p].token;
+        at(logits, part.row, col) =
+            -at(args.op.operand[OW_HEAD_GRAD_FACTORS], p, 0) * (is_target ? expm1f(log_weight) : expf(log_weight));
+    }
+}

@@ -1,0 +1,73 @@
+// What the kernels that work along rows share.
+#pragma once
+
+#include "device/cuda/kernels/prelude.cuh"
+#include "device/cuda/kernels/rows.h"
+
+#define OW_ROW_KERNEL(name) OW_KERNEL(name, ow_row_arguments, OW_ROW_THREADS)
+
+OW_DEVICE int lane() {
+    return (int)(threadIdx.x % OW_WARP);
+}
+
+OW_DEVICE int64_t warp_number() {
+    return (int64_t)blockIdx.x * OW_ROW_WARPS + threadIdx.x / OW_WARP;
+}
+
+// A warp's part of a matrix. A lane takes every 32nd column from `first` on; past the last row there are none.
+struct span {
+    int row, first, end;
+};
+
+OW_DEVICE span span_of(int rows, int cols) {
+    const int64_t per_row = ow_spans_per_row(cols), row = warp_number() / per_row;
+    const int start = (int)(warp_number() % per_row) * OW_SPAN_COLS;
+    return row < rows ? span{(int)row, start + lane(), OW_MIN(start + OW_SPAN_COLS, cols)} : span{0, 0, 0};
+}
+
+#define FOR_COLUMNS(col, part) for (int col = (part).first; col < (part).end; col += OW_WARP)
+
+OW_DEVICE float &at(const ow_tensor &tensor, int64_t row, int64_t col) {
+    return ((float *)ow_row(&tensor, row))[col];
+}
+
+OW_DEVICE void put(const ow_tensor &tensor, int64_t row, int64_t col, float value, bool add) {
+    at(tensor, row, col) = add ? at(tensor, row, col) + value : value;
+}
+
+// Every lane gets the same bits.
+OW_DEVICE float warp_sum(float value) {
+    OW_UNROLL
+    for (int mask = OW_WARP / 2; mask > 0; mask /= 2)
+        value += shuffle_xor(value, mask);
+    return value;
+}
+
+// ---- Stored values, which may lie at any address ----
+
+OW_DEVICE uint16_t load_16(const uint8_t *from) {
+    return (uintptr_t)from % 2 == 0 ? *(const uint16_t *)from : (uint16_t)(from[0] | from[1] << 8);
+}
+
+OW_DEVICE float load_f32(const uint8_t *from) {
+    return (uintptr_t)from % 4 == 0 ? *(const float *)from
+                                    : float_of(load_16(from) | (uint32_t)load_16(from + 2) << 16);
+}
+
+static OW_CONSTANT float nf4_levels[16] = OW_NF4_LEVELS;
+
+OW_DEVICE float stored_at(const ow_tensor &tensor, int64_t row, int col) {
+    const uint8_t *bytes = (const uint8_t *)ow_row(&tensor, row);
+    if (tensor.dtype == OW_F32)
+        return load_f32(bytes + 4 * col);
+    if (tensor.dtype <= OW_BF16)
+        return tensor.dtype == OW_F16 ? widen_f16(load_16(bytes + 2 * col)) : ow_bf16_to_f32(load_16(bytes + 2 * col));
+    const uint8_t *codes = bytes + 4 * ow_ceil_div(tensor.cols, OW_GROUP);
+    const int group = col / OW_GROUP, half = OW_GROUP / 2;
+    const float scale = load_f32(bytes + 4 * group);
+    if (tensor.dtype == OW_INT8)
+        return scale * (float)(int8_t)codes[col];
+    if (tensor.dtype == OW_FP8) // moved into an f16's place, an E4M3 code is off only by the difference of the biases
+        return scale * (256 * widen_f16((uint16_t)((codes[col] & 0x80) << 8 | (codes[col] & 0x7f) << 7)));
+    return scale * nf4_levels[codes[group * half + col % half] >> (col % OW_GROUP < half ? 0 : 4) & 15];
+}

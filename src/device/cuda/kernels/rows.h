@@ -1,0 +1,21 @@
+// What the kernels that work along rows are launched with.
+//
+// Such a kernel cuts a matrix into spans, each up to OW_SPAN_COLS columns of one row, and gives each span a warp.
+#pragma once
+
+#include "op/op.h"
+
+enum { OW_WARP = 32, OW_ROW_WARPS = 4, OW_ROW_THREADS = OW_ROW_WARPS * OW_WARP, OW_SPAN_COLS = 1024 };
+// Into how many parts a sum down the rows is cut at the most, and into how many classes a scatter cuts the tokens.
+enum { OW_SUM_PARTS = 128, OW_TOKEN_CLASSES = 32 };
+
+typedef struct {
+    ow_op op;                          // its `pack` is the host's: use the one below
+    ow_pack pack;                      // zeroed if the operation has none
+    ow_tensor extra;                   // a kernel's own operand, in the workspace
+    int32_t first_target, first_token; // of the head's current block
+} ow_row_arguments;
+
+OW_EVERYWHERE int64_t ow_spans_per_row(int64_t cols) {
+    return ow_ceil_div(cols, OW_SPAN_COLS);
+}

@@ -1,0 +1,63 @@
+// What the CUDA device gives the code of its operations. All of it enqueues on the compute stream and returns; a
+// failure is kept, and reported by the device's `finish`.
+#pragma once
+
+#include "device/device.h"
+
+typedef struct ow_cuda ow_cuda;
+
+typedef struct {
+    int capability; // 86 for sm_86
+    int processors;
+    size_t shared_bytes; // the most that one block may have
+} ow_cuda_card;
+
+const ow_cuda_card *ow_cuda_card_of(const ow_cuda *cuda);
+// The twin of an operation's pack, whose arrays lie in device memory. Kernels take it by value.
+ow_pack ow_cuda_pack(ow_cuda *cuda, const ow_op *op);
+// See ow_device.cell_rows. A product with a sliced matrix is made cell by cell, so that slices change no bit.
+int32_t ow_cuda_cell_rows(int32_t rows);
+
+typedef struct {
+    int64_t blocks[3]; // nothing is launched if the first is 0; a 0 after it stands for 1
+    int threads;
+    size_t shared_bytes;
+} ow_cuda_grid;
+
+// `kernel` is the name given to OW_KERNEL, as a string that lasts, and `arguments` its structure, which is copied at
+// once.
+void ow_cuda_launch(ow_cuda *cuda, const char *kernel, ow_cuda_grid grid, const void *arguments);
+// Keeps a failure of a library that an operation called.
+void ow_cuda_fail(ow_cuda *cuda, const char *format, ...) OW_PRINTF(2, 3);
+// A CUstream.
+void *ow_cuda_compute_stream(const ow_cuda *cuda);
+
+// C[m,n] = scale * A[m,k] B[k,n], or C gains that. All are f32 with f32-aligned rows, except that A and B may be
+// stored in any dtype, at any address. What the product cannot read as it is, is widened or rounded into the workspace
+// first, a bounded block at a time. The bits depend on shapes, dtypes and the precision, never on addresses or strides.
+typedef struct {
+    ow_tensor c, a, b; // a is [k,m] if a_transposed, and b is [n,k] if b_transposed
+    bool a_transposed, b_transposed, add;
+    float scale;
+    ow_precision precision;         // f32 or bf16
+    int32_t m_cell, n_cell, k_cell; // not 0: that size is cut at multiples of this, as slices might cut it
+} ow_cuda_product;
+
+void ow_cuda_multiply(ow_cuda *cuda, const ow_cuda_product *product, void *workspace);
+// Enough for any product with no larger m, n and k. The `data` pointers may be NULL.
+size_t ow_cuda_multiply_workspace_bytes(const ow_cuda *cuda, const ow_cuda_product *product);
+
+// One operation's code, with the contracts of `run`, `prepare` and `refusal` in ow_device. The last two may be NULL.
+// A workspace is aligned to 256 bytes.
+typedef struct {
+    void (*run)(ow_cuda *cuda, const ow_op *op, void *workspace);
+    size_t (*workspace_bytes)(ow_cuda *cuda, const ow_op *op, const ow_pack_bounds *bounds);
+    const char *(*refusal)(const ow_cuda *cuda, const ow_op *op);
+} ow_cuda_operation;
+
+extern const ow_cuda_operation ow_cuda_embed, ow_cuda_embed_back, ow_cuda_rmsnorm, ow_cuda_rmsnorm_back, ow_cuda_linear,
+    ow_cuda_linear_back, ow_cuda_weight_grad, ow_cuda_bias_grad, ow_cuda_rope_table, ow_cuda_rope, ow_cuda_glu,
+    ow_cuda_glu_back, ow_cuda_cache_write, ow_cuda_select, ow_cuda_select_back, ow_cuda_dropout, ow_cuda_scale_rows,
+    ow_cuda_head, ow_cuda_head_grad, ow_cuda_sum_squares, ow_cuda_step;
+// Each attention back end does both OW_OP_ATTENTION and OW_OP_ATTENTION_BACK.
+extern const ow_cuda_operation ow_cuda_math_attention, ow_cuda_flash_attention, ow_cuda_cudnn_attention;

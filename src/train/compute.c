@@ -1,0 +1,128 @@
+#include "train/compute.h"
+
+#include "graph/backward.h"
+#include "graph/rewrite.h"
+#include "train/self_test.h"
+
+// `auto` takes the last that runs and passes.
+static const struct {
+    const char *name, *merit;
+} backends[OW_ATTENTION_COUNT] = {
+    [OW_ATTENTION_MATH] = {"math", "no tiled back end can be used"},
+    [OW_ATTENTION_FLASH] = {"flash", "tiled, with memory linear in length"},
+    [OW_ATTENTION_CUDNN] = {"cudnn", "NVIDIA's own, and it supports this run"},
+};
+
+const char *ow_attention_name(ow_attention backend) {
+    return backends[backend].name;
+}
+
+const char *ow_precision_name(ow_precision precision) {
+    static const char *const names[] = {"f32", "bf16", "int8"};
+    return names[precision];
+}
+
+// The CPU's kernels are covered by the tests, on every instruction set. A card and its driver may be any.
+static bool needs_testing(const ow_device *device) {
+    return device->free_bytes != NULL;
+}
+
+static void use_attention(ow_session *session, ow_attention backend) {
+    const bool nested = session->options->command == OW_GENERATE || ow_session_shares_prefixes(session);
+    session->attention = backend;
+    ow_graph_set_arithmetic(&session->model.graph, session->precision, backend, nested);
+}
+
+static ow_status try_attention(ow_session *session, ow_attention backend, ow_verdict *verdict, ow_error *error) {
+    const ow_graph *graph = &session->model.graph;
+    use_attention(session, backend);
+    *verdict = (ow_verdict){.ok = true, .repeats = true};
+    for (const ow_node *node = graph->nodes; verdict->ok && node < graph->nodes + graph->node_count; node++) {
+        if (node->kind != OW_OP_ATTENTION)
+            continue;
+        verdict->refusal = ow_node_refusal(session->device, graph, node);
+        verdict->ok = !verdict->refusal;
+        if (verdict->ok && needs_testing(session->device) && ow_is_first_of_its_kind(graph, node))
+            OW_TRY(ow_test_attention(session->device, graph, node, ow_session_trains(session), verdict, error));
+    }
+    if (verdict->ok && !verdict->repeats)
+        ow_warn(session->report, "%s attention does not repeat bit for bit here, so neither will this run",
+                backends[backend].name);
+    return OW_OK;
+}
+
+static ow_status choose_attention(ow_session *session, ow_error *error) {
+    for (int backend = OW_ATTENTION_COUNT - 1; backend >= 0; backend--) {
+        ow_verdict verdict;
+        const ow_status status = try_attention(session, (ow_attention)backend, &verdict, error);
+        if (status == OW_OK && verdict.ok) {
+            session->attention_reason = backends[backend].merit;
+            return OW_OK;
+        }
+        if (status != OW_OK)
+            ow_warn(session->report, "%s attention is left out: %s", backends[backend].name, error->message);
+        else if (!verdict.refusal)
+            ow_warn(session->report,
+                    "%s attention is left out: it failed its self-test, with a relative error of %.1e; "
+                    "please report what `oneway doctor` prints",
+                    backends[backend].name, verdict.error);
+        else if (needs_testing(session->device))
+            ow_note(session->report, "%s attention is left out: %s", backends[backend].name, verdict.refusal);
+    }
+    return ow_refuse(error, "no attention back end works on this device; use --device cpu");
+}
+
+static ow_status obey_attention(ow_session *session, ow_attention backend, ow_error *error) {
+    ow_verdict verdict;
+    OW_TRY(try_attention(session, backend, &verdict, error));
+    if (verdict.refusal)
+        return ow_refuse(error, "--attention %s: %s; use --attention auto", backends[backend].name, verdict.refusal);
+    if (!verdict.ok)
+        return ow_refuse(error,
+                         "--attention %s failed its self-test, with a relative error of %.1e; use --attention "
+                         "auto, and please report what `oneway doctor` prints",
+                         backends[backend].name, verdict.error);
+    return OW_OK;
+}
+
+ow_status ow_choose_arithmetic(ow_session *session, ow_error *error) {
+    const ow_options *options = session->options;
+    const ow_graph *graph = &session->model.graph;
+    session->precision =
+        options->precision == OW_AUTO ? session->device->fastest_float : (ow_precision)(options->precision - 1);
+    use_attention(session, OW_ATTENTION_MATH);
+    const char *refusal = ow_node_refusal(session->device, graph, &graph->nodes[graph->node_count - 1]);
+    if (refusal)
+        return ow_refuse(error, "--precision %s: %s", ow_precision_name(session->precision), refusal);
+    return options->attention == OW_AUTO ? choose_attention(session, error)
+                                         : obey_attention(session, (ow_attention)(options->attention - 1), error);
+}
+
+static ow_status test_nodes(const ow_session *session, const ow_graph *graph, ow_error *error) {
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (node->kind == OW_OP_ATTENTION || node->kind == OW_OP_ATTENTION_BACK ||
+            !ow_is_first_of_its_kind(graph, node))
+            continue;
+        ow_verdict verdict;
+        OW_TRY(ow_test_node(session->device, graph, node, &verdict, error));
+        if (!verdict.ok)
+            return ow_refuse(error,
+                             "the GPU's %s failed its self-test (%s); use --device cpu, and please report what "
+                             "`oneway doctor` prints",
+                             ow_op_signature_of(node->kind)->name,
+                             verdict.refusal ? verdict.refusal : "its result differs from the CPU's");
+    }
+    return OW_OK;
+}
+
+ow_status ow_test_operations(const ow_session *session, bool trains, ow_error *error) {
+    if (!needs_testing(session->device))
+        return OW_OK;
+    ow_graph graph;
+    ow_graph_copy(&session->model.graph, &graph);
+    if (trains)
+        ow_graph_derive_backward(&graph, &(ow_backward_options){session->options->optimizer == OW_OPTIMIZER_ADAMW});
+    const ow_status status = graph.failed ? ow_out_of_memory(error) : test_nodes(session, &graph, error);
+    ow_graph_free(&graph);
+    return status;
+}

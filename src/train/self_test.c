@@ -1,0 +1,231 @@
+#include "train/self_test.h"
+
+#include "device/executor.h"
+
+#include <math.h>
+
+// The pack is two records, and each of its rows is a target.
+enum { ROWS = 80, SPLIT = 13, WIDEST = 320, ALIGNMENT = 256 };
+
+typedef struct {
+    ow_op op; // its operands' addresses are set for each run
+    size_t offsets[OW_MAX_OPERANDS], bytes;
+    int32_t tokens[ROWS], positions[ROWS], records[ROWS];
+    ow_segment segments[2];
+    ow_target targets[ROWS];
+    ow_pack pack;
+} small_case;
+
+static const ow_pack_bounds bounds = {1, ROWS, ROWS, ROWS, ROWS, ROWS, 2};
+
+// Equal sizes stay equal, so the operands still fit each other.
+static int32_t shrunk(int32_t size) {
+    return size <= WIDEST ? size : WIDEST - OW_GROUP + size % OW_GROUP;
+}
+
+static bool attends(const ow_node *node) {
+    return node->kind == OW_OP_ATTENTION || node->kind == OW_OP_ATTENTION_BACK;
+}
+
+// Attention keeps its head size, with two heads of keys and, if they are grouped, four of queries.
+static int32_t small_cols(const ow_graph *graph, const ow_node *node, int operand) {
+    const int32_t cols = graph->values[node->operand[operand]].cols;
+    if (node->kind == OW_OP_ROPE_TABLE || (node->kind == OW_OP_ROPE && operand == OW_ROPE_TABLE))
+        return cols;
+    if (node->kind == OW_OP_ROPE)
+        return 2 * node->attributes.rope.head_size;
+    if (!attends(node))
+        return shrunk(cols);
+    const ow_id *forward = node->operand + (node->kind == OW_OP_ATTENTION ? 0 : OW_ATTN_BACK_O);
+    const int32_t key_cols = graph->values[forward[OW_ATTN_K]].cols, size = node->attributes.attention.head_size;
+    const int32_t heads = graph->values[forward[OW_ATTN_Q]].cols > key_cols ? 4 : 2;
+    return node->operand[operand] == forward[OW_ATTN_LSE] ? heads : cols == key_cols ? 2 * size : heads * size;
+}
+
+static ow_op small_op(const ow_graph *graph, const ow_node *node) {
+    ow_op op = {node->kind, node->add, .attributes = node->attributes};
+    for (int i = 0; i < OW_MAX_OPERANDS; i++) {
+        const ow_value *value = &graph->values[node->operand[i]];
+        const bool has_pack_rows = ow_is_activation(value) || attends(node) || node->kind == OW_OP_CACHE_WRITE;
+        if (node->operand[i])
+            op.operand[i] = (ow_tensor){NULL, 0, has_pack_rows ? ROWS : shrunk(value->rows), small_cols(graph, node, i),
+                                        value->dtype};
+        if (node->operand[i] && ow_op_signature_of(node->kind)->sliced >> i & 1)
+            op.total_rows = op.operand[i].rows;
+    }
+    if (op.kind == OW_OP_HEAD)
+        op.operand[OW_HEAD_STATE].cols = ow_head_state_cols(op.operand[OW_HEAD_DX].cols, op.operand[OW_HEAD_U].cols);
+    if (op.kind == OW_OP_STEP)
+        op.attributes = (ow_attributes){.step = {0.5F, 0.25F, 0.125F, 0.9F, 0.99F, 1e-3F, 0.1F, 0.01F}};
+    for (ow_tensor *tensor = op.operand; tensor < op.operand + OW_MAX_OPERANDS; tensor++)
+        tensor->stride = (int64_t)ow_row_bytes(tensor->dtype, tensor->cols);
+    return op;
+}
+
+static void make_case(const ow_graph *graph, const ow_node *node, small_case *c) {
+    *c = (small_case){small_op(graph, node)};
+    for (int i = 0; i < OW_MAX_OPERANDS; i++) {
+        c->offsets[i] = c->bytes;
+        c->bytes += ow_round_up((size_t)(c->op.operand[i].rows * c->op.operand[i].stride), ALIGNMENT);
+    }
+    const int32_t vocabulary =
+        node->kind == OW_OP_EMBED ? c->op.operand[OW_EMBED_TABLE].rows : OW_MAX(c->op.total_rows, 1);
+    for (int32_t row = 0; row < ROWS; row++) {
+        c->tokens[row] = (int32_t)(ow_mix(0, (uint64_t)row) % (uint64_t)vocabulary);
+        c->records[row] = row >= SPLIT;
+        c->positions[row] = row - c->records[row] * SPLIT;
+        c->targets[row] = (ow_target){row, c->tokens[row], c->records[row]};
+    }
+    c->segments[0] = (ow_segment){0, SPLIT, 0, SPLIT, .parent = -1, .causal = true};
+    c->segments[1] = (ow_segment){SPLIT, ROWS - SPLIT, SPLIT, ROWS - SPLIT, .parent = -1, .record = 1, .causal = true};
+    c->pack = (ow_pack){ROWS, 2, ROWS, c->tokens, c->positions, c->records, c->segments, c->targets};
+    c->op.pack = &c->pack;
+}
+
+static ow_op placed_in(const small_case *c, char *memory) {
+    ow_op op = c->op;
+    for (int i = 0; i < OW_MAX_OPERANDS; i++)
+        op.operand[i].data = op.operand[i].cols ? memory + c->offsets[i] : NULL;
+    return op;
+}
+
+static ow_status run_on_ref(const ow_op *op, ow_error *error) {
+    ow_executor *ref;
+    OW_TRY(ow_ref_executor_open(&ref, error));
+    const size_t bytes = ref->workspace_bytes(ref, op, &bounds);
+    void *workspace = ow_pages_alloc(bytes);
+    if (workspace)
+        ref->run(ref, op, workspace);
+    ow_pages_free(workspace, bytes);
+    ref->close(ref);
+    return workspace ? OW_OK : ow_out_of_memory(error);
+}
+
+static ow_status fill(const small_case *c, char *memory, ow_error *error) {
+    const ow_op op = placed_in(c, memory);
+    for (int i = 0; i < OW_MAX_OPERANDS; i++) {
+        const ow_tensor *tensor = &op.operand[i];
+        float *row = ow_alloc((size_t)tensor->cols, sizeof *row);
+        const bool positive = op.kind == OW_OP_STEP && i == OW_STEP_V,
+                   zero = op.kind == OW_OP_SUM_SQUARES && i == OW_OUTPUT;
+        for (int64_t r = 0; row && !zero && r < tensor->rows; r++) {
+            for (int64_t col = 0; col < tensor->cols; col++)
+                row[col] =
+                    (float)ow_uniform(ow_mix((uint64_t)i, (uint64_t)(r * tensor->cols + col))) - (positive ? 0 : 0.5F);
+            ow_row_from_f32(tensor->dtype, row, tensor->cols, ow_row(tensor, r));
+        }
+        ow_free(row);
+        if (!row)
+            return ow_out_of_memory(error);
+    }
+    if (op.kind != OW_OP_ATTENTION_BACK)
+        return OW_OK;
+    ow_op forward = {OW_OP_ATTENTION, .attributes = op.attributes, .pack = op.pack}; // O and LSE must be true ones
+    memcpy(forward.operand, op.operand + OW_ATTN_BACK_O, (OW_ATTN_V + 1) * sizeof *op.operand);
+    return run_on_ref(&forward, error);
+}
+
+// Replaces the operands in `values` by what the device makes of them.
+static ow_status run_on_device(ow_device *device, const small_case *c, char *values, ow_error *error) {
+    const size_t workspace = ow_round_up(device->prepare(device, &c->op, &bounds), OW_PAGE);
+    const size_t bytes = workspace + c->bytes + device->pack_bytes(device, &bounds);
+    char *memory = device->allocate(device, OW_DEVICE_MEMORY, bytes);
+    if (!memory)
+        return ow_fail(error, "the device has too little free memory for its self-test");
+    const ow_op op = placed_in(c, memory + workspace);
+    ow_transfer fetch = {OW_TO_HOST, .from = memory + workspace, .bytes = c->bytes};
+    fetch.to = values;
+    device->load_packs(device, &c->pack, 1, memory + workspace + c->bytes);
+    device->copy(device, OW_COMPUTE, &(ow_transfer){OW_FROM_HOST, memory + workspace, values, .bytes = c->bytes});
+    device->run(device, &op, memory);
+    device->copy(device, OW_COMPUTE, &fetch);
+    const ow_status status = device->finish(device, error);
+    device->release(device, OW_DEVICE_MEMORY, memory, bytes);
+    return status;
+}
+
+static double value_at(const ow_op *op, int output, int64_t index) {
+    double value;
+    if (op->kind != OW_OP_SUM_SQUARES)
+        return ((const float *)op->operand[output].data)[index];
+    memcpy(&value, op->operand[output].data, sizeof value);
+    return value;
+}
+
+// NaN counts as the worst.
+static double worst_error(const ow_op *actual, const ow_op *expected) {
+    double worst = 0;
+    for (int i = 0; i < ow_op_signature_of(actual->kind)->outputs; i++) {
+        double wrong = 0, size = 0;
+        const bool is_own = actual->kind == OW_OP_HEAD && i == OW_HEAD_STATE;
+        for (int64_t at = 0; !is_own && at < (int64_t)actual->operand[i].rows * actual->operand[i].cols; at++) {
+            wrong += pow(value_at(actual, i, at) - value_at(expected, i, at), 2);
+            size += pow(value_at(expected, i, at), 2);
+        }
+        const double relative = wrong == 0 ? 0 : sqrt(wrong / size);
+        worst = isnan(relative) ? INFINITY : fmax(worst, relative);
+    }
+    return worst;
+}
+
+static ow_status judge(ow_device *device, const small_case *c, char *expected, ow_verdict *verdict, ow_error *error) {
+    static const double tolerances[] = {
+        [OW_PRECISION_F32] = 1e-4, [OW_PRECISION_BF16] = 2e-2, [OW_PRECISION_INT8] = 5e-2};
+    char *actual = expected + c->bytes, *again = actual + c->bytes;
+    OW_TRY(fill(c, expected, error));
+    memcpy(actual, expected, c->bytes);
+    memcpy(again, expected, c->bytes);
+    const ow_op reference = placed_in(c, expected), result = placed_in(c, actual);
+    OW_TRY(run_on_ref(&reference, error));
+    OW_TRY(run_on_device(device, c, actual, error));
+    OW_TRY(run_on_device(device, c, again, error));
+    verdict->error = worst_error(&result, &reference);
+    verdict->ok = verdict->error <= tolerances[c->op.attributes.precision];
+    verdict->repeats = memcmp(actual, again, c->bytes) == 0;
+    return OW_OK;
+}
+
+const char *ow_node_refusal(const ow_device *device, const ow_graph *graph, const ow_node *node) {
+    const ow_op op = small_op(graph, node);
+    return device->refusal(device, &op);
+}
+
+ow_status ow_test_node(ow_device *device, const ow_graph *graph, const ow_node *node, ow_verdict *verdict,
+                       ow_error *error) {
+    *verdict = (ow_verdict){ow_node_refusal(device, graph, node)};
+    if (verdict->refusal)
+        return OW_OK;
+    small_case c;
+    make_case(graph, node, &c);
+    char *memory = ow_pages_alloc(3 * c.bytes);
+    const ow_status status = memory ? judge(device, &c, memory, verdict, error) : ow_out_of_memory(error);
+    ow_pages_free(memory, 3 * c.bytes);
+    return status;
+}
+
+ow_status ow_test_attention(ow_device *device, const ow_graph *graph, const ow_node *node, bool backward,
+                            ow_verdict *verdict, ow_error *error) {
+    OW_TRY(ow_test_node(device, graph, node, verdict, error));
+    if (!verdict->ok || !backward)
+        return OW_OK;
+    const ow_verdict forward = *verdict;
+    const ow_id *in = node->operand, o = in[OW_ATTN_O], q = in[OW_ATTN_Q], k = in[OW_ATTN_K], v = in[OW_ATTN_V];
+    const ow_node back = {OW_OP_ATTENTION_BACK, .attributes = node->attributes,
+                          .operand = {q, k, v, o, o, in[OW_ATTN_LSE], q, k, v}};
+    OW_TRY(ow_test_node(device, graph, &back, verdict, error));
+    verdict->repeats &= forward.repeats;
+    verdict->error = fmax(verdict->error, forward.error);
+    return OW_OK;
+}
+
+bool ow_is_first_of_its_kind(const ow_graph *graph, const ow_node *node) {
+    for (const ow_node *earlier = graph->nodes; earlier < node; earlier++) {
+        bool same = earlier->kind == node->kind && earlier->attributes.precision == node->attributes.precision;
+        for (int i = 0; same && i < OW_MAX_OPERANDS; i++)
+            same = !earlier->operand[i] == !node->operand[i] &&
+                   graph->values[earlier->operand[i]].dtype == graph->values[node->operand[i]].dtype;
+        if (same)
+            return false;
+    }
+    return true;
+}

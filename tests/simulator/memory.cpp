@@ -1,0 +1,140 @@
+// Device memory, which the host cannot touch, and the copies to and from it.
+#include "simulator.h"
+
+#include <cstring>
+#include <map>
+
+#include <sys/mman.h>
+
+namespace sim {
+namespace {
+
+enum { PAGE = 4096, ALIGNMENT = 256 };
+using regions = std::map<uintptr_t, size_t>;
+regions device_regions, pinned_regions;
+
+size_t round_up(size_t bytes, size_t multiple) {
+    return (bytes + multiple - 1) / multiple * multiple;
+}
+
+void protect(uintptr_t start, size_t bytes, int protection) {
+    mprotect((void *)(start / PAGE * PAGE), round_up(start % PAGE + bytes, PAGE), protection);
+}
+
+bool holds(const regions &all, const void *start, size_t bytes) {
+    auto region = all.upper_bound((uintptr_t)start);
+    return region != all.begin() && (--region, (uintptr_t)start + bytes <= region->first + region->second);
+}
+
+size_t free_bytes() {
+    size_t left = (size_t)setting("ONEWAY_SIM_MEMORY_MIB", 2048) << 20;
+    for (const auto &region : device_regions)
+        left -= region.second;
+    return left;
+}
+
+CUresult enqueue_copy(CUstream stream, void *to, const void *from, size_t bytes) {
+    enqueue(stream, [=] {
+        const on_device access;
+        memcpy(to, from, bytes);
+    });
+    return CUDA_SUCCESS;
+}
+
+} // namespace
+
+on_device::on_device() {
+    for (const auto &region : device_regions)
+        protect(region.first, region.second, PROT_READ | PROT_WRITE);
+}
+
+on_device::~on_device() {
+    for (const auto &region : device_regions)
+        protect(region.first, region.second, PROT_NONE);
+}
+
+void require_device_memory(const void *start, size_t bytes, const char *what) {
+    if (!holds(device_regions, start, bytes))
+        fault("%s: %zu bytes at %p are not device memory", what, bytes, start);
+}
+
+// A real driver would take other memory too, but would then wait for the copy.
+void require_pinned_memory(const void *start, size_t bytes, const char *what) {
+    if (!holds(pinned_regions, start, bytes))
+        fault("%s: %zu bytes at %p are not pinned memory", what, bytes, start);
+}
+
+} // namespace sim
+
+using namespace sim;
+
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+    *free = free_bytes();
+    *total = (size_t)setting("ONEWAY_SIM_MEMORY_MIB", 2048) << 20;
+    return CUDA_SUCCESS;
+}
+
+// It ends where a page begins that even kernels cannot touch.
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+    if (bytes == 0 || bytes > free_bytes())
+        return bytes == 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
+    const size_t pages = round_up(bytes, PAGE);
+    char *memory = (char *)mmap(nullptr, pages + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    memset(memory, 0xff, pages);
+    mprotect(memory, pages + PAGE, PROT_NONE);
+    *address = (uintptr_t)memory + pages - round_up(bytes, ALIGNMENT);
+    device_regions[*address] = bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+    const auto region = device_regions.find(address);
+    if (region == device_regions.end())
+        fault("cuMemFree: not an allocation");
+    run_all_streams();
+    munmap((void *)(address / PAGE * PAGE), round_up(region->second, PAGE) + PAGE);
+    device_regions.erase(region);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned) {
+    for (size_t at = 0; at < bytes; at += PAGE) // pinning makes pages resident
+        ((volatile char *)memory)[at] = ((volatile char *)memory)[at];
+    pinned_regions[(uintptr_t)memory] = bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *memory) {
+    return pinned_regions.erase((uintptr_t)memory) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+    require_device_memory((void *)to, bytes, __func__);
+    enqueue(stream, [=] {
+        const on_device access;
+        memset((void *)to, value, bytes);
+    });
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+    require_device_memory((void *)to, bytes, __func__);
+    require_pinned_memory(from, bytes, __func__);
+    return enqueue_copy(stream, (void *)to, from, bytes);
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    require_pinned_memory(to, bytes, __func__);
+    require_device_memory((void *)from, bytes, __func__);
+    return enqueue_copy(stream, to, (void *)from, bytes);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    require_device_memory((void *)to, bytes, __func__);
+    require_device_memory((void *)from, bytes, __func__);
+    if (to < from + bytes && from < to + bytes)
+        fault("%s: the ranges overlap", __func__);
+    return enqueue_copy(stream, (void *)to, (void *)from, bytes);
+}

@@ -1,0 +1,149 @@
+// The names of kernels/prelude.cuh, for the CPU. Warp-wide instructions follow the PTX manual's layouts.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+
+struct alignas(8) float2 {
+    float x, y;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+struct alignas(8) uint2 {
+    uint32_t x, y;
+};
+struct alignas(16) uint4 {
+    uint32_t x, y, z, w;
+};
+
+namespace sim {
+struct index3 {
+    unsigned x, y, z;
+};
+
+bool register_kernel(const char *name, void (*body)(const void *), size_t argument_bytes, unsigned most_threads);
+void block_barrier();
+char *shared();
+void require_shared(const void *start, size_t bytes);
+
+// Every lane of the warp offers up to OFFER_BYTES, and gets all 32 offers, which last until its next call.
+enum { OFFER_BYTES = 32 };
+using offers = const char (*)[OFFER_BYTES];
+offers exchange(const void *offer, size_t bytes);
+
+void start_copy(void *to, const void *from, bool valid);
+void commit_group();
+void finish_groups(int pending);
+
+template <class T> T offered(offers all, unsigned lane, size_t index = 0) {
+    T value;
+    std::memcpy(&value, all[lane % 32] + index * sizeof value, sizeof value);
+    return value;
+}
+} // namespace sim
+
+extern sim::index3 threadIdx, blockIdx, blockDim, gridDim;
+
+#define OW_KERNEL(name, arguments, most_threads)                                                             \
+    static void name(const arguments args);                                                                  \
+    static const bool name##_registered = sim::register_kernel(                                              \
+        #name, [](const void *given) { name(*(const arguments *)given); }, sizeof(arguments), most_threads); \
+    static void name(const arguments args)
+#define OW_DEVICE inline
+#define OW_CONSTANT const
+#define OW_UNROLL
+#define OW_HAS_AMPERE 1
+#define __syncthreads sim::block_barrier
+
+inline char *shared_memory() {
+    return sim::shared();
+}
+
+inline void sync_warp() {
+    sim::exchange("", 0);
+}
+
+inline float shuffle(float value, int lane) {
+    return sim::offered<float>(sim::exchange(&value, sizeof value), (unsigned)lane);
+}
+
+inline float shuffle_xor(float value, int lane_mask) {
+    return shuffle(value, (int)(threadIdx.x % 32) ^ lane_mask);
+}
+
+inline uint32_t bits_of(float value) {
+    uint32_t bits;
+    std::memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+inline float float_of(uint32_t bits) {
+    float value;
+    std::memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+inline float fast_exp2(float x) {
+    return x < -126 ? 0 : exp2f(x);
+}
+
+inline float widen_f16(uint16_t code) {
+    const int exponent = code >> 10 & 31, mantissa = code & 1023;
+    const float finite = exponent ? ldexpf((float)(1024 + mantissa), exponent - 25) : ldexpf((float)mantissa, -24);
+    const float size = exponent < 31 ? finite : mantissa ? NAN : INFINITY;
+    return code >> 15 ? -size : size;
+}
+
+inline uint32_t pack_bf16(float low, float high) {
+    auto round = [](float value) {
+        const uint32_t bits = bits_of(value);
+        return value != value ? 0x7fffU : (bits + 0x7fffU + (bits >> 16 & 1)) >> 16;
+    };
+    return round(low) | round(high) << 16;
+}
+
+// With g = lane / 4 and t = lane % 4: a[0] holds A[g][2t, 2t + 1], a[1] the same of row g + 8, and a[2] and a[3] those
+// 8 columns on; b0 holds B[2t, 2t + 1][g], and b1 those 8 rows on; sums are C[g][2t, 2t + 1] and C[g + 8][2t, 2t + 1].
+inline void mma_bf16(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    const uint32_t mine[6] = {a[0], a[1], a[2], a[3], b0, b1};
+    const sim::offers all = sim::exchange(mine, sizeof mine);
+    const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    for (unsigned i = 0; i < 4; i++) {
+        for (unsigned pair = 0; pair < 8; pair++) {
+            const auto left = sim::offered<uint32_t>(all, 4 * g + pair % 4, i / 2 + pair / 4 * 2);
+            const auto right = sim::offered<uint32_t>(all, 4 * (2 * t + i % 2) + pair % 4, 4 + pair / 4);
+            sums[i] += float_of(left << 16) * float_of(right << 16) +
+                       float_of(left & 0xffff0000U) * float_of(right & 0xffff0000U);
+        }
+    }
+}
+
+// Each lane offers its row's 16 bytes. A lane gets elements [g][2t, 2t + 1] of each matrix, or [2t, 2t + 1][g].
+inline void load_matrices(uint32_t (&to)[4], const void *row) {
+    sim::require_shared(row, 16);
+    const sim::offers all = sim::exchange(row, 16);
+    for (unsigned i = 0; i < 4; i++)
+        to[i] = sim::offered<uint32_t>(all, 8 * i + threadIdx.x % 32 / 4, threadIdx.x % 4);
+}
+
+inline void load_matrices_transposed(uint32_t (&to)[4], const void *row) {
+    sim::require_shared(row, 16);
+    const sim::offers all = sim::exchange(row, 16);
+    const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    for (unsigned i = 0; i < 4; i++)
+        to[i] = sim::offered<uint16_t>(all, 8 * i + 2 * t, g) |
+                (uint32_t)sim::offered<uint16_t>(all, 8 * i + 2 * t + 1, g) << 16;
+}
+
+inline void copy_async(void *to, const void *from, bool valid) {
+    sim::start_copy(to, from, valid);
+}
+
+inline void commit_copies() {
+    sim::commit_group();
+}
+
+template <int pending> void wait_for_copies() {
+    sim::finish_groups(pending);
+}

@@ -1,0 +1,65 @@
+// A stand-in for a GPU and its driver, which is as unhelpful as the documentation allows a real one to be.
+//
+// - Nothing runs until the host waits for it. Streams then run in an order that the seed picks, held back as far as
+//   their events allow, so a missing wait gives a wrong result.
+// - A warp runs on to its next barrier before another starts, and blocks run in a scrambled order.
+// - Fresh device and shared memory is NaN, as is the target of a background copy until it has been waited for.
+// - The host faults if it touches device memory.
+//
+// It reads these variables when a context is made:
+//   ONEWAY_SIM_SEED          picks the orders (0)
+//   ONEWAY_SIM_CAPABILITY    75 or 86 (86); the kernels are the same code for both
+//   ONEWAY_SIM_MEMORY_MIB    (2048)
+//   ONEWAY_SIM_DRIVER        the driver's version, as 12040 (that of the headers)
+// and these, which plant faults to show that they are caught:
+//   ONEWAY_SIM_DROP_WAITS    the stream, counted in order of creation, whose waits are ignored
+//   ONEWAY_SIM_DROP_BARRIERS the kernel whose __syncthreads does nothing
+//   ONEWAY_SIM_SKIP_KERNEL   kernels whose name starts with this do nothing
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include <cuda.h>
+
+namespace sim {
+
+// Prints, and aborts.
+[[noreturn]] void fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
+long setting(const char *name, long fallback);
+uint64_t next_random();
+
+// ---- memory.cpp ----
+
+// Device memory can be touched while one of these exists.
+struct on_device {
+    on_device();
+    ~on_device();
+};
+
+void require_device_memory(const void *start, size_t bytes, const char *what);
+void require_pinned_memory(const void *start, size_t bytes, const char *what);
+
+// ---- streams.cpp ----
+
+void enqueue(CUstream stream, std::function<void()> work);
+void reset_streams();
+void run_all_streams();
+
+// ---- threads.cpp ----
+
+struct kernel {
+    const char *name;
+    void (*body)(const void *arguments);
+    size_t argument_bytes;
+    unsigned most_threads;
+    size_t shared_bytes_allowed;
+};
+
+kernel *find_kernel(const char *name);
+void run_kernel(const kernel &launched, const unsigned (&blocks)[3], unsigned threads, size_t shared_bytes,
+                const void *arguments);
+
+} // namespace sim

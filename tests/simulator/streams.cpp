@@ -1,0 +1,150 @@
+// Streams and events. Work runs only inside a call that waits for it.
+#include "simulator.h"
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <vector>
+
+namespace {
+// A point in a stream, and whether it has been passed.
+using marker = std::shared_ptr<bool>;
+
+struct command {
+    marker needs;
+    std::function<void()> work;
+};
+} // namespace
+
+struct CUstream_st {
+    std::deque<command> commands;
+    uint64_t urgency;
+    bool drops_waits;
+};
+
+struct CUevent_st {
+    marker latest; // null if never recorded
+    bool timed;
+};
+
+namespace sim {
+namespace {
+
+std::vector<CUstream> streams; // the most urgent first
+long streams_made;
+bool in_host_function;
+
+void require_host_thread(const char *call) {
+    if (in_host_function)
+        fault("%s: a host function may not call the driver", call);
+}
+
+// Always the most urgent stream that can go on, so the least urgent runs only when another waits for it.
+template <class Done> void run_until(Done done) {
+    require_host_thread("a wait");
+    while (!done()) {
+        const auto ready = std::find_if(streams.begin(), streams.end(), [](CUstream stream) {
+            return !stream->commands.empty() && (!stream->commands.front().needs || *stream->commands.front().needs);
+        });
+        if (ready == streams.end())
+            fault("the streams wait for each other");
+        const command next = std::move((*ready)->commands.front());
+        (*ready)->commands.pop_front();
+        if (next.work)
+            next.work();
+    }
+}
+
+} // namespace
+
+void enqueue(CUstream stream, std::function<void()> work) {
+    require_host_thread("a launch");
+    if (std::find(streams.begin(), streams.end(), stream) == streams.end())
+        fault("work was put on the default stream, or on one that does not exist");
+    stream->commands.push_back({nullptr, std::move(work)});
+}
+
+void reset_streams() {
+    streams_made = 0;
+}
+
+void run_all_streams() {
+    run_until(
+        [] { return std::all_of(streams.begin(), streams.end(), [](CUstream s) { return s->commands.empty(); }); });
+}
+
+} // namespace sim
+
+using namespace sim;
+
+CUresult cuStreamCreate(CUstream *stream, unsigned) {
+    *stream = new CUstream_st{{}, next_random(), setting("ONEWAY_SIM_DROP_WAITS", -1) == streams_made++};
+    streams.push_back(*stream);
+    std::sort(streams.begin(), streams.end(), [](CUstream a, CUstream b) { return a->urgency > b->urgency; });
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    run_until([=] { return stream->commands.empty(); });
+    return CUDA_SUCCESS;
+}
+
+// One who asks will ask again until it is done, so it may as well be done now.
+CUresult cuStreamQuery(CUstream stream) {
+    return cuStreamSynchronize(stream);
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+    cuStreamSynchronize(stream);
+    streams.erase(std::find(streams.begin(), streams.end(), stream));
+    delete stream;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+    if (!stream->drops_waits)
+        stream->commands.push_back({event->latest, nullptr});
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *argument) {
+    enqueue(stream, [=] {
+        in_host_function = true;
+        function(argument);
+        in_host_function = false;
+    });
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    *event = new CUevent_st{nullptr, !(flags & CU_EVENT_DISABLE_TIMING)};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+    delete event;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    const marker point = event->latest = std::make_shared<bool>(false);
+    enqueue(stream, [=] { *point = true; });
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event) {
+    return !event->latest || *event->latest ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+    run_until([=] { return cuEventQuery(event) == CUDA_SUCCESS; });
+    return CUDA_SUCCESS;
+}
+
+// Nothing here is timed.
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    *milliseconds = 0;
+    if (!start->timed || !end->timed || !start->latest || !end->latest)
+        return CUDA_ERROR_INVALID_HANDLE;
+    return *start->latest && *end->latest ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
