@@ -192,7 +192,6 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t made, const
     sim::require_device_memory(workspace, workspace_bytes, "cublasLtMatmul's workspace");
     const float scale = *(const float *)alpha, keep = *(const float *)beta;
     sim::enqueue(stream, [=] {
-        const sim::on_device access;
         memset(workspace, 0xff, 4096);
         memset((char *)workspace + workspace_bytes - 4096, 0xff, 4096);
         const std::vector<float> left = widened(a_data, a, p.transposed[0]),

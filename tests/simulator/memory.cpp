@@ -34,23 +34,19 @@ size_t free_bytes() {
 }
 
 CUresult enqueue_copy(CUstream stream, void *to, const void *from, size_t bytes) {
-    enqueue(stream, [=] {
-        const on_device access;
-        memcpy(to, from, bytes);
-    });
+    enqueue(stream, [=] { memcpy(to, from, bytes); });
     return CUDA_SUCCESS;
 }
 
 } // namespace
 
-on_device::on_device() {
+void allow_device_access(bool allowed) {
+    static bool is_allowed;
+    if (allowed == is_allowed)
+        return;
+    is_allowed = allowed;
     for (const auto &region : device_regions)
-        protect(region.first, region.second, PROT_READ | PROT_WRITE);
-}
-
-on_device::~on_device() {
-    for (const auto &region : device_regions)
-        protect(region.first, region.second, PROT_NONE);
+        protect(region.first, region.second, allowed ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 void require_device_memory(const void *start, size_t bytes, const char *what) {
@@ -82,6 +78,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     char *memory = (char *)mmap(nullptr, pages + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    madvise(memory, pages, MADV_HUGEPAGE); // mprotect takes time for each page
     memset(memory, 0xff, pages);
     mprotect(memory, pages + PAGE, PROT_NONE);
     *address = (uintptr_t)memory + pages - round_up(bytes, ALIGNMENT);
@@ -112,10 +109,7 @@ CUresult cuMemHostUnregister(void *memory) {
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
     require_device_memory((void *)to, bytes, __func__);
-    enqueue(stream, [=] {
-        const on_device access;
-        memset((void *)to, value, bytes);
-    });
+    enqueue(stream, [=] { memset((void *)to, value, bytes); });
     return CUDA_SUCCESS;
 }
 

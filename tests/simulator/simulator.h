@@ -33,11 +33,8 @@ uint64_t next_random();
 
 // ---- memory.cpp ----
 
-// Device memory can be touched while one of these exists.
-struct on_device {
-    on_device();
-    ~on_device();
-};
+// Device memory can be touched only by the work that is put on a stream. A change costs system calls.
+void allow_device_access(bool allowed);
 
 void require_device_memory(const void *start, size_t bytes, const char *what);
 void require_pinned_memory(const void *start, size_t bytes, const char *what);

@@ -53,15 +53,23 @@ template <class Done> void run_until(Done done) {
         if (next.work)
             next.work();
     }
+    allow_device_access(false);
+}
+
+void push(CUstream stream, std::function<void()> work) {
+    require_host_thread("a launch");
+    if (std::find(streams.begin(), streams.end(), stream) == streams.end())
+        fault("work was put on the default stream, or on one that does not exist");
+    stream->commands.push_back({nullptr, std::move(work)});
 }
 
 } // namespace
 
 void enqueue(CUstream stream, std::function<void()> work) {
-    require_host_thread("a launch");
-    if (std::find(streams.begin(), streams.end(), stream) == streams.end())
-        fault("work was put on the default stream, or on one that does not exist");
-    stream->commands.push_back({nullptr, std::move(work)});
+    push(stream, [work = std::move(work)] {
+        allow_device_access(true);
+        work();
+    });
 }
 
 void reset_streams() {
@@ -108,7 +116,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *argument) {
-    enqueue(stream, [=] {
+    push(stream, [=] {
+        allow_device_access(false);
         in_host_function = true;
         function(argument);
         in_host_function = false;
@@ -128,7 +137,7 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     const marker point = event->latest = std::make_shared<bool>(false);
-    enqueue(stream, [=] { *point = true; });
+    push(stream, [=] { *point = true; });
     return CUDA_SUCCESS;
 }
 

@@ -151,7 +151,6 @@ void run_kernel(const kernel &launched, const unsigned (&blocks)[3], unsigned th
     static char *const shared_end = map_memory(MOST_SHARED) + MOST_SHARED;
     if (named_by("ONEWAY_SIM_SKIP_KERNEL", launched.name))
         return;
-    const on_device access;
     current = &launched;
     current_arguments = arguments;
     drops_barriers = named_by("ONEWAY_SIM_DROP_BARRIERS", launched.name);
