@@ -6,7 +6,7 @@ set -euo pipefail
 cd "${1:-$(dirname "$0")/..}"
 
 # shellcheck disable=SC2016
-find src -name '*.[ch]' -print0 | sort -z | xargs -0 awk '
+find src \( -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' \) -print0 | sort -z | xargs -0 awk '
 # A part may include its own headers, oneway.h, the parts that it uses, and all that those may include.
 # "device" is the interface, src/device/*.h. Each folder below it is a back end, and a part of its own.
 BEGIN {
@@ -75,6 +75,8 @@ FNR == 1 {
         opens_back_end = part == "device" && FILENAME ~ /[.]c$/ && header ~ /^device\//
         if (!opens_back_end && !reaches(part, part_of(header)))
             complain(part " may not include " header)
+    } else if (part == "device/cuda" && header ~ /^(cuda|cublasLt|cudnn[a-z_]*|simulated_prelude)[.]h$|^[a-z_]+$/) {
+        next # NVIDIA libraries, and the C++ that one of them needs
     } else if (part != "base" && part != "cli" && header !~ portable) {
         complain(part " may not include " header ": only src/base knows the OS")
     }

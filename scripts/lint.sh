@@ -14,6 +14,12 @@ sources() {
     find . \( -path './build*' -o -path "./$folder" -o -path ./out -o -path './.*' \) -prune -o -name "$1" -print | sort
 }
 
+c_and_its_kin() {
+    for pattern in '*.[ch]' '*.cu' '*.cuh' '*.cpp'; do
+        sources "$pattern"
+    done
+}
+
 install_python_tools() {
     cmp -s scripts/lint-requirements.txt "$venv/installed.txt" && return
     echo "Installing ruff and mypy in $venv" >&2
@@ -23,7 +29,7 @@ install_python_tools() {
 }
 
 check_c_format() {
-    sources '*.[ch]' | xargs "$clang_format" --dry-run --Werror
+    c_and_its_kin | xargs "$clang_format" --dry-run --Werror
 }
 
 check_includes() {
@@ -50,7 +56,7 @@ check_c() {
 
 install_python_tools
 if [[ $action == format ]]; then
-    sources '*.[ch]' | xargs "$clang_format" -i
+    c_and_its_kin | xargs "$clang_format" -i
     sources '*.py' | xargs "$venv/bin/ruff" format
     exit
 fi

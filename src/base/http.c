@@ -1,11 +1,11 @@
 #include "base/http.h"
 
+#include "base/library.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/system.h"
 #include "base/text.h"
 
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -65,22 +65,18 @@ struct ow_http {
     char cause[CURL_ERROR_SIZE];
 };
 
-static bool find_function(void *library, const char *name, void *function_pointer) {
-    void *address = dlsym(library, name);
-    memcpy(function_pointer, &address, sizeof address);
-    return address != NULL;
-}
-
 static void load_library(void) {
     static const char *const names[] = {"libcurl.so.4", "libcurl-gnutls.so.4", "libcurl.4.dylib"};
-    void *library = NULL;
-    for (size_t i = 0; i < OW_COUNT(names) && !library; i++)
-        library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
-#define FIND(name) find_function(library, "curl_" #name, (void *)&curl.name)
-    curl.ready = library && FIND(global_init) && FIND(easy_init) && FIND(easy_cleanup) && FIND(easy_setopt) &&
-                 FIND(easy_getinfo) && FIND(easy_perform) && FIND(easy_strerror) && FIND(slist_append) &&
-                 FIND(slist_free_all) && curl.global_init(CURL_GLOBAL_DEFAULT) == 0;
-#undef FIND
+#define SYMBOL(name) \
+    { "curl_" #name, (void *)&curl.name }
+    const ow_symbol symbols[] = {SYMBOL(global_init),   SYMBOL(easy_init),    SYMBOL(easy_cleanup),
+                                 SYMBOL(easy_setopt),   SYMBOL(easy_getinfo), SYMBOL(easy_perform),
+                                 SYMBOL(easy_strerror), SYMBOL(slist_append), SYMBOL(slist_free_all)};
+#undef SYMBOL
+    ow_error ignored;
+    for (size_t i = 0; i < OW_COUNT(names) && !curl.ready; i++)
+        curl.ready = ow_library_load(names[i], symbols, OW_COUNT(symbols), &ignored) == OW_OK &&
+                     curl.global_init(CURL_GLOBAL_DEFAULT) == 0;
 }
 
 static bool is_blank(char letter) {

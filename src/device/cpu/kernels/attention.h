@@ -1,7 +1,8 @@
-// What the attention back ends share: the operands under one set of names, and the rule for which keys a row sees.
+// What the attention back ends share: the operands under one set of names.
 #pragma once
 
 #include "device/cpu/kernels/rows.h"
+#include "op/attention.h"
 
 typedef struct {
     const ow_pack *pack;
@@ -22,21 +23,10 @@ typedef struct {
 extern const attention_pass OW_ISA_NAME(ow_math_forward), OW_ISA_NAME(ow_math_backward), OW_ISA_NAME(ow_flash_forward),
     OW_ISA_NAME(ow_flash_backward);
 
-typedef struct {
-    int64_t first, end;
-} range;
+typedef ow_key_range range;
 
 static inline int64_t clamp(int64_t value, int64_t low, int64_t high) {
     return OW_MAX(low, OW_MIN(value, high));
-}
-
-// The keys of `source`, which is `segment` or an ancestor, that a row of `segment` sees. Rows and keys count from their
-// segment's first. Neither end of the range falls as the row grows.
-static inline range visible_keys(const attention *a, const ow_segment *segment, int64_t row, const ow_segment *source) {
-    int64_t own_key = segment->keys - segment->rows + row;
-    int64_t oldest = segment->first_position + own_key - a->window + 1 - source->first_position;
-    return (range){a->window ? clamp(oldest, 0, source->keys) : 0,
-                   source == segment && segment->causal ? own_key + 1 : source->keys};
 }
 
 // NULL for a root.

@@ -74,7 +74,7 @@ static void cap_and_mask(const head_job *job, int64_t row) {
         EACH_VECTOR(job->scores.cols,
                     vec_store_first(scores + at, vec_tanh(vec_load_first(scores + at, lanes) / cap) * cap, lanes));
     for (const ow_segment *source = job->segment; source; scores += source->keys, source = parent_of(job->a, source)) {
-        range seen = visible_keys(job->a, job->segment, row, source);
+        range seen = ow_visible_keys(job->a->window, job->segment, row, source);
         for (int64_t key = 0; key < seen.first; key++)
             scores[key] = -INFINITY;
         for (int64_t key = seen.end; key < source->keys; key++)

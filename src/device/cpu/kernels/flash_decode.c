@@ -94,7 +94,8 @@ static void attend_keys(const query_block *block, running_query *running, int64_
 static void attend_source(const query_block *block, running_query *running, const ow_segment *source) {
     for (int64_t tile = 0; tile < source->keys; tile += TILE_KEYS) {
         for (int64_t i = 0; i < block->count; i++) {
-            range seen = visible_keys(block->a, block->segment, block->row[i] - block->segment->first_row, source);
+            range seen =
+                ow_visible_keys(block->a->window, block->segment, block->row[i] - block->segment->first_row, source);
             int64_t first = OW_MAX(seen.first, tile), end = OW_MIN(seen.end, tile + TILE_KEYS);
             if (first < end)
                 attend_keys(block, &running[i], source->first_key + first, end - first);

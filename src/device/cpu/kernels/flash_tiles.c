@@ -151,8 +151,9 @@ void OW_ISA_NAME(ow_store_panels)(const query_block *block, const ow_tensor *ten
 static range tile_span(const key_tile *tile, const ow_segment *source) {
     const query_block *block = tile->block;
     int64_t first_row = block->segment->first_row;
-    int64_t first = visible_keys(block->a, block->segment, block->row[0] - first_row, source).first;
-    int64_t end = visible_keys(block->a, block->segment, block->row[block->count - 1] - first_row, source).end;
+    int64_t first = ow_visible_keys(block->a->window, block->segment, block->row[0] - first_row, source).first;
+    int64_t end =
+        ow_visible_keys(block->a->window, block->segment, block->row[block->count - 1] - first_row, source).end;
     first = OW_MAX(first, round_up(clamp(tile->allowed.first - source->first_key, 0, source->keys), TILE_KEYS));
     end = OW_MIN(end, round_up(clamp(tile->allowed.end - source->first_key, 0, source->keys), TILE_KEYS));
     return (range){first, end};
@@ -161,7 +162,8 @@ static range tile_span(const key_tile *tile, const ow_segment *source) {
 static void mark_seen_keys(key_tile *tile) {
     const query_block *block = tile->block;
     for (int64_t lane = 0; lane < block->lanes; lane++) {
-        range seen = visible_keys(block->a, block->segment, block->row[lane] - block->segment->first_row, tile->source);
+        range seen = ow_visible_keys(block->a->window, block->segment, block->row[lane] - block->segment->first_row,
+                                     tile->source);
         tile->seen_first[lane] = (int32_t)seen.first;
         tile->seen_end[lane] = (int32_t)seen.end;
     }

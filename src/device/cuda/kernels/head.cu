@@ -13,9 +13,7 @@ OW_DEVICE float largest_logit(const ow_tensor &logits, int row) {
         largest = fmaxf(largest, at(logits, row, i));
         zero_if_finite += 0 * at(logits, row, i);
     }
-    for (int mask = OW_WARP / 2; mask > 0; mask /= 2)
-        largest = fmaxf(largest, shuffle_xor(largest, mask));
-    return largest + warp_sum(zero_if_finite);
+    return warp_max(largest) + warp_sum(zero_if_finite);
 }
 
 // Turns logits into weights, and rescales the sums that the product with them will add to.

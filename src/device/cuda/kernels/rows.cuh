@@ -43,6 +43,13 @@ OW_DEVICE float warp_sum(float value) {
     return value;
 }
 
+OW_DEVICE float warp_max(float value) {
+    OW_UNROLL
+    for (int mask = OW_WARP / 2; mask > 0; mask /= 2)
+        value = fmaxf(value, shuffle_xor(value, mask));
+    return value;
+}
+
 // ---- Stored values, which may lie at any address ----
 
 OW_DEVICE uint16_t load_16(const uint8_t *from) {
