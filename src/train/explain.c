@@ -92,8 +92,8 @@ static ow_status make_forecast(const ow_session *session, forecast *f, ow_error 
 // The rate at which the disk just keeps up with compute.
 static double needed_rate(const ow_layout *layout, const forecast *f) {
     const ow_cost *cost = &layout->cost;
-    return (double)(cost->bytes_in + cost->bytes_out + cost->spill_in + cost->spill_out - cost->step_bytes) /
-           f->compute_seconds;
+    const uint64_t moved = cost->bytes_in + cost->bytes_out + cost->spill_in + cost->spill_out;
+    return (double)(moved - OW_MAX(cost->step_bytes, cost->pinned_bytes)) / f->compute_seconds;
 }
 
 static double share_after_quantizing(const ow_graph *graph, ow_dtype dtype) {
@@ -112,25 +112,31 @@ static void advise(const ow_session *session, const forecast *f, ow_text *text) 
     const ow_options *options = session->options;
     const ow_layout *layout = &session->layout;
     const ow_cost *cost = &layout->cost;
-    const double weights = (double)(cost->bytes_in + cost->bytes_out) / f->rates.bytes_per_second;
-    const double spills = (double)(cost->spill_in + cost->spill_out) / f->rates.bytes_per_second;
+    // On a GPU the bus sets the pace where all that streams is pinned, and otherwise the disk is taken to.
+    const bool by_bus =
+        session->device->free_bytes && cost->pinned_bytes > 0 && needed_rate(layout, f) < f->rates.bytes_per_second;
+    const double rate = by_bus ? f->rates.bus_bytes_per_second : f->rates.bytes_per_second;
+    const double weights = (double)(cost->bytes_in + cost->bytes_out) / rate,
+                 spills = (double)(cost->spill_in + cost->spill_out) / rate;
+    const char *cap = session->device->free_bytes ? "--device-memory" : "--memory", *path = by_bus ? "bus" : "disk";
     if (ow_layout_spills_within_blocks(layout)) {
-        ow_text_add(text, "advice: a block's activations do not fit, so they go through the disk. That ends with ");
+        ow_text_addf(text, "advice: a block's activations do not fit, so they go through the %s. That ends with ",
+                     path);
         if (f->better_pack_tokens > 0)
             ow_text_addf(text, "--pack-tokens %lld, or with ", (long long)f->better_pack_tokens);
-        ow_text_add(text, "a larger --memory, or smaller updates.\n");
+        ow_text_addf(text, "a larger %s, or smaller updates.\n", cap);
         return;
     }
     if (f->update_seconds <= 1.1 * f->compute_seconds)
         return;
-    ow_text_addf(text, "advice: compute would wait for the disk %.0f%% of the time. ",
+    ow_text_addf(text, "advice: compute would wait for the %s %.0f%% of the time. ", path,
                  100 * (1 - f->compute_seconds / f->update_seconds));
     if (layout->choices.ring_depth == 1 || spills >= 0.9 * f->compute_seconds) {
-        ow_text_add(text, "A larger --memory makes room for it to overlap compute.\n");
+        ow_text_addf(text, "A larger %s makes room for it to overlap compute.\n", cap);
         return;
     }
     // Weight traffic is the same for any size of update, and the step's share of it is never hidden.
-    const double spare = f->compute_seconds - spills, step = (double)cost->step_bytes / f->rates.bytes_per_second;
+    const double spare = f->compute_seconds - spills, step = (double)cost->step_bytes / rate;
     const double growth = fmax((weights - step) / spare, 10 * step / f->compute_seconds);
     const bool by_tokens = options->batch_tokens > 0;
     ow_text_addf(text, "That ends with --batch-%s %.0f", by_tokens ? "tokens" : "size",

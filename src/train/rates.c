@@ -4,15 +4,18 @@
 #include "base/numbers.h"
 #include "base/system.h"
 
+#include <math.h>
+
 static const double patience = 0.25; // seconds
 
-ow_status ow_measure_products(ow_device *device, ow_precision precision, double *flops_per_second, ow_error *error) {
-    enum { ROWS = 384, WIDTH = 1024, STRIDE = WIDTH * 4 + 64 };
-    const size_t rows_bytes = (size_t)ROWS * STRIDE, weight_bytes = (size_t)WIDTH * WIDTH * 2;
-    ow_op op = {OW_OP_LINEAR, .total_rows = WIDTH, .attributes = {.scale = 1, .precision = precision}};
-    op.operand[OW_LINEAR_Y] = op.operand[OW_LINEAR_X] = (ow_tensor){NULL, STRIDE, ROWS, WIDTH, OW_F32};
-    op.operand[OW_LINEAR_W] = (ow_tensor){NULL, (int64_t)WIDTH * 2, WIDTH, WIDTH, OW_BF16};
-    const size_t workspace = ow_round_up(device->prepare(device, &op, &(ow_pack_bounds){1, ROWS}), OW_PAGE);
+static ow_status time_product(ow_device *device, ow_precision precision, int32_t rows, int32_t width, double *flops,
+                              double *seconds, ow_error *error) {
+    const int64_t stride = (int64_t)width * 4 + 64;
+    const size_t rows_bytes = (size_t)(rows * stride), weight_bytes = (size_t)width * (size_t)width * 2;
+    ow_op op = {OW_OP_LINEAR, .total_rows = width, .attributes = {.scale = 1, .precision = precision}};
+    op.operand[OW_LINEAR_Y] = op.operand[OW_LINEAR_X] = (ow_tensor){NULL, stride, rows, width, OW_F32};
+    op.operand[OW_LINEAR_W] = (ow_tensor){NULL, (int64_t)width * 2, width, width, OW_BF16};
+    const size_t workspace = ow_round_up(device->prepare(device, &op, &(ow_pack_bounds){1, rows}), OW_PAGE);
     const size_t bytes = workspace + 2 * rows_bytes + weight_bytes;
     char *memory = device->allocate(device, OW_DEVICE_MEMORY, bytes);
     if (!memory)
@@ -21,15 +24,26 @@ ow_status ow_measure_products(ow_device *device, ow_precision precision, double 
     op.operand[OW_LINEAR_X].data = memory + workspace + rows_bytes;
     op.operand[OW_LINEAR_W].data = memory + workspace + 2 * rows_bytes;
     ow_status status = OW_OK;
-    *flops_per_second = 0;
-    for (double end = ow_seconds() + patience, start; status == OW_OK && (start = ow_seconds()) < end;) {
+    *flops = ow_op_flops(&op, 0);
+    *seconds = INFINITY;
+    for (double end = ow_seconds() + patience, start;
+         status == OW_OK && ((start = ow_seconds()) < end || isinf(*seconds));) {
         device->run(device, &op, memory);
         status = device->finish(device, error);
-        const double rate = ow_op_flops(&op, 0) / (ow_seconds() - start);
-        *flops_per_second = OW_MAX(*flops_per_second, rate);
+        *seconds = fmin(*seconds, ow_seconds() - start);
     }
     device->release(device, OW_DEVICE_MEMORY, memory, bytes);
     return status;
+}
+
+// A GPU ends a small product before it is up to speed, so it gets a large one too.
+ow_status ow_measure_products(ow_device *device, ow_precision precision, double *flops_per_second, ow_error *error) {
+    double flops, seconds;
+    OW_TRY(time_product(device, precision, 384, 1024, &flops, &seconds, error));
+    if (device->free_bytes && seconds < 0.002)
+        OW_TRY(time_product(device, precision, 4096, 4096, &flops, &seconds, error));
+    *flops_per_second = flops / seconds;
+    return OW_OK;
 }
 
 // The best of a few copies.
