@@ -50,6 +50,7 @@ extern sim::index3 threadIdx, blockIdx, blockDim, gridDim;
     static const bool name##_registered = sim::register_kernel(                                              \
         #name, [](const void *given) { name(*(const arguments *)given); }, sizeof(arguments), most_threads); \
     static void name(const arguments args)
+#define OW_LARGE_KERNEL OW_KERNEL
 #define OW_DEVICE inline
 #define OW_CONSTANT const
 #define OW_UNROLL

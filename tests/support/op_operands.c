@@ -226,7 +226,8 @@ static double attention_inputs(op_case *c, int q, int32_t rows, int32_t keys) {
     attributes->attention.backend = variant_bit(c, 0) ? OW_ATTENTION_FLASH : OW_ATTENTION_MATH;
     attributes->attention.window = variant_bit(c, 1) ? windows[op_random(c) % 3 + (c->shape.large ? 2 : 0)] : 0;
     attributes->attention.soft_cap = coin(c) ? 0 : coin(c) ? 1.5F : 30;
-    c->extreme = op_random(c) % 4 == 0;
+    attributes->precision = variant_bit(c, 2) ? OW_PRECISION_BF16 : OW_PRECISION_F32;
+    c->extreme = op_random(c) % 4 == 0 && attributes->precision == OW_PRECISION_F32;
     double amplitude = c->extreme ? 150 : 4; // scores are about a third of this
     input(c, q, rows, c->shape.heads * size, amplitude);
     for (int operand = q + 1; operand <= q + 2; operand++) {
@@ -234,6 +235,9 @@ static double attention_inputs(op_case *c, int q, int32_t rows, int32_t keys) {
         spoil_unused_keys(c, &c->op.operand[operand]);
     }
     double score_error = sum_error(size, amplitude) + 2 * f32_step * attributes->attention.soft_cap;
+    // Q and K are rounded in each term of a score. Rounding the weight, and what it multiplies, adds half a step each.
+    if (attributes->precision == OW_PRECISION_BF16)
+        score_error += bf16_step * (sqrt(size) * attributes->scale * amplitude + 1);
     return score_error + sum_error((double)c->bounds.pack_keys, 1);
 }
 
@@ -259,8 +263,16 @@ static void attention_back(op_case *c, int32_t rows, int32_t keys) {
     input(c, OW_ATTN_BACK_DO, rows, cols, 1);
     // scale * dO.V is about 1. A row's weights sum to 1, but a key can have weight from every row and head.
     double readers = sqrt((double)rows * c->shape.heads / c->shape.kv_heads);
-    output(c, OW_ATTN_BACK_DQ, rows, cols, 2 * error);
-    output(c, OW_ATTN_BACK_DK, rows, kv_cols, error * readers * (c->extreme ? 150 : 4));
+    double dq_error = 2 * error, q_size = c->extreme ? 150 : 4;
+    // Such worst cases would let anything pass in bf16. Its scores are mild, so the squares of a key's weights sum to
+    // about 1 for each head that reads it, and scale * dO.V is typically a third.
+    if (c->op.attributes.precision == OW_PRECISION_BF16) {
+        readers = sqrt((double)c->shape.heads / c->shape.kv_heads);
+        dq_error /= 6;
+        q_size /= 3;
+    }
+    output(c, OW_ATTN_BACK_DQ, rows, cols, dq_error);
+    output(c, OW_ATTN_BACK_DK, rows, kv_cols, error * readers * q_size);
     output(c, OW_ATTN_BACK_DV, rows, kv_cols, error * readers);
 }
 

@@ -17,6 +17,9 @@
 // Begins a kernel's definition. Its one parameter is `args`, a structure that its launcher shares from a C header.
 #define OW_KERNEL(name, arguments, most_threads) \
     extern "C" __global__ void __launch_bounds__(most_threads) name(const arguments args)
+// The same, for a kernel that needs most registers. The compiler would otherwise spill a few to fit one more block.
+#define OW_LARGE_KERNEL(name, arguments, most_threads) \
+    extern "C" __global__ void __launch_bounds__(most_threads, 1) name(const arguments args)
 #define OW_DEVICE __device__ __forceinline__
 #define OW_CONSTANT __device__ const
 #define OW_UNROLL _Pragma("unroll")

@@ -6,5 +6,4 @@ static const char *missing(const ow_cuda *cuda, const ow_op *op) {
     return "it is not built";
 }
 
-const ow_cuda_operation ow_cuda_flash_attention = {.refusal = missing};
 const ow_cuda_operation ow_cuda_cudnn_attention = {.refusal = missing};

@@ -1,0 +1,70 @@
+// Flash attention in f32, on ordinary cores. Residents are read where they were staged, through the cache: with them,
+// large heads would leave room for a single warp in the 64 KiB of sm_75.
+#include "device/cuda/kernels/flash_passes.cuh"
+
+struct f32_arithmetic {
+    using element = float;
+    static constexpr int stages = 1;
+    static constexpr bool keeps_residents = false;
+
+    static OW_DEVICE void copy(char *to, const char *from, bool valid) {
+        *(float4 *)to = valid ? *(const float4 *)from : float4{0, 0, 0, 0};
+    }
+
+    static OW_DEVICE void wait() {
+    }
+
+    static OW_DEVICE void store_pair(float *to, float (&pair)[2]) {
+        *(float2 *)to = float2{pair[0], pair[1]};
+    }
+
+    // Residents from `count` on repeat the last, and their sums are never stored.
+    template <class T>
+    static OW_DEVICE void add_dots(float (&sums)[1][T::octets][4], const char *residents, int count,
+                                   const char *visitors, int head_size) {
+        const float4 *rows[2];
+        FOR_UNROLLED(half, 2) {
+            rows[half] = (const float4 *)(residents + OW_MIN(resident_of(1, 0, half), count - 1) * T::row_bytes);
+        }
+#pragma unroll 2
+        for (int chunk = 0; 4 * chunk < head_size; chunk++) {
+            const float4 own[2] = {rows[0][chunk], rows[1][chunk]};
+            FOR_ELEMENTS(1, T::octets) {
+                const float4 a = own[element / 2];
+                const float4 b = ((const float4 *)(visitors + column_of(octet, element) * T::pitch))[chunk];
+                float &sum = sums[slab][octet][element];
+                sum = sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+            }
+        }
+    }
+
+    // The four lanes that share a row take turns to give the others their weights.
+    template <class T>
+    static OW_DEVICE void add_weighted(float (&sums)[1][T::output_octets][4], const float (&weights)[1][T::octets][4],
+                                       const char *visitors) {
+#pragma unroll 1
+        for (int turn = 0; turn < 8; turn++) {
+            const int giver = lane() / 4 * 4 + turn / 2;
+            FOR_UNROLLED(octet, T::octets) {
+                const float(&mine)[4] = weights[0][octet];
+                const float upper = shuffle(turn % 2 ? mine[1] : mine[0], giver);
+                const float lower = shuffle(turn % 2 ? mine[3] : mine[2], giver);
+                const float2 *row = (const float2 *)(visitors + (8 * octet + turn) * T::pitch) + lane() % 4;
+                FOR_UNROLLED(output, T::output_octets) {
+                    const float2 pair = row[4 * output];
+                    sums[0][output][0] += upper * pair.x;
+                    sums[0][output][1] += upper * pair.y;
+                    sums[0][output][2] += lower * pair.x;
+                    sums[0][output][3] += lower * pair.y;
+                }
+            }
+        }
+    }
+};
+
+OW_KERNEL(ow_flash_stage_f32, ow_flash_arguments, OW_FLASH_THREADS) {
+    stage_inputs<f32_arithmetic>(args);
+}
+
+#define F32_KERNEL(...) OW_FLASH_KERNEL(f32_arithmetic, __VA_ARGS__)
+OW_FLASH_F32_KERNELS(F32_KERNEL)

@@ -1,0 +1,127 @@
+// Which tiles meet in flash attention, and which pairs within them: the same for every pass and precision.
+// No tile spans two segments, so one record's values are never multiplied with another's, not even by zero.
+#pragma once
+
+#include "device/cuda/kernels/flash.h"
+#include "device/cuda/kernels/rows.cuh"
+
+// A block's residents. There are none if `count` is not positive.
+struct home {
+    int segment, head;
+    int first_row, count, first_position;
+};
+
+OW_DEVICE int position_of_first_row(const ow_segment &segment) {
+    return segment.first_position + segment.keys - segment.rows;
+}
+
+// The blocks with most to do come first: under a causal mask, those of late queries and of early keys.
+template <bool of_keys> OW_DEVICE home find_home(const ow_flash_arguments &args, int residents) {
+    const int heads = args.input[of_keys ? OW_FLASH_K : OW_FLASH_Q].heads;
+    const int block = (int)(of_keys ? blockIdx.x : gridDim.x - 1 - blockIdx.x), slot = block / heads;
+    int index = 0;
+    for (int end = args.segment_count; end - index > 1;) {
+        const int middle = (index + end) / 2;
+        if (ow_flash_first_slot(middle, args.segments[middle].first_row, residents) <= slot)
+            index = middle;
+        else
+            end = middle;
+    }
+    const ow_segment &segment = args.segments[index];
+    const int before = (slot - ow_flash_first_slot(index, segment.first_row, residents)) * residents;
+    return {index, block % heads, segment.first_row + before, OW_MIN(segment.rows - before, residents),
+            position_of_first_row(segment) + before};
+}
+
+// The visitors that are still to come from one head of one segment. With both counted from their first, resident r
+// meets visitor v if v < count and least <= v - r <= most.
+struct visit {
+    int segment; // -1 after the last
+    int head, first_row, count;
+    int least, most;
+};
+
+OW_DEVICE void skip_visitors(visit &tile, int count) {
+    tile.first_row += count;
+    tile.count -= count;
+    tile.least -= count;
+    tile.most -= count;
+}
+
+// Leaves out the visitors that no resident meets.
+template <bool of_keys> OW_DEVICE visit visit_of(const ow_flash_arguments &args, const home &own, int index, int head) {
+    const int unlimited = 1 << 29;
+    const ow_segment &segment = args.segments[index];
+    const int nearest = index == own.segment && segment.causal ? 0 : -unlimited; // from a query back to a key
+    const int farthest = args.window > 0 ? OW_MIN(args.window - 1, unlimited) : unlimited;
+    const int ahead = own.first_position - (of_keys ? position_of_first_row(segment) : segment.first_position);
+    visit tile = of_keys ? visit{index, head, segment.first_row, segment.rows, ahead + nearest, ahead + farthest}
+                         : visit{index, head, segment.first_key, segment.keys, ahead - farthest, ahead - nearest};
+    tile.count = OW_MIN(tile.count, tile.most + own.count);
+    skip_visitors(tile, OW_MAX(tile.least, 0));
+    return tile;
+}
+
+OW_DEVICE int heads_per_kv_head(const ow_flash_arguments &args) {
+    return args.input[OW_FLASH_Q].heads / args.input[OW_FLASH_K].heads;
+}
+
+// Moves on until there are visitors. Queries meet their segment and its ancestors. Keys meet their segment and its
+// descendants, which follow it directly, in each head that shares them.
+template <bool of_keys> OW_DEVICE void find_visitors(const ow_flash_arguments &args, const home &own, visit &tile) {
+    while (tile.count <= 0 && tile.segment >= 0) {
+        int index = tile.segment, head = tile.head;
+        if (!of_keys) {
+            index = args.segments[index].parent;
+        } else if (++head == (own.head + 1) * heads_per_kv_head(args)) {
+            head -= heads_per_kv_head(args);
+            index = index + 1 < args.segment_count && args.segments[index + 1].parent >= own.segment ? index + 1 : -1;
+        }
+        if (index < 0)
+            tile.segment = -1;
+        else
+            tile = visit_of<of_keys>(args, own, index, head);
+    }
+}
+
+template <bool of_keys> OW_DEVICE visit first_visit(const ow_flash_arguments &args, const home &own) {
+    const int head = of_keys ? own.head * heads_per_kv_head(args) : own.head / heads_per_kv_head(args);
+    return visit_of<of_keys>(args, own, own.segment, head); // never empty: a row meets itself
+}
+
+// ---- A warp's matrices lie in its lanes as the sums of mma_bf16 do: [slab][8 columns][4] ----
+
+OW_DEVICE int first_resident_of_warp(int slabs) {
+    return (int)(threadIdx.x / OW_WARP) * slabs * OW_FLASH_SLAB;
+}
+
+// Of elements 2 * half and 2 * half + 1, counted in the block.
+OW_DEVICE int resident_of(int slabs, int slab, int half) {
+    return first_resident_of_warp(slabs) + slab * OW_FLASH_SLAB + 8 * half + lane() / 4;
+}
+
+OW_DEVICE int column_of(int octet, int element) {
+    return 8 * octet + 2 * (lane() % 4) + element % 2;
+}
+
+#define FOR_UNROLLED(index, count) OW_UNROLL for (int index = 0; index < (count); index++)
+#define FOR_ELEMENTS(slabs, octets) FOR_UNROLLED(slab, slabs) FOR_UNROLLED(octet, octets) FOR_UNROLLED(element, 4)
+
+OW_DEVICE bool warp_meets(const home &own, const visit &tile, int slabs, int visitors) {
+    const int first = first_resident_of_warp(slabs), last = first + slabs * OW_FLASH_SLAB - 1;
+    return first < own.count && first + tile.least < visitors && last + tile.most >= 0;
+}
+
+// Pairs that do not meet get a score of minus infinity.
+template <int slabs, int octets> OW_DEVICE void mask(float (&scores)[slabs][octets][4], const visit &tile) {
+    const int first = first_resident_of_warp(slabs), last = first + slabs * OW_FLASH_SLAB - 1;
+    if (tile.count >= 8 * octets && last + tile.least <= 0 && first + tile.most >= 8 * octets - 1)
+        return;
+    FOR_ELEMENTS(slabs, octets) {
+        const int resident = resident_of(slabs, slab, element / 2), offset = 8 * octet + element % 2;
+        const int from = resident + tile.least - column_of(0, 0);
+        const int to = OW_MIN(resident + tile.most, tile.count - 1) - column_of(0, 0);
+        if (offset < from || offset > to)
+            scores[slab][octet][element] = -INFINITY;
+    }
+}

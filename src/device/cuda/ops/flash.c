@@ -1,0 +1,111 @@
+// Flash attention: one kernel stages the inputs in the workspace, and one for each pass goes over their tiles.
+#include "device/cuda/kernels/flash.h"
+#include "device/cuda/launch.h"
+
+enum { ALIGNMENT = 256, SMALLEST_HEAD = 64 };
+
+typedef struct {
+    const char *name;
+    ow_flash_pass pass;
+    int32_t padded_size, slabs, visitors, parts;
+} kernel;
+
+#define DESCRIBE(name, ...) {#name, __VA_ARGS__},
+static const kernel f32_kernels[] = {OW_FLASH_F32_KERNELS(DESCRIBE)};
+static const kernel bf16_kernels[] = {OW_FLASH_BF16_KERNELS(DESCRIBE)};
+
+static bool in_bf16(const ow_op *op) {
+    return op->attributes.precision == OW_PRECISION_BF16;
+}
+
+static size_t staged_row_bytes(const ow_op *op, const ow_flash_arguments *args) {
+    return (size_t)args->padded_size * (in_bf16(op) ? sizeof(uint16_t) : sizeof(float));
+}
+
+static char *take(char *workspace, size_t *used, size_t bytes) {
+    char *start = workspace ? workspace + *used : NULL;
+    *used += ow_round_up(bytes, ALIGNMENT);
+    return start;
+}
+
+// Fills in all but the pack, and returns the bytes of the workspace, which may be NULL.
+static size_t lay_out(const ow_op *op, char *workspace, ow_flash_arguments *args) {
+    const bool backward = op->kind == OW_OP_ATTENTION_BACK;
+    const ow_tensor *operand = op->operand, *forward = operand + (backward ? OW_ATTN_BACK_O : 0);
+    *args = (ow_flash_arguments){.input = {{forward[OW_ATTN_Q]}, {forward[OW_ATTN_K]}, {forward[OW_ATTN_V]}},
+                                 .o = forward[OW_ATTN_O],
+                                 .lse = forward[OW_ATTN_LSE],
+                                 .head_size = op->attributes.attention.head_size,
+                                 .padded_size = SMALLEST_HEAD,
+                                 .window = op->attributes.attention.window,
+                                 .scale = op->attributes.scale,
+                                 .soft_cap = op->attributes.attention.soft_cap};
+    while (args->padded_size < args->head_size)
+        args->padded_size *= 2;
+    size_t used = 0;
+    if (backward) {
+        args->input[OW_FLASH_DO].source = operand[OW_ATTN_BACK_DO];
+        args->dq = operand[OW_ATTN_BACK_DQ];
+        args->dk = operand[OW_ATTN_BACK_DK];
+        args->dv = operand[OW_ATTN_BACK_DV];
+        args->statistics = take(workspace, &used, (size_t)args->lse.rows * (size_t)args->lse.cols * OW_FLASH_CHUNK);
+    }
+    for (ow_flash_input *input = args->input; input < args->input + OW_FLASH_INPUTS; input++) {
+        input->heads = input->source.cols / args->head_size;
+        input->staged =
+            take(workspace, &used, (size_t)input->heads * (size_t)input->source.rows * staged_row_bytes(op, args));
+    }
+    return used;
+}
+
+static void stage(ow_cuda *cuda, const ow_op *op, const ow_flash_arguments *args) {
+    const ow_flash_input *q = &args->input[OW_FLASH_Q], *k = &args->input[OW_FLASH_K];
+    const int64_t warps = OW_MAX((int64_t)q->heads * q->source.rows, (int64_t)k->heads * k->source.rows);
+    const int inputs = op->kind == OW_OP_ATTENTION ? OW_FLASH_DO : OW_FLASH_INPUTS;
+    ow_cuda_launch(cuda, in_bf16(op) ? "ow_flash_stage_bf16" : "ow_flash_stage_f32",
+                   (ow_cuda_grid){{ow_ceil_div(warps, OW_FLASH_WARPS), inputs}, OW_FLASH_THREADS}, args);
+}
+
+static void run_pass(ow_cuda *cuda, const ow_op *op, const ow_flash_arguments *args, ow_flash_pass pass) {
+    const kernel *chosen = in_bf16(op) ? bf16_kernels : f32_kernels;
+    while (chosen->pass != pass || chosen->padded_size != args->padded_size)
+        chosen++;
+    const int32_t residents = OW_FLASH_WARPS * OW_FLASH_SLAB * chosen->slabs;
+    const int64_t slots = ow_flash_first_slot(args->segment_count, op->pack->rows, residents);
+    const int32_t heads = args->input[pass == OW_FLASH_DKV ? OW_FLASH_K : OW_FLASH_Q].heads;
+    // As `tiling` lays them out: only bf16 keeps its residents there, and has a second stage.
+    const int32_t stage_rows = 2 * chosen->visitors, resident_rows = (pass == OW_FLASH_FORWARD ? 1 : 2) * residents;
+    const int32_t shared_rows = in_bf16(op) ? resident_rows + 2 * stage_rows : stage_rows;
+    const size_t shared_bytes = (size_t)shared_rows * (staged_row_bytes(op, args) + OW_FLASH_CHUNK);
+    ow_cuda_launch(cuda, chosen->name, (ow_cuda_grid){{slots * heads, chosen->parts}, OW_FLASH_THREADS, shared_bytes},
+                   args);
+}
+
+static void run(ow_cuda *cuda, const ow_op *op, void *workspace) {
+    if (op->pack->rows == 0)
+        return;
+    ow_flash_arguments args;
+    lay_out(op, workspace, &args);
+    args.segments = ow_cuda_pack(cuda, op).segments;
+    args.segment_count = op->pack->segment_count;
+    stage(cuda, op, &args);
+    if (op->kind == OW_OP_ATTENTION) {
+        run_pass(cuda, op, &args, OW_FLASH_FORWARD);
+    } else {
+        run_pass(cuda, op, &args, OW_FLASH_DKV);
+        run_pass(cuda, op, &args, OW_FLASH_DQ);
+    }
+}
+
+static size_t workspace_bytes(ow_cuda *cuda, const ow_op *op, const ow_pack_bounds *bounds) {
+    (void)cuda, (void)bounds;
+    ow_flash_arguments args;
+    return lay_out(op, NULL, &args);
+}
+
+static const char *refusal(const ow_cuda *cuda, const ow_op *op) {
+    (void)cuda;
+    return op->attributes.attention.head_size > OW_FLASH_LARGEST_HEAD ? "its head sizes end at 256" : NULL;
+}
+
+const ow_cuda_operation ow_cuda_flash_attention = {run, workspace_bytes, refusal};
