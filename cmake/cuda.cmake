@@ -54,5 +54,6 @@ set_source_files_properties(${PROJECT_BINARY_DIR}/cuda/images.c PROPERTIES OBJEC
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS ${cuda_folder}/*.c ${cuda_folder}/ops/*.c)
 list(REMOVE_ITEM cuda_sources ${cuda_folder}/absent.c)
+include(${CMAKE_CURRENT_LIST_DIR}/cudnn.cmake)
 target_sources(liboneway PRIVATE ${cuda_sources} ${PROJECT_BINARY_DIR}/cuda/images.c)
 target_include_directories(liboneway SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Installs what is missing of each group named: build, emulators, lint. With nothing missing it does nothing.
+# Installs what is missing of each group named: build, emulators, lint, cudnn. With nothing missing it does nothing.
 # It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
+# The group cudnn is the headers of NVIDIA's cudnn-frontend. Where there is an nvcc, pip puts them in $BUILD (build).
 set -euo pipefail
 
 missing=() # of names for people
 apt=() dnf=() pacman=() brew=()
+frontend=${BUILD:-build}/cudnn-frontend wants_frontend=
 
 has() { command -v "$1" >/dev/null; }
 has_library() { pkg-config --exists "$1" 2>/dev/null; }
@@ -49,6 +51,21 @@ need_lint() {
     need "Python with venv" python3-venv python3 python python has_venv
 }
 
+need_cudnn() {
+    has nvcc || [[ -x /usr/local/cuda/bin/nvcc ]] || return 0
+    [[ -f $frontend/include/cudnn_frontend.h ]] && return
+    need "Python with venv" python3-venv python3 python python has_venv
+    wants_frontend=1
+}
+
+install_frontend() {
+    [[ $wants_frontend ]] || return 0
+    echo "Installing the headers of cudnn-frontend in $frontend" >&2
+    python3 -m venv "$frontend/venv"
+    "$frontend/venv/bin/pip" install --quiet --disable-pip-version-check --no-deps --only-binary :all: --upgrade \
+        --target "$frontend" nvidia-cudnn-frontend==1.35.1
+}
+
 give_up() {
     echo "$1" >&2
     exit 1
@@ -67,16 +84,20 @@ install_with_apt() {
 
 for group in "${@:-build}"; do
     case $group in
-    build | emulators | lint) "need_$group" ;;
-    *) give_up "usage: $0 [build] [emulators] [lint]" ;;
+    build | emulators | lint | cudnn) "need_$group" ;;
+    *) give_up "usage: $0 [build] [emulators] [lint] [cudnn]" ;;
     esac
 done
-[[ ${#missing[@]} == 0 ]] && exit 0
+if [[ ${#missing[@]} == 0 ]]; then
+    install_frontend
+    exit
+fi
 
 printf -v names '%s, ' "${missing[@]}"
 echo "Missing: ${names%, }." >&2
 if has apt-get; then
     install_with_apt
+    install_frontend
 elif has dnf && [[ ${#dnf[@]} != 0 ]]; then
     give_up "Run: sudo dnf install ${dnf[*]}"
 elif has pacman && [[ ${#pacman[@]} != 0 ]]; then

@@ -124,6 +124,7 @@ static void close_cuda(ow_device *device) {
     ow_cuda *cuda = (ow_cuda *)device;
     if (cuda->context) {
         ow_cuda_close_queues(cuda);
+        ow_cudnn_close(cuda);
         ow_blas_close(cuda);
         ow_cuda_unload_modules(cuda);
         cuda->api.cuDevicePrimaryCtxRelease(cuda->handle);

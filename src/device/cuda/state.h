@@ -100,6 +100,8 @@ void ow_cuda_load_packs(ow_device *device, const ow_pack *packs, int32_t count, 
 // blas.c
 ow_status ow_blas_open(ow_cuda *cuda, ow_error *error);
 void ow_blas_close(ow_cuda *cuda);
+// ops/cudnn_cache.c
+void ow_cudnn_close(ow_cuda *cuda);
 
 // The embedded kernels: a fat binary for each file in kernels/, and NULL after the last. The build writes this.
 extern const void *const ow_cuda_images[];
