@@ -23,7 +23,7 @@ train() {
     run=$1 model=$2 data=$3
     shift 3
     "$oneway" train --model "$work/$model" --data "$work/$data.jsonl" --output "$work/$run" --scratch "$work" \
-        --rank 4 --precision f32 "$@" 2>"$work/messages" || {
+        --device cpu --rank 4 --precision f32 "$@" 2>"$work/messages" || {
         cat "$work/messages" >&2
         exit 1
     }
@@ -50,7 +50,7 @@ traffic_row() { row "$1" "$(peak "$2")" "$(mib "$2" bytes_in)" "$(mib "$2" bytes
 # A cap a little above the least that the run needs, so that the model is read from the disk and not the page cache.
 tight_cap() {
     least=$("$oneway" plan --model "$work/deep" --data "$work/$1.jsonl" --scratch "$work" --rank 4 --precision f32 \
-        --offload simplex --json 2>/dev/null | mean_of min_bytes)
+        --device cpu --offload simplex --json 2>/dev/null | mean_of min_bytes)
     calculate '%dM' "$least / 1048576 + 32"
 }
 

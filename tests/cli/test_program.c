@@ -304,7 +304,8 @@ static int write_inputs(void **state) {
     static const int lengths[] = {20, 9, 31};
     tiny_model_write("small", &small);
     tiny_records_write("data.jsonl", VOCABULARY, lengths, OW_COUNT(lengths));
-    return setenv("XDG_CACHE_HOME", test_path("home"), 1);
+    // With a card hidden, the default device is the CPU.
+    return setenv("XDG_CACHE_HOME", test_path("home"), 1) || setenv("CUDA_VISIBLE_DEVICES", "", 1);
 }
 
 int main(void) {

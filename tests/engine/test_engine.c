@@ -1,21 +1,14 @@
 // Memory changes speed, never results: every schedule, forced on a small model, must write the same bytes.
 #include "base/numbers.h"
+#include "support/forced_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
-#include "train/commands.h"
-
-#include <math.h>
 
 // The feed-forward matrices and the head have more than one cell of rows, and end in a partial one.
-enum { BLOCKS = 3, HIDDEN = 32, FEED_FORWARD = OW_CELL_ROWS + 24, VOCABULARY = 2 * OW_CELL_ROWS + 9 };
-enum { ALL = 1 << 20, RANDOM_SCHEDULES = 2 };
+enum { BLOCKS = RUN_BLOCKS, HIDDEN = 32, FEED_FORWARD = OW_CELL_ROWS + 24, VOCABULARY = 2 * OW_CELL_ROWS + 9 };
+enum { RANDOM_SCHEDULES = 2 };
 
 static const char *untied, *tied, *poisoned, *records;
-
-typedef struct {
-    const char *const *model;
-    const char *words;
-} setting;
 
 static const setting lora = {&untied, "rank=3 dropout=0.2 targets=q_proj,v_proj,up_proj,down_proj,lm_head"};
 static const setting tied_lora = {&tied, "rank=4 attention=math"};
@@ -28,90 +21,11 @@ static const setting *const settings[] = {&lora, &tied_lora, &duplex_lora, &quan
 
 static const char *const packings[] = {"pack-tokens=512", "pack-tokens=24"};
 
-static const ow_choices resident = {false, 2, ALL, 0, BLOCKS, BLOCKS, 2, BLOCKS + 1};
-static const ow_choices by_block = {false, 2, .resident_state = BLOCKS + 1};
-static const ow_choices by_operation = {true, 3, .resident_state = BLOCKS + 1};
-static const ow_choices all_spilled = {false, 1, .spilled = ALL};
-static const ow_choices finest = {true, 1, .spilled = ALL};
-static const ow_choices finest_overlapped = {true, 3, .spilled = ALL};
 static const ow_choices *const schedules[] = {&by_block, &by_operation, &all_spilled, &finest, &finest_overlapped};
 
-typedef struct {
-    ow_options *options;
-    ow_callbacks callbacks;
-    ow_session session;
-    ow_metrics last;
-    int polls, stop_at; // counted from the end of the first update; 0 never stops
-    bool spoils;        // an update with a gradient of NaN is tried after each real one
-} run;
-
-static bool should_stop(void *user) {
-    run *r = user;
-    return r->last.step > 0 && ++r->polls >= r->stop_at && r->stop_at > 0;
-}
-
-// The loss is finite, so the whole backward runs, and with it every early step.
-static void spoil_an_update(ow_session *session) {
-    const ow_step step = {1, 1, 0, 0.9, 0.999, 1e-8, 2};
-    ow_update update;
-    double loss, norm;
-    assert_ok(ow_stream_get(session->stream, 0, &update, &test_error));
-    const ow_batch batch = {update.packs, update.pack_count};
-    assert_ok(ow_session_score(session, &batch, &loss, &test_error));
-    for (int64_t target = 0; target < update.target_tokens; target++)
-        session->factors[target] = NAN;
-    assert_ok(ow_engine_backward(session->engine, session->factors, &step, &norm, &test_error));
-    assert_false(isfinite(norm));
-}
-
-static void after_update(void *user, const ow_metrics *metrics) {
-    run *r = user;
-    r->last = *metrics;
-    if (r->spoils)
-        spoil_an_update(&r->session);
-}
-
-static void prepare(run *r, const setting *s, const char *words, const char *data) {
-    *r = (run){ow_options_new(OW_TRAIN), {sizeof r->callbacks, r, .update = after_update, .should_stop = should_stop}};
-    assert_ok(ow_options_set(r->options, "model", *s->model, &test_error));
-    assert_ok(ow_options_set(r->options, "data", data, &test_error));
-    assert_ok(ow_options_set(r->options, "output", test_path("out"), &test_error));
-    assert_ok(ow_options_set(r->options, "scratch", test_path("scratch"), &test_error));
-    test_set_options(r->options, "overwrite no-shuffle steps=2 lr=0.01 schedule=constant precision=f32 threads=1");
-    test_set_options(r->options, s->words);
-    test_set_options(r->options, words);
-    assert_ok(ow_options_check(r->options, &test_error));
-    assert_ok(ow_session_open(&r->session, r->options, &r->callbacks, &test_error));
-    assert_ok(ow_prepare_training(&r->session, &test_error));
-}
-
-static void force(run *r, ow_choices choices) {
-    ow_layout *layout = &r->session.layout;
-    const int32_t spilled = choices.spilled;
-    choices.spilled = 0;
-    for (int pass = 0; pass < 2; pass++) { // the first finds how many can spill
-        ow_layout_free(layout);
-        assert_ok(ow_layout_make(&r->session.job, &choices, layout, &test_error));
-        choices.spilled = OW_MIN(spilled, layout->spillable);
-    }
-}
-
-static void close_run(run *r) {
-    ow_session_close(&r->session);
-    ow_options_free(r->options);
-}
-
-// Returns the hash of what it saved.
-static uint64_t finish(run *r, const ow_choices *choices, ow_status expected) {
-    force(r, *choices);
-    check_status(ow_train(&r->session, &test_error), expected, "", __FILE__, __LINE__);
-    close_run(r);
-    return test_weights_hash(test_path("out"));
-}
-
-static uint64_t train(run *r, const setting *s, const char *words, const ow_choices *choices) {
-    prepare(r, s, words, records);
-    return finish(r, choices, OW_OK);
+static uint64_t run_train(run *r, const setting *s, const char *words, const ow_choices *choices) {
+    run_prepare(r, s, words, records);
+    return run_finish(r, choices, OW_OK);
 }
 
 static int32_t draw(uint64_t *key, int32_t count) {
@@ -129,19 +43,20 @@ static ow_choices random_choices(uint64_t key) {
     c.resident_blocks = draw(&key, BLOCKS + 1);
     c.resident_ends = draw(&key, 3);
     c.resident_state = draw(&key, BLOCKS + 2);
+    c.host_bytes = draw(&key, 3) ? (32 * OW_KIB) << draw(&key, 10) : 0; // some, all or nothing
     return c;
 }
 
 static void check_schedules(const setting *s, const char *packing, uint64_t seed) {
     run first, other;
-    const uint64_t expected = train(&first, s, packing, &resident);
+    const uint64_t expected = run_train(&first, s, packing, &resident);
     for (size_t i = 0; i < OW_COUNT(schedules) + RANDOM_SCHEDULES; i++) {
         const ow_choices c = i < OW_COUNT(schedules) ? *schedules[i] : random_choices(ow_mix(seed, i));
-        if (train(&other, s, packing, &c) != expected || other.last.loss != first.last.loss ||
+        if (run_train(&other, s, packing, &c) != expected || other.last.loss != first.last.loss ||
             other.last.grad_norm != first.last.grad_norm)
-            fail_msg("%s %s differs with the choices {%d, %d, %d, %d, %d, %d, %d, %d}", s->words, packing,
+            fail_msg("%s %s differs with the choices {%d, %d, %d, %d, %d, %d, %d, %d, %llu}", s->words, packing,
                      c.by_operation, c.ring_depth, c.slice_kib, c.spilled, c.kept_blocks, c.resident_blocks,
-                     c.resident_ends, c.resident_state);
+                     c.resident_ends, c.resident_state, (unsigned long long)c.host_bytes);
     }
 }
 
@@ -155,23 +70,23 @@ static void every_schedule_gives_the_same_bytes(void **state) {
 static void threads_do_not_change_the_bytes(void **state) {
     (void)state;
     run r;
-    assert_int_equal(train(&r, &lora, "threads=1", &resident), train(&r, &lora, "threads=3", &by_block));
-    assert_int_equal(train(&r, &early, "threads=1", &resident), train(&r, &early, "threads=3", &by_block));
-    assert_int_not_equal(train(&r, &early, "steps=1", &resident), train(&r, &early, "steps=2", &resident));
+    assert_int_equal(run_train(&r, &lora, "threads=1", &resident), run_train(&r, &lora, "threads=3", &by_block));
+    assert_int_equal(run_train(&r, &early, "threads=1", &resident), run_train(&r, &early, "threads=3", &by_block));
+    assert_int_not_equal(run_train(&r, &early, "steps=1", &resident), run_train(&r, &early, "steps=2", &resident));
 }
 
 static void the_finest_schedule_slices_and_spills(void **state) {
     (void)state;
     run r;
-    prepare(&r, &lora, packings[1], records);
-    force(&r, finest);
+    run_prepare(&r, &lora, packings[1], records);
+    run_force(&r, finest);
     const ow_layout *layout = &r.session.layout;
     int slices[4] = {0};
     for (int32_t i = 0; i < layout->stage_count; i++)
         slices[OW_MIN(ow_slice_count(&layout->stages[i]), 3)]++;
     assert_true(slices[2] >= 2 * BLOCKS && slices[3] >= 1);
     assert_true(layout->cost.spill_out > 0);
-    close_run(&r);
+    run_close(&r);
 }
 
 static void weight_traffic_does_not_grow_with_packs(void **state) {
@@ -180,8 +95,8 @@ static void weight_traffic_does_not_grow_with_packs(void **state) {
     const uint64_t pass = sizeof(float) * (BLOCKS * block + (uint64_t)(VOCABULARY + 1) * HIDDEN);
     for (uint64_t passes = 2; passes <= 3; passes++) {
         run one, many;
-        train(&one, &lora, packings[0], passes == 2 ? &by_block : &by_operation);
-        train(&many, &lora, packings[1], passes == 2 ? &by_block : &by_operation);
+        run_train(&one, &lora, packings[0], passes == 2 ? &by_block : &by_operation);
+        run_train(&many, &lora, packings[1], passes == 2 ? &by_block : &by_operation);
         assert_true(one.last.packs == 1 && many.last.packs >= 3);
         assert_int_equal(many.last.bytes_in, one.last.bytes_in);
         const uint64_t gathered = sizeof(float) * HIDDEN * (uint64_t)many.last.tokens;
@@ -190,9 +105,9 @@ static void weight_traffic_does_not_grow_with_packs(void **state) {
         assert_int_equal(one.last.bytes_out + many.last.bytes_out, 0);
     }
     run r;
-    train(&r, &lora, "", &resident);
+    run_train(&r, &lora, "", &resident);
     assert_int_equal(r.last.bytes_in + r.last.bytes_out, 0);
-    train(&r, &duplex_lora, "", &by_block);
+    run_train(&r, &duplex_lora, "", &by_block);
     assert_in_range(r.last.bytes_out, pass, r.last.bytes_in);
 }
 
@@ -202,10 +117,10 @@ static void the_layout_predicts_the_traffic(void **state) {
         for (size_t i = 0; i < 2; i++) {
             run r;
             const ow_choices *choices = i ? &finest_overlapped : &by_block;
-            prepare(&r, settings[s], packings[1], records);
-            force(&r, *choices);
+            run_prepare(&r, settings[s], packings[1], records);
+            run_force(&r, *choices);
             const ow_cost cost = r.session.layout.cost;
-            finish(&r, choices, OW_OK);
+            run_finish(&r, choices, OW_OK);
             assert_in_range(r.last.bytes_in, cost.bytes_in - cost.bytes_in / 50, cost.bytes_in + cost.bytes_in / 50);
             assert_int_equal(r.last.bytes_out, cost.bytes_out);
         }
@@ -215,12 +130,12 @@ static void a_gradient_that_is_not_finite_changes_nothing(void **state) {
     (void)state;
     for (size_t s = 0; s < OW_COUNT(settings); s++) {
         run r;
-        const uint64_t expected = train(&r, settings[s], packings[1], &resident);
+        const uint64_t expected = run_train(&r, settings[s], packings[1], &resident);
         const ow_choices *const tried[] = {&resident, &all_spilled};
         for (size_t i = 0; i < OW_COUNT(tried); i++) {
-            prepare(&r, settings[s], packings[1], records);
+            run_prepare(&r, settings[s], packings[1], records);
             r.spoils = true;
-            assert_int_equal(finish(&r, tried[i], OW_OK), expected);
+            assert_int_equal(run_finish(&r, tried[i], OW_OK), expected);
         }
     }
 }
@@ -232,10 +147,10 @@ static void a_loss_that_is_not_finite_skips_its_update(void **state) {
                                                   "{\"input_ids\": [4, 5, 6, 8]}\n");
     const setting s = {&poisoned, "method=full max-grad-norm=0 batch-size=1"};
     run r;
-    prepare(&r, &s, "steps=2", good);
-    const uint64_t expected = finish(&r, &resident, OW_OK);
-    prepare(&r, &s, "steps=3", mixed);
-    assert_int_equal(finish(&r, &finest, OW_OK), expected);
+    run_prepare(&r, &s, "steps=2", good);
+    const uint64_t expected = run_finish(&r, &resident, OW_OK);
+    run_prepare(&r, &s, "steps=3", mixed);
+    assert_int_equal(run_finish(&r, &finest, OW_OK), expected);
     json_t *lines = test_read_metrics(test_path("out"));
     assert_true(json_is_true(json_object_get(json_array_get(lines, 1), "skipped")));
     json_decref(lines);
@@ -247,16 +162,16 @@ static void an_interrupted_update_changes_nothing(void **state) {
     const setting *const tried[] = {&lora, &clipped, &early, &tied_early};
     for (size_t s = 0; s < OW_COUNT(tried); s++) {
         run r;
-        const uint64_t after_one = train(&r, tried[s], "steps=1", &finest_overlapped);
+        const uint64_t after_one = run_train(&r, tried[s], "steps=1", &finest_overlapped);
         const int polls_of_saving = r.polls;
-        train(&r, tried[s], "steps=2", &finest_overlapped);
+        run_train(&r, tried[s], "steps=2", &finest_overlapped);
         // Waiting for the device polls too, as often as it takes, so the last stop keeps clear of the end.
         const int polls = (r.polls - polls_of_saving) * 9 / 10;
         assert_true(polls > STOPS);
         for (int stop = 0; stop <= STOPS; stop++) {
-            prepare(&r, tried[s], "steps=2", records);
+            run_prepare(&r, tried[s], "steps=2", records);
             r.stop_at = OW_MAX(polls * stop / STOPS, 1);
-            assert_int_equal(finish(&r, &finest_overlapped, OW_INTERRUPTED), after_one);
+            assert_int_equal(run_finish(&r, &finest_overlapped, OW_INTERRUPTED), after_one);
         }
     }
 }
@@ -266,7 +181,7 @@ static void every_budget_from_the_least_gets_a_plan_within_it(void **state) {
     enum { STEPS = 8 };
     for (size_t s = 0; s < OW_COUNT(settings); s++) {
         run r;
-        prepare(&r, settings[s], packings[s % 2], records);
+        run_prepare(&r, settings[s], packings[s % 2], records);
         ow_budget budget = r.session.budget;
         const size_t ample = ow_layout_footprint(&r.session.layout);
         size_t least;
@@ -281,7 +196,7 @@ static void every_budget_from_the_least_gets_a_plan_within_it(void **state) {
             assert_true(!fits || ow_layout_footprint(&layout) <= budget.bytes);
             ow_layout_free(&layout);
         }
-        close_run(&r);
+        run_close(&r);
     }
 }
 

@@ -1,6 +1,8 @@
 // Device memory, which the host cannot touch, and the copies to and from it.
+#include "counters.h"
 #include "simulator.h"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 
@@ -12,6 +14,7 @@ namespace {
 enum { PAGE = 4096, ALIGNMENT = 256 };
 using regions = std::map<uintptr_t, size_t>;
 regions device_regions, pinned_regions;
+sim_counters counters;
 
 size_t round_up(size_t bytes, size_t multiple) {
     return (bytes + multiple - 1) / multiple * multiple;
@@ -27,10 +30,7 @@ bool holds(const regions &all, const void *start, size_t bytes) {
 }
 
 size_t free_bytes() {
-    size_t left = (size_t)setting("ONEWAY_SIM_MEMORY_MIB", 2048) << 20;
-    for (const auto &region : device_regions)
-        left -= region.second;
-    return left;
+    return ((size_t)setting("ONEWAY_SIM_MEMORY_MIB", 2048) << 20) - counters.device_bytes;
 }
 
 CUresult enqueue_copy(CUstream stream, void *to, const void *from, size_t bytes) {
@@ -64,6 +64,10 @@ void require_pinned_memory(const void *start, size_t bytes, const char *what) {
 
 using namespace sim;
 
+sim_counters *sim_get_counters(void) {
+    return &counters;
+}
+
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
     *free = free_bytes();
     *total = (size_t)setting("ONEWAY_SIM_MEMORY_MIB", 2048) << 20;
@@ -83,6 +87,8 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     mprotect(memory, pages + PAGE, PROT_NONE);
     *address = (uintptr_t)memory + pages - round_up(bytes, ALIGNMENT);
     device_regions[*address] = bytes;
+    counters.device_bytes += bytes;
+    counters.most_device_bytes = std::max(counters.most_device_bytes, counters.device_bytes);
     return CUDA_SUCCESS;
 }
 
@@ -92,6 +98,7 @@ CUresult cuMemFree(CUdeviceptr address) {
         fault("cuMemFree: not an allocation");
     run_all_streams();
     munmap((void *)(address / PAGE * PAGE), round_up(region->second, PAGE) + PAGE);
+    counters.device_bytes -= region->second;
     device_regions.erase(region);
     return CUDA_SUCCESS;
 }
@@ -100,11 +107,17 @@ CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned) {
     for (size_t at = 0; at < bytes; at += PAGE) // pinning makes pages resident
         ((volatile char *)memory)[at] = ((volatile char *)memory)[at];
     pinned_regions[(uintptr_t)memory] = bytes;
+    counters.pinned_bytes += bytes;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemHostUnregister(void *memory) {
-    return pinned_regions.erase((uintptr_t)memory) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+    const auto region = pinned_regions.find((uintptr_t)memory);
+    if (region == pinned_regions.end())
+        return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+    counters.pinned_bytes -= region->second;
+    pinned_regions.erase(region);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
@@ -116,12 +129,14 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
     require_device_memory((void *)to, bytes, __func__);
     require_pinned_memory(from, bytes, __func__);
+    counters.uploaded += bytes;
     return enqueue_copy(stream, (void *)to, from, bytes);
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
     require_pinned_memory(to, bytes, __func__);
     require_device_memory((void *)from, bytes, __func__);
+    counters.downloaded += bytes;
     return enqueue_copy(stream, to, (void *)from, bytes);
 }
 

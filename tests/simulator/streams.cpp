@@ -19,7 +19,7 @@ struct command {
 struct CUstream_st {
     std::deque<command> commands;
     uint64_t urgency;
-    bool drops_waits;
+    long number; // in order of creation
 };
 
 struct CUevent_st {
@@ -86,7 +86,7 @@ void run_all_streams() {
 using namespace sim;
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) {
-    *stream = new CUstream_st{{}, next_random(), setting("ONEWAY_SIM_DROP_WAITS", -1) == streams_made++};
+    *stream = new CUstream_st{{}, next_random(), streams_made++};
     streams.push_back(*stream);
     std::sort(streams.begin(), streams.end(), [](CUstream a, CUstream b) { return a->urgency > b->urgency; });
     return CUDA_SUCCESS;
@@ -110,7 +110,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-    if (!stream->drops_waits)
+    if (setting("ONEWAY_SIM_DROP_WAITS", -1) != stream->number)
         stream->commands.push_back({event->latest, nullptr});
     return CUDA_SUCCESS;
 }

@@ -1,0 +1,234 @@
+// Plants faults in the simulator, to show that the tests and the program's own checks catch them.
+#include "base/numbers.h"
+#include "support/forced_run.h"
+#include "support/test.h"
+#include "support/tiny_model.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { VOCABULARY = 40 };
+
+static const char *tiny, *records;
+static const setting lora = {&tiny, "device=cuda rank=2 targets=q_proj steps=1 pack-tokens=9"};
+static test_listener heard; // by the latest `attempt`
+
+static void set_number(const char *variable, int number) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", number);
+    assert_int_equal(setenv(variable, text, 1), 0);
+}
+
+static int mend(void **state) {
+    (void)state;
+    test_listener_free(&heard);
+    heard = (test_listener){0};
+    return unsetenv("ONEWAY_SIM_SKIP_KERNEL") || unsetenv("ONEWAY_SIM_DROP_BARRIERS") ||
+           unsetenv("ONEWAY_SIM_DRIVER") || unsetenv("ONEWAY_SIM_CAPABILITY") || unsetenv("ONEWAY_SIM_SEED");
+}
+
+// ---- Faults that may crash, and so get a process of their own ----
+
+// Returns 0 in the child, which any failure then kills.
+static pid_t fork_to_crash(void) {
+    fflush(NULL);
+    const pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0) {
+        signal(SIGSEGV, SIG_DFL);
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+        setenv("CMOCKA_TEST_ABORT", "1", 1);
+        alarm(60); // garbage may make a loop endless
+    }
+    return child;
+}
+
+static int status_of(pid_t child) {
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    return status;
+}
+
+static bool trains_right_without_waits(run *r, int stream, uint64_t expected) {
+    const pid_t child = fork_to_crash();
+    if (child != 0)
+        return status_of(child) == 0;
+    set_number("ONEWAY_SIM_DROP_WAITS", stream);
+    run_force(r, finest_overlapped);
+    _exit(ow_train(&r->session, &test_error) == OW_OK && test_weights_hash(test_path("out")) == expected ? 0 : 1);
+}
+
+// Each queue makes two streams: its own, and one for the host's side of its transfers.
+static void dropped_waits_are_caught_on_every_stream(void **state) {
+    (void)state;
+    enum { STREAMS = 2 * OW_QUEUE_COUNT, SEEDS = 12 };
+    run r;
+    run_prepare(&r, &lora, "", records);
+    const uint64_t expected = run_finish(&r, &resident, OW_OK);
+    unsigned uncaught = (1U << STREAMS) - 1;
+    for (int seed = 0; seed < SEEDS && uncaught; seed++) {
+        set_number("ONEWAY_SIM_SEED", seed);
+        run_prepare(&r, &lora, "", records);
+        assert_true(trains_right_without_waits(&r, -1, expected));
+        for (int stream = 0; stream < STREAMS; stream++)
+            if (uncaught >> stream & 1 && !trains_right_without_waits(&r, stream, expected))
+                uncaught &= ~(1U << stream);
+        run_close(&r);
+    }
+    assert_int_equal(uncaught, 0);
+}
+
+static void the_host_cannot_touch_device_memory(void **state) {
+    (void)state;
+    enum { FROM_CALLER, FROM_HOST_FUNCTION, WAYS };
+    ow_device *device;
+    assert_ok(ow_device_open("cuda", 1, NULL, &device, &test_error));
+    char *memory = device->allocate(device, OW_DEVICE_MEMORY, 3 * OW_PAGE);
+    for (int way = 0; way < WAYS; way++) {
+        const pid_t child = fork_to_crash();
+        if (child == 0) {
+            ow_transfer transfer = {OW_WITHIN_DEVICE, memory, memory + OW_PAGE, .bytes = OW_PAGE};
+            device->copy(device, OW_COMPUTE, &transfer);
+            transfer.kind = OW_FROM_HOST; // so a host function copies from there, right after the device's own work
+            if (way == FROM_HOST_FUNCTION)
+                device->copy(device, OW_COMPUTE, &transfer);
+            (void)device->finish(device, &test_error);
+            _exit(way == FROM_CALLER ? *(volatile char *)memory : 0);
+        }
+        const int status = status_of(child);
+        assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
+    }
+    device->release(device, OW_DEVICE_MEMORY, memory, 3 * OW_PAGE);
+    device->close(device);
+}
+
+// ---- Faults that the program must notice by itself ----
+
+static ow_status attempt(ow_command command, const char *model, const char *words) {
+    ow_options *options = ow_options_new(command);
+    test_listener_free(&heard);
+    test_listen(&heard);
+    if (model) {
+        assert_ok(ow_options_set(options, "model", model, &test_error));
+        assert_ok(ow_options_set(options, "data", records, &test_error));
+        assert_ok(ow_options_set(options, "output", test_path("out"), &test_error));
+        assert_ok(ow_options_set(options, "scratch", test_path("scratch"), &test_error));
+        test_set_options(options, "overwrite rank=2 targets=q_proj steps=1 threads=1");
+    }
+    test_set_options(options, words);
+    const ow_status status = ow_run(options, &heard.callbacks, &test_error);
+    ow_options_free(options);
+    return status;
+}
+
+static void a_dropped_barrier_is_caught(void **state) {
+    (void)state;
+    setenv("ONEWAY_SIM_DROP_BARRIERS", "ow_flash", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, "attention=flash"), "--attention flash failed its self-test");
+}
+
+static void broken_attention_is_left_out_or_refused(void **state) {
+    (void)state;
+    setenv("ONEWAY_SIM_SKIP_KERNEL", "ow_math", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, "precision=f32 attention=math"), "--attention math failed its self-test");
+    setenv("ONEWAY_SIM_SKIP_KERNEL", "ow_", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, ""), "no attention back end works on this device; use --device cpu");
+    setenv("ONEWAY_SIM_SKIP_KERNEL", "ow_flash", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, "attention=flash"), "--attention flash failed its self-test");
+    assert_ok(attempt(OW_TRAIN, tiny, ""));
+    assert_contains(heard.messages.data, "flash attention is left out: it failed its self-test");
+    assert_contains(heard.messages.data, "bf16 products, math attention");
+}
+
+static void another_broken_operation_refuses_the_run(void **state) {
+    (void)state;
+    setenv("ONEWAY_SIM_SKIP_KERNEL", "ow_glu_back", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, "precision=f32"), "glu_back failed its self-test");
+    assert_contains(test_error.message, "--device cpu");
+    setenv("ONEWAY_SIM_CAPABILITY", "75", 1); // which has less to examine
+    assert_failed(attempt(OW_DOCTOR, NULL, ""), "a self-test failed");
+    assert_contains(heard.output.data, "f32 glu_back: WRONG");
+}
+
+static void what_the_card_cannot_do_is_refused(void **state) {
+    (void)state;
+    assert_refused(attempt(OW_TRAIN, tiny, "device=cuda:1"), "there is no GPU number 1");
+    assert_contains(test_error.message, "--device cpu");
+    assert_refused(attempt(OW_TRAIN, tiny, "precision=int8"), "int8 products run only on the CPU");
+    setenv("ONEWAY_SIM_CAPABILITY", "75", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, "precision=bf16"), "this GPU has no bf16 products");
+    assert_ok(attempt(OW_TRAIN, tiny, ""));
+    assert_contains(heard.messages.data, "sm_75), f32 products");
+    setenv("ONEWAY_SIM_CAPABILITY", "61", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, "device=cuda"), "older than sm_75");
+    setenv("ONEWAY_SIM_DRIVER", "11040", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, "device=cuda"), "the NVIDIA driver is for CUDA 11.4");
+    assert_contains(test_error.message, "--device cpu");
+}
+
+// An empty file hides a real driver, where there is one.
+static void a_missing_driver_is_refused(void **state) {
+    (void)state;
+    const char *messages = test_path("messages"), *folder = test_path("hiding");
+    test_write("hiding/libcuda.so.1", "");
+    const pid_t child = fork_to_crash();
+    if (child == 0) {
+        if (setenv("LD_LIBRARY_PATH", folder, 1) == 0 && freopen(messages, "w", stderr))
+            execl(PROGRAM, PROGRAM, "eval", "--device=cuda", "--model", tiny, "--data", records, (char *)NULL);
+        _exit(127);
+    }
+    const int status = status_of(child);
+    assert_true(WIFEXITED(status) && WEXITSTATUS(status) == OW_REFUSED);
+    char *text;
+    size_t size;
+    assert_ok(ow_read_whole_file(messages, OW_MIB, &text, &size, &test_error));
+    assert_contains(text, "cannot load the NVIDIA driver");
+    assert_contains(text, "--device cpu");
+    ow_free(text);
+}
+
+static void doctor_and_plan_describe_a_sound_card(void **state) {
+    (void)state;
+    assert_ok(attempt(OW_DOCTOR, NULL, "json"));
+    json_t *result = json_loads(heard.output.data, 0, NULL);
+    const json_t *card = json_array_get(json_object_get(result, "devices"), 1);
+    assert_string_equal(json_string_value(json_object_get(card, "card")), "Simulated GPU, sm_86");
+    assert_true(json_is_true(json_object_get(card, "ok")));
+    assert_string_equal(json_string_value(json_array_get(json_object_get(card, "attention"), 0)), "math");
+    assert_true(test_number(card, "upload_bytes_per_second") > 0 && test_number(card, "download_bytes_per_second") > 0);
+    json_decref(result);
+
+    assert_ok(attempt(OW_PLAN, tiny, "json offload=simplex device-memory=256M"));
+    result = json_loads(heard.output.data, 0, NULL);
+    assert_string_equal(json_string_value(json_object_get(result, "offload")), "simplex");
+    assert_in_range(test_number(result, "device_bytes"), 1, 256 * OW_MIB);
+    assert_in_range(test_number(result, "min_device_bytes"), 1, 256 * OW_MIB);
+    assert_true(test_number(result, "pinned_bytes") > 0 && test_number(result, "bytes_out") == 0);
+    json_decref(result);
+}
+
+static int write_inputs(void **state) {
+    (void)state;
+    static const int lengths[] = {9, 4, 8};
+    tiny = tiny_model_write("tiny", &(tiny_model){32, 40, RUN_BLOCKS, VOCABULARY, true, OW_BF16, 1});
+    records = tiny_records_write("records.jsonl", VOCABULARY, lengths, OW_COUNT(lengths));
+    return unsetenv("CUDA_VISIBLE_DEVICES"); // so that the default device is the simulated one
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(dropped_waits_are_caught_on_every_stream, mend),
+        cmocka_unit_test(the_host_cannot_touch_device_memory),
+        cmocka_unit_test_teardown(a_dropped_barrier_is_caught, mend),
+        cmocka_unit_test_teardown(broken_attention_is_left_out_or_refused, mend),
+        cmocka_unit_test_teardown(another_broken_operation_refuses_the_run, mend),
+        cmocka_unit_test_teardown(what_the_card_cannot_do_is_refused, mend),
+        cmocka_unit_test(a_missing_driver_is_refused),
+        cmocka_unit_test_teardown(doctor_and_plan_describe_a_sound_card, mend),
+    };
+    return cmocka_run_group_tests(tests, write_inputs, NULL);
+}

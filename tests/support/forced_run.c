@@ -1,0 +1,78 @@
+#include "support/forced_run.h"
+
+#include "base/numbers.h"
+#include "support/test.h"
+#include "support/tiny_model.h"
+
+#include <math.h>
+
+const ow_choices resident = {false, 2, ALL, 0, RUN_BLOCKS, RUN_BLOCKS, 2, RUN_BLOCKS + 1};
+const ow_choices by_block = {false, 2, .resident_state = RUN_BLOCKS + 1};
+const ow_choices by_operation = {true, 3, .resident_state = RUN_BLOCKS + 1};
+const ow_choices all_spilled = {false, 1, .spilled = ALL};
+const ow_choices finest = {true, 1, .spilled = ALL};
+const ow_choices finest_overlapped = {true, 3, .spilled = ALL};
+
+static bool should_stop(void *user) {
+    run *r = user;
+    return r->last.step > 0 && ++r->polls >= r->stop_at && r->stop_at > 0;
+}
+
+// The loss is finite, so the whole backward runs, and with it every early step.
+static void spoil_an_update(ow_session *session) {
+    const ow_step step = {1, 1, 0, 0.9, 0.999, 1e-8, 2};
+    ow_update update;
+    double loss, norm;
+    assert_ok(ow_stream_get(session->stream, 0, &update, &test_error));
+    const ow_batch batch = {update.packs, update.pack_count};
+    assert_ok(ow_session_score(session, &batch, &loss, &test_error));
+    for (int64_t target = 0; target < update.target_tokens; target++)
+        session->factors[target] = NAN;
+    assert_ok(ow_engine_backward(session->engine, session->factors, &step, &norm, &test_error));
+    assert_false(isfinite(norm));
+}
+
+static void after_update(void *user, const ow_metrics *metrics) {
+    run *r = user;
+    r->last = *metrics;
+    if (r->spoils)
+        spoil_an_update(&r->session);
+}
+
+void run_prepare(run *r, const setting *s, const char *words, const char *data) {
+    *r = (run){ow_options_new(OW_TRAIN), {sizeof r->callbacks, r, .update = after_update, .should_stop = should_stop}};
+    assert_ok(ow_options_set(r->options, "model", *s->model, &test_error));
+    assert_ok(ow_options_set(r->options, "data", data, &test_error));
+    assert_ok(ow_options_set(r->options, "output", test_path("out"), &test_error));
+    assert_ok(ow_options_set(r->options, "scratch", test_path("scratch"), &test_error));
+    test_set_options(r->options, "overwrite no-shuffle steps=2 lr=0.01 schedule=constant precision=f32 threads=1");
+    test_set_options(r->options, "device=cpu");
+    test_set_options(r->options, s->words);
+    test_set_options(r->options, words);
+    assert_ok(ow_options_check(r->options, &test_error));
+    assert_ok(ow_session_open(&r->session, r->options, &r->callbacks, &test_error));
+    assert_ok(ow_prepare_training(&r->session, &test_error));
+}
+
+void run_force(run *r, ow_choices choices) {
+    ow_layout *layout = &r->session.layout;
+    const int32_t spilled = choices.spilled;
+    choices.spilled = 0;
+    for (int pass = 0; pass < 2; pass++) { // the first finds how many can spill
+        ow_layout_free(layout);
+        assert_ok(ow_layout_make(&r->session.job, &choices, layout, &test_error));
+        choices.spilled = OW_MIN(spilled, layout->spillable);
+    }
+}
+
+void run_close(run *r) {
+    ow_session_close(&r->session);
+    ow_options_free(r->options);
+}
+
+uint64_t run_finish(run *r, const ow_choices *choices, ow_status expected) {
+    run_force(r, *choices);
+    check_status(ow_train(&r->session, &test_error), expected, "", __FILE__, __LINE__);
+    run_close(r);
+    return test_weights_hash(test_path("out"));
+}

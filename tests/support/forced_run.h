@@ -1,0 +1,33 @@
+// A training run of two updates on a schedule that the test picks. It is on the CPU unless its options say otherwise.
+#pragma once
+
+#include "train/commands.h"
+
+typedef struct {
+    const char *const *model;
+    const char *words;
+} setting;
+
+typedef struct {
+    ow_options *options;
+    ow_callbacks callbacks;
+    ow_session session;
+    ow_metrics last;
+    int polls, stop_at; // counted from the end of the first update; 0 never stops
+    bool spoils;        // an update with a gradient of NaN is tried after each real one
+} run;
+
+// More than any count in an ow_choices comes to.
+enum { ALL = 1 << 20 };
+
+// The schedules that matter most, for a model of RUN_BLOCKS blocks.
+enum { RUN_BLOCKS = 3 };
+extern const ow_choices resident, by_block, by_operation, all_spilled, finest, finest_overlapped;
+
+// Opens and plans. `words` are options, as for test_set_options, and win over the setting's.
+void run_prepare(run *r, const setting *s, const char *words, const char *data);
+// Replaces the plan.
+void run_force(run *r, ow_choices choices);
+// Trains into test_path("out") and closes. Returns the hash of what it saved.
+uint64_t run_finish(run *r, const ow_choices *choices, ow_status expected);
+void run_close(run *r);
