@@ -5,6 +5,7 @@
 #   make test-isa   runs the operation table on emulated x86-64 and Arm processors
 #   make lint       checks format, includes, C and Python; make format rewrites the format
 #   make bench      measures speed and memory against PyTorch and others; ONLY="gemm prefix" picks some sections
+#   make gpu-check  checks and measures this machine's GPU, with no network; SIMULATED=1 only tries the script
 #   make demo, make tour
 #
 # For example: make test BUILD=build-asan SANITIZE=address,undefined WERROR=ON
@@ -19,7 +20,7 @@ MAKEFLAGS += --no-print-directory
 compile = cmake --build $(BUILD) --parallel $(JOBS) --target
 space := $() $()
 
-.PHONY: oneway configure test test-isa lint format demo tour bench clean
+.PHONY: oneway configure test test-isa lint format demo tour bench gpu-check clean
 .NOTPARALLEL:
 
 oneway: configure
@@ -53,6 +54,9 @@ demo tour: oneway
 bench: oneway
 	@$(compile) benchmarks
 	@BUILD=$(BUILD) bash bench/run.sh $(ONLY)
+
+gpu-check:
+	@BUILD=$(BUILD) JOBS=$(JOBS) bash bench/gpu_check.sh
 
 clean:
 	rm -rf $(BUILD)

@@ -2,6 +2,7 @@
 # Installs what is missing of each group named: build, emulators, lint, cudnn. With nothing missing it does nothing.
 # It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
 # The group cudnn is the headers of NVIDIA's cudnn-frontend. Where there is an nvcc, pip puts them in $BUILD (build).
+# With --check first, it only says what is missing.
 set -euo pipefail
 
 missing=() # of names for people
@@ -82,20 +83,23 @@ install_with_apt() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${apt[@]}"
 }
 
+only_checks=false
+[[ ${1:-} == --check ]] && only_checks=true && shift
 for group in "${@:-build}"; do
     case $group in
     build | emulators | lint | cudnn) "need_$group" ;;
-    *) give_up "usage: $0 [build] [emulators] [lint] [cudnn]" ;;
+    *) give_up "usage: $0 [--check] [build] [emulators] [lint] [cudnn]" ;;
     esac
 done
 if [[ ${#missing[@]} == 0 ]]; then
-    install_frontend
+    $only_checks || install_frontend
     exit
 fi
 
 printf -v names '%s, ' "${missing[@]}"
 echo "Missing: ${names%, }." >&2
 if has apt-get; then
+    $only_checks && give_up "Run: sudo apt-get install ${apt[*]}"
     install_with_apt
     install_frontend
 elif has dnf && [[ ${#dnf[@]} != 0 ]]; then
