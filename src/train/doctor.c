@@ -72,6 +72,7 @@ static ow_status examine_attention(examination *e, ow_error *error) {
         ow_node node = *found;
         ow_verdict verdict;
         node.attributes.attention.backend = backend;
+        node.attributes.attention.plain = true; // as the self-test's records are; cuDNN takes no others
         node.attributes.precision = e->device->fastest_float;
         OW_TRY(ow_test_attention(e->device, &e->graph, &node, true, &verdict, error));
         write_verdict(e, ow_attention_name(backend), "attention", &verdict);
