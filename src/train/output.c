@@ -50,6 +50,13 @@ static const char *earlier_name(const output *out, size_t index) {
     return json_string_value(json_array_get(json_object_get(out->earlier, "files"), index));
 }
 
+static bool lists(const json_t *names, const char *name) {
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (strcmp(json_string_value(json_array_get(names, i)), name) == 0)
+            return true;
+    return false;
+}
+
 static uint64_t size_of(const char *path) {
     ow_file *file;
     ow_error ignored;
@@ -72,17 +79,14 @@ static ow_status check_files(output *out, uint64_t free_bytes, ow_error *error) 
                          out->folder);
     for (size_t n = 0; n < json_array_size(out->names); n++) {
         const char *name = json_string_value(json_array_get(out->names, n));
-        bool ours = false;
-        for (size_t i = 0; earlier_name(out, i); i++)
-            ours |= strcmp(name, earlier_name(out, i)) == 0;
-        if (!ours && ow_path_exists(path_of(out, name)))
+        if (!lists(json_object_get(out->earlier, "files"), name) && ow_path_exists(path_of(out, name)))
             return ow_refuse(error,
                              "--output %s holds %s, which is not from a run of oneway and would be replaced; "
                              "name another folder",
                              out->folder, name);
     }
     const uint64_t needed = ow_saved_bytes(out->session);
-    if (needed > earlier_bytes && needed - earlier_bytes > free_bytes)
+    if (needed > free_bytes) // an earlier result stays until this one is whole
         return ow_refuse(error, "--output %s has %s free, and the result takes %s", out->folder,
                          ow_size_label(free_bytes).text, ow_size_label(needed).text);
     return OW_OK;
@@ -105,10 +109,7 @@ ow_status ow_output_check(const ow_session *session, ow_error *error) {
     return status;
 }
 
-static ow_status claim(output *out, ow_file **metrics, ow_error *error) {
-    OW_TRY(ow_folder_make(out->folder, error));
-    for (size_t i = 0; earlier_name(out, i); i++)
-        OW_TRY(ow_path_remove(path_of(out, earlier_name(out, i)), error));
+static ow_status write_manifest(output *out, ow_error *error) {
     ow_file *file;
     OW_TRY(ow_file_stage(path_of(out, MANIFEST), &file, error));
     json_t *manifest = json_pack("{si sO}", "version", MANIFEST_VERSION, "files", out->names);
@@ -117,7 +118,18 @@ static ow_status claim(output *out, ow_file **metrics, ow_error *error) {
         status = ow_file_commit(file, error);
     json_decref(manifest);
     ow_file_close(file);
-    OW_TRY(status);
+    return status;
+}
+
+static ow_status claim(output *out, ow_file **metrics, ow_error *error) {
+    OW_TRY(ow_folder_make(out->folder, error));
+    for (size_t i = 0; earlier_name(out, i); i++) {
+        const char *name = earlier_name(out, i);
+        if (!lists(out->names, name) && json_array_append_new(out->names, json_string(name)) != 0)
+            return ow_out_of_memory(error);
+    }
+    OW_TRY(write_manifest(out, error));
+    OW_TRY(ow_path_remove(path_of(out, METRICS), error));
     return ow_file_create(path_of(out, METRICS), false, metrics, error);
 }
 
@@ -128,6 +140,38 @@ ow_status ow_output_begin(const ow_session *session, ow_file **metrics, ow_error
         status = claim(&out, metrics, error);
     close_output(&out);
     return status;
+}
+
+static ow_status remove_stale(output *out, ow_error *error) {
+    for (size_t i = 0; earlier_name(out, i); i++)
+        if (!lists(out->names, earlier_name(out, i)))
+            OW_TRY(ow_path_remove(path_of(out, earlier_name(out, i)), error));
+    return write_manifest(out, error);
+}
+
+ow_status ow_output_finish(const ow_session *session, ow_error *error) {
+    output out;
+    ow_status status = open_output(session, &out, error);
+    if (status == OW_OK)
+        status = remove_stale(&out, error);
+    close_output(&out);
+    return status;
+}
+
+uint64_t ow_output_fingerprint(const ow_session *session) {
+    output out;
+    ow_error ignored;
+    uint64_t sum = 0;
+    const bool valid = open_output(session, &out, &ignored) == OW_OK;
+    for (size_t i = 0; valid && earlier_name(&out, i); i++) {
+        const char *name = earlier_name(&out, i);
+        ow_file *file = NULL;
+        if (ow_ends_with(name, ".safetensors") && ow_file_open(path_of(&out, name), &file, &ignored) == OW_OK)
+            sum += ow_file_fingerprint(file);
+        ow_file_close(file);
+    }
+    close_output(&out);
+    return sum;
 }
 
 ow_status ow_output_metrics(ow_file *file, const ow_metrics *m, bool skipped, ow_error *error) {

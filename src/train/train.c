@@ -14,6 +14,7 @@ typedef struct {
     ow_session *session;
     ow_file *metrics;
     int64_t updates, applied;
+    int64_t last_applied; // its number, which counts skipped updates too
     int skips_in_a_row;
 } trainer;
 
@@ -81,6 +82,7 @@ static ow_status run_update(trainer *t, int64_t index, ow_error *error) {
             step.gradient_scale *= fmin(options->max_grad_norm / (metrics.grad_norm + 1e-6), 1);
         OW_TRY(ow_engine_step(session->engine, &step, error));
         t->applied++;
+        t->last_applied = metrics.step;
         t->skips_in_a_row = 0;
     }
     const ow_traffic after = ow_engine_traffic(session->engine);
@@ -97,12 +99,26 @@ static ow_status run_update(trainer *t, int64_t index, ow_error *error) {
     return OW_OK;
 }
 
-ow_status ow_prepare_training(ow_session *session, ow_error *error) {
+// Lest the weights of the run that --overwrite was to replace be taken for this one's.
+static ow_status run_stage(ow_status (*stage)(ow_session *, ow_error *), ow_session *session, ow_error *error) {
+    const uint64_t earlier = ow_output_fingerprint(session);
+    const ow_status status = stage(session, error);
+    if (status != OW_OK && status != OW_REFUSED && earlier != 0 && ow_output_fingerprint(session) == earlier)
+        ow_warn(session->report, "nothing was saved: the weights in %s are still the earlier run's",
+                session->options->output);
+    return status;
+}
+
+static ow_status prepare(ow_session *session, ow_error *error) {
     OW_TRY(ow_output_check(session, error));
     OW_TRY(ow_session_read_data(session, error));
     OW_TRY(ow_session_stream(session, error));
     OW_TRY(ow_session_plan(session, ow_stream_bounds(session->stream), error));
     return ow_output_check(session, error); // again, now that the model's files are known
+}
+
+ow_status ow_prepare_training(ow_session *session, ow_error *error) {
+    return run_stage(prepare, session, error);
 }
 
 static void announce(const ow_session *session, int64_t updates) {
@@ -125,7 +141,7 @@ static void announce(const ow_session *session, int64_t updates) {
         ow_warn(session->report, "the run ends within its --warmup of %lld updates", (long long)options->warmup);
 }
 
-ow_status ow_train(ow_session *session, ow_error *error) {
+static ow_status train(ow_session *session, ow_error *error) {
     trainer t = {session, .updates = ow_stream_update_count(session->stream)};
     announce(session, t.updates);
     OW_TRY(ow_session_start(session, error));
@@ -138,10 +154,17 @@ ow_status ow_train(ow_session *session, ow_error *error) {
     if (status == OW_OK && t.applied == 0)
         return ow_fail(error, "no update was finite, so nothing was trained; check the model's files");
     // An update that was dropped midway changed no weight, so an interrupted run has its last finished one to save.
-    if (status != OW_OK && (status != OW_INTERRUPTED || t.applied == 0))
+    // Nor did a skipped one.
+    const bool gave_up = t.skips_in_a_row == MOST_SKIPS_IN_A_ROW;
+    if (status != OW_OK && ((status != OW_INTERRUPTED && !gave_up) || t.applied == 0))
         return status;
     OW_TRY(ow_save(session, error));
-    ow_note(session->report, "saved the %s after update %lld in %s", session->job.full ? "model" : "adapter",
-            (long long)index, session->options->output);
+    ow_note(session->report, "saved the %s after update %lld%s in %s", session->job.full ? "model" : "adapter",
+            (long long)t.last_applied, gave_up ? ", the last that was finite," : "", session->options->output);
+    OW_TRY(ow_output_finish(session, error));
     return status;
+}
+
+ow_status ow_train(ow_session *session, ow_error *error) {
+    return run_stage(train, session, error);
 }

@@ -264,6 +264,29 @@ static void a_stored_head_that_differs_wins_over_a_tied_config(void **state) {
     assert_true(printed_number("loss") == untied);
 }
 
+static void a_failed_run_loses_no_weights(void **state) {
+    (void)state;
+#define FINITE "{\"input_ids\": [1, 2, 3]}\n"
+#define POISONED "{\"input_ids\": [1, 7, 3]}\n"
+#define FRAGILE "train", "--model=fragile", "--batch-size=1", "--no-shuffle", "--schedule=constant", "--warmup=0"
+    tiny_model_write("fragile", &(tiny_model){32, 64, 2, VOCABULARY, .poisoned_token = 7});
+    test_write("finite.jsonl", FINITE);
+    test_write("poisoned.jsonl", POISONED);
+    test_write("both.jsonl", FINITE POISONED POISONED POISONED POISONED POISONED FINITE);
+    RUN(0, FRAGILE, "--data=finite.jsonl", "--output=earlier");
+    const uint64_t after_one = hash_of("earlier");
+    RUN(1, FRAGILE, "--data=poisoned.jsonl", "--output=earlier", "--overwrite", "--method=full");
+    assert_contains(err, "still the earlier run's");
+    assert_int_equal(hash_of("earlier"), after_one);
+    RUN(0, FRAGILE, "--data=finite.jsonl", "--output=earlier", "--overwrite", "--method=full");
+    assert_false(ow_path_exists(test_path("earlier/adapter_model.safetensors")));
+
+    RUN(1, FRAGILE, "--data=both.jsonl", "--output=earlier", "--overwrite");
+    assert_contains(err, "after update 1, the last that was finite");
+    assert_null(strstr(err, "still the earlier run's"));
+    assert_int_equal(hash_of("earlier"), after_one);
+}
+
 static void write_bad_inputs(void) {
 #define GOOD_LINE "{\"input_ids\": [1, 2, 3]}\n"
     test_write("broken.jsonl", GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE "{\"input_\n" GOOD_LINE);
@@ -319,6 +342,7 @@ int main(void) {
         cmocka_unit_test(only_an_earlier_runs_files_are_replaced),
         cmocka_unit_test(saved_weights_that_are_not_finite_are_named),
         cmocka_unit_test(a_stored_head_that_differs_wins_over_a_tied_config),
+        cmocka_unit_test(a_failed_run_loses_no_weights),
         cmocka_unit_test(bad_input_is_refused_before_any_output),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);
