@@ -18,7 +18,7 @@ typedef struct {
     int32_t vocabulary; // every id must be below this
     int32_t eos;        // the model's, for a tokenizer that names none; or -1
     int threads;
-    uint64_t memory; // the cap on the process, which bounds how many threads tokenize; 0 for none
+    uint64_t memory; // the cap on the process, which bounds a record's size and the threads; 0 for none
 } ow_dataset_options;
 
 typedef struct {

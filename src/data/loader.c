@@ -2,6 +2,7 @@
 // the chunks' results are then taken in file order. Memory is one batch, however long the file is.
 #include "data/loader.h"
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/thread.h"
@@ -10,9 +11,13 @@
 
 #define CHUNK_BYTES (16 * OW_KIB)
 #define CHUNKS_PER_THREAD 16
-// Under a cap: what it takes to allow a thread, and how many times its size a record may take on its way to tokens.
-#define MEMORY_PER_THREAD (32 * OW_MIB)
-#define RECORD_GROWTH 64
+// Of a cap, the program and the tokenizer take their part first. The rest is the room for threads and their records.
+#define PROGRAM_BYTES (8 * OW_MIB)
+#define TOKENIZER_GROWTH 2 // times its file
+#define ROOM_PER_THREAD (24 * OW_MIB)
+// On its way to tokens a record takes up to 96 times its size, so the largest takes three quarters of the room. The
+// last quarter is for the records that the threads convert side by side.
+#define ROOM_PER_RECORD_BYTE 128
 
 typedef struct {
     size_t start, length; // in the batch's text
@@ -21,6 +26,7 @@ typedef struct {
 
 typedef struct {
     size_t first, end; // of the batch's records
+    bool runs_alone;   // it has a large record
     ow_record_store results;
     ow_tally tally;
     ow_status status;
@@ -33,6 +39,7 @@ typedef struct {
     ow_converter *converter;
     ow_pool *pool;
     int threads;
+    uint64_t large_bytes; // a record over this is large
     ow_example *examples; // [threads]
     ow_tally tally;
     bool ended;
@@ -115,11 +122,15 @@ static ow_status convert_record(const loader *self, int worker, record_text sour
     return status;
 }
 
-static void convert_chunk(void *context, int64_t index, int worker) {
-    const loader *self = context;
-    chunk *part = &self->chunks[index];
+static void convert_chunk(const loader *self, chunk *part, int worker) {
     for (size_t i = part->first; i < part->end && part->status == OW_OK; i++)
         part->status = convert_record(self, worker, self->records[i], part, &part->error);
+}
+
+static void convert_unless_large(void *context, int64_t index, int worker) {
+    const loader *self = context;
+    if (!self->chunks[index].runs_alone)
+        convert_chunk(self, &self->chunks[index], worker);
 }
 
 // ---- On the calling thread ----
@@ -127,6 +138,7 @@ static void convert_chunk(void *context, int64_t index, int worker) {
 static ow_status read_chunk(loader *self, chunk *part, ow_error *error) {
     part->first = part->end = self->record_count;
     part->tally = (ow_tally){0};
+    part->runs_alone = false;
     for (size_t full = self->text.length + CHUNK_BYTES; self->text.length < full; part->end++) {
         record_text record = {.start = self->text.length};
         OW_TRY(ow_reader_next(self->reader, &self->text, &record.line, error));
@@ -136,6 +148,7 @@ static ow_status read_chunk(loader *self, chunk *part, ow_error *error) {
         if (!OW_GROW(self->records, self->record_capacity, self->record_count + 1))
             return ow_out_of_memory(error);
         record.length = self->text.length - record.start;
+        part->runs_alone |= record.length > self->large_bytes;
         self->records[self->record_count++] = record;
     }
     return OW_OK;
@@ -152,9 +165,11 @@ static ow_status read_batch(loader *self, ow_error *error) {
 
 static ow_status load_batch(loader *self, ow_record_store *store, ow_error *error) {
     ow_status read_status = read_batch(self, error); // an error in a record before it comes first
-    ow_pool_run(self->pool, (int64_t)self->chunk_count, convert_chunk, self);
+    ow_pool_run(self->pool, (int64_t)self->chunk_count, convert_unless_large, self);
     for (size_t i = 0; i < self->chunk_count; i++) {
         chunk *part = &self->chunks[i];
+        if (part->runs_alone) // always as one worker, so that only its buffers grow large
+            convert_chunk(self, part, 0);
         if (part->status != OW_OK) {
             *error = part->error;
             return part->status;
@@ -166,17 +181,32 @@ static ow_status load_batch(loader *self, ow_record_store *store, ow_error *erro
     return read_status;
 }
 
+// At least a quarter of the cap, since tokenized records load no tokenizer.
+static uint64_t room_for_records(const ow_dataset_options *options) {
+    const uint64_t cap = options->memory ? options->memory : UINT64_MAX;
+    char *path = options->model_folder ? ow_format("%s/tokenizer.json", options->model_folder) : NULL;
+    ow_file *tokenizer = NULL;
+    ow_error ignored;
+    uint64_t taken = PROGRAM_BYTES;
+    if (path && ow_file_open(path, &tokenizer, &ignored) == OW_OK)
+        taken += TOKENIZER_GROWTH * ow_file_size(tokenizer);
+    ow_file_close(tokenizer);
+    ow_free(path);
+    return OW_MAX(cap - OW_MIN(cap, taken), cap / 4);
+}
+
 static ow_status start(loader *self, ow_error *error) {
     const ow_dataset_options *options = self->options;
-    uint64_t memory = options->memory ? options->memory : UINT64_MAX;
-    uint64_t record_limit = OW_MIN(OW_MAX(memory / RECORD_GROWTH, OW_MIB), OW_MAX_RECORD_BYTES);
+    const uint64_t room = room_for_records(options);
+    uint64_t record_limit = OW_MIN(room / ROOM_PER_RECORD_BYTE, OW_MAX_RECORD_BYTES);
     OW_TRY(ow_reader_open(options->path, (size_t)record_limit, &self->reader, error));
 
-    uint64_t done, file_bytes, threads = OW_MIN((uint64_t)OW_MAX(options->threads, 1), memory / MEMORY_PER_THREAD);
+    uint64_t done, file_bytes, threads = OW_MIN((uint64_t)OW_MAX(options->threads, 1), room / ROOM_PER_THREAD);
     ow_source_progress(ow_reader_source(self->reader), &done, &file_bytes);
     if (file_bytes > 0)
         threads = OW_MIN(threads, file_bytes / CHUNK_BYTES);
     self->threads = (int)OW_MAX(threads, 1);
+    self->large_bytes = room / 4 / ROOM_PER_RECORD_BYTE / (uint64_t)self->threads;
     self->chunk_capacity = (size_t)self->threads * CHUNKS_PER_THREAD;
     self->chunks = ow_alloc(self->chunk_capacity, sizeof *self->chunks);
     self->examples = ow_alloc((size_t)self->threads, sizeof *self->examples);

@@ -161,6 +161,21 @@ static void a_large_file_keeps_its_order_and_its_first_error(void **state) {
     ow_text_free(&text);
 }
 
+static void the_cap_limits_a_record(void **state) {
+    (void)state;
+    ow_text text = {0};
+    const int lengths[] = {5, 100000, 7, 300000, 9, 600000};
+    for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++)
+        ow_text_addf(&text, "{\"input_ids\": [1, %zu], \"other\": \"%*s\"}\n", i, lengths[i], "");
+    options.memory = 64 << 20;
+    assert_refused(inspect(text.data), "data.jsonl:6: the record is over the limit");
+    assert_contains(test_error.message, "--memory");
+    options.memory = 100 << 20;
+    assert_ok(inspect_bytes(text.data, text.length, true));
+    assert_contains(heard.output.data, "[-100,2]}\n{\"input_ids\":[1,3],\"labels\":[-100,3]}\n{\"input_ids\":[1,4]");
+    ow_text_free(&text);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -172,6 +187,7 @@ int main(void) {
         TEST(long_records_are_counted_aloud),
         TEST(files_as_people_save_them),
         TEST(a_large_file_keeps_its_order_and_its_first_error),
+        TEST(the_cap_limits_a_record),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
