@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "data/slice.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static const struct {
@@ -12,12 +13,25 @@ static const struct {
     {"bot", "assistant"}, {"observation", "tool"}, {"function_response", "tool"},
 };
 
+static const char *const known_roles[] = {"system", "developer", "user", "assistant", "tool", "ipython", "function"};
+
 static bool is_text(const json_t *value, const char *text) {
     return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
 }
 
 bool ow_message_is_from(const json_t *message, const char *role) {
     return is_text(json_object_get(message, "role"), role);
+}
+
+bool ow_has_unknown_role(const ow_conversation *conversation) {
+    for (size_t i = 0; i < json_array_size(conversation->messages); i++) {
+        bool known = false;
+        for (size_t role = 0; role < OW_COUNT(known_roles); role++)
+            known |= ow_message_is_from(json_array_get(conversation->messages, i), known_roles[role]);
+        if (!known)
+            return true;
+    }
+    return false;
 }
 
 bool ow_message_is_trained(const json_t *message) {
@@ -149,14 +163,26 @@ static ow_status read_function_call(json_t *message, ow_error *error) {
     return set(message, "role", json_string("assistant"), error);
 }
 
+// In any case, and with any white space around it.
+static bool spells(const json_t *role, const char *name) {
+    ow_slice text = ow_slice_trim(ow_slice_of_json(role));
+    size_t same = 0;
+    while (same < text.length && name[same] && tolower((unsigned char)text.data[same]) == name[same])
+        same++;
+    return same == text.length && !name[same];
+}
+
 static ow_status normalise_role(json_t *message, ow_error *error) {
     const json_t *role = json_object_get(message, "role");
     if (!json_is_string(role))
         return ow_refuse(error, "it has no \"role\"; a message is {\"role\": \"user\", \"content\": \"...\"}");
-    if (is_text(role, "function_call"))
+    if (spells(role, "function_call"))
         return read_function_call(message, error);
+    for (size_t i = 0; i < OW_COUNT(known_roles); i++)
+        if (spells(role, known_roles[i]))
+            return is_text(role, known_roles[i]) ? OW_OK : set(message, "role", json_string(known_roles[i]), error);
     for (size_t i = 0; i < OW_COUNT(role_aliases); i++)
-        if (is_text(role, role_aliases[i].alias))
+        if (spells(role, role_aliases[i].alias))
             return set(message, "role", json_string(role_aliases[i].role), error);
     return OW_OK;
 }

@@ -16,6 +16,7 @@ void ow_conversation_free(ow_conversation *conversation);
 // Appends a message, and takes over `content`, a string or NULL if memory ran out.
 ow_status ow_conversation_add(ow_conversation *conversation, const char *role, json_t *content, ow_error *error);
 
+bool ow_has_unknown_role(const ow_conversation *conversation);
 bool ow_message_is_from(const json_t *message, const char *role);
 // False for one with "weight": 0, which is what the answers inside a prompt get.
 bool ow_message_is_trained(const json_t *message);

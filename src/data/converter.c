@@ -191,6 +191,8 @@ static ow_status convert_joined(const ow_converter *self, workspace *space, cons
 static ow_status convert_conversation(ow_converter *self, workspace *space, const ow_conversation *conversation,
                                       bool is_plain, ow_example *example, ow_error *error) {
     ow_example_note(example, OW_USED_TRAIN_ON);
+    if (ow_has_unknown_role(conversation))
+        ow_example_note(example, OW_UNKNOWN_ROLE);
     if (is_plain && self->options->raw)
         return convert_joined(self, space, conversation, example, error);
     bool tools = conversation->tools != NULL;

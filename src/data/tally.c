@@ -13,6 +13,8 @@ static const char *const warnings[] = {
     [OW_TOOLS_LEFT_OUT] = "with tools or tool calls that are dropped by the chat template",
     [OW_WITHOUT_END_OF_TURN] = "with an answer that the chat template gives no end-of-turn token to learn to stop by",
     [OW_WITHOUT_TEMPLATE] = "joined as plain text, since the model has no chat template (see --chat-template, --raw)",
+    [OW_UNKNOWN_ROLE] = "with an unknown role, whose message is no answer to train on (the roles are system, "
+                        "developer, user, assistant, tool, ipython and function)",
 };
 
 void ow_tally_add(ow_tally *tally, ow_record_event event, int64_t line) {

@@ -14,6 +14,7 @@ typedef enum {
     OW_TOOLS_LEFT_OUT,
     OW_WITHOUT_END_OF_TURN,
     OW_WITHOUT_TEMPLATE,
+    OW_UNKNOWN_ROLE,
     // Each shows that an option had something to act on:
     OW_USED_TEMPLATE,
     OW_USED_RAW,

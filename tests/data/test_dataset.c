@@ -176,6 +176,18 @@ static void the_cap_limits_a_record(void **state) {
     ow_text_free(&text);
 }
 
+static void roles_are_tidied_or_reported(void **state) {
+    (void)state;
+    use_template(CHATML);
+    assert_contains(
+        shown(CHAT("{\"role\": \"Human\", \"content\": \"a\"}, {\"role\": \"Assistant \", \"content\": \"b\"}")),
+        "<user>a</s>\n<assistant>⟦b</s>⟧");
+    assert_true(!heard.messages.data || !strstr(heard.messages.data, "unknown role"));
+    assert_ok(inspect("\n" CHAT(U("a") ", {\"role\": \"asistant\", \"content\": \"b\"}," U("c") "," A("d"))));
+    assert_contains(heard.messages.data, "1 record with an unknown role");
+    assert_contains(heard.messages.data, "data.jsonl:2");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -188,6 +200,7 @@ int main(void) {
         TEST(files_as_people_save_them),
         TEST(a_large_file_keeps_its_order_and_its_first_error),
         TEST(the_cap_limits_a_record),
+        TEST(roles_are_tidied_or_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
