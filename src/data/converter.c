@@ -116,7 +116,8 @@ static ow_status need_encoder(ow_converter *self, workspace *space, ow_error *er
 
 static ow_status load_format(const ow_converter *self, bool tools, chat_format *format, ow_error *error) {
     const ow_dataset_options *options = self->options;
-    OW_TRY(ow_chat_load(self->tokenizer, options->model_folder, options->chat_template, tools, &format->chat, error));
+    const char *file = options->chat_template ? options->chat_template : options->adapter_template;
+    OW_TRY(ow_chat_load(self->tokenizer, options->model_folder, file, tools, &format->chat, error));
     return format->chat.template ? ow_frame_learn(&format->chat, &format->frame, error) : OW_OK;
 }
 

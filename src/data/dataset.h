@@ -9,10 +9,11 @@ typedef struct ow_dataset ow_dataset;
 
 typedef struct {
     const char *path;
-    const char *model_folder;  // for the tokenizer and template, which are loaded only if a record needs them
-    const char *chat_template; // a file that replaces the model's, or NULL
-    const char *columns;       // "prompt=a,completion=b", or NULL
-    const char *scratch;       // as for ow_scratch_folder
+    const char *model_folder;     // for the tokenizer and template, which are loaded only if a record needs them
+    const char *chat_template;    // a file that replaces the model's, or NULL
+    const char *adapter_template; // the same, where that is NULL
+    const char *columns;          // "prompt=a,completion=b", or NULL
+    const char *scratch;          // as for ow_scratch_folder
     bool raw, train_on_all;
     int32_t max_length;
     int32_t vocabulary; // every id must be below this

@@ -167,8 +167,10 @@ static ow_status start_from(const ow_graph *graph, const char *folder, ow_adapta
                             const ow_callbacks *report, ow_adapter *adapter, ow_error *error) {
     const char *config_path = ow_arena_format(&adapter->start.strings, "%s/" OW_ADAPTER_CONFIG, folder);
     const char *weights_path = ow_arena_format(&adapter->start.strings, "%s/" OW_ADAPTER_WEIGHTS, folder);
-    if (!config_path || !weights_path)
+    const char *template_path = ow_arena_format(&adapter->start.strings, "%s/" OW_ADAPTER_TEMPLATE, folder);
+    if (!config_path || !weights_path || !template_path)
         return ow_out_of_memory(error);
+    adapter->chat_template = ow_path_exists(template_path) ? template_path : NULL;
     if (!ow_path_exists(config_path) || !ow_path_exists(weights_path))
         return ow_refuse(error, "--adapter %s: expected a folder with " OW_ADAPTER_CONFIG " and " OW_ADAPTER_WEIGHTS,
                          folder);

@@ -5,6 +5,7 @@
 
 #define OW_ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define OW_ADAPTER_CONFIG "adapter_config.json"
+#define OW_ADAPTER_TEMPLATE "chat_template.jinja"
 
 typedef struct {
     const char *start;   // a folder to take ranks, alphas, targets and values from; NULL for a new adapter
@@ -19,7 +20,8 @@ typedef struct {
 // A zeroed adapter is none.
 typedef struct {
     ow_checkpoint start;
-    json_t *config; // what adapter_config.json is to hold
+    json_t *config;            // what adapter_config.json is to hold
+    const char *chat_template; // the file of the one that a stored adapter was trained with, or NULL
     int32_t layers;
     uint64_t parameters;
 } ow_adapter;

@@ -103,8 +103,12 @@ static ow_status read_prompt(generator *g, ow_error *error) {
     const ow_session *session = g->session;
     const ow_options *options = session->options;
     OW_TRY(ow_tokenizer_load(session->folder, &g->tokenizer, error));
-    OW_TRY(ow_prompt_encode(g->tokenizer, session->folder, options->chat_template, options->raw, options->prompt,
-                            &g->prompt, error));
+    const char *template = options->chat_template;
+    if (!template && !options->raw && session->adapter.chat_template) {
+        template = session->adapter.chat_template;
+        ow_note(session->report, "using the adapter's chat template, %s", template);
+    }
+    OW_TRY(ow_prompt_encode(g->tokenizer, session->folder, template, options->raw, options->prompt, &g->prompt, error));
     for (size_t i = 0; i < g->prompt.count; i++)
         if (g->prompt.ids[i] >= session->model.vocabulary)
             return ow_refuse(error, "--prompt has the token %d, which is past the model's vocabulary of %d",

@@ -39,9 +39,16 @@ static const char *companion_source(const ow_session *session, const char *name,
     return path && ow_path_exists(path) ? path : NULL;
 }
 
+// The template that an adapter is trained with, or NULL if that is the model's.
+static const char *adapter_template(const ow_session *session) {
+    const ow_options *options = session->options;
+    return options->chat_template || options->raw ? options->chat_template : session->adapter.chat_template;
+}
+
 json_t *ow_saved_names(const ow_session *session) {
     if (session->options->method != OW_METHOD_FULL)
-        return json_pack("[ss]", OW_ADAPTER_WEIGHTS, OW_ADAPTER_CONFIG);
+        return json_pack("[sss*]", OW_ADAPTER_WEIGHTS, OW_ADAPTER_CONFIG,
+                         adapter_template(session) ? OW_ADAPTER_TEMPLATE : NULL);
     const ow_checkpoint *source = &session->model.checkpoint;
     json_t *names = json_array();
     ow_arena arena = {0};
@@ -103,6 +110,15 @@ static ow_status copy_bytes(saver *s, ow_file *from, uint64_t from_offset, ow_fi
     return OW_OK;
 }
 
+static ow_status stage_copy(saver *s, const char *path, const char *name) {
+    ow_file *from, *to;
+    OW_TRY(stage_file(s, name, &to));
+    OW_TRY(ow_file_open(path, &from, s->error));
+    ow_status status = copy_bytes(s, from, 0, to, 0, ow_file_size(from));
+    ow_file_close(from);
+    return status;
+}
+
 static ow_status write_weight(saver *s, ow_id weight, const ow_stored_tensor *target) {
     ow_dtype dtype;
     OW_TRY(ow_stored_dtype(target, &dtype, s->error));
@@ -140,6 +156,8 @@ static ow_status stage_adapter(saver *s) {
         OW_TRY(write_weight(s, ow_graph_find(graph, tensor->name), tensor));
         count_saved(s, tensor);
     }
+    if (adapter_template(s->session))
+        OW_TRY(stage_copy(s, adapter_template(s->session), OW_ADAPTER_TEMPLATE));
     ow_file *config;
     OW_TRY(stage_file(s, OW_ADAPTER_CONFIG, &config));
     return ow_json_write(config, adapter->config, s->error);
@@ -164,15 +182,6 @@ static ow_status stage_shard(saver *s, const ow_file *shard, ow_stored_tensor *t
         count_saved(s, tensor);
     }
     return OW_OK;
-}
-
-static ow_status stage_copy(saver *s, const char *path, const char *name) {
-    ow_file *from, *to;
-    OW_TRY(stage_file(s, name, &to));
-    OW_TRY(ow_file_open(path, &from, s->error));
-    ow_status status = copy_bytes(s, from, 0, to, 0, ow_file_size(from));
-    ow_file_close(from);
-    return status;
 }
 
 static ow_status stage_model(saver *s) {

@@ -116,6 +116,7 @@ ow_status ow_session_read_data(ow_session *session, ow_error *error) {
         .path = options->data,
         .model_folder = session->folder,
         .chat_template = options->chat_template,
+        .adapter_template = options->raw ? NULL : session->adapter.chat_template,
         .columns = options->columns,
         .scratch = options->scratch,
         .raw = options->raw,

@@ -287,6 +287,24 @@ static void a_failed_run_loses_no_weights(void **state) {
     assert_int_equal(hash_of("earlier"), after_one);
 }
 
+static void an_adapter_keeps_its_chat_template(void **state) {
+    (void)state;
+    const char *model = CHAT_MODEL;
+    test_write("own.jinja", "{% for m in messages %}{{ m.role }} says: {{ m.content }}{{ eos_token }}{% endfor %}");
+    test_write("chat.jsonl", "{\"prompt\": \"Hello\", \"completion\": \"Good day\"}");
+    RUN(0, "train", "--model", model, "--data=chat.jsonl", "--output=own", "--chat-template=own.jinja");
+    RUN(0, "train", "--model", model, "--data=chat.jsonl", "--output=further", "--adapter=own");
+    RUN(0, "eval", "--model", model, "--data=chat.jsonl", "--adapter=further", "--json", "--chat-template=own.jinja");
+    const double loss = printed_number("loss");
+    RUN(0, "eval", "--model", model, "--data=chat.jsonl", "--adapter=further", "--json");
+    assert_contains(err, "the adapter's chat template");
+    assert_true(printed_number("loss") == loss);
+    RUN(0, "generate", "--model", model, "--adapter=own", "--prompt=Hello", "--max-new-tokens=1");
+    assert_contains(err, "the adapter's chat template");
+    RUN(0, "train", "--model", model, "--data=chat.jsonl", "--output=own", "--overwrite");
+    assert_false(ow_path_exists(test_path("own/chat_template.jinja")));
+}
+
 static void write_bad_inputs(void) {
 #define GOOD_LINE "{\"input_ids\": [1, 2, 3]}\n"
     test_write("broken.jsonl", GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE "{\"input_\n" GOOD_LINE);
@@ -343,6 +361,7 @@ int main(void) {
         cmocka_unit_test(saved_weights_that_are_not_finite_are_named),
         cmocka_unit_test(a_stored_head_that_differs_wins_over_a_tied_config),
         cmocka_unit_test(a_failed_run_loses_no_weights),
+        cmocka_unit_test(an_adapter_keeps_its_chat_template),
         cmocka_unit_test(bad_input_is_refused_before_any_output),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);
