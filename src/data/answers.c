@@ -100,24 +100,14 @@ static bool collect_spans(search *self, bool has_generation_blocks, ow_answers *
     return take_generated(answers, &taken, SIZE_MAX, SIZE_MAX);
 }
 
-static bool lacks_tool(ow_slice text, const json_t *tools) {
-    ow_slice name = ow_slice_of_string(ow_tool_name(json_array_get(tools, 0)));
-    return name.length > 0 && ow_slice_find(text, 0, ow_slice_part(name, 0, 32)) == OW_NOWHERE;
-}
-
-static void note_losses(const search *self, const json_t *tools, ow_example *example) {
-    const json_t *calls = NULL;
+static void note_losses(const search *self, ow_example *example) {
     for (size_t i = 0; i < json_array_size(self->messages); i++) {
         const ow_message_marks *marks = &self->marks[i];
         if (marks->placed[OW_MARK_REASONING] && marks->at[OW_MARK_REASONING] == OW_NOWHERE)
             ow_example_note(example, OW_REASONING_LEFT_OUT);
         if (marks->placed[OW_MARK_END] && marks->at[OW_MARK_END] == OW_NOWHERE)
             ow_example_note(example, OW_MESSAGE_LEFT_OUT);
-        if (!calls)
-            calls = json_object_get(json_array_get(self->messages, i), "tool_calls");
     }
-    if (lacks_tool(self->text, tools) || lacks_tool(self->text, calls))
-        ow_example_note(example, OW_TOOLS_LEFT_OUT);
 }
 
 ow_status ow_find_answers(const ow_chat *chat, const ow_frame *frame, const ow_conversation *conversation,
@@ -128,7 +118,11 @@ ow_status ow_find_answers(const ow_chat *chat, const ow_frame *frame, const ow_c
                    .messages = conversation->messages,
                    .marks = answers->marks.messages,
                    .all_end = true};
-    note_losses(&self, conversation->tools, example);
+    note_losses(&self, example);
+    bool drops_tools;
+    OW_TRY(ow_find_dropped_tools(chat, conversation, self.text, &drops_tools, error));
+    if (drops_tools)
+        ow_example_note(example, OW_TOOLS_LEFT_OUT);
     answers->count = 0;
     if (train_on_all)
         return add_span(answers, (ow_span){0, SIZE_MAX}) ? OW_OK : ow_out_of_memory(error);

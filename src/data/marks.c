@@ -207,3 +207,76 @@ void ow_marks_free(ow_marks *marks) {
     ow_text_free(&marks->content);
     *marks = (ow_marks){0};
 }
+
+// ---- Tools ----
+
+// Replaces object[key], a list of tools or of calls, by a copy with a mark after each name. False if memory ran out.
+static bool mark_names(const marker *self, json_t *object, const char *key, size_t *count) {
+    if (!json_is_array(json_object_get(object, key)))
+        return true;
+    json_t *list = json_deep_copy(json_object_get(object, key));
+    bool done = json_object_set_new(object, key, list) == 0;
+    for (size_t i = 0; done && i < json_array_size(list); i++) {
+        json_t *tool = json_array_get(list, i), *function = json_object_get(tool, "function");
+        if (ow_tool_name(tool))
+            done = json_object_set_new(function ? function : tool, "name",
+                                       json_sprintf("%s%.*s%0*zu", ow_tool_name(tool), SIGNATURE_DIGITS,
+                                                    self->signature, NUMBER_DIGITS, (*count)++)) == 0;
+    }
+    return done;
+}
+
+// {"messages", "tools"}, with `count` marks in their names. NULL if memory ran out.
+static json_t *with_marked_names(const marker *self, const ow_conversation *conversation, size_t *count) {
+    json_t *copy = json_pack("{s:[], s:O*}", "messages", "tools", conversation->tools);
+    bool done = copy && mark_names(self, copy, "tools", count);
+    for (size_t i = 0; done && i < json_array_size(conversation->messages); i++) {
+        json_t *message = json_copy(json_array_get(conversation->messages, i));
+        done = json_array_append_new(json_object_get(copy, "messages"), message) == 0 &&
+               mark_names(self, message, "tool_calls", count);
+    }
+    if (!done)
+        json_decref(copy);
+    return done ? copy : NULL;
+}
+
+static ow_status find_missing_mark(const marker *self, ow_slice text, size_t count, bool *missing, ow_error *error) {
+    bool *seen = ow_alloc(count, sizeof *seen);
+    if (!seen)
+        return ow_out_of_memory(error);
+    for (size_t at = 0; (at = ow_slice_find(text, at, (ow_slice){self->signature, SIGNATURE_DIGITS})) != OW_NOWHERE;) {
+        at += SIGNATURE_DIGITS;
+        size_t number = read_number(ow_slice_part(text, at, SIZE_MAX));
+        if (number < count)
+            seen[number] = true;
+    }
+    for (size_t i = 0; i < count; i++)
+        *missing |= !seen[i];
+    ow_free(seen);
+    return OW_OK;
+}
+
+ow_status ow_find_dropped_tools(const ow_chat *chat, const ow_conversation *conversation, ow_slice real, bool *dropped,
+                                ow_error *error) {
+    *dropped = false;
+    bool has_tools = conversation->tools != NULL;
+    for (size_t i = 0; i < json_array_size(conversation->messages); i++)
+        has_tools |= json_object_get(json_array_get(conversation->messages, i), "tool_calls") != NULL;
+    if (!has_tools)
+        return OW_OK;
+    marker self = {0};
+    choose_signature(&self, real);
+    size_t count = 0;
+    json_t *copy = with_marked_names(&self, conversation, &count);
+    if (!copy)
+        return ow_out_of_memory(error);
+    const ow_conversation marked = {json_object_get(copy, "messages"), json_object_get(copy, "tools"),
+                                    conversation->variables};
+    ow_rendering rendering = {0};
+    ow_status status = ow_chat_render(chat, &marked, false, &rendering, error);
+    if (status == OW_OK && count > 0)
+        status = find_missing_mark(&self, ow_slice_of_text(&rendering.text), count, dropped, error);
+    ow_rendering_free(&rendering);
+    json_decref(copy);
+    return status == OW_REFUSED ? OW_OK : status; // a template that objects to the marked names does read them
+}

@@ -188,6 +188,19 @@ static void roles_are_tidied_or_reported(void **state) {
     assert_contains(heard.messages.data, "data.jsonl:2");
 }
 
+static void dropped_tools_are_reported_whatever_their_names(void **state) {
+    (void)state;
+    const char *record = "{\"tools\": [{\"name\": \"weather\"}], \"messages\": [" U(
+        "weather?") ", {\"role\": \"assistant\", \"tool_calls\": [{\"function\": {\"name\": \"weather\"}}]}]}";
+#define WITH_CALLS "{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ m.tool_calls }}</s>{% endfor %}"
+    const char *const templates[] = {CHATML, "{{ tools }}" CHATML, WITH_CALLS, "{{ tools }}" WITH_CALLS};
+    for (size_t i = 0; i < 4; i++) {
+        use_template(templates[i]);
+        assert_ok(inspect(record));
+        assert_int_equal(heard.messages.data && strstr(heard.messages.data, "tool calls that are dropped"), i < 3);
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -201,6 +214,7 @@ int main(void) {
         TEST(a_large_file_keeps_its_order_and_its_first_error),
         TEST(the_cap_limits_a_record),
         TEST(roles_are_tidied_or_reported),
+        TEST(dropped_tools_are_reported_whatever_their_names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
