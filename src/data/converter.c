@@ -247,13 +247,27 @@ static ow_status check_vocabulary(const ow_converter *self, workspace *space, co
     return OW_OK;
 }
 
+static ow_status convert_tokenized(const ow_dataset_options *options, const ow_fields *fields, ow_example *example,
+                                   ow_error *error) {
+    static const ow_field masks[] = {OW_FIELD_COMPLETION_MASK, OW_FIELD_ASSISTANT_MASKS};
+    json_t *const *values = fields->values;
+    OW_TRY(ow_read_tokenized(values[OW_FIELD_INPUT_IDS], values[OW_FIELD_LABELS], values[OW_FIELD_ATTENTION_MASK],
+                             options->vocabulary, example, error));
+    for (size_t i = 0; i < OW_COUNT(masks); i++) {
+        if (!values[masks[i]])
+            continue;
+        ow_example_note(example, OW_USED_TRAIN_ON);
+        if (!options->train_on_all)
+            OW_TRY(ow_mask_targets(values[masks[i]], fields->columns->names[masks[i]], example, error));
+    }
+    return OW_OK;
+}
+
 ow_status ow_convert(ow_converter *converter, int worker, json_t *record, ow_example *example, ow_error *error) {
     ow_fields fields;
     OW_TRY(ow_fields_of(record, &converter->columns, &fields, error));
     if (fields.form == OW_FORM_TOKENIZED)
-        return ow_read_tokenized(fields.values[OW_FIELD_INPUT_IDS], fields.values[OW_FIELD_LABELS],
-                                 fields.values[OW_FIELD_ATTENTION_MASK], converter->options->vocabulary, example,
-                                 error);
+        return convert_tokenized(converter->options, &fields, example, error);
     workspace *space = &converter->workspaces[worker];
     OW_TRY(need_encoder(converter, space, error));
     OW_TRY(convert_text(converter, space, &fields, example, error));

@@ -14,6 +14,8 @@ static const char *const field_names[OW_FIELD_COUNT] = {
     [OW_FIELD_INPUT_IDS] = "input_ids",
     [OW_FIELD_LABELS] = "labels",
     [OW_FIELD_ATTENTION_MASK] = "attention_mask",
+    [OW_FIELD_COMPLETION_MASK] = "completion_mask",
+    [OW_FIELD_ASSISTANT_MASKS] = "assistant_masks",
     [OW_FIELD_MESSAGES] = "messages",
     [OW_FIELD_CONVERSATIONS] = "conversations",
     [OW_FIELD_PROMPT] = "prompt",
@@ -33,7 +35,8 @@ static const struct {
     ow_form form;
     unsigned required, optional;
 } forms[] = {
-    {OW_FORM_TOKENIZED, HAS(INPUT_IDS), HAS(LABELS) | HAS(ATTENTION_MASK)},
+    {OW_FORM_TOKENIZED, HAS(INPUT_IDS),
+     HAS(LABELS) | HAS(ATTENTION_MASK) | HAS(COMPLETION_MASK) | HAS(ASSISTANT_MASKS)},
     {OW_FORM_MESSAGES, HAS(MESSAGES), CHAT_EXTRAS},
     {OW_FORM_SHAREGPT, HAS(CONVERSATIONS), CHAT_EXTRAS},
     {OW_FORM_EXCHANGE, HAS(PROMPT) | HAS(COMPLETION), CHAT_EXTRAS},

@@ -40,3 +40,17 @@ ow_status ow_read_tokenized(const json_t *ids, const json_t *labels, const json_
     OW_TRY(read_ids(ids, "input_ids", false, vocabulary, example->ids, error));
     return read_ids(labels ? labels : ids, "labels", true, vocabulary, example->labels, error);
 }
+
+ow_status ow_mask_targets(const json_t *mask, const char *name, ow_example *example, ow_error *error) {
+    if (!json_is_array(mask) || json_array_size(mask) != example->length)
+        return ow_refuse(error, "\"%s\" must be a list with a 0 or 1 for each of the %zu input_ids", name,
+                         example->length);
+    for (size_t i = 0; i < example->length; i++) {
+        const json_t *item = json_array_get(mask, i);
+        if (json_is_false(item) || (json_is_number(item) && json_number_value(item) == 0))
+            example->labels[i] = OW_NO_TARGET;
+        else if (!json_is_true(item) && json_number_value(item) != 1)
+            return ow_refuse(error, "%s[%zu] must be 0 or 1", name, i);
+    }
+    return OW_OK;
+}

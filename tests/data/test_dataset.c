@@ -201,6 +201,18 @@ static void dropped_tools_are_reported_whatever_their_names(void **state) {
     }
 }
 
+static void masks_choose_the_targets_of_tokens(void **state) {
+    (void)state;
+    assert_contains(shown("{\"input_ids\": [97, 98, 99, 100], \"completion_mask\": [0, 0, 1, 1]}"), "ab⟦cd⟧");
+    const char *both = "{\"input_ids\": [97, 98, 99, 100], \"completion_mask\": [0, 0, 1, 1], \"assistant_masks\": [0, "
+                       "1, true, false]}";
+    assert_contains(shown(both), "ab⟦c⟧d");
+    assert_refused(inspect("{\"input_ids\": [1, 2], \"assistant_masks\": [1]}"), "each of the 2 input_ids");
+    assert_refused(inspect("{\"input_ids\": [1, 2], \"completion_mask\": [1, 2]}"), "completion_mask[1]");
+    options.train_on_all = true;
+    assert_contains(shown(both), "a⟦bcd⟧");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -215,6 +227,7 @@ int main(void) {
         TEST(the_cap_limits_a_record),
         TEST(roles_are_tidied_or_reported),
         TEST(dropped_tools_are_reported_whatever_their_names),
+        TEST(masks_choose_the_targets_of_tokens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
