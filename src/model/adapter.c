@@ -11,7 +11,11 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-enum { MAX_RANK = 1 << 16 };
+// PEFT saves a copy of an adapted head's own weight, under the module's name between these two.
+#define NAME_START "base_model.model."
+#define COPY_END ".base_layer.weight"
+
+enum { MAX_RANK = 1 << 16, COMPARED_AT_ONCE = 4096 };
 
 static const char *last_part(const char *module) {
     const char *dot = strrchr(module, '.');
@@ -186,19 +190,83 @@ static ow_status start_from(const ow_graph *graph, const char *folder, ow_adapta
     return adapter->start.tensor_count > 0 ? OW_OK : ow_refuse(error, "%s holds no tensor", weights_path);
 }
 
-static ow_status check_all_used(const ow_graph *graph, const ow_checkpoint *stored, const ow_callbacks *report,
-                                ow_error *error) {
+static bool is_copy(const ow_stored_tensor *tensor) {
+    return ow_starts_with(tensor->name, NAME_START) && ow_ends_with(tensor->name + strlen(NAME_START), COPY_END);
+}
+
+static ow_status check_all_used(const ow_graph *graph, const ow_checkpoint *stored, ow_error *error) {
     for (size_t i = 0; i < stored->tensor_count; i++) {
         const ow_stored_tensor *tensor = &stored->tensors[i];
-        if (ow_ends_with(tensor->name, ".base_layer.weight")) // PEFT saves a copy of an adapted head
-            ow_note(report, "%s: using the model's own weight in place of %s", ow_file_path(tensor->file),
-                    tensor->name);
-        else if (!ow_graph_find(graph, tensor->name))
+        if (strstr(tensor->name, ".lora_embedding_"))
+            return ow_refuse(
+                error,
+                "%s: adapters with a LoRA on the embedding (%s) are not supported; merge it into its model with PEFT",
+                ow_file_path(tensor->file), tensor->name);
+        if (!is_copy(tensor) && !ow_graph_find(graph, tensor->name))
             return ow_refuse(error,
                              "%s: %s is not half of a LoRA on one of this model's linear layers; was the "
                              "adapter made for another model?",
                              ow_file_path(tensor->file), tensor->name);
     }
+    return OW_OK;
+}
+
+// ---- A stored adapter's copies of the model's weights ----
+
+// Reads values, and rounds them to the dtype of the source that they are to be compared with.
+static ow_status read_rounded(const ow_source *source, ow_dtype other, int64_t first, int64_t count, float *values,
+                              ow_error *error) {
+    float stored[COMPARED_AT_ONCE];
+    const size_t size = ow_row_bytes(source->dtype, 1);
+    OW_TRY(ow_file_read(source->file, source->offset + (uint64_t)first * size, stored, (size_t)count * size, error));
+    ow_row_to_f32(source->dtype, stored, count, 0, count, values);
+    ow_row_from_f32(other, values, count, stored);
+    ow_row_to_f32(other, stored, count, 0, count, values);
+    return OW_OK;
+}
+
+// Two values are the same if either is the other, rounded.
+static ow_status compare(const ow_source *one, const ow_source *two, int64_t total, bool *same, ow_error *error) {
+    float ones[2][COMPARED_AT_ONCE], twos[2][COMPARED_AT_ONCE];
+    const ow_dtype dtypes[] = {one->dtype, two->dtype};
+    *same = true;
+    for (int64_t first = 0; *same && first < total; first += COMPARED_AT_ONCE) {
+        const int64_t count = OW_MIN(total - first, COMPARED_AT_ONCE);
+        for (size_t d = 0; d < OW_COUNT(dtypes); d++) {
+            OW_TRY(read_rounded(one, dtypes[d], first, count, ones[d], error));
+            OW_TRY(read_rounded(two, dtypes[d], first, count, twos[d], error));
+        }
+        for (int64_t i = 0; i < count; i++)
+            *same &= ones[0][i] == twos[0][i] || ones[1][i] == twos[1][i] || (isnan(ones[0][i]) && isnan(twos[0][i]));
+    }
+    return OW_OK;
+}
+
+static ow_status check_copy(const ow_model *model, const ow_stored_tensor *copy, ow_error *error) {
+    const char *module = copy->name + strlen(NAME_START);
+    char *name = ow_format("%.*s.weight", (int)(strlen(module) - strlen(COPY_END)), module);
+    if (!name)
+        return ow_out_of_memory(error);
+    const ow_id id = ow_model_weight_of(model, &(ow_stored_tensor){.name = name});
+    ow_free(name);
+    bool same = false;
+    if (id) {
+        const ow_value *weight = ow_graph_value(&model->graph, id);
+        ow_source source = {0};
+        OW_TRY(ow_source_of(copy, weight->rows, weight->cols, &source, error));
+        OW_TRY(compare(&source, &weight->source, (int64_t)weight->rows * weight->cols, &same, error));
+    }
+    return same ? OW_OK
+                : ow_refuse(error,
+                            "%s: %s differs from the model's own weight; name the --model that the adapter was trained "
+                            "on, or merge the two with PEFT",
+                            ow_file_path(copy->file), copy->name);
+}
+
+ow_status ow_adapter_check_copies(const ow_adapter *adapter, const ow_model *model, ow_error *error) {
+    for (size_t i = 0; i < adapter->start.tensor_count; i++)
+        if (is_copy(&adapter->start.tensors[i]))
+            OW_TRY(check_copy(model, &adapter->start.tensors[i], error));
     return OW_OK;
 }
 
@@ -220,7 +288,7 @@ static ow_status attach(ow_graph *graph, const ow_adapter_options *options, ow_a
     ow_graph_adapt(graph, adaptations, options->trainable);
     if (graph->failed)
         return ow_out_of_memory(error);
-    return check_all_used(graph, &adapter->start, report, error);
+    return check_all_used(graph, &adapter->start, error);
 }
 
 ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, const ow_callbacks *report,

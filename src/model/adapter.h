@@ -29,4 +29,6 @@ typedef struct {
 // Adds the adapter to the model's graph. It must be closed whatever this returns.
 ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, const ow_callbacks *report,
                             ow_adapter *adapter, ow_error *error);
+// Once the model is bound: refuses a stored adapter that holds a copy of one of its weights with other values.
+ow_status ow_adapter_check_copies(const ow_adapter *adapter, const ow_model *model, ow_error *error);
 void ow_adapter_close(ow_adapter *adapter);

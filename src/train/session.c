@@ -233,6 +233,8 @@ ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_
         OW_TRY(fetch_weights(session, error));
         OW_TRY(plan(session, bounds, error));
     }
+    if (session->has_weights)
+        OW_TRY(ow_adapter_check_copies(&session->adapter, &session->model, error));
     session->scores = ow_alloc(score_count(session), sizeof(float));
     session->factors = ow_alloc((size_t)bounds->targets, sizeof(float));
     return session->scores && session->factors ? OW_OK : ow_out_of_memory(error);

@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "base/path.h"
 #include "base/system.h"
+#include "format/safetensors.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
@@ -305,6 +306,42 @@ static void an_adapter_keeps_its_chat_template(void **state) {
     assert_false(ow_path_exists(test_path("own/chat_template.jinja")));
 }
 
+// Its one tensor is the model's head in bf16.
+static void write_head_as_adapter(const tiny_model *model, const char *name) {
+    enum { COUNT = VOCABULARY * 32 };
+    static float values[COUNT];
+    static uint16_t rounded[COUNT];
+    ow_checkpoint source = {0};
+    assert_ok(ow_checkpoint_add_model(&source, tiny_model_write("donor", model), &test_error));
+    const ow_stored_tensor *head = ow_checkpoint_find(&source, "lm_head.weight");
+    assert_ok(ow_file_read(head->file, head->offset, values, sizeof values, &test_error));
+    ow_checkpoint_close(&source);
+    ow_row_from_f32(OW_BF16, values, COUNT, rounded);
+    ow_stored_tensor tensor = {name, "BF16", 2, {VOCABULARY, 32}, .bytes = sizeof rounded};
+    json_t *metadata = json_object();
+    ow_file *file;
+    assert_ok(
+        ow_safetensors_stage(test_path("copy/adapter_model.safetensors"), &tensor, 1, metadata, &file, &test_error));
+    assert_ok(ow_file_write(file, tensor.offset, rounded, sizeof rounded, &test_error));
+    assert_ok(ow_file_commit(file, &test_error));
+    ow_file_close(file);
+    json_decref(metadata);
+}
+
+static void an_adapters_copy_of_the_head_must_be_the_models(void **state) {
+    (void)state;
+    const char *copy = "base_model.model.lm_head.base_layer.weight";
+    test_write("copy/adapter_config.json", "{}");
+    write_head_as_adapter(&(tiny_model){32, 64, 2, VOCABULARY}, copy);
+    RUN(0, "eval", "--model=small", "--data=data.jsonl", "--adapter=copy");
+    write_head_as_adapter(&(tiny_model){32, 64, 2, VOCABULARY, .seed = 1}, copy);
+    RUN(2, "eval", "--model=small", "--data=data.jsonl", "--adapter=copy");
+    assert_contains(err, "base_layer.weight differs");
+    write_head_as_adapter(&small, "base_model.model.model.embed_tokens.lora_embedding_A");
+    RUN(2, "eval", "--model=small", "--data=data.jsonl", "--adapter=copy");
+    assert_contains(err, "not supported");
+}
+
 static void write_bad_inputs(void) {
 #define GOOD_LINE "{\"input_ids\": [1, 2, 3]}\n"
     test_write("broken.jsonl", GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE "{\"input_\n" GOOD_LINE);
@@ -362,6 +399,7 @@ int main(void) {
         cmocka_unit_test(a_stored_head_that_differs_wins_over_a_tied_config),
         cmocka_unit_test(a_failed_run_loses_no_weights),
         cmocka_unit_test(an_adapter_keeps_its_chat_template),
+        cmocka_unit_test(an_adapters_copy_of_the_head_must_be_the_models),
         cmocka_unit_test(bad_input_is_refused_before_any_output),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);
