@@ -220,6 +220,8 @@ static ow_status convert_text(ow_converter *self, workspace *space, const ow_fie
     if (fields->form == OW_FORM_TEXT) {
         OW_TRY(ow_expect_string(fields, OW_FIELD_TEXT, error));
         example->is_text = true;
+        if (fields->fell_through)
+            ow_example_note(example, OW_FELL_TO_TEXT);
         return convert_plain(self, space, ow_slice_of_json(values[OW_FIELD_TEXT]), 0, example, error);
     }
     bool is_plain = fields->form == OW_FORM_ALPACA ||

@@ -121,19 +121,26 @@ static ow_status refuse_columns(json_t *record, const char *missing, ow_error *e
 
 ow_status ow_fields_of(json_t *record, const ow_columns *columns, ow_fields *fields, ow_error *error) {
     json_t *values[OW_FIELD_COUNT];
-    unsigned present = 0;
+    unsigned present = 0, nulls = 0;
+    bool fell_through = false;
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
         values[field] = json_object_get(record, columns->names[field]);
         if (!values[field] && columns->renamed >> field & 1U)
             return refuse_columns(record, columns->names[field], error);
         if (values[field] && !json_is_null(values[field]))
             present |= 1U << field;
+        else if (values[field])
+            nulls |= 1U << field;
     }
     for (size_t form = 0; form < OW_COUNT(forms); form++) {
-        if ((forms[form].required & ~present) != 0 || !takes_renamed(form, columns))
+        if (!takes_renamed(form, columns))
             continue;
+        if ((forms[form].required & ~present) != 0) {
+            fell_through |= (forms[form].required & present) && (forms[form].required & nulls);
+            continue;
+        }
         unsigned used = present & (forms[form].required | forms[form].optional);
-        *fields = (ow_fields){.form = forms[form].form, .columns = columns};
+        *fields = (ow_fields){.form = forms[form].form, .columns = columns, .fell_through = fell_through};
         for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
             fields->values[field] = used >> field & 1U ? values[field] : NULL;
         return OW_OK;

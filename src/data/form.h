@@ -49,6 +49,7 @@ typedef struct {
     ow_form form;
     json_t *values[OW_FIELD_COUNT];
     const ow_columns *columns;
+    bool fell_through; // it has the columns of an earlier form, some filled and some null
 } ow_fields;
 
 ow_status ow_fields_of(json_t *record, const ow_columns *columns, ow_fields *fields, ow_error *error);

@@ -9,6 +9,8 @@
 #include "data/converter.h"
 #include "data/reader.h"
 
+#include <string.h>
+
 #define CHUNK_BYTES (16 * OW_KIB)
 #define CHUNKS_PER_THREAD 16
 // Of a cap, the program and the tokenizer take their part first. The rest is the room for threads and their records.
@@ -53,6 +55,18 @@ typedef struct {
 
 // ---- In parallel ----
 
+// What other programs write and JSON does not allow, told from the parser's message; else NULL.
+static const char *known_fault(const char *text, size_t length, const json_error_t *problem) {
+    if (strstr(problem->text, "near 'NaN'") || strstr(problem->text, "near 'Infinity'") ||
+        (strstr(problem->text, "near '-'") && (size_t)problem->position < length && text[problem->position] == 'I'))
+        return "JSON has no NaN or Infinity; write null for a missing value";
+    if (ow_starts_with(problem->text, "invalid Unicode"))
+        return "this is a lone surrogate, half of a character that was cut in two; remove it";
+    if (json_error_code(problem) == json_error_end_of_input_expected && memchr(text, '\r', length - 1))
+        return OW_CR_ADVICE;
+    return NULL;
+}
+
 // Moves *line on to where the text is broken, if it is.
 static ow_status parse(const char *text, size_t length, int64_t *line, json_t **record, ow_error *error) {
     const size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY;
@@ -63,6 +77,9 @@ static ow_status parse(const char *text, size_t length, int64_t *line, json_t **
     if (*record)
         return json_is_object(*record) ? OW_OK : ow_refuse(error, "a record must be a JSON object: {...}");
     *line += OW_MAX(problem.line, 1) - 1;
+    const char *fault = known_fault(text, length, &problem);
+    if (fault)
+        return ow_refuse(error, "broken JSON: %s: %s", problem.text, fault);
     switch (json_error_code(&problem)) {
     case json_error_out_of_memory:
         return ow_out_of_memory(error);

@@ -41,7 +41,10 @@ static ow_status skip_space(ow_reader *reader, int *next, ow_error *error) {
 // Moves the bytes before `stop` to the record that starts at text[start], on `line`.
 static ow_status take(ow_reader *reader, const char *stop, ow_text *text, size_t start, int64_t line, ow_error *error) {
     size_t length = (size_t)(stop - reader->at);
-    if (text->length - start + length > reader->limit)
+    const bool too_long = text->length - start + length > reader->limit;
+    if (too_long && text->length > start && strstr(text->data + start, "}\r{"))
+        return ow_refuse(error, "%s:%lld: " OW_CR_ADVICE, reader->path, (long long)line);
+    if (too_long)
         return ow_refuse(error, "%s:%lld: the record is over the limit of %s; split it%s", reader->path,
                          (long long)line, ow_size_label(reader->limit).text,
                          reader->limit < OW_MAX_RECORD_BYTES ? ", or raise --memory" : "");

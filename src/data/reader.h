@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "data/source.h"
 
+#define OW_CR_ADVICE "its lines end in CR alone; save the file with LF or CRLF line ends"
 #define OW_MAX_RECORD_BYTES ((size_t)64 << 20)
 
 typedef struct ow_reader ow_reader;

@@ -58,6 +58,8 @@ static bool starts_with(const ow_source *source, const char *signature, size_t l
 }
 
 static ow_status recognise(ow_source *source, const char *path, ow_error *error) {
+    if (strcmp(path, "-") == 0)
+        return ow_refuse(error, "--data -: to read the standard input, give --data /dev/stdin");
     OW_TRY(ow_file_open(path, &source->file, error));
     source->total = ow_file_size(source->file);
     OW_TRY(fill(source, SIGNATURE_BYTES, error));

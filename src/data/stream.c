@@ -162,6 +162,7 @@ static ow_status survey(ow_stream *stream, const ow_callbacks *report, ow_error 
         OW_TRY(ow_check_stop(report, error));
         OW_TRY(ow_stream_get(stream, index, &update, error));
         account_for(stream, &update);
+        ow_progress(report, "packing the data", (uint64_t)index + 1, (uint64_t)stream->update_count);
     }
     return OW_OK;
 }

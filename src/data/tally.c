@@ -15,6 +15,7 @@ static const char *const warnings[] = {
     [OW_WITHOUT_TEMPLATE] = "joined as plain text, since the model has no chat template (see --chat-template, --raw)",
     [OW_UNKNOWN_ROLE] = "with an unknown role, whose message is no answer to train on (the roles are system, "
                         "developer, user, assistant, tool, ipython and function)",
+    [OW_FELL_TO_TEXT] = "trained whole from \"text\", since a prompt, completion, instruction or output is null",
 };
 
 void ow_tally_add(ow_tally *tally, ow_record_event event, int64_t line) {

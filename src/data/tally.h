@@ -15,6 +15,7 @@ typedef enum {
     OW_WITHOUT_END_OF_TURN,
     OW_WITHOUT_TEMPLATE,
     OW_UNKNOWN_ROLE,
+    OW_FELL_TO_TEXT,
     // Each shows that an option had something to act on:
     OW_USED_TEMPLATE,
     OW_USED_RAW,

@@ -124,9 +124,9 @@ ow_status ow_prepare_training(ow_session *session, ow_error *error) {
 static void announce(const ow_session *session, int64_t updates) {
     const ow_options *options = session->options;
     ow_announce_session(session);
-    ow_note(session->report, "data: %d records; %lld updates with %lld tokens in all",
-            ow_dataset_count(session->dataset), (long long)updates,
-            (long long)ow_stream_totals_of(session->stream)->tokens);
+    ow_note(session->report, "data: %d record%s; %lld update%s with %lld tokens in all",
+            ow_dataset_count(session->dataset), ow_dataset_count(session->dataset) == 1 ? "" : "s", (long long)updates,
+            updates == 1 ? "" : "s", (long long)ow_stream_totals_of(session->stream)->tokens);
     if (updates < FEW_UPDATES && !ow_option_given(options, "epochs") && !ow_option_given(options, "steps"))
         ow_warn(session->report,
                 "one epoch is only %lld update%s, which may teach the model little; ask for more with "
@@ -138,7 +138,8 @@ static void announce(const ow_session *session, int64_t updates) {
                 "plan` with these options says how to avoid that",
                 ow_size_label(session->layout.cost.spill_out).text);
     if (options->warmup >= updates)
-        ow_warn(session->report, "the run ends within its --warmup of %lld updates", (long long)options->warmup);
+        ow_warn(session->report, "the run ends within its --warmup of %lld update%s", (long long)options->warmup,
+                options->warmup == 1 ? "" : "s");
 }
 
 static ow_status train(ow_session *session, ow_error *error) {

@@ -275,6 +275,7 @@ static void a_failed_run_loses_no_weights(void **state) {
     test_write("poisoned.jsonl", POISONED);
     test_write("both.jsonl", FINITE POISONED POISONED POISONED POISONED POISONED FINITE);
     RUN(0, FRAGILE, "--data=finite.jsonl", "--output=earlier");
+    assert_contains(err, "1 record; 1 update with");
     const uint64_t after_one = hash_of("earlier");
     RUN(1, FRAGILE, "--data=poisoned.jsonl", "--output=earlier", "--overwrite", "--method=full");
     assert_contains(err, "still the earlier run's");

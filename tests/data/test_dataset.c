@@ -213,6 +213,20 @@ static void masks_choose_the_targets_of_tokens(void **state) {
     assert_contains(shown(both), "a⟦bcd⟧");
 }
 
+static void common_slips_are_named(void **state) {
+    (void)state;
+    assert_refused(inspect("{\"text\": NaN}"), "write null");
+    assert_refused(inspect("{\"text\": -Infinity}"), "write null");
+    assert_refused(inspect("{\"text\": \"\\ud83d\"}"), "lone surrogate");
+    assert_refused(inspect("{\"text\": \"a\"}\r{\"text\": \"b\"}\r"), "CR alone");
+    assert_ok(inspect("{\"prompt\": \"a\", \"completion\": null, \"text\": \"a\"}\n"
+                      "{\"prompt\": null, \"completion\": null, \"text\": \"a\"}"));
+    assert_contains(heard.messages.data, "1 record trained whole");
+    ow_dataset *dataset;
+    options.path = "-";
+    assert_refused(ow_dataset_open(&options, &heard.callbacks, &dataset, &test_error), "/dev/stdin");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -228,6 +242,7 @@ int main(void) {
         TEST(roles_are_tidied_or_reported),
         TEST(dropped_tools_are_reported_whatever_their_names),
         TEST(masks_choose_the_targets_of_tokens),
+        TEST(common_slips_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
