@@ -98,6 +98,9 @@ ow_status ow_output_check(const ow_session *session, ow_error *error) {
     if (is_model || (options->adapter && ow_path_same(options->output, options->adapter)))
         return ow_refuse(error, "--output %s is the folder of the %s, which is only ever read; name another",
                          options->output, is_model ? "model" : "starting adapter");
+    if (options->chat_template && ow_path_exists(options->chat_template) && size_of(options->chat_template) == 0)
+        return ow_refuse(error, "--chat-template %s is empty or a pipe; name a file, since it is saved with the result",
+                         options->chat_template);
     uint64_t free_bytes;
     if (ow_folder_check(options->output, &free_bytes, error) != OW_OK)
         return ow_refuse(error, "--output: %s; name another folder", error->message);

@@ -363,6 +363,7 @@ static void bad_input_is_refused_before_any_output(void **state) {
         {"unknown", "data.jsonl", "--seed=0", "alpaca9"},
         {"small", "broken.jsonl", "--seed=0", "broken.jsonl:7"},
         {"small", "past.jsonl", "--seed=0", "past.jsonl:2: input_ids[1] is 300"},
+        {"small", "data.jsonl", "--chat-template=/dev/null", "empty or a pipe"},
         {"small", "absent.jsonl", "--seed=0", "absent.jsonl"},
         {"small", "data.jsonl", "--learning-speed=1", "--learning-speed"},
         {"small", "data.jsonl", "--attention=cudnn", "NVIDIA"},
