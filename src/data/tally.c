@@ -13,8 +13,7 @@ static const char *const warnings[] = {
     [OW_TOOLS_LEFT_OUT] = "with tools or tool calls that are dropped by the chat template",
     [OW_WITHOUT_END_OF_TURN] = "with an answer that the chat template gives no end-of-turn token to learn to stop by",
     [OW_WITHOUT_TEMPLATE] = "joined as plain text, since the model has no chat template (see --chat-template, --raw)",
-    [OW_UNKNOWN_ROLE] = "with an unknown role, whose message is no answer to train on (the roles are system, "
-                        "developer, user, assistant, tool, ipython and function)",
+    [OW_UNKNOWN_ROLE] = "with an unknown role, whose message is not trained as the assistant's would be",
     [OW_FELL_TO_TEXT] = "trained whole from \"text\", since a prompt, completion, instruction or output is null",
 };
 
