@@ -116,7 +116,8 @@ static ow_status need_encoder(ow_converter *self, workspace *space, ow_error *er
 
 static ow_status load_format(const ow_converter *self, bool tools, chat_format *format, ow_error *error) {
     const ow_dataset_options *options = self->options;
-    OW_TRY(ow_chat_load(self->tokenizer, options->model_folder, options->chat_template, tools, &format->chat, error));
+    const char *file = options->chat_template ? options->chat_template : options->adapter_template;
+    OW_TRY(ow_chat_load(self->tokenizer, options->model_folder, file, tools, &format->chat, error));
     return format->chat.template ? ow_frame_learn(&format->chat, &format->frame, error) : OW_OK;
 }
 
@@ -191,6 +192,8 @@ static ow_status convert_joined(const ow_converter *self, workspace *space, cons
 static ow_status convert_conversation(ow_converter *self, workspace *space, const ow_conversation *conversation,
                                       bool is_plain, ow_example *example, ow_error *error) {
     ow_example_note(example, OW_USED_TRAIN_ON);
+    if (ow_has_unknown_role(conversation))
+        ow_example_note(example, OW_UNKNOWN_ROLE);
     if (is_plain && self->options->raw)
         return convert_joined(self, space, conversation, example, error);
     bool tools = conversation->tools != NULL;
@@ -217,6 +220,8 @@ static ow_status convert_text(ow_converter *self, workspace *space, const ow_fie
     if (fields->form == OW_FORM_TEXT) {
         OW_TRY(ow_expect_string(fields, OW_FIELD_TEXT, error));
         example->is_text = true;
+        if (fields->fell_through)
+            ow_example_note(example, OW_FELL_TO_TEXT);
         return convert_plain(self, space, ow_slice_of_json(values[OW_FIELD_TEXT]), 0, example, error);
     }
     bool is_plain = fields->form == OW_FORM_ALPACA ||
@@ -244,13 +249,27 @@ static ow_status check_vocabulary(const ow_converter *self, workspace *space, co
     return OW_OK;
 }
 
+static ow_status convert_tokenized(const ow_dataset_options *options, const ow_fields *fields, ow_example *example,
+                                   ow_error *error) {
+    static const ow_field masks[] = {OW_FIELD_COMPLETION_MASK, OW_FIELD_ASSISTANT_MASKS};
+    json_t *const *values = fields->values;
+    OW_TRY(ow_read_tokenized(values[OW_FIELD_INPUT_IDS], values[OW_FIELD_LABELS], values[OW_FIELD_ATTENTION_MASK],
+                             options->vocabulary, example, error));
+    for (size_t i = 0; i < OW_COUNT(masks); i++) {
+        if (!values[masks[i]])
+            continue;
+        ow_example_note(example, OW_USED_TRAIN_ON);
+        if (!options->train_on_all)
+            OW_TRY(ow_mask_targets(values[masks[i]], fields->columns->names[masks[i]], example, error));
+    }
+    return OW_OK;
+}
+
 ow_status ow_convert(ow_converter *converter, int worker, json_t *record, ow_example *example, ow_error *error) {
     ow_fields fields;
     OW_TRY(ow_fields_of(record, &converter->columns, &fields, error));
     if (fields.form == OW_FORM_TOKENIZED)
-        return ow_read_tokenized(fields.values[OW_FIELD_INPUT_IDS], fields.values[OW_FIELD_LABELS],
-                                 fields.values[OW_FIELD_ATTENTION_MASK], converter->options->vocabulary, example,
-                                 error);
+        return convert_tokenized(converter->options, &fields, example, error);
     workspace *space = &converter->workspaces[worker];
     OW_TRY(need_encoder(converter, space, error));
     OW_TRY(convert_text(converter, space, &fields, example, error));

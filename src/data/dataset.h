@@ -9,16 +9,17 @@ typedef struct ow_dataset ow_dataset;
 
 typedef struct {
     const char *path;
-    const char *model_folder;  // for the tokenizer and template, which are loaded only if a record needs them
-    const char *chat_template; // a file that replaces the model's, or NULL
-    const char *columns;       // "prompt=a,completion=b", or NULL
-    const char *scratch;       // as for ow_scratch_folder
+    const char *model_folder;     // for the tokenizer and template, which are loaded only if a record needs them
+    const char *chat_template;    // a file that replaces the model's, or NULL
+    const char *adapter_template; // the same, where that is NULL
+    const char *columns;          // "prompt=a,completion=b", or NULL
+    const char *scratch;          // as for ow_scratch_folder
     bool raw, train_on_all;
     int32_t max_length;
     int32_t vocabulary; // every id must be below this
     int32_t eos;        // the model's, for a tokenizer that names none; or -1
     int threads;
-    uint64_t memory; // the cap on the process, which bounds how many threads tokenize; 0 for none
+    uint64_t memory; // the cap on the process, which bounds a record's size and the threads; 0 for none
 } ow_dataset_options;
 
 typedef struct {

@@ -13,6 +13,8 @@ static const char *const warnings[] = {
     [OW_TOOLS_LEFT_OUT] = "with tools or tool calls that are dropped by the chat template",
     [OW_WITHOUT_END_OF_TURN] = "with an answer that the chat template gives no end-of-turn token to learn to stop by",
     [OW_WITHOUT_TEMPLATE] = "joined as plain text, since the model has no chat template (see --chat-template, --raw)",
+    [OW_UNKNOWN_ROLE] = "with an unknown role, whose message is not trained as the assistant's would be",
+    [OW_FELL_TO_TEXT] = "trained whole from \"text\", since a prompt, completion, instruction or output is null",
 };
 
 void ow_tally_add(ow_tally *tally, ow_record_event event, int64_t line) {
@@ -51,6 +53,8 @@ void ow_tally_report(const ow_tally *tally, const ow_dataset_options *options, c
             warn_of(tally, event, options, report);
     if (options->chat_template && tally->counts[OW_USED_TEMPLATE] == 0)
         ow_warn(report, "--chat-template has no effect: no record of %s is rendered as a conversation", options->path);
+    if (!options->chat_template && options->adapter_template && tally->counts[OW_USED_TEMPLATE] > 0)
+        ow_note(report, "using the adapter's chat template, %s", options->adapter_template);
     if (options->raw && tally->counts[OW_USED_RAW] == 0)
         ow_warn(report, "--raw has no effect: no record of %s is a plain prompt and completion", options->path);
     if (options->train_on_all && tally->counts[OW_USED_TRAIN_ON] == 0)

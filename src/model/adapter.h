@@ -5,6 +5,7 @@
 
 #define OW_ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define OW_ADAPTER_CONFIG "adapter_config.json"
+#define OW_ADAPTER_TEMPLATE "chat_template.jinja"
 
 typedef struct {
     const char *start;   // a folder to take ranks, alphas, targets and values from; NULL for a new adapter
@@ -19,7 +20,8 @@ typedef struct {
 // A zeroed adapter is none.
 typedef struct {
     ow_checkpoint start;
-    json_t *config; // what adapter_config.json is to hold
+    json_t *config;            // what adapter_config.json is to hold
+    const char *chat_template; // the file of the one that a stored adapter was trained with, or NULL
     int32_t layers;
     uint64_t parameters;
 } ow_adapter;
@@ -27,4 +29,6 @@ typedef struct {
 // Adds the adapter to the model's graph. It must be closed whatever this returns.
 ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, const ow_callbacks *report,
                             ow_adapter *adapter, ow_error *error);
+// Once the model is bound: refuses a stored adapter that holds a copy of one of its weights with other values.
+ow_status ow_adapter_check_copies(const ow_adapter *adapter, const ow_model *model, ow_error *error);
 void ow_adapter_close(ow_adapter *adapter);

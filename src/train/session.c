@@ -128,6 +128,7 @@ ow_status ow_session_read_data(ow_session *session, ow_error *error) {
         .path = options->data,
         .model_folder = session->folder,
         .chat_template = options->chat_template,
+        .adapter_template = options->raw ? NULL : session->adapter.chat_template,
         .columns = options->columns,
         .scratch = options->scratch,
         .raw = options->raw,
@@ -269,6 +270,8 @@ ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_
         OW_TRY(fetch_weights(session, error));
         OW_TRY(plan(session, bounds, error));
     }
+    if (session->has_weights)
+        OW_TRY(ow_adapter_check_copies(&session->adapter, &session->model, error));
     session->scores = ow_alloc(score_count(session), sizeof(float));
     session->factors = ow_alloc((size_t)bounds->targets, sizeof(float));
     return session->scores && session->factors ? OW_OK : ow_out_of_memory(error);

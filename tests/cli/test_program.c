@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "base/path.h"
 #include "base/system.h"
+#include "format/safetensors.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
@@ -264,6 +265,84 @@ static void a_stored_head_that_differs_wins_over_a_tied_config(void **state) {
     assert_true(printed_number("loss") == untied);
 }
 
+static void a_failed_run_loses_no_weights(void **state) {
+    (void)state;
+#define FINITE "{\"input_ids\": [1, 2, 3]}\n"
+#define POISONED "{\"input_ids\": [1, 7, 3]}\n"
+#define FRAGILE "train", "--model=fragile", "--batch-size=1", "--no-shuffle", "--schedule=constant", "--warmup=0"
+    tiny_model_write("fragile", &(tiny_model){32, 64, 2, VOCABULARY, .poisoned_token = 7});
+    test_write("finite.jsonl", FINITE);
+    test_write("poisoned.jsonl", POISONED);
+    test_write("both.jsonl", FINITE POISONED POISONED POISONED POISONED POISONED FINITE);
+    RUN(0, FRAGILE, "--data=finite.jsonl", "--output=earlier");
+    assert_contains(err, "1 record; 1 update with");
+    const uint64_t after_one = hash_of("earlier");
+    RUN(1, FRAGILE, "--data=poisoned.jsonl", "--output=earlier", "--overwrite", "--method=full");
+    assert_contains(err, "still the earlier run's");
+    assert_int_equal(hash_of("earlier"), after_one);
+    RUN(0, FRAGILE, "--data=finite.jsonl", "--output=earlier", "--overwrite", "--method=full");
+    assert_false(ow_path_exists(test_path("earlier/adapter_model.safetensors")));
+
+    RUN(1, FRAGILE, "--data=both.jsonl", "--output=earlier", "--overwrite");
+    assert_contains(err, "after update 1, the last that was finite");
+    assert_null(strstr(err, "still the earlier run's"));
+    assert_int_equal(hash_of("earlier"), after_one);
+}
+
+static void an_adapter_keeps_its_chat_template(void **state) {
+    (void)state;
+    const char *model = CHAT_MODEL;
+    test_write("own.jinja", "{% for m in messages %}{{ m.role }} says: {{ m.content }}{{ eos_token }}{% endfor %}");
+    test_write("chat.jsonl", "{\"prompt\": \"Hello\", \"completion\": \"Good day\"}");
+    RUN(0, "train", "--model", model, "--data=chat.jsonl", "--output=own", "--chat-template=own.jinja");
+    RUN(0, "train", "--model", model, "--data=chat.jsonl", "--output=further", "--adapter=own");
+    RUN(0, "eval", "--model", model, "--data=chat.jsonl", "--adapter=further", "--json", "--chat-template=own.jinja");
+    const double loss = printed_number("loss");
+    RUN(0, "eval", "--model", model, "--data=chat.jsonl", "--adapter=further", "--json");
+    assert_contains(err, "the adapter's chat template");
+    assert_true(printed_number("loss") == loss);
+    RUN(0, "generate", "--model", model, "--adapter=own", "--prompt=Hello", "--max-new-tokens=1");
+    assert_contains(err, "the adapter's chat template");
+    RUN(0, "train", "--model", model, "--data=chat.jsonl", "--output=own", "--overwrite");
+    assert_false(ow_path_exists(test_path("own/chat_template.jinja")));
+}
+
+// Its one tensor is the model's head in bf16.
+static void write_head_as_adapter(const tiny_model *model, const char *name) {
+    enum { COUNT = VOCABULARY * 32 };
+    static float values[COUNT];
+    static uint16_t rounded[COUNT];
+    ow_checkpoint source = {0};
+    assert_ok(ow_checkpoint_add_model(&source, tiny_model_write("donor", model), &test_error));
+    const ow_stored_tensor *head = ow_checkpoint_find(&source, "lm_head.weight");
+    assert_ok(ow_file_read(head->file, head->offset, values, sizeof values, &test_error));
+    ow_checkpoint_close(&source);
+    ow_row_from_f32(OW_BF16, values, COUNT, rounded);
+    ow_stored_tensor tensor = {name, "BF16", 2, {VOCABULARY, 32}, .bytes = sizeof rounded};
+    json_t *metadata = json_object();
+    ow_file *file;
+    assert_ok(
+        ow_safetensors_stage(test_path("copy/adapter_model.safetensors"), &tensor, 1, metadata, &file, &test_error));
+    assert_ok(ow_file_write(file, tensor.offset, rounded, sizeof rounded, &test_error));
+    assert_ok(ow_file_commit(file, &test_error));
+    ow_file_close(file);
+    json_decref(metadata);
+}
+
+static void an_adapters_copy_of_the_head_must_be_the_models(void **state) {
+    (void)state;
+    const char *copy = "base_model.model.lm_head.base_layer.weight";
+    test_write("copy/adapter_config.json", "{}");
+    write_head_as_adapter(&(tiny_model){32, 64, 2, VOCABULARY}, copy);
+    RUN(0, "eval", "--model=small", "--data=data.jsonl", "--adapter=copy");
+    write_head_as_adapter(&(tiny_model){32, 64, 2, VOCABULARY, .seed = 1}, copy);
+    RUN(2, "eval", "--model=small", "--data=data.jsonl", "--adapter=copy");
+    assert_contains(err, "base_layer.weight differs");
+    write_head_as_adapter(&small, "base_model.model.model.embed_tokens.lora_embedding_A");
+    RUN(2, "eval", "--model=small", "--data=data.jsonl", "--adapter=copy");
+    assert_contains(err, "not supported");
+}
+
 static void write_bad_inputs(void) {
 #define GOOD_LINE "{\"input_ids\": [1, 2, 3]}\n"
     test_write("broken.jsonl", GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE "{\"input_\n" GOOD_LINE);
@@ -284,6 +363,7 @@ static void bad_input_is_refused_before_any_output(void **state) {
         {"unknown", "data.jsonl", "--seed=0", "alpaca9"},
         {"small", "broken.jsonl", "--seed=0", "broken.jsonl:7"},
         {"small", "past.jsonl", "--seed=0", "past.jsonl:2: input_ids[1] is 300"},
+        {"small", "data.jsonl", "--chat-template=/dev/null", "empty or a pipe"},
         {"small", "absent.jsonl", "--seed=0", "absent.jsonl"},
         {"small", "data.jsonl", "--learning-speed=1", "--learning-speed"},
         {"small", "data.jsonl", "--attention=cudnn", "NVIDIA"},
@@ -320,6 +400,9 @@ int main(void) {
         cmocka_unit_test(only_an_earlier_runs_files_are_replaced),
         cmocka_unit_test(saved_weights_that_are_not_finite_are_named),
         cmocka_unit_test(a_stored_head_that_differs_wins_over_a_tied_config),
+        cmocka_unit_test(a_failed_run_loses_no_weights),
+        cmocka_unit_test(an_adapter_keeps_its_chat_template),
+        cmocka_unit_test(an_adapters_copy_of_the_head_must_be_the_models),
         cmocka_unit_test(bad_input_is_refused_before_any_output),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);

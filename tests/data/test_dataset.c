@@ -161,6 +161,72 @@ static void a_large_file_keeps_its_order_and_its_first_error(void **state) {
     ow_text_free(&text);
 }
 
+static void the_cap_limits_a_record(void **state) {
+    (void)state;
+    ow_text text = {0};
+    const int lengths[] = {5, 100000, 7, 300000, 9, 600000};
+    for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++)
+        ow_text_addf(&text, "{\"input_ids\": [1, %zu], \"other\": \"%*s\"}\n", i, lengths[i], "");
+    options.memory = 64 << 20;
+    assert_refused(inspect(text.data), "data.jsonl:6: the record is over the limit");
+    assert_contains(test_error.message, "--memory");
+    options.memory = 100 << 20;
+    assert_ok(inspect_bytes(text.data, text.length, true));
+    assert_contains(heard.output.data, "[-100,2]}\n{\"input_ids\":[1,3],\"labels\":[-100,3]}\n{\"input_ids\":[1,4]");
+    ow_text_free(&text);
+}
+
+static void roles_are_tidied_or_reported(void **state) {
+    (void)state;
+    use_template(CHATML);
+    assert_contains(
+        shown(CHAT("{\"role\": \"Human\", \"content\": \"a\"}, {\"role\": \"Assistant \", \"content\": \"b\"}")),
+        "<user>a</s>\n<assistant>⟦b</s>⟧");
+    assert_true(!heard.messages.data || !strstr(heard.messages.data, "unknown role"));
+    assert_ok(inspect("\n" CHAT(U("a") ", {\"role\": \"asistant\", \"content\": \"b\"}," U("c") "," A("d"))));
+    assert_contains(heard.messages.data, "1 record with an unknown role");
+    assert_contains(heard.messages.data, "data.jsonl:2");
+}
+
+static void dropped_tools_are_reported_whatever_their_names(void **state) {
+    (void)state;
+    const char *record = "{\"tools\": [{\"name\": \"weather\"}], \"messages\": [" U(
+        "weather?") ", {\"role\": \"assistant\", \"tool_calls\": [{\"function\": {\"name\": \"weather\"}}]}]}";
+#define WITH_CALLS "{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ m.tool_calls }}</s>{% endfor %}"
+    const char *const templates[] = {CHATML, "{{ tools }}" CHATML, WITH_CALLS, "{{ tools }}" WITH_CALLS};
+    for (size_t i = 0; i < 4; i++) {
+        use_template(templates[i]);
+        assert_ok(inspect(record));
+        assert_int_equal(heard.messages.data && strstr(heard.messages.data, "tool calls that are dropped"), i < 3);
+    }
+}
+
+static void masks_choose_the_targets_of_tokens(void **state) {
+    (void)state;
+    assert_contains(shown("{\"input_ids\": [97, 98, 99, 100], \"completion_mask\": [0, 0, 1, 1]}"), "ab⟦cd⟧");
+    const char *both = "{\"input_ids\": [97, 98, 99, 100], \"completion_mask\": [0, 0, 1, 1], \"assistant_masks\": [0, "
+                       "1, true, false]}";
+    assert_contains(shown(both), "ab⟦c⟧d");
+    assert_refused(inspect("{\"input_ids\": [1, 2], \"assistant_masks\": [1]}"), "each of the 2 input_ids");
+    assert_refused(inspect("{\"input_ids\": [1, 2], \"completion_mask\": [1, 2]}"), "completion_mask[1]");
+    options.train_on_all = true;
+    assert_contains(shown(both), "a⟦bcd⟧");
+}
+
+static void common_slips_are_named(void **state) {
+    (void)state;
+    assert_refused(inspect("{\"text\": NaN}"), "write null");
+    assert_refused(inspect("{\"text\": -Infinity}"), "write null");
+    assert_refused(inspect("{\"text\": \"\\ud83d\"}"), "lone surrogate");
+    assert_refused(inspect("{\"text\": \"a\"}\r{\"text\": \"b\"}\r"), "CR alone");
+    assert_ok(inspect("{\"prompt\": \"a\", \"completion\": null, \"text\": \"a\"}\n"
+                      "{\"prompt\": null, \"completion\": null, \"text\": \"a\"}"));
+    assert_contains(heard.messages.data, "1 record trained whole");
+    ow_dataset *dataset;
+    options.path = "-";
+    assert_refused(ow_dataset_open(&options, &heard.callbacks, &dataset, &test_error), "/dev/stdin");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -172,6 +238,11 @@ int main(void) {
         TEST(long_records_are_counted_aloud),
         TEST(files_as_people_save_them),
         TEST(a_large_file_keeps_its_order_and_its_first_error),
+        TEST(the_cap_limits_a_record),
+        TEST(roles_are_tidied_or_reported),
+        TEST(dropped_tools_are_reported_whatever_their_names),
+        TEST(masks_choose_the_targets_of_tokens),
+        TEST(common_slips_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
