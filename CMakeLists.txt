@@ -22,6 +22,7 @@ if(ONEWAY_WERROR)
 endif()
 if(ONEWAY_SANITIZE)
   add_compile_options(-fsanitize=${ONEWAY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  set(CMAKE_C_FLAGS_RELEASE "-O1") # the instrumented kernels take minutes at -O2
   add_link_options(-fsanitize=${ONEWAY_SANITIZE})
   # Where the kernel randomises addresses widely, a relocatable program may land in a sanitizer's own range.
   add_link_options($<$<PLATFORM_ID:Linux>:-no-pie>)

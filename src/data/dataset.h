@@ -31,6 +31,9 @@ ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks 
                           ow_error *error);
 void ow_dataset_close(ow_dataset *dataset);
 
+// The least cap under which its largest record is read.
+uint64_t ow_dataset_least_memory(const ow_dataset *dataset);
+
 // Records are numbered in file order. Each has at least one target.
 int32_t ow_dataset_count(const ow_dataset *dataset);
 ow_record_size ow_dataset_size_of(const ow_dataset *dataset, int32_t record);

@@ -45,6 +45,7 @@ typedef struct {
     ow_example *examples; // [threads]
     ow_tally tally;
     bool ended;
+    size_t largest_bytes; // of a record so far
     // The batch:
     ow_text text;
     record_text *records;
@@ -165,6 +166,7 @@ static ow_status read_chunk(loader *self, chunk *part, ow_error *error) {
         if (!OW_GROW(self->records, self->record_capacity, self->record_count + 1))
             return ow_out_of_memory(error);
         record.length = self->text.length - record.start;
+        self->largest_bytes = OW_MAX(self->largest_bytes, record.length);
         part->runs_alone |= record.length > self->large_bytes;
         self->records[self->record_count++] = record;
     }
@@ -198,9 +200,7 @@ static ow_status load_batch(loader *self, ow_record_store *store, ow_error *erro
     return read_status;
 }
 
-// At least a quarter of the cap, since tokenized records load no tokenizer.
-static uint64_t room_for_records(const ow_dataset_options *options) {
-    const uint64_t cap = options->memory ? options->memory : UINT64_MAX;
+static uint64_t taken_before_records(const ow_dataset_options *options) {
     char *path = options->model_folder ? ow_format("%s/tokenizer.json", options->model_folder) : NULL;
     ow_file *tokenizer = NULL;
     ow_error ignored;
@@ -209,7 +209,19 @@ static uint64_t room_for_records(const ow_dataset_options *options) {
         taken += TOKENIZER_GROWTH * ow_file_size(tokenizer);
     ow_file_close(tokenizer);
     ow_free(path);
+    return taken;
+}
+
+// At least a quarter of the cap, since tokenized records load no tokenizer.
+static uint64_t room_for_records(const ow_dataset_options *options) {
+    const uint64_t cap = options->memory ? options->memory : UINT64_MAX, taken = taken_before_records(options);
     return OW_MAX(cap - OW_MIN(cap, taken), cap / 4);
+}
+
+// The least cap whose room takes such a record.
+static uint64_t cap_for_record(const ow_dataset_options *options, size_t bytes) {
+    const uint64_t room = ((uint64_t)bytes + 1) * ROOM_PER_RECORD_BYTE, taken = taken_before_records(options);
+    return OW_MIN(room + taken, 4 * room);
 }
 
 static ow_status start(loader *self, ow_error *error) {
@@ -269,9 +281,10 @@ static ow_status load(loader *self, const ow_callbacks *report, ow_record_store 
 }
 
 ow_status ow_load_records(const ow_dataset_options *options, const ow_callbacks *report, ow_record_store *store,
-                          ow_error *error) {
+                          uint64_t *least_memory, ow_error *error) {
     loader self = {.options = options};
     ow_status status = load(&self, report, store, error);
+    *least_memory = cap_for_record(options, self.largest_bytes);
     stop(&self);
     ow_memory_trim();
     return status;

@@ -5,4 +5,4 @@
 
 // The store is left finished. Records, warnings and the first error are the same for any number of threads.
 ow_status ow_load_records(const ow_dataset_options *options, const ow_callbacks *report, ow_record_store *store,
-                          ow_error *error);
+                          uint64_t *least_memory, ow_error *error);

@@ -165,7 +165,9 @@ uint64_t ow_session_peak(const ow_session *session) {
 
 ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *error) {
     size_t footprint;
-    const uint64_t so_far = ow_peak_resident_bytes();
+    const uint64_t peak = ow_peak_resident_bytes(),
+                   for_data = session->dataset ? ow_dataset_least_memory(session->dataset) : 0;
+    const uint64_t so_far = OW_MAX(peak, for_data);
     OW_TRY(ow_plan_least(&session->job, &session->budget, &footprint, error));
     const bool own_memory = session->device->free_bytes != NULL;
     least->device = own_memory ? ow_round_up(footprint, OW_MIB) : 0;
