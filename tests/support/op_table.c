@@ -48,6 +48,7 @@ static const op_shape attentions[] = {
     {OP_LONG_NON_CAUSAL, .group = 64, .heads = 1, .kv_heads = 1, .large = true},
     {OP_LONG_TREE, .group = 72, .heads = 1, .kv_heads = 1, .large = true},
     {OP_LONG_NON_CAUSAL, .group = 131, .heads = 1, .kv_heads = 1, .large = true},
+    {OP_NON_CAUSAL, .group = 4, .heads = 32, .kv_heads = 8, .large = true},
     {OP_DECODING, .group = 24, .heads = 4, .kv_heads = 2},
     {OP_DECODING, .group = 64, .heads = 1, .kv_heads = 1},
     {OP_LONG_DECODING, .group = 16, .heads = 3, .kv_heads = 1, .large = true},

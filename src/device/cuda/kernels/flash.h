@@ -48,6 +48,10 @@ typedef struct {
     ow_flash_input input[OW_FLASH_INPUTS]; // forward has no DO
     ow_tensor o, lse, dq, dk, dv;
     char *statistics; // backward: [heads][T] chunks, each beginning with LSE in base 2 and dO.O
+    // The dkv pass cuts the query heads that read one key head into `shares`, each with blocks of its own. Their sums
+    // are [T, kv_heads * shares * D], in the workspace; with one share they are dk and dv themselves.
+    ow_tensor dk_shares, dv_shares;
+    int32_t shares;
     const ow_segment *segments;
     int32_t segment_count;
     int32_t head_size, padded_size, window;

@@ -66,5 +66,20 @@ OW_KERNEL(ow_flash_stage_f32, ow_flash_arguments, OW_FLASH_THREADS) {
     stage_inputs<f32_arithmetic>(args);
 }
 
+// For both precisions. A block has one row, and adds its shares in order.
+OW_KERNEL(ow_flash_sum_shares, ow_flash_arguments, OW_FLASH_THREADS) {
+    const int size = args.head_size;
+    for (int col = (int)threadIdx.x; col < args.dk.cols; col += OW_FLASH_THREADS) {
+        const int first = col / size * args.shares * size + col % size;
+        float dk = 0, dv = 0;
+        for (int share = 0; share < args.shares; share++) {
+            dk += at(args.dk_shares, blockIdx.x, first + share * size);
+            dv += at(args.dv_shares, blockIdx.x, first + share * size);
+        }
+        at(args.dk, blockIdx.x, col) = dk;
+        at(args.dv, blockIdx.x, col) = dv;
+    }
+}
+
 #define F32_KERNEL(...) OW_FLASH_KERNEL(f32_arithmetic, __VA_ARGS__)
 OW_FLASH_F32_KERNELS(F32_KERNEL)

@@ -170,7 +170,7 @@ OW_DEVICE void store(const ow_tensor &output, const float (&sums)[T::slabs][T::o
         const int resident = resident_of(T::slabs, slab, half), start = first_col + column_of(0, 0);
         if (resident >= own.count)
             continue;
-        float *to = &at(output, own.first_row + resident, own.head * head_size + start);
+        float *to = &at(output, own.first_row + resident, own.output_head * head_size + start);
         FOR_UNROLLED(octet, T::output_octets) FOR_UNROLLED(i, 2) {
             if (8 * octet + i < head_size - start)
                 to[8 * octet + i] = sums[slab][octet][2 * half + i];
@@ -256,9 +256,9 @@ template <class T> OW_DEVICE void backward(const ow_flash_arguments &args, const
         T::template add_weighted<T>(sums, gradients, columns);
     });
     FOR_ELEMENTS(T::slabs, T::output_octets) sums[slab][octet][element] *= args.scale;
-    store<T>(T::of_keys ? args.dk : args.dq, sums, own, args.head_size, first_col);
+    store<T>(T::of_keys ? args.dk_shares : args.dq, sums, own, args.head_size, first_col);
     if constexpr (T::of_keys)
-        store<T>(args.dv, value_sums, own, args.head_size, first_col);
+        store<T>(args.dv_shares, value_sums, own, args.head_size, first_col);
 }
 
 template <class T, ow_flash_pass pass> OW_DEVICE void run_pass(const ow_flash_arguments &args) {

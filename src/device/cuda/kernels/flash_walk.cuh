@@ -7,7 +7,8 @@
 
 // A block's residents. There are none if `count` is not positive.
 struct home {
-    int segment, head;
+    int segment;
+    int head, output_head; // they differ only where keys have several shares
     int first_row, count, first_position;
 };
 
@@ -17,7 +18,7 @@ OW_DEVICE int position_of_first_row(const ow_segment &segment) {
 
 // The blocks with most to do come first: under a causal mask, those of late queries and of early keys.
 template <bool of_keys> OW_DEVICE home find_home(const ow_flash_arguments &args, int residents) {
-    const int heads = args.input[of_keys ? OW_FLASH_K : OW_FLASH_Q].heads;
+    const int shares = of_keys ? args.shares : 1, heads = args.input[of_keys ? OW_FLASH_K : OW_FLASH_Q].heads * shares;
     const int block = (int)(of_keys ? blockIdx.x : gridDim.x - 1 - blockIdx.x), slot = block / heads;
     int index = 0;
     for (int end = args.segment_count; end - index > 1;) {
@@ -29,7 +30,11 @@ template <bool of_keys> OW_DEVICE home find_home(const ow_flash_arguments &args,
     }
     const ow_segment &segment = args.segments[index];
     const int before = (slot - ow_flash_first_slot(index, segment.first_row, residents)) * residents;
-    return {index, block % heads, segment.first_row + before, OW_MIN(segment.rows - before, residents),
+    return {index,
+            block % heads / shares,
+            block % heads,
+            segment.first_row + before,
+            OW_MIN(segment.rows - before, residents),
             position_of_first_row(segment) + before};
 }
 
@@ -66,15 +71,19 @@ OW_DEVICE int heads_per_kv_head(const ow_flash_arguments &args) {
     return args.input[OW_FLASH_Q].heads / args.input[OW_FLASH_K].heads;
 }
 
+OW_DEVICE int heads_per_share(const ow_flash_arguments &args) {
+    return heads_per_kv_head(args) / args.shares;
+}
+
 // Moves on until there are visitors. Queries meet their segment and its ancestors. Keys meet their segment and its
-// descendants, which follow it directly, in each head that shares them.
+// descendants, which follow it directly, in each head of their share.
 template <bool of_keys> OW_DEVICE void find_visitors(const ow_flash_arguments &args, const home &own, visit &tile) {
     while (tile.count <= 0 && tile.segment >= 0) {
         int index = tile.segment, head = tile.head;
         if (!of_keys) {
             index = args.segments[index].parent;
-        } else if (++head == (own.head + 1) * heads_per_kv_head(args)) {
-            head -= heads_per_kv_head(args);
+        } else if (++head == (own.output_head + 1) * heads_per_share(args)) {
+            head -= heads_per_share(args);
             index = index + 1 < args.segment_count && args.segments[index + 1].parent >= own.segment ? index + 1 : -1;
         }
         if (index < 0)
@@ -85,7 +94,7 @@ template <bool of_keys> OW_DEVICE void find_visitors(const ow_flash_arguments &a
 }
 
 template <bool of_keys> OW_DEVICE visit first_visit(const ow_flash_arguments &args, const home &own) {
-    const int head = of_keys ? own.head * heads_per_kv_head(args) : own.head / heads_per_kv_head(args);
+    const int head = of_keys ? own.output_head * heads_per_share(args) : own.head / heads_per_kv_head(args);
     return visit_of<of_keys>(args, own, own.segment, head); // never empty: a row meets itself
 }
 

@@ -1,8 +1,9 @@
 // Flash attention: one kernel stages the inputs in the workspace, and one for each pass goes over their tiles.
 #include "device/cuda/kernels/flash.h"
 #include "device/cuda/launch.h"
+#include "device/cuda/ops/rows.h"
 
-enum { ALIGNMENT = 256, SMALLEST_HEAD = 64 };
+enum { ALIGNMENT = 256, SMALLEST_HEAD = 64, ENOUGH_HEADS = 16 };
 
 typedef struct {
     const char *name;
@@ -28,6 +29,22 @@ static char *take(char *workspace, size_t *used, size_t bytes) {
     return start;
 }
 
+// A model with few key heads would leave most of a card idle in the dkv pass. The count follows from the heads alone,
+// so that the order of sums does not depend on the card.
+static int32_t share_count(int32_t heads, int32_t kv_heads) {
+    int32_t shares = 1;
+    while (kv_heads * shares < heads && (kv_heads * shares < ENOUGH_HEADS || heads / kv_heads % shares != 0))
+        shares++;
+    return shares;
+}
+
+static ow_tensor shares_of(ow_tensor whole, int32_t shares, char *workspace, size_t *used) {
+    if (shares == 1)
+        return whole;
+    const int32_t cols = whole.cols * shares;
+    return ow_dense_tensor(take(workspace, used, ow_dense_bytes(OW_F32, whole.rows, cols)), OW_F32, whole.rows, cols);
+}
+
 // Fills in all but the pack, and returns the bytes of the workspace, which may be NULL.
 static size_t lay_out(const ow_op *op, char *workspace, ow_flash_arguments *args) {
     const bool backward = op->kind == OW_OP_ATTENTION_BACK;
@@ -48,6 +65,9 @@ static size_t lay_out(const ow_op *op, char *workspace, ow_flash_arguments *args
         args->dq = operand[OW_ATTN_BACK_DQ];
         args->dk = operand[OW_ATTN_BACK_DK];
         args->dv = operand[OW_ATTN_BACK_DV];
+        args->shares = share_count(args->lse.cols, args->dk.cols / args->head_size);
+        args->dk_shares = shares_of(args->dk, args->shares, workspace, &used);
+        args->dv_shares = shares_of(args->dv, args->shares, workspace, &used);
         args->statistics = take(workspace, &used, (size_t)args->lse.rows * (size_t)args->lse.cols * OW_FLASH_CHUNK);
     }
     for (ow_flash_input *input = args->input; input < args->input + OW_FLASH_INPUTS; input++) {
@@ -72,7 +92,8 @@ static void run_pass(ow_cuda *cuda, const ow_op *op, const ow_flash_arguments *a
         chosen++;
     const int32_t residents = OW_FLASH_WARPS * OW_FLASH_SLAB * chosen->slabs;
     const int64_t slots = ow_flash_first_slot(args->segment_count, op->pack->rows, residents);
-    const int32_t heads = args->input[pass == OW_FLASH_DKV ? OW_FLASH_K : OW_FLASH_Q].heads;
+    const int32_t heads =
+        pass == OW_FLASH_DKV ? args->input[OW_FLASH_K].heads * args->shares : args->input[OW_FLASH_Q].heads;
     // As `tiling` lays them out: only bf16 keeps its residents there, and has a second stage.
     const int32_t stage_rows = 2 * chosen->visitors, resident_rows = (pass == OW_FLASH_FORWARD ? 1 : 2) * residents;
     const int32_t shared_rows = in_bf16(op) ? resident_rows + 2 * stage_rows : stage_rows;
@@ -93,6 +114,8 @@ static void run(ow_cuda *cuda, const ow_op *op, void *workspace) {
         run_pass(cuda, op, &args, OW_FLASH_FORWARD);
     } else {
         run_pass(cuda, op, &args, OW_FLASH_DKV);
+        if (args.shares > 1)
+            ow_cuda_launch(cuda, "ow_flash_sum_shares", (ow_cuda_grid){{args.dk.rows}, OW_FLASH_THREADS}, &args);
         run_pass(cuda, op, &args, OW_FLASH_DQ);
     }
 }
