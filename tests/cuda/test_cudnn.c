@@ -310,8 +310,10 @@ static void the_frontend_accepts_the_graphs(void **state) {
     static const int32_t capabilities[] = {80, 86, 89, 90, 100, 120};
     ow_cudnn_shape shape = {86, 0, 8, 512, 8, 2, 128, 0, 0.125F};
     if (!ow_cudnn_frontend.validate ||
-        (!ow_cudnn_frontend.validate(&shape, &test_error) && strstr(test_error.message, "install cuDNN")))
+        (!ow_cudnn_frontend.validate(&shape, &test_error) && strstr(test_error.message, "install cuDNN"))) {
         skip();
+        return;
+    }
     for (size_t i = 0; i < 8 * OW_COUNT(capabilities); i++) {
         shape.capability = capabilities[i / 8];
         shape.backward = (int32_t)(i & 1);

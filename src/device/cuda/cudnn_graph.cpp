@@ -189,7 +189,7 @@ bool build(void *handle, const ow_cudnn_shape *shape, void **graph, size_t *work
         auto made = std::make_unique<attention>(*shape);
         int64_t bytes = 0;
         check(made->graph.build(static_cast<cudnnHandle_t>(handle), {fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}),
-              "cuDNN cannot build this attention");
+              "cuDNN cannot build this attention (it needs the libnvrtc of its own version of CUDA, too)");
         check(made->graph.get_workspace_size(bytes), "cuDNN cannot size its workspace");
         *workspace_bytes = static_cast<size_t>(bytes);
         *graph = made.release();
