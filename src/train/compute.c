@@ -4,14 +4,17 @@
 #include "graph/rewrite.h"
 #include "train/self_test.h"
 
-// `auto` takes the last that runs and passes.
 static const struct {
     const char *name, *merit;
 } backends[OW_ATTENTION_COUNT] = {
     [OW_ATTENTION_MATH] = {"math", "no tiled back end can be used"},
     [OW_ATTENTION_FLASH] = {"flash", "tiled, with memory linear in length"},
-    [OW_ATTENTION_CUDNN] = {"cudnn", "NVIDIA's own, and it supports this run"},
+    [OW_ATTENTION_CUDNN] = {"cudnn", "NVIDIA's own, since flash cannot be used"},
 };
+
+// `auto` takes the first that runs and passes. cuDNN's backward does not repeat on some cards, and on others takes
+// memory quadratic in length, so ours comes before it.
+static const ow_attention preferred[] = {OW_ATTENTION_FLASH, OW_ATTENTION_CUDNN, OW_ATTENTION_MATH};
 
 const char *ow_attention_name(ow_attention backend) {
     return backends[backend].name;
@@ -45,16 +48,20 @@ static ow_status try_attention(ow_session *session, ow_attention backend, ow_ver
         if (verdict->ok && needs_testing(session->device) && ow_is_first_of_its_kind(graph, node))
             OW_TRY(ow_test_attention(session->device, graph, node, ow_session_trains(session), verdict, error));
     }
-    if (verdict->ok && !verdict->repeats)
-        ow_warn(session->report, "%s attention does not repeat bit for bit here, so neither will this run",
-                backends[backend].name);
+    // A small case can repeat by chance, and cuDNN promises it only on some cards.
+    if (verdict->ok && (!verdict->repeats || backend == OW_ATTENTION_CUDNN))
+        ow_warn(session->report, "%s attention %s repeat bit for bit%s", backends[backend].name,
+                verdict->repeats ? "may not" : "does not",
+                verdict->repeats ? " on sm_8x and sm_12x cards, where it has no deterministic backward"
+                                 : " here, so neither will this run");
     return OW_OK;
 }
 
 static ow_status choose_attention(ow_session *session, ow_error *error) {
-    for (int backend = OW_ATTENTION_COUNT - 1; backend >= 0; backend--) {
+    for (size_t i = 0; i < OW_COUNT(preferred); i++) {
+        const ow_attention backend = preferred[i];
         ow_verdict verdict;
-        const ow_status status = try_attention(session, (ow_attention)backend, &verdict, error);
+        const ow_status status = try_attention(session, backend, &verdict, error);
         if (status == OW_OK && verdict.ok) {
             session->attention_reason = backends[backend].merit;
             return OW_OK;
