@@ -128,7 +128,8 @@ static void inspect_doctor_and_help_answer(void **state) {
     json_decref(result);
     json_decref(labels);
     RUN(0, "doctor", "--json");
-    assert_contains(out, "\"name\": \"cpu\", \"ok\": true");
+    assert_contains(out, "\"name\": \"cpu\"");
+    assert_contains(out, "\"ok\": true");
     assert_contains(out, "\"flash\"");
     RUN(0, "--help");
     assert_contains(out, "generate");

@@ -10,7 +10,7 @@
 
 namespace sim {
 namespace {
-std::mt19937_64 generator; // NOLINT(cert-msc51-cpp): seeded with the context
+std::mt19937_64 generator; // seeded with the context
 
 int capability() {
     return (int)setting("ONEWAY_SIM_CAPABILITY", 86);
