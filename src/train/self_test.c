@@ -4,19 +4,19 @@
 
 #include <math.h>
 
-// The pack is two records, and each of its rows is a target.
-enum { ROWS = 80, SPLIT = 13, WIDEST = 320, ALIGNMENT = 256 };
+// The pack has four segments, and each of its rows is a target.
+enum { ROWS = 100, SEGMENTS = 4, WIDEST = 320, ALIGNMENT = 256 };
 
 typedef struct {
     ow_op op; // its operands' addresses are set for each run
     size_t offsets[OW_MAX_OPERANDS], bytes;
     int32_t tokens[ROWS], positions[ROWS], records[ROWS];
-    ow_segment segments[2];
+    ow_segment segments[SEGMENTS];
     ow_target targets[ROWS];
     ow_pack pack;
 } small_case;
 
-static const ow_pack_bounds bounds = {1, ROWS, ROWS, ROWS, ROWS, ROWS, 2};
+static const ow_pack_bounds bounds = {1, ROWS, ROWS, ROWS, ROWS, ROWS, SEGMENTS};
 
 // Equal sizes stay equal, so the operands still fit each other.
 static int32_t shrunk(int32_t size) {
@@ -70,15 +70,21 @@ static void make_case(const ow_graph *graph, const ow_node *node, small_case *c)
     }
     const int32_t vocabulary =
         node->kind == OW_OP_EMBED ? c->op.operand[OW_EMBED_TABLE].rows : OW_MAX(c->op.total_rows, 1);
-    for (int32_t row = 0; row < ROWS; row++) {
-        c->tokens[row] = (int32_t)(ow_mix(0, (uint64_t)row) % (uint64_t)vocabulary);
-        c->records[row] = row >= SPLIT;
-        c->positions[row] = row - c->records[row] * SPLIT;
-        c->targets[row] = (ow_target){row, c->tokens[row], c->records[row]};
+    // Where a run may share prefixes, the second and third segments share the first.
+    static const int32_t starts[SEGMENTS + 1] = {0, 13, 80, 87, ROWS};
+    const bool nested = attends(node) && !node->attributes.attention.plain;
+    for (int32_t s = 0; s < SEGMENTS; s++) {
+        const bool shares = nested && (s == 1 || s == 2);
+        const int32_t first = starts[s], rows = starts[s + 1] - first;
+        c->segments[s] = (ow_segment){first, rows, first, rows, shares ? starts[1] : 0, shares ? 0 : -1, s, true};
+        for (int32_t row = first; row < first + rows; row++) {
+            c->tokens[row] = (int32_t)(ow_mix(0, (uint64_t)row) % (uint64_t)vocabulary);
+            c->records[row] = s;
+            c->positions[row] = c->segments[s].first_position + row - first;
+            c->targets[row] = (ow_target){row, c->tokens[row], s};
+        }
     }
-    c->segments[0] = (ow_segment){0, SPLIT, 0, SPLIT, .parent = -1, .causal = true};
-    c->segments[1] = (ow_segment){SPLIT, ROWS - SPLIT, SPLIT, ROWS - SPLIT, .parent = -1, .record = 1, .causal = true};
-    c->pack = (ow_pack){ROWS, 2, ROWS, c->tokens, c->positions, c->records, c->segments, c->targets};
+    c->pack = (ow_pack){ROWS, SEGMENTS, ROWS, c->tokens, c->positions, c->records, c->segments, c->targets};
     c->op.pack = &c->pack;
 }
 
