@@ -212,7 +212,8 @@ def large_model(check: Check, compute_seconds: float, write_seconds: float) -> N
     job = Job(check, shape, tokens // 2048, 2048, steps=2)
     # Room for the weights and each block's input as well, but not for keeping whole blocks' activations.
     roomy = cap + ends + shape.blocks * (block_bytes(full) + inputs)
-    capped = job.row("simplex in 4 GiB", "--offload", "simplex", "--device-memory", "4G")
+    # Of a card with 4 GiB, the driver takes the rest.
+    capped = job.row("simplex in 4 GiB", "--offload", "simplex", "--device-memory", "3.25G")
     resident = job.row("resident, recomputed", "--offload", "none", "--device-memory", f"{roomy >> 20}M")
     job.row("resident, all of the GPU", "--offload", "none")
     job.peer_row()

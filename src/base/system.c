@@ -145,7 +145,7 @@ bool ow_nvidia_card_present(void) {
     ow_error ignored;
     char **names, id[32], class[32];
     size_t count = 0;
-    bool found = false;
+    bool found = ow_path_exists("/dev/nvidiactl") || ow_path_exists("/usr/lib/wsl/lib/libcuda.so.1");
     if (ow_folder_list("/sys/bus/pci/devices", &arena, &names, &count, &ignored) != OW_OK)
         count = 0;
     for (size_t i = 0; i < count && !found; i++) {

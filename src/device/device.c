@@ -1,6 +1,5 @@
 #include "device/device.h"
 
-#include "base/system.h"
 #include "base/text.h"
 #include "device/cuda.h"
 #include "device/executor.h"
@@ -23,7 +22,7 @@ static ow_status open_best(int threads, const ow_callbacks *report, ow_device **
     const bool hidden = visible && (!*visible || strcmp(visible, "-1") == 0);
     if (!hidden && ow_cuda_device_open(0, device, error) == OW_OK)
         return OW_OK;
-    if (!hidden && ow_nvidia_card_present()) {
+    if (!hidden && ow_cuda_card_exists()) {
         if (ow_built_with_cuda)
             return ow_refuse(error, "this machine's NVIDIA GPU cannot be used: %s. To do without it, use --device cpu",
                              error->message);

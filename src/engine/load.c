@@ -5,11 +5,18 @@
 
 #define PIECE_ELEMENTS (OW_STORE_PIECE / sizeof(float))
 
+// A file is read in whole pages, which leaves a tensor at its place within a page. A GPU's products would have to copy
+// one that is then not aligned, so there it is moved while it is loaded.
+static bool reads_into_place(const ow_store *store, const ow_value *value) {
+    return ow_used_as_stored(value) && (!store->device->free_bytes || value->source.offset % 16 == 0);
+}
+
 static ow_home home_of(const ow_store *store, const ow_value *value, const ow_place *place) {
     const ow_source *source = &value->source;
     switch (place->where) {
-    case OW_IN_MEMORY: // a file is read in whole pages, so its tensors keep their place within a page
-        return (ow_home){store->memory + place->offset + (ow_used_as_stored(value) ? source->offset % OW_PAGE : 0)};
+    case OW_IN_MEMORY:
+        return (ow_home){store->memory + place->offset +
+                         (reads_into_place(store, value) ? source->offset % OW_PAGE : 0)};
     case OW_IN_SOURCE:
         return (ow_home){NULL, source->file, source->offset, source->offset};
     default:
@@ -59,7 +66,7 @@ static ow_status make_piece(ow_store *store, const ow_source *source, uint64_t f
 
 static ow_status load_weight(ow_store *store, const ow_value *value, const ow_home *home, ow_error *error) {
     const size_t total = ow_value_bytes(value);
-    if (ow_used_as_stored(value) && home->resident)
+    if (reads_into_place(store, value) && home->resident)
         return read_into_place(store, value, home, error);
     for (size_t done = 0; done < total; done += OW_STORE_PIECE) {
         size_t bytes = OW_MIN(total - done, OW_STORE_PIECE);

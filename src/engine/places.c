@@ -59,7 +59,7 @@ static void place_streamed(ow_layout *layout, ow_id id) {
     const uint64_t bytes = never_written_back ? 0 : ow_round_up(ow_value_bytes(value), OW_PAGE);
     const uint64_t second = has_second_generation(layout, id) ? bytes : 0;
     const bool only_gathered = ow_used_as_stored(value) && value->lookup_only;
-    if (!only_gathered && fits_pinned(layout, bytes + second))
+    if (fits_pinned(layout, bytes + second))
         place->where = OW_IN_PINNED;
     else
         place->where =
@@ -70,12 +70,18 @@ static void place_streamed(ow_layout *layout, ow_id id) {
     }
 }
 
-// Places the frozen weights that are used as stored, or all the other tensors.
-static void place_tensors(ow_layout *layout, bool as_stored, uint64_t *memory_end) {
+// In the order of their claim on pinned memory: what would be written to the disk, read whole, and read in rows.
+typedef enum { CHANGING, FROZEN, LOOKED_UP, TENSOR_CLASSES } tensor_class;
+
+static void place_tensors(ow_layout *layout, tensor_class kind, uint64_t *memory_end) {
     for (ow_id id = 1; (size_t)id < layout->graph.value_count; id++) {
         const ow_value *value = &layout->graph.values[id];
         ow_place *place = &layout->places[id];
-        if (place->where == OW_NOWHERE || ow_is_activation(value) || ow_used_as_stored(value) != as_stored)
+        const bool as_stored = ow_used_as_stored(value);
+        if (place->where == OW_NOWHERE || ow_is_activation(value) ||
+            kind != (!as_stored           ? CHANGING
+                     : value->lookup_only ? LOOKED_UP
+                                          : FROZEN))
             continue;
         place->stride = (int64_t)ow_row_bytes(value->dtype, value->cols);
         if (!ow_stays_resident(&layout->job, &layout->choices, value))
@@ -198,7 +204,7 @@ static bool place_activations(ow_layout *layout, bool spilled, uint64_t *memory_
     return placed;
 }
 
-// Pinned memory goes first to what would otherwise be written to the disk, and then to what would only be read.
+// Spilled activations have the first claim on pinned memory.
 bool ow_place_values(ow_layout *layout) {
     const ow_graph *graph = &layout->graph;
     for (ow_id id = 1; (size_t)id < graph->value_count; id++) {
@@ -215,8 +221,8 @@ bool ow_place_values(ow_layout *layout) {
         !place_activations(layout, true, &memory_end))
         return false;
     layout->activation_bytes = memory_end;
-    place_tensors(layout, false, &memory_end);
-    place_tensors(layout, true, &memory_end);
+    for (tensor_class kind = CHANGING; kind < TENSOR_CLASSES; kind++)
+        place_tensors(layout, kind, &memory_end);
     layout->workspace_offset = ow_round_up(memory_end, OW_PAGE);
     return true;
 }

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
+#include "base/text.h"
 
 size_t ow_store_device_bytes(const ow_store_sizes *sizes) {
     return sizes->weight_ring_bytes + sizes->row_ring_bytes + sizes->memory_bytes;
@@ -31,8 +32,11 @@ static ow_status claim(ow_store *store, const char *scratch_folder, ow_error *er
     ow_device *device = store->device;
     store->piece = ow_pages_alloc(OW_STORE_PIECE + OW_PAGE);
     store->pinned = sizes->pinned_bytes > 0 ? device->allocate(device, OW_PINNED_MEMORY, sizes->pinned_bytes) : NULL;
-    if (!store->piece || (sizes->pinned_bytes > 0 && !store->pinned))
+    if (!store->piece)
         return ow_fail(error, "out of memory; lower --memory");
+    if (sizes->pinned_bytes > 0 && !store->pinned)
+        return ow_fail(error, "the driver cannot pin %s of RAM; lower --memory",
+                       ow_size_label(sizes->pinned_bytes).text);
     char *memory = device->allocate(device, OW_DEVICE_MEMORY, ow_store_device_bytes(sizes));
     if (!memory)
         return ow_fail(error, "out of memory; lower %s", device->free_bytes ? "--device-memory" : "--memory");

@@ -118,6 +118,9 @@ static ow_status test_nodes(const ow_session *session, const ow_graph *graph, ow
                              "`oneway doctor` prints",
                              ow_op_signature_of(node->kind)->name,
                              verdict.refusal ? verdict.refusal : "its result differs from the CPU's");
+        if (!verdict.repeats)
+            ow_warn(session->report, "the GPU's %s does not repeat bit for bit, so neither will this run",
+                    ow_op_signature_of(node->kind)->name);
     }
     return OW_OK;
 }

@@ -130,7 +130,7 @@ static bool examine_cards(examination *e) {
         ok &= examine(e, ow_name(&e->graph, index ? "cuda:%d" : "cuda", index));
     if (index == 0)
         ow_text_addf(&e->words, "cuda: not available: %s\n", error.message);
-    if (index > 0 || !ow_nvidia_card_present())
+    if (index > 0 || !ow_cuda_card_exists())
         return ok;
     ow_text_add(&e->json, ", {\"name\": \"cuda\", \"ok\": false, \"attention\": [], \"reason\": ");
     ow_json_append_string(&e->json, error.message, strlen(error.message));

@@ -5,7 +5,7 @@
 #include <math.h>
 
 // The pack has four segments, and each of its rows is a target.
-enum { ROWS = 100, SEGMENTS = 4, WIDEST = 320, ALIGNMENT = 256 };
+enum { ROWS = 160, SEGMENTS = 4, WIDEST = 320, ALIGNMENT = 256 };
 
 typedef struct {
     ow_op op; // its operands' addresses are set for each run
@@ -55,6 +55,8 @@ static ow_op small_op(const ow_graph *graph, const ow_node *node) {
     }
     if (op.kind == OW_OP_HEAD)
         op.operand[OW_HEAD_STATE].cols = ow_head_state_cols(op.operand[OW_HEAD_DX].cols, op.operand[OW_HEAD_U].cols);
+    if (attends(node)) // a real window would hide nothing here
+        op.attributes.attention.window = OW_MIN(op.attributes.attention.window, ROWS / 4);
     if (op.kind == OW_OP_STEP)
         op.attributes = (ow_attributes){.step = {0.5F, 0.25F, 0.125F, 0.9F, 0.99F, 1e-3F, 0.1F, 0.01F}};
     for (ow_tensor *tensor = op.operand; tensor < op.operand + OW_MAX_OPERANDS; tensor++)
@@ -71,7 +73,7 @@ static void make_case(const ow_graph *graph, const ow_node *node, small_case *c)
     const int32_t vocabulary =
         node->kind == OW_OP_EMBED ? c->op.operand[OW_EMBED_TABLE].rows : OW_MAX(c->op.total_rows, 1);
     // Where a run may share prefixes, the second and third segments share the first.
-    static const int32_t starts[SEGMENTS + 1] = {0, 13, 80, 87, ROWS};
+    static const int32_t starts[SEGMENTS + 1] = {0, 13, 144, 149, ROWS};
     const bool nested = attends(node) && !node->attributes.attention.plain;
     for (int32_t s = 0; s < SEGMENTS; s++) {
         const bool shares = nested && (s == 1 || s == 2);

@@ -239,6 +239,7 @@ static ow_status plan(ow_session *session, const ow_pack_bounds *bounds, ow_erro
     OW_TRY(set_budget(session, &fits, error));
     if (fits)
         OW_TRY(ow_plan_fastest(&session->job, &session->budget, &session->layout, &fits, error));
+    OW_TRY(session->device->finish(session->device, error)); // preparing an operation can fail
     return fits ? OW_OK : refuse_cap(session, error);
 }
 
@@ -288,8 +289,28 @@ static void spare_page_cache(const ow_session *session, const ow_checkpoint *fil
         ow_file_bypass_cache(files->files[i]);
 }
 
+// Some systems, such as WSL, let a driver pin only a part of the RAM, and say so only when asked for more.
+static ow_status pin_what_can_be(ow_session *session, ow_error *error) {
+    ow_device *device = session->device;
+    for (uint64_t bytes; (bytes = session->layout.sizes.pinned_bytes) > 0;) {
+        void *trial = device->allocate(device, OW_PINNED_MEMORY, bytes);
+        if (trial) {
+            device->release(device, OW_PINNED_MEMORY, trial, bytes);
+            break;
+        }
+        ow_warn(session->report, "the driver cannot pin %s of RAM, so more streams from the disk",
+                ow_size_label(bytes).text);
+        ow_choices choices = session->layout.choices;
+        choices.host_bytes = ow_layout_host_bytes(&session->layout) - bytes + bytes / 2;
+        ow_layout_free(&session->layout);
+        OW_TRY(ow_layout_make(&session->job, &choices, &session->layout, error));
+    }
+    return OW_OK;
+}
+
 ow_status ow_session_start(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
+    OW_TRY(pin_what_can_be(session, error));
     spare_page_cache(session, &session->model.checkpoint);
     if (options->quantize != OW_QUANTIZE_NONE) {
         OW_TRY(ow_quantize_bind(&session->model, options->scratch, session->threads, session->report,

@@ -154,11 +154,22 @@ static void another_broken_operation_refuses_the_run(void **state) {
     assert_contains(heard.output.data, "f32 glu_back: WRONG");
 }
 
+static void what_cannot_be_pinned_streams_from_the_disk(void **state) {
+    (void)state;
+    setenv("ONEWAY_SIM_PINNED_REGIONS", "4", 1); // the queues' own chunks
+    const ow_status status = attempt(OW_TRAIN, tiny, "offload=simplex");
+    unsetenv("ONEWAY_SIM_PINNED_REGIONS");
+    assert_ok(status);
+    assert_contains(heard.messages.data, "the driver cannot pin");
+}
+
 static void what_the_card_cannot_do_is_refused(void **state) {
     (void)state;
     assert_refused(attempt(OW_TRAIN, tiny, "device=cuda:1"), "there is no GPU number 1");
     assert_contains(test_error.message, "--device cpu");
     assert_refused(attempt(OW_TRAIN, tiny, "precision=int8"), "int8 products run only on the CPU");
+    setenv("ONEWAY_SIM_CAPABILITY", "61", 1); // with no --device, the run must not go to the CPU
+    assert_refused(attempt(OW_TRAIN, tiny, ""), "is older than sm_75. To do without it, use --device cpu");
     setenv("ONEWAY_SIM_CAPABILITY", "75", 1);
     assert_refused(attempt(OW_TRAIN, tiny, "precision=bf16"), "this GPU has no bf16 products");
     assert_ok(attempt(OW_TRAIN, tiny, ""));
@@ -226,6 +237,7 @@ int main(void) {
         cmocka_unit_test_teardown(a_dropped_barrier_is_caught, mend),
         cmocka_unit_test_teardown(broken_attention_is_left_out_or_refused, mend),
         cmocka_unit_test_teardown(another_broken_operation_refuses_the_run, mend),
+        cmocka_unit_test(what_cannot_be_pinned_streams_from_the_disk),
         cmocka_unit_test_teardown(what_the_card_cannot_do_is_refused, mend),
         cmocka_unit_test(a_missing_driver_is_refused),
         cmocka_unit_test_teardown(doctor_and_plan_describe_a_sound_card, mend),

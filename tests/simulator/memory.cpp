@@ -104,6 +104,9 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned) {
+    const long most = setting("ONEWAY_SIM_PINNED_REGIONS", -1);
+    if (most >= 0 && pinned_regions.size() >= (size_t)most)
+        return CUDA_ERROR_OUT_OF_MEMORY;
     for (size_t at = 0; at < bytes; at += PAGE) // pinning makes pages resident
         ((volatile char *)memory)[at] = ((volatile char *)memory)[at];
     pinned_regions[(uintptr_t)memory] = bytes;

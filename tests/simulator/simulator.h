@@ -10,6 +10,7 @@
 //   ONEWAY_SIM_SEED          picks the orders (0)
 //   ONEWAY_SIM_CAPABILITY    75 or 86 (86); the kernels are the same code for both
 //   ONEWAY_SIM_MEMORY_MIB    (2048)
+//   ONEWAY_SIM_PINNED_REGIONS how many regions may be pinned at once (any)
 //   ONEWAY_SIM_DRIVER        the driver's version, as 12040 (that of the headers)
 // and these whenever they apply, which plant faults to show that they are caught:
 //   ONEWAY_SIM_DROP_WAITS    the stream, counted in order of creation, whose waits are ignored

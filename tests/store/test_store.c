@@ -219,7 +219,7 @@ static void every_kind_of_wait_is_missed_when_dropped(void **state) {
 static void a_ring_matches_the_model_on_real_threads(void **state) {
     (void)state;
     ow_device *device;
-    assert_ok(ow_device_open("cpu", 1, &device, &test_error));
+    assert_ok(ow_device_open("cpu", 1, &(ow_callbacks){0}, &device, &test_error));
     for (size_t i = 0; i < 2 * OW_COUNT(depths); i++)
         assert_int_equal(mistakes(device, depths[i / 2], i % 2), 0);
     device->close(device);
@@ -230,7 +230,7 @@ static void pieces_come_back_from_memory_and_from_scratch(void **state) {
     ow_device *device;
     ow_store *store;
     const void *data;
-    assert_ok(ow_device_open("cpu", 1, &device, &test_error));
+    assert_ok(ow_device_open("cpu", 1, &(ow_callbacks){0}, &device, &test_error));
     const ow_store_sizes sizes = {.memory_bytes = 4 * OW_PAGE, .scratch_bytes = 8 * OW_PAGE};
     assert_ok(ow_store_open(device, &sizes, test_path("scratch"), &store, &test_error));
     const ow_home homes[] = {{store->memory}, {NULL, store->scratch, 2 * OW_PAGE, 2 * OW_PAGE}};

@@ -20,7 +20,8 @@ int run_table_tests(int argc, char **argv, const op_subject *subjects, size_t su
     struct CMUnitTest tests[OW_OP_COUNT];
     for (int i = 0; i < OW_OP_COUNT; i++) {
         states[i] = (table_test){(ow_op_kind)i, subjects, subject_count};
-        tests[i] = (struct CMUnitTest){ow_op_signature_of(states[i].kind)->name, passes_the_table, .initial_state = &states[i]};
+        tests[i] = (struct CMUnitTest){ow_op_signature_of(states[i].kind)->name, passes_the_table,
+                                       .initial_state = &states[i]};
     }
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

@@ -1,7 +1,13 @@
 // Stands in for this folder in a build without CUDA.
 #include "device/cuda.h"
 
+#include "base/system.h"
+
 const bool ow_built_with_cuda = false;
+
+bool ow_cuda_card_exists(void) {
+    return ow_nvidia_card_present();
+}
 
 ow_status ow_cuda_device_open(int index, ow_device **device, ow_error *error) {
     (void)index, (void)device;

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/system.h"
 #include "device/cuda/state.h"
 
 #include <stdio.h>
@@ -56,7 +57,9 @@ static const char *refusal(const ow_device *device, const ow_op *op) {
 }
 
 static size_t prepare(ow_device *device, const ow_op *op, const ow_pack_bounds *bounds) {
-    return operation_of(op)->workspace_bytes ? operation_of(op)->workspace_bytes((ow_cuda *)device, op, bounds) : 0;
+    ow_cuda *cuda = (ow_cuda *)device;
+    const bool failed = atomic_load(&cuda->skipping); // a graph that did not build would take seconds to fail again
+    return operation_of(op)->workspace_bytes && !failed ? operation_of(op)->workspace_bytes(cuda, op, bounds) : 0;
 }
 
 static void run(ow_device *device, const ow_op *op, void *workspace) {
@@ -167,6 +170,15 @@ static ow_status start(ow_cuda *cuda, int index, ow_error *error) {
     if (!ok)
         return ow_refuse(error, "%s", cuda->status == OW_OK ? "the driver cannot pin memory" : cuda->failure.message);
     return ow_blas_open(cuda, error);
+}
+
+// A container or a virtual machine may show its card to the driver alone.
+bool ow_cuda_card_exists(void) {
+    ow_driver api;
+    ow_error ignored;
+    int count = 0;
+    return ow_nvidia_card_present() ||
+           (ow_driver_load(&api, &ignored) == OW_OK && api.cuDeviceGetCount(&count) == CUDA_SUCCESS && count > 0);
 }
 
 ow_status ow_cuda_device_open(int index, ow_device **device, ow_error *error) {

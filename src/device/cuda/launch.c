@@ -62,9 +62,11 @@ static CUfunction find_kernel(ow_cuda *cuda, const char *name, size_t shared_byt
     int index = 0;
     while (index + 1 < OW_CUDA_KERNELS && cuda->kernels[index].name && strcmp(cuda->kernels[index].name, name) != 0)
         index++;
-    for (int i = 0; !cuda->kernels[index].name && i < OW_CUDA_MODULES && cuda->modules[i]; i++)
-        if (cuda->api.cuModuleGetFunction(&cuda->kernels[index].function, cuda->modules[i], name) == CUDA_SUCCESS)
+    for (int i = 0; !cuda->kernels[index].name && i < OW_CUDA_MODULES && cuda->modules[i]; i++) {
+        const CUresult result = cuda->api.cuModuleGetFunction(&cuda->kernels[index].function, cuda->modules[i], name);
+        if (result != CUDA_ERROR_NOT_FOUND && ow_cuda_check(cuda, result, "cuModuleGetFunction"))
             cuda->kernels[index].name = name;
+    }
     if (!cuda->kernels[index].name || strcmp(cuda->kernels[index].name, name) != 0) {
         ow_cuda_fail(cuda, "the kernel %s was not built for this GPU", name);
         return NULL;
