@@ -1,5 +1,6 @@
 // A planned session in words.
 #include "base/numbers.h"
+#include "train/caps.h"
 #include "train/commands.h"
 #include "train/compute.h"
 

@@ -1,6 +1,7 @@
 // The `plan` command: what a run would do, in how much memory and time.
 #include "base/numbers.h"
 #include "base/path.h"
+#include "train/caps.h"
 #include "train/commands.h"
 #include "train/compute.h"
 #include "train/rates.h"

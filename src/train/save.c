@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
+#include "train/caps.h"
 
 #include <float.h>
 #include <math.h>

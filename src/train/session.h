@@ -50,11 +50,5 @@ void ow_session_close(ow_session *session);
 bool ow_session_trains(const ow_session *session);
 bool ow_session_shares_prefixes(const ow_session *session);
 int32_t ow_session_max_length(const ow_session *session);
-// After ow_session_plan: the process's peak, and the least caps that a run like this accepts.
-uint64_t ow_session_peak(const ow_session *session);
-typedef struct {
-    uint64_t host, device; // the second is 0 on the CPU
-} ow_caps;
-ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *error);
 // Runs a batch forward, and sums its targets' losses.
 ow_status ow_session_score(ow_session *session, const ow_batch *batch, double *loss, ow_error *error);

@@ -1,0 +1,146 @@
+#include "train/caps.h"
+
+#include "base/numbers.h"
+#include "base/path.h"
+#include "base/system.h"
+#include "model/quantize.h"
+
+// For what is first touched after planning: code, the threads' stacks, and the buffers of saving.
+#define LATE_BYTES (3 * OW_MIB)
+#define LATE_BYTES_PER_THREAD (64 * OW_KIB)
+// A GPU's driver loads a library's kernels when they are first used.
+#define LATE_DRIVER_BYTES (256 * OW_MIB)
+// More than ow_layout_host_bytes comes to for a GPU with nothing pinned.
+#define UNPINNED_BYTES (32 * OW_MIB)
+// The memory that the process has when it plans differs a little from run to run. A cap that we name allows for that.
+#define RERUN_MARGIN (2 * OW_MIB)
+
+uint64_t ow_session_peak(const ow_session *session) {
+    return OW_MAX(session->overhead + ow_layout_host_bytes(&session->layout), ow_peak_resident_bytes());
+}
+
+ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *error) {
+    size_t footprint;
+    const uint64_t peak = ow_peak_resident_bytes(),
+                   for_data = session->dataset ? ow_dataset_least_memory(session->dataset) : 0;
+    const uint64_t so_far = OW_MAX(peak, for_data);
+    OW_TRY(ow_plan_least(&session->job, &session->budget, &footprint, error));
+    const bool own_memory = session->device->free_bytes != NULL;
+    least->device = own_memory ? ow_round_up(footprint, OW_MIB) : 0;
+    least->host = ow_round_up(
+        OW_MAX(session->overhead + (own_memory ? UNPINNED_BYTES : footprint), so_far) + RERUN_MARGIN, OW_MIB);
+    return OW_OK;
+}
+
+static ow_status refuse_cap(const ow_session *session, ow_error *error) {
+    const ow_options *options = session->options;
+    ow_caps least;
+    OW_TRY(ow_session_least(session, &least, error));
+    const bool on_card = least.device > session->budget.bytes;
+    const bool pinned =
+        options->offload == OW_OFFLOAD_NONE || (options->offload_fraction >= 0 && options->offload_fraction < 1);
+    const char *by_default = on_card ? ", what the GPU has free" : ", four fifths of the free memory";
+    return ow_refuse(error, "this run does not fit in %s%s; the least that it needs is %s %lluM%s",
+                     ow_size_label(on_card ? session->budget.bytes : session->cap).text,
+                     (on_card ? options->device_memory : options->memory) ? "" : by_default,
+                     on_card ? "--device-memory" : "--memory",
+                     (unsigned long long)((on_card ? least.device : least.host) / OW_MIB),
+                     pinned                            ? ", or less if it may stream every block (--offload auto)"
+                     : options->command == OW_GENERATE ? ""
+                                                       : ", or less with a lower --pack-tokens or --max-length");
+}
+
+// On a card the planner spends the card's memory, and what the host's cap leaves is pinned for what streams.
+static ow_status set_budget(ow_session *session, bool *host_fits, ow_error *error) {
+    const ow_options *options = session->options;
+    ow_device *device = session->device;
+    session->overhead += device->free_bytes ? LATE_DRIVER_BYTES : 0;
+    const uint64_t host = session->cap - OW_MIN(session->cap, session->overhead);
+    session->budget = (ow_budget){host, (ow_offload)options->offload, options->offload_fraction, session->report};
+    *host_fits = ow_peak_resident_bytes() <= session->cap && (!device->free_bytes || host >= UNPINNED_BYTES);
+    if (!device->free_bytes)
+        return OW_OK;
+    const uint64_t available = device->free_bytes(device);
+    if (options->device_memory > available)
+        ow_warn(session->report, "--device-memory is more than the %s that the GPU has free, which is used",
+                ow_size_label(available).text);
+    session->budget.bytes = options->device_memory > 0 ? OW_MIN(options->device_memory, available) : available;
+    session->budget.host_bytes = host;
+    return ow_check_stop(session->report, error);
+}
+
+size_t ow_score_count(const ow_session *session) {
+    const ow_graph *graph = &session->model.graph;
+    return (size_t)session->job.bounds.targets * (size_t)graph->values[graph->scores].cols;
+}
+
+ow_status ow_fit_schedule(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
+    const ow_options *options = session->options;
+    const ow_graph *graph = &session->model.graph;
+    session->job = (ow_job){
+        .device = session->device,
+        .forward = graph,
+        .bounds = *bounds,
+        .trains = ow_session_trains(session),
+        .adamw = options->optimizer == OW_OPTIMIZER_ADAMW,
+        .full = ow_session_trains(session) && options->method == OW_METHOD_FULL,
+        .steps_early = options->max_grad_norm == 0,
+        .duplex = options->offload == OW_OFFLOAD_DUPLEX,
+    };
+    ow_memory_trim();
+    session->overhead = ow_resident_bytes() + LATE_BYTES + (size_t)session->threads * LATE_BYTES_PER_THREAD +
+                        (ow_score_count(session) + (size_t)bounds->targets) * sizeof(float) +
+                        (options->quantize != OW_QUANTIZE_NONE ? ow_quantize_footprint(&session->model) : 0);
+    bool fits = false;
+    OW_TRY(set_budget(session, &fits, error));
+    if (fits)
+        OW_TRY(ow_plan_fastest(&session->job, &session->budget, &session->layout, &fits, error));
+    OW_TRY(session->device->finish(session->device, error)); // preparing an operation can fail
+    return fits ? OW_OK : refuse_cap(session, error);
+}
+
+ow_status ow_check_scratch(const ow_session *session, ow_error *error) {
+    const uint64_t needed = session->layout.sizes.scratch_bytes;
+    char *folder;
+    if (needed == 0)
+        return OW_OK;
+    OW_TRY(ow_scratch_folder(session->options->scratch, &folder, error));
+    const uint64_t available = ow_disk_free(folder);
+    if (ow_folder_is_in_ram(folder))
+        ow_warn(session->report, "--scratch %s is in RAM, so the run takes %s beyond its cap", folder,
+                ow_size_label(needed).text);
+    ow_error_set(error,
+                 "the run needs %s of scratch, and %s has %s free; free some space, name another folder with "
+                 "--scratch, or raise --memory",
+                 ow_size_label(needed).text, folder, ow_size_label(available).text);
+    ow_free(folder);
+    if (needed > available && session->options->command == OW_PLAN)
+        ow_warn(session->report, "%s", error->message);
+    return needed <= available || session->options->command == OW_PLAN ? OW_OK : OW_REFUSED;
+}
+
+void ow_spare_page_cache(const ow_session *session, const ow_checkpoint *files) {
+    uint64_t bytes = ow_session_peak(session);
+    for (size_t i = 0; i < files->file_count; i++)
+        bytes += ow_file_size(files->files[i]);
+    for (size_t i = 0; bytes > session->cap && i < files->file_count; i++)
+        ow_file_bypass_cache(files->files[i]);
+}
+
+ow_status ow_pin_what_can_be(ow_session *session, ow_error *error) {
+    ow_device *device = session->device;
+    for (uint64_t bytes; (bytes = session->layout.sizes.pinned_bytes) > 0;) {
+        void *trial = device->allocate(device, OW_PINNED_MEMORY, bytes);
+        if (trial) {
+            device->release(device, OW_PINNED_MEMORY, trial, bytes);
+            break;
+        }
+        ow_warn(session->report, "the driver cannot pin %s of RAM, so more streams from the disk",
+                ow_size_label(bytes).text);
+        ow_choices choices = session->layout.choices;
+        choices.host_bytes = ow_layout_host_bytes(&session->layout) - bytes + bytes / 2;
+        ow_layout_free(&session->layout);
+        OW_TRY(ow_layout_make(&session->job, &choices, &session->layout, error));
+    }
+    return OW_OK;
+}

@@ -1,0 +1,23 @@
+// Holding a session within its caps on RAM and on a GPU's memory, and within the disk.
+#pragma once
+
+#include "train/session.h"
+
+// Makes the session's job and the fastest layout that fits. Refuses a cap that is too low, naming one that is not.
+ow_status ow_fit_schedule(ow_session *session, const ow_pack_bounds *bounds, ow_error *error);
+// The floats that the host needs for the job's scores.
+size_t ow_score_count(const ow_session *session);
+
+// With a layout: the process's peak, and the least caps that a run like this accepts.
+uint64_t ow_session_peak(const ow_session *session);
+typedef struct {
+    uint64_t host, device; // the second is 0 on the CPU
+} ow_caps;
+ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *error);
+
+// Refuses a scratch disk that is too small; `plan` only warns of what would stop a run.
+ow_status ow_check_scratch(const ow_session *session, ow_error *error);
+// The page cache would be a second copy of the files, outside the cap, so they pass through it only if both fit.
+void ow_spare_page_cache(const ow_session *session, const ow_checkpoint *files);
+// Some systems, such as WSL, let a driver pin only a part of the RAM, and say so only when asked for more.
+ow_status ow_pin_what_can_be(ow_session *session, ow_error *error);
