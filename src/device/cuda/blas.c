@@ -11,13 +11,13 @@
 
 #include <cublasLt.h>
 
-#define BLAS_FUNCTIONS(X)                                                                                        \
-    X(cublasLtCreate)                                                                                            \
-    X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul) X(cublasLtMatmulDescCreate)                  \
-        X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutCreate)             \
-            X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute) X(cublasLtMatmulPreferenceCreate) \
-                X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute)                       \
-                    X(cublasLtMatmulAlgoGetHeuristic)
+// clang-format off
+#define BLAS_FUNCTIONS(X) \
+    X(cublasLtCreate) X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul) X(cublasLtMatmulDescCreate) \
+    X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutCreate) \
+    X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute) X(cublasLtMatmulPreferenceCreate) \
+    X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatmulAlgoGetHeuristic)
+// clang-format on
 #define LIBRARY_NAME(major) "libcublasLt.so." OW_QUOTED(major)
 #define BLAS(cuda, function, ...) check(cuda, (cuda)->blas->function(__VA_ARGS__), #function)
 
@@ -117,7 +117,10 @@ static const cublasLtMatmulAlgo_t *algorithm_for(ow_cuda *cuda, const ow_cuda_pr
     const shape key = {
         product->c.rows,           product->c.cols,       product->a_transposed ? product->a.rows : product->a.cols,
         (int32_t)product->a.dtype, product->a_transposed, product->b_transposed};
-    const size_t slot = ow_hash(0, &key, sizeof key) % REMEMBERED;
+    const uint64_t sizes = ow_mix(ow_mix((uint64_t)key.m, (uint64_t)key.n), (uint64_t)key.k);
+    const size_t slot =
+        ow_mix(sizes, (uint64_t)key.dtype << 2 | (uint64_t)key.a_transposed << 1 | (uint64_t)key.b_transposed) %
+        REMEMBERED;
     if (memcmp(&blas->chosen[slot].key, &key, sizeof key) == 0)
         return &blas->chosen[slot].algorithm;
     cublasLtMatmulHeuristicResult_t best;

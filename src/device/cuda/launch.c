@@ -60,17 +60,18 @@ void ow_cuda_unload_modules(ow_cuda *cuda) {
 // NULL, with a failure kept, if there is none of that name.
 static CUfunction find_kernel(ow_cuda *cuda, const char *name, size_t shared_bytes) {
     int index = 0;
-    while (index + 1 < OW_CUDA_KERNELS && cuda->kernels[index].name && strcmp(cuda->kernels[index].name, name) != 0)
+    while (index < OW_CUDA_KERNELS && cuda->kernels[index].name && strcmp(cuda->kernels[index].name, name) != 0)
         index++;
-    for (int i = 0; !cuda->kernels[index].name && i < OW_CUDA_MODULES && cuda->modules[i]; i++) {
+    bool found = index < OW_CUDA_KERNELS && cuda->kernels[index].name;
+    for (int i = 0; !found && index < OW_CUDA_KERNELS && i < OW_CUDA_MODULES && cuda->modules[i]; i++) {
         const CUresult result = cuda->api.cuModuleGetFunction(&cuda->kernels[index].function, cuda->modules[i], name);
-        if (result != CUDA_ERROR_NOT_FOUND && ow_cuda_check(cuda, result, "cuModuleGetFunction"))
-            cuda->kernels[index].name = name;
+        found = result != CUDA_ERROR_NOT_FOUND && ow_cuda_check(cuda, result, "cuModuleGetFunction");
     }
-    if (!cuda->kernels[index].name || strcmp(cuda->kernels[index].name, name) != 0) {
+    if (!found) {
         ow_cuda_fail(cuda, "the kernel %s was not built for this GPU", name);
         return NULL;
     }
+    cuda->kernels[index].name = name;
     if (shared_bytes > OW_MAX(cuda->kernels[index].shared_bytes, 48 * OW_KIB)) { // more must be asked for
         OW_DRIVER(cuda, cuFuncSetAttribute, cuda->kernels[index].function,
                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared_bytes);

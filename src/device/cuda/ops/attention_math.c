@@ -80,8 +80,8 @@ static void run(ow_cuda *cuda, const ow_op *op, void *workspace) {
     }
     for (int32_t index = 0; index < op->pack->segment_count; index++) {
         const ow_segment *segment = &op->pack->segments[index];
-        int64_t keys = 0;
-        for (const ow_segment *source = segment; source; source = parent_of(op, source))
+        int64_t keys = segment->keys;
+        for (const ow_segment *source = parent_of(op, segment); source; source = parent_of(op, source))
             keys += source->keys;
         char *second = (char *)workspace + ow_dense_bytes(OW_F32, segment->rows, keys);
         const ow_math_arguments arguments = {op->attributes, ow_cuda_pack(cuda, op).segments, index,
