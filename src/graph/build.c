@@ -44,7 +44,11 @@ ow_id ow_embedding(ow_graph *graph, const char *module, int32_t vocabulary, int3
 }
 
 ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, float epsilon) {
-    ow_id weight = vector(graph, module, "weight", cols_of(graph, x));
+    return ow_head_rmsnorm(graph, module, x, cols_of(graph, x), epsilon);
+}
+
+ow_id ow_head_rmsnorm(ow_graph *graph, const char *module, ow_id x, int32_t head_size, float epsilon) {
+    ow_id weight = vector(graph, module, "weight", head_size);
     ow_id y = ow_graph_add_rows(graph, x, cols_of(graph, x));
     return ow_graph_add_node(graph,
                              (ow_node){OW_OP_RMSNORM, .attributes = {.norm = {epsilon}}, .operand = {y, x, weight}});
@@ -66,12 +70,12 @@ ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up) {
                              (ow_node){OW_OP_GLU, .attributes = {.glu = {activation}}, .operand = {y, gate, up}});
 }
 
-ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count) {
+ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, float scale) {
     ow_id constant =
         ow_graph_add_value(graph, (ow_value){OW_WEIGHT, .rows = 1, .cols = count, .source = {.values = frequencies}});
     ow_id table = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = 2 * count});
     return ow_graph_add_node(graph,
-                             (ow_node){OW_OP_ROPE_TABLE, .attributes = {.scale = 1}, .operand = {table, constant}});
+                             (ow_node){OW_OP_ROPE_TABLE, .attributes = {.scale = scale}, .operand = {table, constant}});
 }
 
 ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size) {
@@ -80,10 +84,10 @@ ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size) {
                              (ow_node){OW_OP_ROPE, .attributes = {.rope = {head_size}}, .operand = {y, x, table}});
 }
 
-ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, int32_t head_size, float scale) {
+ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, int32_t head_size, float scale, int32_t window) {
     ow_id o = ow_graph_add_rows(graph, q, cols_of(graph, q));
     ow_id lse = ow_graph_add_rows(graph, q, cols_of(graph, q) / head_size);
-    ow_attributes attributes = {.scale = scale, .attention = {.head_size = head_size}};
+    ow_attributes attributes = {.scale = scale, .attention = {.head_size = head_size, .window = window}};
     return ow_graph_add_node(graph, (ow_node){OW_OP_ATTENTION, .attributes = attributes, .operand = {o, lse, q, k, v}});
 }
 

@@ -10,6 +10,9 @@ static const struct {
     ow_family *build;
 } families[] = {
     {"llama", ow_llama},
+    {"mistral", ow_mistral},
+    {"qwen2", ow_qwen2},
+    {"qwen3", ow_qwen3},
 };
 
 static void build_family(ow_config *config, ow_model *model) {

@@ -34,6 +34,11 @@ static int32_t small_cols(const ow_graph *graph, const ow_node *node, int operan
         return cols;
     if (node->kind == OW_OP_ROPE)
         return 2 * node->attributes.rope.head_size;
+    if (node->kind == OW_OP_RMSNORM || node->kind == OW_OP_RMSNORM_BACK) { // a norm over heads keeps two of them
+        const int32_t size =
+            graph->values[node->operand[node->kind == OW_OP_RMSNORM ? OW_NORM_W : OW_NORM_BACK_W]].cols;
+        return (cols == size ? 1 : 2) * shrunk(size);
+    }
     if (!attends(node))
         return shrunk(cols);
     const ow_id *forward = node->operand + (node->kind == OW_OP_ATTENTION ? 0 : OW_ATTN_BACK_O);
@@ -228,7 +233,8 @@ ow_status ow_test_attention(ow_device *device, const ow_graph *graph, const ow_n
 
 bool ow_is_first_of_its_kind(const ow_graph *graph, const ow_node *node) {
     for (const ow_node *earlier = graph->nodes; earlier < node; earlier++) {
-        bool same = earlier->kind == node->kind && earlier->attributes.precision == node->attributes.precision;
+        bool same = earlier->kind == node->kind && earlier->attributes.precision == node->attributes.precision &&
+                    !(attends(node) && earlier->attributes.attention.window != node->attributes.attention.window);
         for (int i = 0; same && i < OW_MAX_OPERANDS; i++)
             same = !earlier->operand[i] == !node->operand[i] &&
                    graph->values[earlier->operand[i]].dtype == graph->values[node->operand[i]].dtype;

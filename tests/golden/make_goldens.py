@@ -44,6 +44,7 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 64,
 }
 LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 1e4, "factor": 3.0}
+YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 64}
 
 # name: model_type, how its weights are stored, what its config changes, what its adapter's config changes
 CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
@@ -55,6 +56,9 @@ CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
         {"rope_parameters": LINEAR_ROPE, "attention_bias": True, "mlp_bias": True},
         {"use_rslora": True, "rank_pattern": {"k_proj": 1, "layers.1.mlp.up_proj": 5}, "alpha_pattern": {"o_proj": 2}},
     ),
+    "mistral": ("mistral", torch.bfloat16, {"sliding_window": 19}, {}),
+    "qwen2": ("qwen2", torch.bfloat16, {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}, {}),
+    "qwen3_yarn": ("qwen3", torch.bfloat16, {"rope_parameters": YARN}, {}),
 }
 
 # One step of SGD changes each weight by its gradient. The rate is large so that rounding the result hides little.
