@@ -38,7 +38,7 @@ if(ONEWAY_OPS_ONLY)
 endif()
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc yaml-0.1)
 pkg_check_modules(CURL REQUIRED libcurl) # for its headers: the library is loaded when a download needs it
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)

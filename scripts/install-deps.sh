@@ -31,6 +31,7 @@ need_build() {
     need jansson libjansson-dev jansson-devel jansson jansson has_library jansson
     need PCRE2 libpcre2-dev pcre2-devel pcre2 pcre2 has_library libpcre2-8
     need utf8proc libutf8proc-dev utf8proc-devel libutf8proc utf8proc has_library libutf8proc
+    need libyaml libyaml-dev libyaml-devel libyaml libyaml has_library yaml-0.1
     need cmocka libcmocka-dev libcmocka-devel cmocka cmocka has_library cmocka
     need libcurl "libcurl4-openssl-dev ca-certificates" libcurl-devel curl curl has_library libcurl
 }

@@ -21,13 +21,15 @@ struct ow_file {
     char *path;
     char *staged_path; // set until the commit
     bool nameless;     // it takes `staged_path` only during the commit
+    ow_view view;      // has `read` if the file is one
 };
 
 // Takes over `path`, which is NULL if memory ran out, and the descriptor.
 static ow_status wrap(int descriptor, char *path, bool writable, ow_file **file, ow_error *error) {
     *file = path ? ow_alloc(1, sizeof **file) : NULL;
     if (!*file) {
-        close(descriptor);
+        if (descriptor >= 0)
+            close(descriptor);
         ow_free(path);
         return ow_out_of_memory(error);
     }
@@ -46,6 +48,12 @@ ow_status ow_file_open(const char *path, ow_file **file, ow_error *error) {
         return ow_refuse(error, "cannot read %s: it is a folder, not a file", path);
     }
     return wrap(descriptor, ow_strdup(path), false, file, error);
+}
+
+ow_status ow_file_view(const char *path, ow_view view, ow_file **file, ow_error *error) {
+    OW_TRY(wrap(-1, ow_strdup(path), false, file, error));
+    (*file)->view = view;
+    return OW_OK;
 }
 
 ow_status ow_file_create(const char *path, bool keep, ow_file **file, ow_error *error) {
@@ -134,7 +142,8 @@ ow_status ow_file_commit(ow_file *file, ow_error *error) {
 void ow_file_close(ow_file *file) {
     if (!file)
         return;
-    close(file->descriptor);
+    if (file->descriptor >= 0)
+        close(file->descriptor);
     if (file->direct >= 0)
         close(file->direct);
     if (file->staged_path)
@@ -196,6 +205,8 @@ static void drop_pages(const ow_file *file, uint64_t offset, size_t bytes, bool 
 // Moves up to `bytes`, and at least `needed`.
 static ow_status transfer(ow_file *file, bool write, uint64_t offset, char *data, size_t bytes, size_t needed,
                           ow_error *error) {
+    if (file->view.read)
+        return file->view.read(file->view.context, offset, data, needed, error);
     bool direct = file->direct >= 0 && (offset | (uintptr_t)data | bytes) % OW_PAGE == 0;
     for (size_t done = 0; done < needed;) {
         int descriptor = direct ? file->direct : file->descriptor;

@@ -15,6 +15,16 @@ ow_status ow_file_scratch(const char *folder, ow_file **file, ow_error *error);
 ow_status ow_file_stage(const char *path, ow_file **file, ow_error *error);
 // Syncs a staged file and moves it into place atomically. It must still be closed.
 ow_status ow_file_commit(ow_file *file, ow_error *error);
+
+// Bytes that are made, as they are read, from those of other files. Several threads may call `read` at once.
+typedef struct {
+    ow_status (*read)(void *context, uint64_t offset, void *data, size_t bytes, ow_error *error);
+    void *context; // must outlast the file
+} ow_view;
+
+// A file that can only be read by position. `path` is what messages call it.
+ow_status ow_file_view(const char *path, ow_view view, ow_file **file, ow_error *error);
+
 void ow_file_close(ow_file *file);
 
 const char *ow_file_path(const ow_file *file);

@@ -102,7 +102,7 @@ void ow_graph_untie_head(ow_graph *graph, const char *name) {
 }
 
 typedef struct {
-    const ow_adaptation *adaptations;
+    ow_adaptation *adaptations;
     bool trainable;
 } adapting;
 
@@ -115,7 +115,7 @@ static ow_id dropped(ow_graph *graph, ow_id x, float rate, const char *module) {
 
 static void adapt_node(ow_graph *graph, ow_node node, size_t index, void *context) {
     const adapting *state = context;
-    const ow_adaptation *lora = &state->adaptations[index];
+    ow_adaptation *lora = &state->adaptations[index];
     if (lora->rank > 0) {
         const bool head = node.kind == OW_OP_HEAD;
         const ow_value base = graph->values[ow_layer_weight(&node)];
@@ -127,16 +127,16 @@ static void adapt_node(ow_graph *graph, ow_node node, size_t index, void *contex
         ow_id x = node.operand[head ? OW_HEAD_X : OW_LINEAR_X];
         ow_node down = {OW_OP_LINEAR, .attributes = {.scale = lora->scale}};
         down.operand[OW_LINEAR_X] = lora->dropout > 0 ? dropped(graph, x, lora->dropout, node.module) : x;
-        down.operand[OW_LINEAR_W] = ow_graph_add_value(graph, a);
+        down.operand[OW_LINEAR_W] = lora->a_id = ow_graph_add_value(graph, a);
         down.operand[OW_LINEAR_Y] = ow_graph_add_rows(graph, x, lora->rank);
         node.operand[head ? OW_HEAD_U : OW_LINEAR_U] = ow_graph_add_node(graph, down);
-        node.operand[head ? OW_HEAD_B : OW_LINEAR_B] = ow_graph_add_value(graph, b);
+        node.operand[head ? OW_HEAD_B : OW_LINEAR_B] = lora->b_id = ow_graph_add_value(graph, b);
         if (head)
             graph->values[node.operand[OW_HEAD_STATE]].cols = ow_head_state_cols(0, lora->rank);
     }
     ow_graph_add_node(graph, node);
 }
 
-void ow_graph_adapt(ow_graph *graph, const ow_adaptation *adaptations, bool trainable) {
+void ow_graph_adapt(ow_graph *graph, ow_adaptation *adaptations, bool trainable) {
     rewrite(graph, adapt_node, &(adapting){adaptations, trainable});
 }

@@ -15,10 +15,11 @@ typedef struct {
     float scale, dropout;
     ow_source a, b;
     const char *a_name, *b_name;
+    ow_id a_id, b_id; // set by ow_graph_adapt
 } ow_adaptation;
 
 // `adaptations` has an entry for each node, and only those of nodes with a module may have a rank.
-void ow_graph_adapt(ow_graph *graph, const ow_adaptation *adaptations, bool trainable);
+void ow_graph_adapt(ow_graph *graph, ow_adaptation *adaptations, bool trainable);
 
 // Turns the graph into one step of decoding: attention reads a cache of `keys` keys, and the head gives logits.
 void ow_graph_decode(ow_graph *graph, int32_t keys);

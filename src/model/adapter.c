@@ -285,9 +285,24 @@ static ow_status attach(ow_graph *graph, const ow_adapter_options *options, ow_a
         OW_TRY(start_from(graph, options->start, adaptations, report, adapter, error));
     else
         OW_TRY(start_afresh(graph, options, adaptations, adapter, error));
+    const size_t nodes = graph->node_count;
+    adapter->adapted = ow_alloc(nodes, sizeof *adapter->adapted);
+    if (!adapter->adapted)
+        return ow_out_of_memory(error);
+    for (size_t n = 0; n < nodes; n++)
+        if (adaptations[n].rank > 0)
+            adapter->adapted[adapter->layers++] = (ow_adapted_layer){
+                ow_layer_weight(&graph->nodes[n]), .scale = adaptations[n].scale, .module = graph->nodes[n].module};
     ow_graph_adapt(graph, adaptations, options->trainable);
     if (graph->failed)
         return ow_out_of_memory(error);
+    ow_adapted_layer *layer = adapter->adapted;
+    for (size_t n = 0; n < nodes; n++) {
+        if (adaptations[n].rank == 0)
+            continue;
+        layer->a = adaptations[n].a_id;
+        layer++->b = adaptations[n].b_id;
+    }
     return check_all_used(graph, &adapter->start, error);
 }
 
@@ -299,12 +314,8 @@ ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, 
         adaptations ? attach(graph, options, adaptations, report, adapter, error) : ow_out_of_memory(error);
     ow_free(adaptations);
     OW_TRY(status);
-    int32_t tensors = 0;
-    for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
-        tensors += value->adapter;
+    for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++)
         adapter->parameters += value->adapter ? (uint64_t)value->rows * (uint64_t)value->cols : 0;
-    }
-    adapter->layers = tensors / 2;
     double old_dropout = json_number_value(json_object_get(adapter->config, "lora_dropout"));
     if (options->trainable && old_dropout > 0 && old_dropout != options->dropout)
         ow_note(report, "the adapter was trained with a dropout of %g; this run uses --dropout %g", old_dropout,
@@ -317,5 +328,6 @@ ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, 
 void ow_adapter_close(ow_adapter *adapter) {
     ow_checkpoint_close(&adapter->start);
     json_decref(adapter->config);
+    ow_free(adapter->adapted);
     *adapter = (ow_adapter){0};
 }

@@ -17,11 +17,20 @@ typedef struct {
     const char *base_name; // what the user called the model
 } ow_adapter_options;
 
+// A layer whose matrix W[N,K] counts as W + scale * B A, with A[rank,K] and B[N,rank]; or, where W is stored
+// transposed, as that sum's transpose.
+typedef struct {
+    ow_id weight, a, b;
+    float scale;
+    const char *module;
+} ow_adapted_layer;
+
 // A zeroed adapter is none.
 typedef struct {
     ow_checkpoint start;
     json_t *config;            // what adapter_config.json is to hold
     const char *chat_template; // the file of the one that a stored adapter was trained with, or NULL
+    ow_adapted_layer *adapted; // `layers` of them
     int32_t layers;
     uint64_t parameters;
 } ow_adapter;

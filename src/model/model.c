@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "graph/rewrite.h"
 #include "model/family.h"
+#include "model/weights.h"
 
 static const struct {
     const char *model_type;
@@ -29,9 +30,6 @@ static void build_family(ow_config *config, ow_model *model) {
         ow_config_refuse(config, "the model_type \"%s\" is not supported; these are: %s", type,
                          known.failed ? "" : known.data);
     ow_text_free(&known);
-    if (ow_config_get(config->root, "quantization_config"))
-        ow_config_refuse(config, "it has a quantization_config, and quantized checkpoints are not read; use the "
-                                 "original model with --quantize");
 }
 
 static void add_stop_tokens(ow_model *model, const json_t *config) {
@@ -61,7 +59,8 @@ static ow_status read_config(ow_config *config, ow_model *model) {
     }
     model->vocabulary = graph->values[ow_layer_weight(&graph->nodes[graph->node_count - 1])].rows;
     add_stop_tokens(model, config->root);
-    return OW_OK;
+    ow_expect_stored_dtypes(config, model);
+    return config->status;
 }
 
 ow_status ow_model_open(const char *folder, const ow_callbacks *report, ow_model *model, ow_error *error) {
@@ -75,7 +74,7 @@ ow_status ow_model_open(const char *folder, const ow_callbacks *report, ow_model
     json_t *root;
     OW_TRY(ow_json_read_object(path, &root, error));
     ow_status status = read_config(&(ow_config){root, path, report, OW_OK, error}, model);
-    json_decref(root);
+    model->config = root;
     OW_TRY(status);
     OW_TRY(ow_json_read_optional(folder, "generation_config.json", &root, error));
     add_stop_tokens(model, root);
@@ -150,7 +149,7 @@ static ow_status untie_if_different(ow_model *model, const ow_callbacks *report,
 
 ow_status ow_model_bind(ow_model *model, const ow_callbacks *report, ow_error *error) {
     ow_graph *graph = &model->graph;
-    OW_TRY(ow_checkpoint_add_model(&model->checkpoint, model->folder, error));
+    OW_TRY(ow_open_weights(model, error));
     OW_TRY(untie_if_different(model, report, error));
     for (ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
         if (!value->name || value->adapter)
@@ -167,7 +166,19 @@ ow_status ow_model_bind(ow_model *model, const ow_callbacks *report, ow_error *e
     return OW_OK;
 }
 
+const char *ow_model_obstacle_to_sharing(const ow_model *model, int32_t length) {
+    for (const ow_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++) {
+        if (node->kind == OW_OP_DELTA)
+            return "the model's recurrent layers carry a state through each record";
+        if (node->kind == OW_OP_ROPE_TABLE && node->attributes.rope_table.long_after > 0 &&
+            length > node->attributes.rope_table.long_after)
+            return "longrope turns a prefix by the length of its whole record";
+    }
+    return NULL;
+}
+
 void ow_model_close(ow_model *model) {
+    json_decref(model->config);
     ow_graph_free(&model->graph);
     ow_checkpoint_close(&model->checkpoint);
 }

@@ -9,6 +9,7 @@ enum { OW_MAX_STOP_TOKENS = 16 };
 
 typedef struct {
     const char *folder, *family;
+    json_t *config; // config.json, whole
     ow_graph graph;
     ow_checkpoint checkpoint;
     int32_t vocabulary, max_positions;
@@ -23,6 +24,9 @@ ow_status ow_model_open(const char *folder, const ow_callbacks *report, ow_model
 // Finds every weight in the folder's files.
 ow_status ow_model_bind(ow_model *model, const ow_callbacks *report, ow_error *error);
 void ow_model_close(ow_model *model);
+
+// NULL, or why this model's records of up to `length` tokens cannot share a prefix.
+const char *ow_model_obstacle_to_sharing(const ow_model *model, int32_t length);
 
 // The source of a tensor that must have this shape; `rows` is 0 for a vector.
 ow_status ow_source_of(const ow_stored_tensor *tensor, int64_t rows, int64_t cols, ow_source *source, ow_error *error);

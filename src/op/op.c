@@ -18,11 +18,24 @@ static const ow_op_signature signatures[OW_OP_COUNT] = {
                         .in_place = {{OW_GLU_BACK_DGATE, OW_GLU_BACK_GATE}, {OW_GLU_BACK_DUP, OW_GLU_BACK_UP}}},
     [OW_OP_ATTENTION] = {"attention", 2, 5, .mixes_rows = true},
     [OW_OP_ATTENTION_BACK] = {"attention_back", 3, 9, .mixes_rows = true},
+    [OW_OP_SINK] = {"sink", 2, 5, .in_place = {{OW_SINK_NEW_O, OW_SINK_O}, {OW_SINK_NEW_LSE, OW_SINK_LSE}},
+                    .mixes_rows = true},
+    [OW_OP_SINK_GRAD] = {"sink_grad", 1, 5},
+    [OW_OP_CONVOLVE] = {"convolve", 2, 4, .updated = BIT(OW_CONVOLVE_HISTORY), .mixes_rows = true},
+    [OW_OP_CONVOLVE_BACK] = {"convolve_back", 2, 5, .mixes_rows = true},
+    [OW_OP_DELTA] = {"delta", 2, 6, .updated = BIT(OW_DELTA_STATE), .mixes_rows = true},
+    [OW_OP_DELTA_BACK] = {"delta_back", 4, 9, .mixes_rows = true},
+    [OW_OP_ROUTE] = {"route", 2, 4},
+    [OW_OP_ROUTE_BACK] = {"route_back", 2, 5},
+    [OW_OP_DISPATCH] = {"dispatch", 1, 3},
+    [OW_OP_COMBINE] = {"combine", 1, 3},
+    [OW_OP_COLUMNS] = {"columns", 1, 2},
     [OW_OP_CACHE_WRITE] = {"cache_write", 1, 2, .updated = BIT(OW_OUTPUT), .mixes_rows = true},
     [OW_OP_SELECT] = {"select", 1, 2, .mixes_rows = true},
     [OW_OP_SELECT_BACK] = {"select_back", 1, 2, .mixes_rows = true},
     [OW_OP_DROPOUT] = {"dropout", 1, 2},
-    [OW_OP_SCALE_ROWS] = {"scale_rows", 1, 3, .in_place = {{OW_OUTPUT, OW_INPUT}}},
+    [OW_OP_SCALE_ROWS] = {"scale_rows", 1, 5, .in_place = {{OW_OUTPUT, OW_INPUT}}},
+    [OW_OP_ROW_DOT] = {"row_dot", 1, 3},
     [OW_OP_HEAD] = {"head", 4, 8, .sliced = BIT(OW_HEAD_W)},
     [OW_OP_HEAD_GRAD] = {"head_grad", 2, 8, .sliced = BIT(OW_HEAD_GRAD_DW) | BIT(OW_HEAD_GRAD_W)},
     [OW_OP_SUM_SQUARES] = {"sum_squares", 1, 2, .sliced = BIT(OW_INPUT)},
@@ -52,6 +65,10 @@ double ow_op_flops(const ow_op *op, int64_t keys) {
         return 2.0 * elements(op, OW_ATTN_Q) * (double)keys;
     case OW_OP_ATTENTION_BACK:
         return 5.0 * elements(op, OW_ATTN_BACK_Q) * (double)keys;
+    case OW_OP_DELTA:
+        return 6.0 * elements(op, OW_DELTA_O) * op->attributes.delta.key_size;
+    case OW_OP_DELTA_BACK:
+        return 12.0 * elements(op, OW_DELTA_BACK_DO) * op->attributes.delta.key_size;
     case OW_OP_HEAD:
         return 2.0 * operand[OW_HEAD_W].rows * (elements(op, OW_HEAD_X) + elements(op, OW_HEAD_DX));
     case OW_OP_HEAD_GRAD:

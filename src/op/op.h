@@ -41,7 +41,12 @@ typedef enum {
 // The attention back ends, which train/compute.c chooses among.
 typedef enum { OW_ATTENTION_MATH, OW_ATTENTION_FLASH, OW_ATTENTION_CUDNN, OW_ATTENTION_COUNT } ow_attention;
 
-typedef enum { OW_SILU, OW_GELU_TANH } ow_activation;
+typedef enum {
+    OW_SILU,
+    OW_GELU_TANH,
+    OW_SIGMOID,
+    OW_CLAMPED_SILU, // g * sigmoid(1.702 g) with g = min(GATE, 7); and UP counts as 1 + UP, clamped to [-7, 7] first
+} ow_activation;
 
 typedef struct {
     float scale;
@@ -49,10 +54,15 @@ typedef struct {
     union {
         struct {
             bool gathered;
+            bool by_position; // pack.positions takes the place of pack.tokens
         } embed;
         struct {
             float epsilon, weight_offset;
+            bool centered; // X less its group's mean takes the place of X: a layer norm
         } norm;
+        struct {
+            int32_t long_after;
+        } rope_table;
         struct {
             int32_t head_size;
             bool inverse;
@@ -67,6 +77,23 @@ typedef struct {
             float soft_cap; // 0, or scores become soft_cap * tanh(score / soft_cap)
             bool plain;     // every segment is causal, has no parent, and has its own rows as its keys
         } attention;
+        struct {
+            int32_t first, width, period;
+            bool inverse;
+        } columns;
+        struct {
+            int32_t chosen;
+            bool normalized;
+        } route;
+        struct {
+            int32_t first, column;
+        } expert;
+        struct {
+            int32_t key_heads, key_size;
+        } delta;
+        struct {
+            float soft_cap; // 0, or logits become soft_cap * tanh(logit / soft_cap)
+        } head;
         struct {
             float rate;
             bool on_targets; // the rows are the pack's targets
@@ -98,14 +125,15 @@ typedef enum {
     // DB[1,N]+ = the sum of the rows of DY[R,N].
     OW_OP_BIAS_GRAD,
     // TABLE[T,2F] = scale * (cos(angle), sin(angle)), as two halves of F. The angle is the f32 product of
-    // pack.positions[t] and FREQUENCIES[1,F].
+    // pack.positions[t] and FREQUENCIES[1,F]. If that is [2,F], its second row serves the segments whose
+    // first_position + keys is over rope_table.long_after.
     OW_OP_ROPE_TABLE,
     // Y[T,C]: in each head of X, elements i and i + F turn by TABLE's angle i (back, if rope.inverse); those from 2F
     // on are copied. Y may be X.
     OW_OP_ROPE,
-    // Y[R,C] = activation(GATE) * UP.
+    // Y[R,C] = activation(GATE) * UP?.
     OW_OP_GLU,
-    // DGATE and DUP, from DY, GATE and UP. DGATE may be GATE, and DUP may be UP.
+    // DGATE and DUP?, from DY, GATE and UP?. DGATE may be GATE, and DUP may be UP.
     OW_OP_GLU_BACK,
     // O[T,heads*D] = softmax(scale * Q K^T) V over the keys that pack.segments allow. K and V are [keys,kv_heads*D],
     // and
@@ -114,6 +142,42 @@ typedef enum {
     OW_OP_ATTENTION,
     // DQ, DK and DV, from DO, O, LSE, Q, K and V. Only for training packs, whose keys are their rows.
     OW_OP_ATTENTION_BACK,
+    // Gives each head's softmax one more key, with the score SINKS[1,heads] (stored) and a value of zeros:
+    // NEW_LSE = log(exp(LSE) + exp(SINKS)), and NEW_O = O * exp(LSE - NEW_LSE). Each may be its input. Given these two
+    // as its O and LSE, OW_OP_ATTENTION_BACK is the backward of both operations.
+    OW_OP_SINK,
+    // DSINKS[1,heads]+ = -(the sum over rows of exp(SINKS - LSE) * (DO . O, over the head)), from the new O and LSE.
+    OW_OP_SINK_GRAD,
+    // Y[T,C]: Y[t,c] = the sum over j of W[c,j] * X[t - (J - 1) + j, c], with W[C,J] stored. Segments have no parents,
+    // and rows before a segment's first are zeros. In decoding, a segment with keys > rows finds those rows in
+    // HISTORY?[records*(J-1),C], from row segment.record * (J - 1); every segment leaves its last J - 1 there.
+    OW_OP_CONVOLVE,
+    // DX[T,C]+? and DW[C,J]+?, from DY, X and W.
+    OW_OP_CONVOLVE_BACK,
+    // The gated delta rule (Yang et al., 2024). QKV[T,2*G*K+H*V] is G = delta.key_heads queries and then keys of size
+    // K = delta.key_size, then H values; head h uses query and key h / (H / G). With those two divided by
+    // sqrt(their sum of squares + 1e-6), each head has a state S[K,V], and for each row in order:
+    //   S *= exp(-exp(A_LOG[h]) * softplus(A[t,h]));  S += k (sigmoid(B[t,h]) * (v - S^T k))^T;  O = scale * S^T q.
+    // O is [T,H*V], A and B are [T,H], and A_LOG[1,H] is stored. Segments have no parents, and S starts as zeros. In
+    // decoding, a segment with keys > rows starts from STATE?[records*H*K,V], at row (segment.record * H + h) * K;
+    // every segment leaves its S there.
+    OW_OP_DELTA,
+    // DQKV, DA, DB and DA_LOG[1,H]+?, from DO, QKV, A, B and A_LOG.
+    OW_OP_DELTA_BACK,
+    // A row chooses the route.chosen largest of its LOGITS[R,E], the first among equals; CHOICES?[R,chosen] lists them,
+    // best first, and they are distinct even where logits are NaN. GATES[R,E] is 0 for the others, and for these their
+    // softmax, over all E or if route.normalized over the chosen, times SCALES?[1,E] (stored).
+    OW_OP_ROUTE,
+    // DLOGITS[R,E] and DSCALES[1,E]+?, from DGATES, LOGITS and SCALES?.
+    OW_OP_ROUTE_BACK,
+    // Y[N,C]: row n is the C columns from expert.column of X[R,any], at the row that entry expert.first + n of
+    // ORDER[R,chosen] names. Entries count along ORDER's rows, and these N are distinct.
+    OW_OP_DISPATCH,
+    // Its transpose: those columns of those rows of Y[R,any]+ gain X[N,C]. Overwriting makes all else of Y zeros.
+    OW_OP_COMBINE,
+    // Y[R,G*width]: Y[r,g*width + i] = X[r,first + g*period + i]. With columns.inverse it is the transpose: Y[R,any]+
+    // gains X[R,G*width] at those columns, and overwriting makes its other columns zeros.
+    OW_OP_COLUMNS,
     // Each segment's rows of X[T,C] are copied to the last of its keys in CACHE[keys,C].
     OW_OP_CACHE_WRITE,
     // Y[P,C] = X[pack.targets[p].row].
@@ -122,16 +186,19 @@ typedef enum {
     OW_OP_SELECT_BACK,
     // Y[R,C]+ = X / (1 - rate) where ow_dropout_keeps, else 0. A row's record and position come from the pack.
     OW_OP_DROPOUT,
-    // Y[R,C]+ = scale * X, each row times FACTORS?[R,1]. Y may be X where it is overwritten.
+    // Y[R,C]+ = scale * (X * FACTORS? + BIAS?[1,C] + RESIDUAL?[R,C]). FACTORS is [R,1], or [1,1] for all rows. It and
+    // BIAS are f32, f16 or bf16. Y may be X where it is overwritten.
     OW_OP_SCALE_ROWS,
-    // With logits = X[P,H] W^T + U?[P,r] B?[V,r]^T, never whole in memory, and W[V,H] stored and sliced:
+    // Y[R,1]+ = scale * (X[R,C] . OTHER[R,C]), row by row.
+    OW_OP_ROW_DOT,
+    // With logits = X[P,H] W^T + U?[P,r] B?[V,r]^T, capped and never whole in memory, and W[V,H] stored and sliced:
     //   SCORES[P,2] = (log softmax(logits)[pack.targets[p].token], log sum exp(logits));
     //   DX?[P,H] and DU?[P,r] = the gradient of each row's first score by that row of X and of U.
     // All three are final after the last slice. STATE[P,ow_head_state_cols] is the device's own, from slice to slice.
     // Where the precision is int8, DX is made in f32 or bf16: rounding to 8 bits erases the softmax's tail.
     OW_OP_HEAD,
-    // With G[p] = FACTORS[p] * (onehot(token) - softmax(logits[p])), from the operands and SCORES of OW_OP_HEAD:
-    // DW[V,H]+? (sliced, as W is) = G^T X, and DB[V,r]+? = G^T U, of which a slice makes its own rows.
+    // With G[p] = FACTORS[p] * (onehot(token) - softmax(logits[p])) * the cap's slope, from the operands and SCORES of
+    // OW_OP_HEAD: DW[V,H]+? (sliced, as W is) = G^T X, and DB[V,r]+? = G^T U, of which a slice makes its own rows.
     OW_OP_HEAD_GRAD,
     // SUM+ = the sum of the squares of X (sliced). SUM is [1,2], and holds one double.
     OW_OP_SUM_SQUARES,
@@ -165,6 +232,24 @@ enum {
     OW_ATTN_BACK_K,
     OW_ATTN_BACK_V
 };
+enum { OW_SINK_NEW_O, OW_SINK_NEW_LSE, OW_SINK_O, OW_SINK_LSE, OW_SINK_SINKS };
+enum { OW_SINK_GRAD_DSINKS, OW_SINK_GRAD_DO, OW_SINK_GRAD_O, OW_SINK_GRAD_LSE, OW_SINK_GRAD_SINKS };
+enum { OW_CONVOLVE_Y, OW_CONVOLVE_HISTORY, OW_CONVOLVE_X, OW_CONVOLVE_W };
+enum { OW_CONVOLVE_BACK_DX, OW_CONVOLVE_BACK_DW, OW_CONVOLVE_BACK_DY, OW_CONVOLVE_BACK_X, OW_CONVOLVE_BACK_W };
+enum { OW_DELTA_O, OW_DELTA_STATE, OW_DELTA_QKV, OW_DELTA_A, OW_DELTA_B, OW_DELTA_A_LOG };
+enum {
+    OW_DELTA_BACK_DQKV,
+    OW_DELTA_BACK_DA,
+    OW_DELTA_BACK_DB,
+    OW_DELTA_BACK_DA_LOG,
+    OW_DELTA_BACK_DO,
+    OW_DELTA_BACK_QKV,
+    OW_DELTA_BACK_A,
+    OW_DELTA_BACK_B,
+    OW_DELTA_BACK_A_LOG
+};
+enum { OW_ROUTE_GATES, OW_ROUTE_CHOICES, OW_ROUTE_LOGITS, OW_ROUTE_SCALES };
+enum { OW_ROUTE_BACK_DLOGITS, OW_ROUTE_BACK_DSCALES, OW_ROUTE_BACK_DGATES, OW_ROUTE_BACK_LOGITS, OW_ROUTE_BACK_SCALES };
 enum { OW_HEAD_SCORES, OW_HEAD_STATE, OW_HEAD_DX, OW_HEAD_DU, OW_HEAD_X, OW_HEAD_W, OW_HEAD_U, OW_HEAD_B };
 enum {
     OW_HEAD_GRAD_DW,
@@ -177,8 +262,11 @@ enum {
     OW_HEAD_GRAD_B
 };
 enum { OW_STEP_W, OW_STEP_M, OW_STEP_V, OW_STEP_G };
-// For BIAS_GRAD, CACHE_WRITE, SELECT, SELECT_BACK, DROPOUT, SCALE_ROWS and SUM_SQUARES.
-enum { OW_OUTPUT, OW_INPUT, OW_FACTORS };
+// The other operations begin with these two. SCALE_ROWS, ROW_DOT, and DISPATCH and COMBINE go on as below.
+enum { OW_OUTPUT, OW_INPUT };
+enum { OW_FACTORS = 2, OW_SCALE_BIAS, OW_SCALE_RESIDUAL };
+enum { OW_ROW_DOT_OTHER = 2 };
+enum { OW_ORDER = 2 };
 
 // One run of an operation.
 typedef struct {

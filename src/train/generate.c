@@ -2,35 +2,20 @@
 #include "base/numbers.h"
 #include "data/prompt.h"
 #include "format/json.h"
-#include "graph/rewrite.h"
 #include "train/commands.h"
+#include "train/decoder.h"
 
 #include <math.h>
-
-enum { PROMPT_ROWS = 512 }; // of the prompt in one pack
 
 typedef struct {
     ow_session *session;
     ow_tokenizer *tokenizer;
     ow_tokens prompt;
     int32_t limit; // on new tokens
-    int32_t cached;
+    ow_decoder decoder;
     ow_text text, ids;
     size_t shown; // bytes of the text
 } generator;
-
-// Appends tokens to the cache. With `score`, the session's scores become the logits that follow the last.
-static ow_status feed(generator *g, const int32_t *tokens, int32_t count, bool score, ow_error *error) {
-    static const int32_t records[PROMPT_ROWS];
-    int32_t positions[PROMPT_ROWS];
-    for (int32_t i = 0; i < count; i++)
-        positions[i] = g->cached + i;
-    g->cached += count;
-    const ow_segment segment = {.rows = count, .keys = g->cached, .parent = -1, .causal = true};
-    const ow_target last = {.row = count - 1};
-    const ow_pack pack = {count, 1, score, tokens, positions, records, &segment, &last, .ends_update = true};
-    return ow_engine_forward(g->session->engine, &(ow_batch){&pack, 1}, g->session->scores, error);
-}
 
 // -1 if a logit is not finite.
 static int32_t sample(const float *logits, int32_t count, double temperature, uint64_t key) {
@@ -77,13 +62,11 @@ static void show_new_text(generator *g) {
 static ow_status decode(generator *g, ow_error *error) {
     const ow_session *session = g->session;
     const ow_options *options = session->options;
-    for (size_t done = 0; done < g->prompt.count; done += PROMPT_ROWS) {
-        size_t count = OW_MIN(g->prompt.count - done, PROMPT_ROWS);
-        OW_TRY(feed(g, g->prompt.ids + done, (int32_t)count, done + count == g->prompt.count, error));
-    }
+    const float *logits;
+    OW_TRY(ow_decoder_feed(&g->decoder, g->prompt.ids, (int32_t)g->prompt.count, &logits, error));
     for (int32_t made = 0; made < g->limit; made++) {
         const uint64_t key = ow_mix(ow_mix((uint64_t)options->seed, OW_FOR_SAMPLING), (uint64_t)made);
-        const int32_t token = sample(session->scores, session->model.vocabulary, options->temperature, key);
+        const int32_t token = sample(logits, session->model.vocabulary, options->temperature, key);
         if (token < 0)
             return ow_fail(error, "the model's output is not finite; check the files of the model and the adapter");
         ow_text_addf(&g->ids, "%s%d", made ? ", " : "", token);
@@ -94,7 +77,7 @@ static ow_status decode(generator *g, ow_error *error) {
         if (!options->json && !g->text.failed)
             show_new_text(g);
         if (made + 1 < g->limit)
-            OW_TRY(feed(g, &token, 1, true, error));
+            OW_TRY(ow_decoder_feed(&g->decoder, &token, 1, &logits, error));
     }
     return OW_OK;
 }
@@ -142,15 +125,12 @@ static ow_status show_result(generator *g, ow_error *error) {
 static ow_status generate(generator *g, ow_error *error) {
     ow_session *session = g->session;
     OW_TRY(read_prompt(g, error));
-    const int32_t keys = (int32_t)g->prompt.count + g->limit, rows = (int32_t)OW_MIN(g->prompt.count, PROMPT_ROWS);
-    ow_graph_decode(&session->model.graph, keys);
+    OW_TRY(ow_decoder_reserve(&g->decoder, (int32_t)g->prompt.count + g->limit, (int32_t)g->prompt.count, error));
     ow_text_add(&g->text, "");
     ow_text_add(&g->ids, "");
-    if (session->model.graph.failed || g->text.failed || g->ids.failed)
+    if (g->text.failed || g->ids.failed)
         return ow_out_of_memory(error);
-    const ow_pack_bounds bounds = {
-        .packs = 1, .pack_rows = rows, .pack_targets = 1, .pack_keys = keys, .rows = rows, .targets = 1, .segments = 1};
-    OW_TRY(ow_session_plan(session, &bounds, error));
+    OW_TRY(ow_session_plan(session, NULL, error));
     ow_announce_session(session);
     OW_TRY(ow_session_start(session, error));
     OW_TRY(decode(g, error));
@@ -158,9 +138,10 @@ static ow_status generate(generator *g, ow_error *error) {
 }
 
 ow_status ow_generate(ow_session *session, ow_error *error) {
-    generator g = {session};
+    generator g = {session, .decoder = {session}};
     ow_status status = generate(&g, error);
     ow_tokenizer_free(g.tokenizer);
+    ow_decoder_free(&g.decoder);
     ow_tokens_free(&g.prompt);
     ow_text_free(&g.text);
     ow_text_free(&g.ids);

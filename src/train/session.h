@@ -20,6 +20,8 @@ typedef struct {
 
     ow_dataset *dataset;
     ow_stream *stream;
+    ow_dataset *held_out; // NULL if the run has no held-out data
+    ow_stream *held_out_stream;
 
     ow_device *device;
     ow_precision precision;
@@ -28,6 +30,7 @@ typedef struct {
     ow_adapter adapter;
     ow_checkpoint quantized;
 
+    ow_pack_bounds decoding; // zeros if nothing is decoded
     ow_job job;
     ow_budget budget;
     uint64_t overhead; // the memory that the process takes beside its layout
@@ -41,11 +44,17 @@ ow_status ow_session_open(ow_session *session, const ow_options *options, const 
 ow_status ow_session_read_data(ow_session *session, ow_error *error);
 // Forms the data's updates.
 ow_status ow_session_stream(ow_session *session, ow_error *error);
+// What covers every update, held-out ones too.
+ow_pack_bounds ow_session_bounds(const ow_session *session);
 // Refuses a cap that is too low, naming one that is not. Then downloads the weights, if the command needs them.
 ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error);
 // Claims the memory, and loads the weights.
 ow_status ow_session_start(ow_session *session, ow_error *error);
 void ow_session_close(ow_session *session);
+
+// The parts of ow_session_open and ow_session_plan that deal with the model's files.
+ow_status ow_session_open_model(ow_session *session, ow_error *error);
+ow_status ow_session_fetch_weights(ow_session *session, ow_error *error);
 
 bool ow_session_trains(const ow_session *session);
 bool ow_session_shares_prefixes(const ow_session *session);

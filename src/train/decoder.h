@@ -1,0 +1,21 @@
+// Runs the model on one growing sequence, with a cache: for `generate`, and for samples between updates.
+#pragma once
+
+#include "train/session.h"
+
+// Set `session`, and zero the rest.
+typedef struct {
+    ow_session *session;
+    int32_t capacity, length; // in tokens
+    int32_t *tokens;
+} ow_decoder;
+
+// Before ow_session_plan: makes room in the plan for sequences of up to `capacity` tokens, of which no more than
+// `longest_feed` come at once. A session with nothing else to run then plans with NULL bounds.
+ow_status ow_decoder_reserve(ow_decoder *decoder, int32_t capacity, int32_t longest_feed, ow_error *error);
+// Appends tokens, and points *logits at those for the next token. They last until the session runs anything else.
+ow_status ow_decoder_feed(ow_decoder *decoder, const int32_t *tokens, int32_t count, const float **logits,
+                          ow_error *error);
+// Begins a new sequence.
+void ow_decoder_reset(ow_decoder *decoder);
+void ow_decoder_free(ow_decoder *decoder);
