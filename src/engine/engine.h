@@ -49,6 +49,9 @@ ow_status ow_engine_step(ow_engine *engine, const ow_step *step, ow_error *error
 // Points *values at up to OW_STORE_PIECE bytes of an f32 weight, from element `first` on, until the next call.
 ow_status ow_engine_read(ow_engine *engine, ow_id weight, uint64_t first, const float **values, size_t *count,
                          ow_error *error);
+// Overwrites such a piece of an f32 weight or state. `first` and `count` are as ow_engine_read has them.
+ow_status ow_engine_write(ow_engine *engine, ow_id value, uint64_t first, const float *values, size_t count,
+                          ow_error *error);
 
 // Totals since the engine was opened.
 typedef struct {

@@ -146,3 +146,9 @@ ow_status ow_engine_read(ow_engine *engine, ow_id weight, uint64_t first, const 
     *values = data;
     return OW_OK;
 }
+
+ow_status ow_engine_write(ow_engine *engine, ow_id value, uint64_t first, const float *values, size_t count,
+                          ow_error *error) {
+    memmove(engine->store->piece, values, count * sizeof(float));
+    return ow_store_put(engine->store, &engine->homes[value], first * sizeof(float), count * sizeof(float), error);
+}

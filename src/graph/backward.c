@@ -105,6 +105,8 @@ static void hand_over(walk *w, ow_id id, ow_id rows) {
 static void emit_step(walk *w, ow_id weight) {
     ow_id first = w->options->adamw ? tensor_like(w, weight, OW_STATE) : 0;
     ow_id second = w->options->adamw ? tensor_like(w, weight, OW_STATE) : 0;
+    w->graph->values[weight].moments[0] = first;
+    w->graph->values[weight].moments[1] = second;
     ow_graph_add_node(w->graph, (ow_node){OW_OP_STEP, .operand = {weight, first, second, w->facts[weight].gradient}});
 }
 

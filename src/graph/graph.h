@@ -45,6 +45,7 @@ typedef struct {
     bool vector;      // the checkpoint has it with one dimension
     bool lookup_only; // no operation reads it but by row number
     const char *name; // of a weight, as in the checkpoint
+    ow_id moments[2]; // of a trainable weight, once its step is derived: AdamW's state
     ow_source source;
 } ow_value;
 

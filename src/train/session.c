@@ -7,6 +7,8 @@
 #include "train/caps.h"
 #include "train/compute.h"
 
+#include <time.h>
+
 bool ow_session_trains(const ow_session *session) {
     return session->options->command == OW_TRAIN || session->options->command == OW_PLAN;
 }
@@ -48,6 +50,7 @@ static ow_status choose_what_trains(ow_session *session, ow_error *error) {
 
 ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error) {
     *session = (ow_session){options, report, options->threads > 0 ? (int)options->threads : ow_physical_cores()};
+    session->started = (int64_t)time(NULL);
     session->cap = options->memory > 0 ? options->memory : ow_available_bytes() / 5 * 4;
     if (options->command == OW_INSPECT)
         return ow_session_open_model(session, error);

@@ -12,7 +12,8 @@ typedef struct {
     const ow_options *options;
     const ow_callbacks *report;
     int threads;
-    uint64_t cap; // on the process's peak resident memory
+    uint64_t cap;    // on the process's peak resident memory
+    int64_t started; // seconds since 1970: what templates take for the time. A resumed run keeps its first.
 
     char *folder;
     ow_model model;
