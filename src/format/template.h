@@ -24,6 +24,9 @@ ow_status ow_template_parse(const char *source, size_t length, const char *name,
 // several by name, `tools` picks "tool_use" over "default".
 ow_status ow_template_load(const char *folder, bool tools, ow_template **template, ow_error *error);
 void ow_template_free(ow_template *template);
+// From now on strftime_now gives this time, in seconds since 1970, instead of the clock's, so that renderings can be
+// repeated. It is written in the local time zone. Call it before threads share the template.
+void ow_template_set_time(ow_template *template, int64_t seconds);
 
 // Bytes [start, end) of the rendered text.
 typedef struct {

@@ -174,6 +174,14 @@ static void test_clock(void **state) {
     now = time(NULL);
     strftime(after, sizeof after, "%d %b %Y", localtime(&now));
     assert_true(strcmp(rendering.text.data, before) == 0 || strcmp(rendering.text.data, after) == 0);
+
+    const char source[] = "{{ strftime_now('%b %Y') }}";
+    ow_template *template;
+    assert_ok(ow_template_parse(source, strlen(source), "t.jinja", &template, &test_error));
+    ow_template_set_time(template, 1000000000);
+    assert_ok(ow_template_render(template, NULL, &rendering, &test_error));
+    assert_string_equal(rendering.text.data, "Sep 2001");
+    ow_template_free(template);
 }
 
 typedef struct {

@@ -86,7 +86,7 @@ static jinja_value strftime_now(jinja_run *run, const jinja_call *call) {
     terminated[strlen(terminated)] = '.';
     size_t capacity = ((size_t)format.length + 2) * LONGEST_EXPANSION;
     char *text = ow_jinja_alloc(run, capacity, 1);
-    time_t now = time(NULL);
+    time_t now = (time_t)run->time;
     struct tm local;
     jinja_spend(run, 256);
     size_t length = localtime_r(&now, &local) ? strftime(text, capacity, terminated, &local) : 0;

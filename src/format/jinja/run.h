@@ -39,6 +39,7 @@ typedef struct {
     int depth;
     const char *name; // of the template
     int line;
+    int64_t time; // what strftime_now writes
     jinja_spare spares[8];
     ow_error *error;
     ow_status status;

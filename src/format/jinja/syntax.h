@@ -81,6 +81,8 @@ struct ow_template {
     const jinja_value *names; // of variables
     size_t name_count;
     bool marks_generation;
+    bool has_time;
+    int64_t time;
 };
 
 // Gives every variable its slot.

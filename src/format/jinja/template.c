@@ -2,6 +2,8 @@
 #include "format/jinja/parser.h"
 #include "format/jinja/render.h"
 
+#include <time.h>
+
 typedef struct {
     jinja_run run;
     jinja_value source;
@@ -53,6 +55,11 @@ void ow_template_free(ow_template *template) {
     ow_free(template);
 }
 
+void ow_template_set_time(ow_template *template, int64_t seconds) {
+    template->time = seconds;
+    template->has_time = true;
+}
+
 bool ow_template_marks_generation(const ow_template *template) {
     return template->marks_generation;
 }
@@ -80,6 +87,7 @@ ow_status ow_template_render(const ow_template *template, const json_t *variable
                                .template = template,
                                .variables = variables,
                                .rendering = rendering};
+    renderer.run.time = template->has_time ? template->time : time(NULL);
     ow_status status = ow_jinja_guard(&renderer.run, render, &renderer);
     ow_arena_free(&renderer.run.arena);
     if (status != OW_OK)
