@@ -29,7 +29,7 @@ typedef struct {
 
 // ---- Options ----
 
-typedef enum { OW_TRAIN, OW_PLAN, OW_EVAL, OW_INSPECT, OW_GENERATE, OW_DOCTOR, OW_COMMAND_COUNT } ow_command;
+typedef enum { OW_TRAIN, OW_PLAN, OW_EVAL, OW_INSPECT, OW_GENERATE, OW_DOCTOR, OW_EXPORT, OW_COMMAND_COUNT } ow_command;
 
 typedef struct ow_options ow_options;
 
@@ -39,6 +39,7 @@ typedef struct {
     const char *help;
     const char *group;   // the heading that it is listed under
     const char *initial; // its default, or NULL if it has none or `help` describes it
+    bool repeats;        // it holds a list, which ow_options_add extends
 } ow_option_info;
 
 // "train", "plan" and so on.
@@ -53,6 +54,8 @@ const ow_option_info *ow_option_at(ow_command command, size_t index);
 ow_options *ow_options_new(ow_command command);
 // `name` has no leading dashes. `value` is NULL for a flag, and is copied. It replaces an earlier value.
 ow_status ow_options_set(ow_options *options, const char *name, const char *value, ow_error *error);
+// The same, except that an option that repeats keeps its earlier values too.
+ow_status ow_options_add(ow_options *options, const char *name, const char *value, ow_error *error);
 void ow_options_free(ow_options *options);
 
 // ---- Reports. The library owns these structures; later versions may add fields at their ends. ----

@@ -29,6 +29,11 @@ static const struct {
                      "  oneway generate --model ./small --adapter out --prompt 'Name a tree.'\n"
                      "  oneway generate --model ./small --raw --prompt 'Once upon' --temperature 0\n"},
     [OW_DOCTOR] = {"list the devices and attention back ends, and test each", "", "  oneway doctor --json\n"},
+    [OW_EXPORT] = {"merge an adapter into its model, or convert either for llama.cpp",
+                   "--model M [--adapter DIR] --format F --output PATH",
+                   "  oneway export --model ./small --adapter out --format safetensors --output merged\n"
+                   "  oneway export --model ./small --adapter out --format gguf --type q8_0 --output tuned.gguf\n"
+                   "  oneway export --model ./small --adapter out --format gguf-lora --output lora.gguf\n"},
 };
 
 void help_overview(FILE *to) {

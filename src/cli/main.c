@@ -50,12 +50,12 @@ static ow_status read_option(arguments *rest, ow_error *error) {
     const ow_option_info *option = find_option(rest->command, name, &index);
     if (!value && *rest->words && !is_flag(*rest->words))
         value = *rest->words++;
-    if (option && option->value && index < MOST_OPTIONS) {
+    if (option && option->value && !option->repeats && index < MOST_OPTIONS) {
         if (rest->seen[index])
             display_message(rest->screen, "warning: the last value is used for the repeated option --", name);
         rest->seen[index] = true;
     }
-    return ow_options_set(rest->options, name, value, error);
+    return ow_options_add(rest->options, name, value, error);
 }
 
 static ow_status run_command(ow_command command, char **words, const ow_callbacks *callbacks, ow_error *error) {

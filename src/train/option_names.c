@@ -9,18 +9,18 @@
 
 enum { LONGEST_NAME = 48 };
 
-static const char *const command_names[OW_COMMAND_COUNT] = {"train", "plan", "eval", "inspect", "generate", "doctor"};
+static const char *const command_names[OW_COMMAND_COUNT] = {"train",    "plan",   "eval",  "inspect",
+                                                            "generate", "doctor", "export"};
 
 // Reserved for features that this version lacks.
-static const char *const later_options[] = {"beta",       "caption",        "config",     "eval-data",
-                                            "eval-every", "format",         "group-size", "resolution",
-                                            "resume",     "reward-command", "save-every"};
+static const char *const later_options[] = {"beta", "caption", "config", "group-size", "resolution", "reward-command"};
 
 // What TRL, PEFT and other trainers call our options.
 static const struct {
     const char *theirs, *ours;
 } synonyms[] = {
     {"model-name-or-path", "model"},
+    {"model-revision", "revision"},
     {"base-model", "model"},
     {"dataset", "data"},
     {"dataset-name", "data"},
@@ -71,7 +71,6 @@ static const struct {
     {"gradient-checkpointing", "activations are recomputed as far as --memory requires"},
     {"packing", "records are always packed; --pack-tokens sets the size of a pack"},
     {"logging-steps", "every update is written to metrics.jsonl"},
-    {"model-revision", "write --model owner/name@revision"},
 };
 
 // The closest name so far to `typed`, which has at most LONGEST_NAME bytes.
@@ -135,8 +134,6 @@ ow_status ow_command_find(const char *name, ow_command *command, ow_error *error
         }
         consider(&search, command_names[i], command_names[i]);
     }
-    if (strcmp(name, "export") == 0)
-        return ow_refuse(error, "the command 'export' is not available in this version");
     if (search.meant)
         return ow_refuse(error, "unknown command '%.80s'; did you mean '%s'?", name, search.meant);
     return ow_refuse(error, "unknown command '%.80s'; `oneway --help` lists the commands", name);

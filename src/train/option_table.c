@@ -12,15 +12,17 @@ enum {
     INSPECT = 1 << OW_INSPECT,
     GENERATE = 1 << OW_GENERATE,
     DOCTOR = 1 << OW_DOCTOR,
+    EXPORT = 1 << OW_EXPORT,
     TRAINING = 1 << OW_TRAIN | PLAN,
     BATCHING = TRAINING | EVAL,
-    READING = BATCHING | INSPECT,  // these read records
-    RUNNING = BATCHING | GENERATE, // these run the model
-    MODELLING = READING | RUNNING, // these need a model
+    READING = BATCHING | INSPECT,           // these read records
+    RUNNING = BATCHING | GENERATE,          // these run the model
+    MODELLING = READING | RUNNING | EXPORT, // these need a model
 };
 
 #define FIELD(kind, field) kind, offsetof(ow_options, field)
 #define TEXT(field) FIELD(OW_OPTION_TEXT, field)
+#define LIST(field) FIELD(OW_OPTION_LIST, field)
 #define FLAG(field) FIELD(OW_OPTION_FLAG, field)
 #define CHOICE(field) FIELD(OW_OPTION_CHOICE, field)
 #define SIZE(field) FIELD(OW_OPTION_SIZE, field)
@@ -30,20 +32,28 @@ enum {
 #define BILLION 1000000000
 
 static const char basics[] = "Input and output", records[] = "Records", updates[] = "Updates", learning[] = "Learning",
-                  lora[] = "LoRA", sampling[] = "Sampling", memory[] = "Memory", compute[] = "Compute";
+                  lora[] = "LoRA", watching[] = "Checkpoints and held-out loss", sampling[] = "Sampling",
+                  memory[] = "Memory", compute[] = "Compute";
 
 // clang-format off
 const ow_option ow_option_table[] = {
     {{"model", "M", "a model folder, or a hub name: owner/name or owner/name@revision", basics},
-     MODELLING, TEXT(model)},
-    {{"data", "FILE", "the records, one JSON object on each line", basics},
-     READING, TEXT(data)},
-    {{"output", "DIR", "the folder for the adapter or model, and for metrics.jsonl", basics},
-     TRAINING, TEXT(output)},
-    {{"overwrite", NULL, "replace an earlier run in the output folder", basics},
-     TRAINING, FLAG(overwrite)},
+     MODELLING, TEXT(model_name)},
+    {{"revision", "NAME", "the branch, tag or commit of a model on the hub", basics},
+     MODELLING, TEXT(revision)},
+    {{"data", "FILE", "the records: a file, a folder, or a data set on the hub", basics, .repeats = true},
+     READING, LIST(data_list)},
+    {{"output", "DIR", "the folder for the result; for a GGUF export, the file", basics},
+     TRAINING | EXPORT, TEXT(output)},
+    {{"overwrite", NULL, "replace an earlier result in the same place", basics},
+     TRAINING | EXPORT, FLAG(overwrite)},
     {{"adapter", "DIR", "a LoRA adapter to use or to start from, with its own ranks, alphas and targets", basics},
-     RUNNING, TEXT(adapter)},
+     RUNNING | EXPORT, TEXT(adapter)},
+    {{"format", "safetensors|gguf|gguf-lora", "a merged model as a folder or as one file, or the adapter alone", basics,
+      "safetensors"},
+     EXPORT, CHOICE(format)},
+    {{"type", "NAME", "how the weights are written, such as f16 or q8_0 (default: f16 in a GGUF file)", basics},
+     EXPORT, TEXT(type)},
     {{"prompt", "TEXT", "what the model is to answer or continue", basics},
      GENERATE, TEXT(prompt)},
     {{"json", NULL, "print the result as JSON", basics},
@@ -51,6 +61,10 @@ const ow_option ow_option_table[] = {
 
     {{"chat-template", "FILE", "a Jinja template to use in place of the model's", records},
      MODELLING, TEXT(chat_template)},
+    {{"template-arg", "NAME=VALUE", "a variable of the template, as in enable_thinking=false", records, .repeats = true},
+     MODELLING, LIST(template_arg_list)},
+    {{"system", "TEXT", "the system message of a conversation that has none", records},
+     MODELLING, TEXT(system), .may_be_empty = true},
     {{"raw", NULL, "use plain prompts as they are, without the chat template", records},
      MODELLING, FLAG(raw)},
     {{"columns", "MAP", "which columns hold what, as in prompt=question,completion=answer", records},
@@ -99,14 +113,29 @@ const ow_option ow_option_table[] = {
      TRAINING, TEXT(targets)},
     {{"dropout", "P", "the share of an adapter's inputs that is dropped", lora, "0"},
      TRAINING, REAL(dropout, 0, 1), .below_most = true},
+    {{"train-embeddings", NULL, "also train the embedding and the head, as new or unused tokens need", lora},
+     TRAINING, FLAG(train_embeddings)},
+
+    {{"save-every", "N", "write a checkpoint after every N updates", watching},
+     TRAINING, INTEGER(save_every, 1, BILLION)},
+    {{"resume", NULL, "go on from the newest checkpoint in the output folder, or start afresh if it has none", watching},
+     TRAINING, FLAG(resume)},
+    {{"eval-data", "FILE", "records on which the held-out loss is measured", watching},
+     TRAINING, TEXT(eval_data)},
+    {{"eval-split", "X", "instead, hold out this share of --data, or from 1 this many records", watching},
+     TRAINING, REAL(eval_split, 0, BILLION), .above_least = true},
+    {{"eval-every", "N", "measure the held-out loss after every N updates", watching},
+     TRAINING, INTEGER(eval_every, 1, BILLION)},
 
     {{"max-new-tokens", "N", "stop after this many tokens", sampling, "256"},
      GENERATE, INTEGER(max_new_tokens, 1, BILLION)},
     {{"temperature", "T", "0 always takes the likeliest token", sampling, "0.7"},
      GENERATE, REAL(temperature, 0, 100)},
+    {{"top-p", "P", "draw only from the likeliest tokens that together have this probability", sampling, "1"},
+     GENERATE, REAL(top_p, 0, 1), .above_least = true},
 
     {{"memory", "SIZE", "a hard cap on RAM, such as 512M or 1.5G (default: most of what is free)", memory},
-     RUNNING, SIZE(memory)},
+     RUNNING | EXPORT, SIZE(memory)},
     {{"device-memory", "SIZE", "a cap on what the run takes of a GPU's memory (default: what is free, less a reserve)", memory},
      RUNNING, SIZE(device_memory)},
     {{"offload", "auto|none|simplex|duplex", "simplex streams weights one way; duplex also writes them back",

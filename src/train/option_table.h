@@ -3,7 +3,7 @@
 
 #include "train/options.h"
 
-// Each kind has one type of field: const char *, bool, int, int64_t, double and uint64_t, in this order.
+// Each kind has one type of field: const char *, bool, int, int64_t, double, uint64_t and ow_option_list.
 typedef enum {
     OW_OPTION_TEXT,
     OW_OPTION_FLAG,
@@ -11,6 +11,7 @@ typedef enum {
     OW_OPTION_INTEGER,
     OW_OPTION_REAL,
     OW_OPTION_SIZE,
+    OW_OPTION_LIST,
 } ow_option_kind;
 
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
     int64_t least, most;          // of a number
     bool above_least, below_most; // the bound itself is not allowed
     bool negative_if_absent;
+    bool may_be_empty;       // of text: "" stands for none
     const char *later_words; // of a choice: "a|b", which this version refuses as not available
 } ow_option;
 
@@ -34,7 +36,9 @@ static inline bool ow_option_is_for(const ow_option *option, ow_command command)
     return option->commands >> command & 1U;
 }
 
-// Checks `text` and stores it in the option's field, which a refusal leaves as it was.
+// Checks `text` and stores it in the option's field, which a refusal leaves as it was. A list grows.
 ow_status ow_option_parse(const ow_option *option, const char *text, ow_options *options, ow_error *error);
+// Sets the fields that follow from others.
+ow_status ow_options_derive(ow_options *options, ow_error *error);
 // Writes why the command does not take `name`, and what may have been meant.
 void ow_option_explain_unknown(ow_command command, const char *name, ow_error *error);

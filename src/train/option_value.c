@@ -138,12 +138,76 @@ static ow_status keep_text(const char *text, ow_arena *strings, const char **fie
     return OW_OK;
 }
 
+static ow_status extend_list(const char *text, ow_arena *strings, ow_option_list *list, ow_error *error) {
+    const char **items = list->items;
+    if ((list->count & (list->count - 1)) == 0) { // the room doubles at each power of two
+        items = (const char **)ow_arena_alloc(strings, 2 * list->count + 1, sizeof *items);
+        if (!items)
+            return ow_out_of_memory(error);
+        for (size_t i = 0; i < list->count; i++)
+            items[i] = list->items[i];
+    }
+    OW_TRY(keep_text(text, strings, &items[list->count], error));
+    *list = (ow_option_list){items, list->count + 1};
+    return OW_OK;
+}
+
+// JSON or one of Python's three constants, if it reads as that, and otherwise text.
+static json_t *template_value(const char *text) {
+    if (strcmp(text, "True") == 0 || strcmp(text, "False") == 0)
+        return json_boolean(text[0] == 'T');
+    json_t *value = json_loads(strcmp(text, "None") == 0 ? "null" : text, JSON_DECODE_ANY, NULL);
+    return value ? value : json_string(text);
+}
+
+static ow_status read_template_arguments(const ow_option_list *list, json_t *object, ow_error *error) {
+    for (size_t i = 0; i < list->count; i++) {
+        const char *text = list->items[i];
+        const size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
+        char name[64];
+        if (length == 0 || length >= sizeof name || text[length] != '=' || count_digits(text) > 0)
+            return ow_refuse(
+                error, "--template-arg: '%.80s' is not allowed; give NAME=VALUE, as in enable_thinking=false", text);
+        snprintf(name, sizeof name, "%.*s", (int)length, text);
+        if (json_object_get(object, name))
+            return ow_refuse(error, "--template-arg sets %s twice", name);
+        if (json_object_set_new(object, name, template_value(text + length + 1)) != 0)
+            return ow_refuse(error, "--template-arg: the value of %s is not UTF-8", name);
+    }
+    return OW_OK;
+}
+
+ow_status ow_options_derive(ow_options *options, ow_error *error) {
+    const ow_option_list *data = &options->data_list;
+    options->data = data->count > 0 ? data->items[0] : NULL;
+    options->more_data = data->count > 1 ? data->items + 1 : NULL;
+    options->more_data_count = data->count > 1 ? data->count - 1 : 0;
+    options->model = options->model_name;
+    if (options->model_name && options->revision) {
+        options->model = ow_arena_format(&options->strings, "%s@%s", options->model_name, options->revision);
+        if (!options->model)
+            return ow_out_of_memory(error);
+    }
+    json_t *arguments = options->template_arg_list.count > 0 ? json_object() : NULL;
+    if (options->template_arg_list.count > 0 && !arguments)
+        return ow_out_of_memory(error);
+    const ow_status status = read_template_arguments(&options->template_arg_list, arguments, error);
+    json_decref(status == OW_OK ? options->template_arguments : arguments);
+    if (status == OW_OK)
+        options->template_arguments = arguments;
+    return status;
+}
+
 ow_status ow_option_parse(const ow_option *option, const char *text, ow_options *options, ow_error *error) {
     void *field = (char *)options + option->offset;
     if (option->kind == OW_OPTION_FLAG) {
         if (text)
             return ow_refuse(error, "--%s takes no value, but was given '%.80s'", option->info.name, text);
         *(bool *)field = true;
+        return OW_OK;
+    }
+    if (text && !*text && option->may_be_empty) {
+        *(const char **)field = NULL;
         return OW_OK;
     }
     if (!text || !*text)
@@ -158,6 +222,8 @@ ow_status ow_option_parse(const ow_option *option, const char *text, ow_options 
         return parse_real(option, text, field, error);
     case OW_OPTION_SIZE:
         return parse_size(option, text, field, error);
+    case OW_OPTION_LIST:
+        return extend_list(text, &options->strings, field, error);
     default:
         return keep_text(text, &options->strings, (const char **)field, error);
     }

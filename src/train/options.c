@@ -2,6 +2,10 @@
 #include "train/option_table.h"
 
 #include "base/numbers.h"
+#include "base/path.h"
+
+#include <math.h>
+#include <string.h>
 
 // The words of --offload, by their place in the table.
 enum { OFFLOAD_NONE = 1, OFFLOAD_SIMPLEX = 2 };
@@ -39,21 +43,39 @@ ow_options *ow_options_new(ow_command command) {
 }
 
 void ow_options_free(ow_options *options) {
-    if (options)
-        ow_arena_free(&options->strings);
+    if (!options)
+        return;
+    ow_arena_free(&options->strings);
+    json_decref(options->template_arguments);
     ow_free(options);
 }
 
-ow_status ow_options_set(ow_options *options, const char *name, const char *value, ow_error *error) {
+static ow_status set(ow_options *options, const char *name, const char *value, bool extends, ow_error *error) {
     const ow_option *option = ow_option_find(name);
     if (!option || !ow_option_is_for(option, options->command)) {
         ow_option_explain_unknown(options->command, name, error);
         return OW_REFUSED;
     }
-    OW_TRY(ow_option_parse(option, value, options, error));
+    ow_options changed = *options; // so that a refusal changes nothing
+    if (option->kind == OW_OPTION_LIST && !extends)
+        *(ow_option_list *)((char *)&changed + option->offset) = (ow_option_list){0};
+    ow_status status = ow_option_parse(option, value, &changed, error);
+    if (status == OW_OK)
+        status = ow_options_derive(&changed, error);
+    options->strings = changed.strings;
+    OW_TRY(status);
     size_t index = (size_t)(option - ow_option_table);
-    options->given[index / 64] |= UINT64_C(1) << index % 64;
+    changed.given[index / 64] |= UINT64_C(1) << index % 64;
+    *options = changed;
     return OW_OK;
+}
+
+ow_status ow_options_set(ow_options *options, const char *name, const char *value, ow_error *error) {
+    return set(options, name, value, false, error);
+}
+
+ow_status ow_options_add(ow_options *options, const char *name, const char *value, ow_error *error) {
+    return set(options, name, value, true, error);
 }
 
 bool ow_option_given(const ow_options *options, const char *name) {
@@ -71,6 +93,7 @@ static ow_status check_required(const ow_options *options, ow_error *error) {
         [OW_EVAL] = {"model", "data"},
         [OW_INSPECT] = {"model", "data"},
         [OW_GENERATE] = {"model", "prompt"},
+        [OW_EXPORT] = {"model", "output"},
     };
     for (const char *const *name = required[options->command]; *name; name++) {
         const ow_option *option = ow_option_find(*name);
@@ -84,7 +107,7 @@ static ow_status check_required(const ow_options *options, ow_error *error) {
 // Where a rule applies, the options that it names are refused, because of what `why` says.
 typedef struct {
     bool applies;
-    const char *names[6];
+    const char *names[10];
     const char *why;
 } exclusion;
 
@@ -94,7 +117,22 @@ ow_status ow_options_check(const ow_options *options, ow_error *error) {
     if (full && options->offload == OFFLOAD_SIMPLEX)
         return ow_refuse(error, "--offload simplex never writes weights back, but --method full changes them all; "
                                 "use --offload duplex");
+    if (options->eval_split > 1 && options->eval_split != floor(options->eval_split))
+        return ow_refuse(error, "--eval-split: give a share below 1, such as 0.05, or a whole number of records");
+    if (options->format == OW_FORMAT_GGUF_LORA && !options->adapter)
+        return ow_refuse(error, "--format gguf-lora needs --adapter DIR: it writes the adapter alone");
     const exclusion rules[] = {
+        {options->revision && strchr(options->model_name, '@'),
+         {"revision"},
+         "with a --model that names its revision after @"},
+        {options->revision && ow_path_exists(options->model_name),
+         {"revision"},
+         "with a --model on this machine, which has no revisions"},
+        {options->eval_data != NULL, {"eval-split"}, "with --eval-data: each of them says what is held out"},
+        {!options->eval_data && options->eval_split == 0, {"eval-every"}, "without --eval-data or --eval-split"},
+        {options->resume, {"overwrite"}, "with --resume: one discards the earlier run, and the other goes on with it"},
+        {full, {"train-embeddings"}, "with --method full, which trains them anyway"},
+        {options->temperature == 0, {"top-p"}, "with --temperature 0, which always takes the likeliest token"},
         {options->batch_tokens > 0, {"batch-size"}, "with --batch-tokens: each of them sets the size of an update"},
         {full, {"rank", "alpha", "targets", "dropout", "adapter"}, "with --method full, which has no adapter"},
         {full && options->quantize != OW_QUANTIZE_NONE,
@@ -104,9 +142,11 @@ ow_status ow_options_check(const ow_options *options, ow_error *error) {
          {"rank", "alpha", "targets"},
          "with --adapter, which brings its own ranks, alphas and targets"},
         {options->offload == OFFLOAD_NONE, {"offload-fraction"}, "with --offload none, which streams nothing"},
-        {options->command == OW_GENERATE && options->raw, {"chat-template"}, "with --raw, which uses no template"},
+        {options->command == OW_GENERATE && options->raw,
+         {"chat-template", "template-arg", "system"},
+         "with --raw, which uses no template"},
         {options->command == OW_PLAN && !options->data,
-         {"columns", "chat-template", "raw", "train-on"},
+         {"columns", "chat-template", "template-arg", "system", "raw", "train-on", "eval-data", "eval-split"},
          "without --data: it says how records are read"},
     };
     for (size_t i = 0; i < OW_COUNT(rules); i++)

@@ -3,6 +3,8 @@
 
 #include "base/memory.h"
 
+#include <jansson.h>
+
 // A choice holds the index of its word, in the order of these enumerations.
 typedef enum { OW_METHOD_LORA, OW_METHOD_FULL } ow_method;
 typedef enum { OW_OBJECTIVE_SFT } ow_objective_kind;
@@ -10,27 +12,45 @@ typedef enum { OW_OPTIMIZER_ADAMW, OW_OPTIMIZER_SGD } ow_optimizer_kind;
 typedef enum { OW_SCHEDULE_CONSTANT, OW_SCHEDULE_LINEAR, OW_SCHEDULE_COSINE } ow_schedule_kind;
 typedef enum { OW_TRAIN_ON_ASSISTANT, OW_TRAIN_ON_ALL } ow_train_on;
 typedef enum { OW_QUANTIZE_NONE, OW_QUANTIZE_FP8, OW_QUANTIZE_INT8, OW_QUANTIZE_NF4 } ow_quantize;
+typedef enum { OW_FORMAT_SAFETENSORS, OW_FORMAT_GGUF, OW_FORMAT_GGUF_LORA } ow_export_format;
 // --offload is an ow_offload. --attention and --precision are OW_AUTO, or 1 + an ow_attention or an ow_precision.
 enum { OW_AUTO = 0 };
+
+// The values of an option that repeats, in the order given.
+typedef struct {
+    const char **items;
+    size_t count;
+} ow_option_list;
 
 struct ow_options {
     ow_command command;
     ow_arena strings;
     uint64_t given[2]; // a bit for each option that was set
 
-    const char *model, *data, *output, *adapter, *scratch; // NULL if not given, as all text is
+    const char *model_name, *revision, *output, *adapter, *scratch; // NULL if not given, as all text is
     const char *chat_template, *columns, *prompt, *device;
-    const char *targets;
-    bool raw, json, overwrite, no_shuffle, no_share_prefix;
-    int method, objective, optimizer, schedule, train_on, quantize, offload, attention, precision;
+    const char *targets, *eval_data, *type, *config;
+    const char *system; // NULL too if given as empty
+    ow_option_list data_list, template_arg_list, sample_prompts;
+    bool raw, json, overwrite, no_shuffle, no_share_prefix, resume, train_embeddings;
+    int method, objective, optimizer, schedule, train_on, quantize, offload, attention, precision, format;
 
     int64_t epochs, steps, batch_size, batch_tokens, pack_tokens; // steps and batch_tokens: 0 if not given
     int64_t max_length, threads;                                  // 0 if not given
+    int64_t eval_every, save_every, sample_every;                 // 0 if not given
     int64_t warmup;                                               // -1 if not given
     int64_t rank, seed, max_new_tokens;
     uint64_t memory, device_memory; // 0 if not given
     double lr, offload_fraction;    // -1 if not given
-    double weight_decay, max_grad_norm, alpha, dropout, temperature;
+    double weight_decay, max_grad_norm, alpha, dropout, temperature, top_p;
+    double eval_split; // 0 if not given; a share of the records, or from 1 their number
+
+    // These follow from the fields above.
+    const char *model; // with "@revision" after it, if --revision was given
+    const char *data;  // the first --data
+    const char *const *more_data;
+    size_t more_data_count;
+    json_t *template_arguments; // an object, or NULL
 };
 
 bool ow_option_given(const ow_options *options, const char *name);

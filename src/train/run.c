@@ -14,6 +14,8 @@ static ow_status run_in_session(ow_session *session, ow_error *error) {
         return ow_evaluate(session, error);
     case OW_GENERATE:
         return ow_generate(session, error);
+    case OW_EXPORT:
+        return ow_refuse(error, "the command 'export' is not available in this version");
     default:
         OW_TRY(ow_session_read_data(session, error));
         return ow_inspect_dataset(session->dataset, session->folder, session->options->json, session->report, error);
