@@ -40,6 +40,7 @@ static bool define_all(const ow_chat *chat, const ow_conversation *conversation,
     json_t *messages = conversation->messages;
     return define(variables, "documents", json_null()) &&
            define(variables, "tools", conversation->tools ? json_incref(conversation->tools) : json_null()) &&
+           (!chat->options.arguments || json_object_update(variables, (json_t *)chat->options.arguments) == 0) &&
            (!conversation->variables || json_object_update(variables, conversation->variables) == 0) &&
            define(variables, "add_generation_prompt", json_boolean(prompt_answer)) &&
            define(variables, "messages", chat->wants_parts ? with_parts(messages) : json_incref(messages));
@@ -92,11 +93,11 @@ static ow_status load_file(const char *file, ow_template **template, ow_error *e
     return status;
 }
 
-ow_status ow_chat_load(const ow_tokenizer *tokenizer, const char *model_folder, const char *file, bool tools,
-                       ow_chat *chat, ow_error *error) {
-    *chat = (ow_chat){.tokenizer = tokenizer};
-    OW_TRY(file ? load_file(file, &chat->template, error)
-                : ow_template_load(model_folder, tools, &chat->template, error));
+ow_status ow_chat_load(const ow_tokenizer *tokenizer, const ow_chat_options *options, bool tools, ow_chat *chat,
+                       ow_error *error) {
+    *chat = (ow_chat){.options = *options, .tokenizer = tokenizer};
+    OW_TRY(options->file ? load_file(options->file, &chat->template, error)
+                         : ow_template_load(options->model_folder, tools, &chat->template, error));
     bool shown = true;
     if (chat->template)
         OW_TRY(shows_content(chat, &shown, error));

@@ -5,15 +5,25 @@
 #include "format/template.h"
 #include "format/tokenizer.h"
 
+// What it points to must last as long as the chat. Any but the first may be NULL or 0.
 typedef struct {
+    const char *model_folder;
+    const char *file;        // a template that replaces the model's
+    const char *system;      // the system message of a conversation that has none
+    const json_t *arguments; // an object of variables for the template; a record's own win
+    int64_t now;             // what the template takes for the time, in seconds since 1970; 0 for the clock's
+} ow_chat_options;
+
+typedef struct {
+    ow_chat_options options;
     ow_template *template; // NULL if the model has none
     const ow_tokenizer *tokenizer;
     bool wants_parts; // it takes content only as [{"type": "text", "text": ...}]
 } ow_chat;
 
-// From `file`, or if that is NULL from the model's folder. The tokenizer must last.
-ow_status ow_chat_load(const ow_tokenizer *tokenizer, const char *model_folder, const char *file, bool tools,
-                       ow_chat *chat, ow_error *error);
+// The tokenizer must last.
+ow_status ow_chat_load(const ow_tokenizer *tokenizer, const ow_chat_options *options, bool tools, ow_chat *chat,
+                       ow_error *error);
 void ow_chat_free(ow_chat *chat);
 
 // Threads may share a chat. `prompt_answer` is add_generation_prompt.

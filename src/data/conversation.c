@@ -67,6 +67,20 @@ ow_status ow_conversation_add(ow_conversation *conversation, const char *role, j
     return append(conversation->messages, json_pack("{s:s, s:o}", "role", role, "content", content), error);
 }
 
+bool ow_conversation_has_system(const ow_conversation *conversation) {
+    const json_t *first = json_array_get(conversation->messages, 0);
+    return ow_message_is_from(first, "system") || ow_message_is_from(first, "developer");
+}
+
+ow_status ow_conversation_default_system(ow_conversation *conversation, const char *system, ow_error *error) {
+    if (!system || ow_conversation_has_system(conversation))
+        return OW_OK;
+    json_t *message = json_pack("{s:s, s:s}", "role", "system", "content", system);
+    if (!message)
+        return ow_refuse(error, "--system is not UTF-8 text");
+    return json_array_insert_new(conversation->messages, 0, message) == 0 ? OW_OK : ow_out_of_memory(error);
+}
+
 void ow_conversation_free(ow_conversation *conversation) {
     json_decref(conversation->messages);
     json_decref(conversation->tools);

@@ -27,6 +27,7 @@ typedef struct {
     ow_tokens tokens;
     ow_text text;
     ow_answers answers;
+    uint8_t *token_uses; // as ow_note_token_uses has them; NULL until a template is used
 } workspace;
 
 struct ow_converter {
@@ -69,6 +70,7 @@ void ow_converter_free(ow_converter *converter) {
         ow_tokens_free(&space->tokens);
         ow_text_free(&space->text);
         ow_answers_free(&space->answers);
+        ow_free(space->token_uses);
     }
     for (size_t i = 0; i < OW_COUNT(converter->formats); i++) {
         ow_chat_free(&converter->formats[i].chat);
@@ -117,7 +119,9 @@ static ow_status need_encoder(ow_converter *self, workspace *space, ow_error *er
 static ow_status load_format(const ow_converter *self, bool tools, chat_format *format, ow_error *error) {
     const ow_dataset_options *options = self->options;
     const char *file = options->chat_template ? options->chat_template : options->adapter_template;
-    OW_TRY(ow_chat_load(self->tokenizer, options->model_folder, file, tools, &format->chat, error));
+    const ow_chat_options chat = {options->model_folder, file, options->system, options->template_arguments,
+                                  options->now};
+    OW_TRY(ow_chat_load(self->tokenizer, &chat, tools, &format->chat, error));
     return format->chat.template ? ow_frame_learn(&format->chat, &format->frame, error) : OW_OK;
 }
 
@@ -249,6 +253,15 @@ static ow_status check_vocabulary(const ow_converter *self, workspace *space, co
     return OW_OK;
 }
 
+static ow_status note_uses(const ow_converter *self, workspace *space, const ow_example *example, ow_error *error) {
+    if (!space->token_uses)
+        space->token_uses = ow_alloc((size_t)self->options->vocabulary, 1);
+    if (!space->token_uses)
+        return ow_out_of_memory(error);
+    ow_note_token_uses(space->token_uses, example);
+    return OW_OK;
+}
+
 static ow_status convert_tokenized(const ow_dataset_options *options, const ow_fields *fields, ow_example *example,
                                    ow_error *error) {
     static const ow_field masks[] = {OW_FIELD_COMPLETION_MASK, OW_FIELD_ASSISTANT_MASKS};
@@ -273,5 +286,18 @@ ow_status ow_convert(ow_converter *converter, int worker, json_t *record, ow_exa
     workspace *space = &converter->workspaces[worker];
     OW_TRY(need_encoder(converter, space, error));
     OW_TRY(convert_text(converter, space, &fields, example, error));
-    return check_vocabulary(converter, space, example, error);
+    OW_TRY(check_vocabulary(converter, space, example, error));
+    return example->events >> OW_USED_TEMPLATE & 1U ? note_uses(converter, space, example, error) : OW_OK;
+}
+
+ow_status ow_converter_markers(ow_converter *converter, ow_markers *markers, ow_error *error) {
+    const int32_t vocabulary = converter->options->vocabulary;
+    uint8_t *all = NULL;
+    for (int worker = 0; worker < converter->workers; worker++) {
+        uint8_t *uses = converter->workspaces[worker].token_uses;
+        all = all ? all : uses;
+        for (int32_t id = 0; uses && id < vocabulary; id++)
+            all[id] |= uses[id];
+    }
+    return all ? ow_markers_add(markers, converter->tokenizer, all, vocabulary, error) : OW_OK;
 }

@@ -1,7 +1,7 @@
 // Turns a parsed record, of any form, into tokens and labels.
 #pragma once
 
-#include "data/example.h"
+#include "data/markers.h"
 #include "format/json.h"
 
 typedef struct ow_converter ow_converter;
@@ -11,3 +11,5 @@ ow_status ow_converter_new(const ow_dataset_options *options, int workers, ow_co
 void ow_converter_free(ow_converter *converter);
 // Threads may call it at once, each as another `worker`. It may change `record`.
 ow_status ow_convert(ow_converter *converter, int worker, json_t *record, ow_example *example, ow_error *error);
+// Of all that it has converted. No thread may still be converting.
+ow_status ow_converter_markers(ow_converter *converter, ow_markers *markers, ow_error *error);

@@ -6,6 +6,7 @@
 struct ow_dataset {
     char *path;
     ow_record_store store;
+    ow_markers markers;
     uint64_t least_memory;
 };
 
@@ -18,8 +19,9 @@ ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks 
     if (!opened)
         return ow_out_of_memory(error);
     opened->path = ow_strdup(options->path);
-    ow_status status = opened->path ? ow_load_records(options, report, &opened->store, &opened->least_memory, error)
-                                    : ow_out_of_memory(error);
+    ow_status status =
+        opened->path ? ow_load_records(options, report, &opened->store, &opened->markers, &opened->least_memory, error)
+                     : ow_out_of_memory(error);
     if (status == OW_OK)
         *dataset = opened;
     else
@@ -31,12 +33,22 @@ void ow_dataset_close(ow_dataset *dataset) {
     if (!dataset)
         return;
     ow_record_store_free(&dataset->store);
+    ow_markers_free(&dataset->markers);
     ow_free(dataset->path);
     ow_free(dataset);
 }
 
 uint64_t ow_dataset_least_memory(const ow_dataset *dataset) {
     return dataset->least_memory;
+}
+
+uint64_t ow_dataset_fingerprint(const ow_dataset *dataset) {
+    return dataset->store.fingerprint;
+}
+
+const ow_marker *ow_dataset_markers(const ow_dataset *dataset, size_t *count) {
+    *count = dataset->markers.count;
+    return dataset->markers.items;
 }
 
 int32_t ow_dataset_count(const ow_dataset *dataset) {

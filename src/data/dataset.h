@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/report.h"
-#include "base/text.h"
+#include "format/json.h"
 
 typedef struct ow_dataset ow_dataset;
 
@@ -12,8 +12,11 @@ typedef struct {
     const char *model_folder;     // for the tokenizer and template, which are loaded only if a record needs them
     const char *chat_template;    // a file that replaces the model's, or NULL
     const char *adapter_template; // the same, where that is NULL
-    const char *columns;          // "prompt=a,completion=b", or NULL
-    const char *scratch;          // as for ow_scratch_folder
+    const char *system;           // these three are as in ow_chat_options
+    const json_t *template_arguments;
+    int64_t now;
+    const char *columns; // "prompt=a,completion=b", or NULL
+    const char *scratch; // as for ow_scratch_folder
     bool raw, train_on_all;
     int32_t max_length;
     int32_t vocabulary; // every id must be below this
@@ -33,6 +36,19 @@ void ow_dataset_close(ow_dataset *dataset);
 
 // The least cap under which its largest record is read.
 uint64_t ow_dataset_least_memory(const ow_dataset *dataset);
+
+// A hash of every record's tokens and targets, in order. File names, formats and blank lines do not change it.
+uint64_t ow_dataset_fingerprint(const ow_dataset *dataset);
+
+// A special token, or one that is a whole tag such as <think>, in the records that went through a chat template.
+typedef struct {
+    int32_t id;
+    const char *text;
+    bool is_target; // in any record
+} ow_marker;
+
+// Each once, in the order of ids. They last as long as the data set.
+const ow_marker *ow_dataset_markers(const ow_dataset *dataset, size_t *count);
 
 // Records are numbered in file order. Each has at least one target.
 int32_t ow_dataset_count(const ow_dataset *dataset);

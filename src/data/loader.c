@@ -281,9 +281,11 @@ static ow_status load(loader *self, const ow_callbacks *report, ow_record_store 
 }
 
 ow_status ow_load_records(const ow_dataset_options *options, const ow_callbacks *report, ow_record_store *store,
-                          uint64_t *least_memory, ow_error *error) {
+                          ow_markers *markers, uint64_t *least_memory, ow_error *error) {
     loader self = {.options = options};
     ow_status status = load(&self, report, store, error);
+    if (status == OW_OK)
+        status = ow_converter_markers(self.converter, markers, error);
     *least_memory = cap_for_record(options, self.largest_bytes);
     stop(&self);
     ow_memory_trim();

@@ -1,9 +1,16 @@
-// A prompt for generation, tokenized exactly as the start of a training record would be.
+// Prompts for generation, tokenized exactly as the start of a training record would be.
 #pragma once
 
-#include "format/tokenizer.h"
+#include "data/chat.h"
+#include "data/dataset.h"
 
-// One user turn in the model's template (or in the file `chat_template`), ready for the assistant's answer; or the text
-// as it stands, if `raw` or there is no template.
+// The conversation so far, a list of {"role", "content"}, in the template and ready for the assistant's answer.
+// If `raw` or there is no template, the contents are joined as they stand, and a system message is refused.
+ow_status ow_prompt_encode_chat(const ow_tokenizer *tokenizer, const ow_chat_options *options, bool raw,
+                                const json_t *messages, ow_tokens *tokens, ow_error *error);
+// The same for one user turn, with the model's template or the file `chat_template`.
 ow_status ow_prompt_encode(const ow_tokenizer *tokenizer, const char *model_folder, const char *chat_template, bool raw,
                            const char *prompt, ow_tokens *tokens, ow_error *error);
+
+// Replaces `tokens` with those of a record before its first target: at least one. Their `ends` are 0.
+ow_status ow_prompt_of_record(ow_dataset *dataset, int32_t record, ow_tokens *tokens, ow_error *error);

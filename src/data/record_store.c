@@ -46,6 +46,17 @@ static ow_status flush(ow_record_store *store, ow_error *error) {
     return OW_OK;
 }
 
+// Of a record in memory, without its line.
+static uint64_t fold_record(uint64_t hash, const uint32_t *words, const ow_record_entry *entry) {
+    const uint32_t *tokens = words + entry->offset + LINE_WORDS;
+    const size_t length = (size_t)entry->size.length;
+    for (size_t i = 0; i < length; i++) {
+        const uint64_t label = entry->has_labels && tokens[i] & TARGET_BIT ? tokens[length + i] : 0;
+        hash = ow_mix(hash, label << 32 | tokens[i]);
+    }
+    return ow_mix(hash, length);
+}
+
 ow_status ow_record_store_take(ow_record_store *store, ow_record_store *from, const char *scratch, ow_error *error) {
     if (from->count == 0)
         return OW_OK;
@@ -55,6 +66,7 @@ ow_status ow_record_store_take(ow_record_store *store, ow_record_store *from, co
         !OW_GROW(store->words, store->word_capacity, store->word_count + from->word_count))
         return ow_out_of_memory(error);
     for (size_t i = 0; i < from->count; i++) {
+        store->fingerprint = fold_record(store->fingerprint, from->words, &from->entries[i]);
         store->entries[store->count] = from->entries[i];
         store->entries[store->count++].offset += store->words_in_file + store->word_count;
     }

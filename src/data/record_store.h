@@ -20,6 +20,7 @@ typedef struct {
     size_t word_count, word_capacity;
     ow_file *file;
     uint64_t words_in_file;
+    uint64_t fingerprint; // of the records that it has taken
 } ow_record_store;
 
 // Adds in memory. labels[0] is ignored. False if memory ran out.

@@ -7,3 +7,6 @@
 // "owner/name@revision"), downloaded first if need be. Without `weights`, only the configs, tokenizer and template
 // are fetched.
 ow_status ow_hub_resolve(const char *model, bool weights, const ow_callbacks *report, char **folder, ow_error *error);
+// The same with --revision, which may be NULL. One for a local model, or against the name's own, is refused.
+ow_status ow_hub_resolve_revision(const char *model, const char *revision, bool weights, const ow_callbacks *report,
+                                  char **folder, ow_error *error);

@@ -249,3 +249,17 @@ ow_status ow_hub_resolve(const char *model, bool weights, const ow_callbacks *re
     ow_arena_free(&repo.arena);
     return status;
 }
+
+ow_status ow_hub_resolve_revision(const char *model, const char *revision, bool weights, const ow_callbacks *report,
+                                  char **folder, ow_error *error) {
+    *folder = NULL;
+    const char *own = strchr(model, '@');
+    if (revision && ow_path_exists(model))
+        return ow_refuse(error, "--revision is for a hub name, but --model %s is on this disk; leave it out", model);
+    if (revision && own && strcmp(own + 1, revision) != 0)
+        return ow_refuse(error, "--model %s names another revision than --revision %s; give one", model, revision);
+    char *named = revision && !own ? ow_format("%s@%s", model, revision) : ow_strdup(model);
+    ow_status status = named ? ow_hub_resolve(named, weights, report, folder, error) : ow_out_of_memory(error);
+    ow_free(named);
+    return status;
+}
