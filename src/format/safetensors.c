@@ -94,12 +94,65 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(((const ow_stored_tensor *)a)->name, ((const ow_stored_tensor *)b)->name);
 }
 
-ow_status ow_checkpoint_add_file(ow_checkpoint *checkpoint, const char *path, json_t **metadata, ow_error *error) {
+ow_status ow_checkpoint_settle(ow_checkpoint *checkpoint, ow_error *error) {
+    ow_stored_tensor *tensors = checkpoint->tensors;
+    size_t count = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        if (!tensors[i].hidden)
+            tensors[count++] = tensors[i];
+    checkpoint->tensor_count = count;
+    checkpoint->unsettled = 0;
+    if (count > 0)
+        qsort(tensors, count, sizeof *tensors, compare_names);
+    for (size_t i = 1; i < count; i++)
+        if (compare_names(&tensors[i - 1], &tensors[i]) == 0)
+            return ow_refuse(error, "%s is in both %s and %s", tensors[i].name, ow_file_path(tensors[i - 1].file),
+                             ow_file_path(tensors[i].file));
+    return OW_OK;
+}
+
+ow_status ow_checkpoint_open_file(ow_checkpoint *checkpoint, const char *path, ow_file **file, ow_error *error) {
     if (!OW_GROW(checkpoint->files, checkpoint->file_capacity, checkpoint->file_count + 1))
         return ow_out_of_memory(error);
+    OW_TRY(ow_file_open(path, file, error));
+    checkpoint->files[checkpoint->file_count++] = *file;
+    return OW_OK;
+}
+
+ow_status ow_checkpoint_add_view(ow_checkpoint *checkpoint, const char *path, ow_view view, ow_file **file,
+                                 ow_error *error) {
+    if (!OW_GROW(checkpoint->views, checkpoint->view_capacity, checkpoint->view_count + 1))
+        return ow_out_of_memory(error);
+    OW_TRY(ow_file_view(path, view, file, error));
+    checkpoint->views[checkpoint->view_count++] = *file;
+    return OW_OK;
+}
+
+ow_status ow_checkpoint_add_tensor(ow_checkpoint *checkpoint, ow_stored_tensor tensor, ow_dtype dtype,
+                                   ow_error *error) {
+    static const char *const floats[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
+    tensor.name = ow_arena_format(&checkpoint->strings, "%s", tensor.name);
+    tensor.type = dtype <= OW_BF16 ? floats[dtype] : ow_dtype_name(dtype);
+    tensor.described = true;
+    tensor.hidden = false;
+    tensor.dtype = dtype;
+    tensor.bytes = ow_row_bytes(dtype, tensor.dimensions > 0 ? tensor.shape[tensor.dimensions - 1] : 1);
+    for (int i = 0; i < tensor.dimensions - 1; i++)
+        tensor.bytes *= (uint64_t)tensor.shape[i];
+    if (!tensor.name || !OW_GROW(checkpoint->tensors, checkpoint->tensor_capacity, checkpoint->tensor_count + 1))
+        return ow_out_of_memory(error);
+    checkpoint->tensors[checkpoint->tensor_count++] = tensor;
+    checkpoint->unsettled++;
+    return OW_OK;
+}
+
+void ow_checkpoint_hide(ow_checkpoint *checkpoint, const ow_stored_tensor *tensor) {
+    checkpoint->tensors[tensor - checkpoint->tensors].hidden = true;
+}
+
+ow_status ow_checkpoint_add_file(ow_checkpoint *checkpoint, const char *path, json_t **metadata, ow_error *error) {
     ow_file *file;
-    OW_TRY(ow_file_open(path, &file, error));
-    checkpoint->files[checkpoint->file_count++] = file;
+    OW_TRY(ow_checkpoint_open_file(checkpoint, path, &file, error));
     json_t *header;
     uint64_t data_start;
     OW_TRY(read_header(file, &header, &data_start, error));
@@ -107,14 +160,7 @@ ow_status ow_checkpoint_add_file(ow_checkpoint *checkpoint, const char *path, js
     if (metadata)
         *metadata = json_incref(json_object_get(header, "__metadata__"));
     json_decref(header);
-    if (checkpoint->tensor_count > 0)
-        qsort(checkpoint->tensors, checkpoint->tensor_count, sizeof *checkpoint->tensors, compare_names);
-    for (const ow_stored_tensor *t = checkpoint->tensors;
-         status == OW_OK && t && t + 1 < checkpoint->tensors + checkpoint->tensor_count; t++)
-        if (compare_names(t, t + 1) == 0)
-            status =
-                ow_refuse(error, "%s is in both %s and %s", t->name, ow_file_path(t[0].file), ow_file_path(t[1].file));
-    return status;
+    return status == OW_OK ? ow_checkpoint_settle(checkpoint, error) : status;
 }
 
 static bool folder_has(const char *folder, const char *name) {
@@ -168,7 +214,10 @@ ow_status ow_checkpoint_add_model(ow_checkpoint *checkpoint, const char *folder,
 void ow_checkpoint_close(ow_checkpoint *checkpoint) {
     for (size_t i = 0; i < checkpoint->file_count; i++)
         ow_file_close(checkpoint->files[i]);
+    for (size_t i = 0; i < checkpoint->view_count; i++)
+        ow_file_close(checkpoint->views[i]);
     ow_free(checkpoint->files);
+    ow_free(checkpoint->views);
     ow_free(checkpoint->tensors);
     ow_arena_free(&checkpoint->strings);
     *checkpoint = (ow_checkpoint){0};
@@ -177,12 +226,15 @@ void ow_checkpoint_close(ow_checkpoint *checkpoint) {
 const ow_stored_tensor *ow_checkpoint_find(const ow_checkpoint *checkpoint, const char *name) {
     if (checkpoint->tensor_count == 0)
         return NULL;
-    return bsearch(&(ow_stored_tensor){name}, checkpoint->tensors, checkpoint->tensor_count,
+    return bsearch(&(ow_stored_tensor){name}, checkpoint->tensors, checkpoint->tensor_count - checkpoint->unsettled,
                    sizeof *checkpoint->tensors, compare_names);
 }
 
 ow_status ow_stored_dtype(const ow_stored_tensor *tensor, ow_dtype *dtype, ow_error *error) {
     static const char *const types[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
+    *dtype = tensor->dtype;
+    if (tensor->described)
+        return OW_OK;
     for (*dtype = OW_F32; *dtype <= OW_BF16; ++*dtype)
         if (strcmp(tensor->type, types[*dtype]) == 0)
             return OW_OK;

@@ -15,14 +15,20 @@ typedef struct {
     int64_t shape[OW_MAX_DIMENSIONS];
     ow_file *file;
     uint64_t offset, bytes; // from the start of the file
+    bool described;         // by ow_checkpoint_add_tensor, and so with rows of `dtype`
+    bool hidden;            // it goes at the next ow_checkpoint_settle
+    ow_dtype dtype;
 } ow_stored_tensor;
 
 // A zeroed checkpoint is empty.
 typedef struct {
-    ow_file **files;
+    ow_file **files;           // the real ones
     ow_stored_tensor *tensors; // sorted by name
     size_t file_count, file_capacity, tensor_count, tensor_capacity;
-    ow_arena strings;
+    size_t unsettled; // so many of the last tensors are not yet in order
+    ow_file **views;
+    size_t view_count, view_capacity;
+    ow_arena strings; // and whatever else must last as long, such as a view's context
 } ow_checkpoint;
 
 // Adds one file's tensors, having checked its header against its size. `metadata`, unless NULL, gets a new reference to
@@ -33,8 +39,20 @@ bool ow_checkpoint_exists(const char *folder);
 ow_status ow_checkpoint_add_model(ow_checkpoint *checkpoint, const char *folder, ow_error *error);
 void ow_checkpoint_close(ow_checkpoint *checkpoint);
 
+// For readers of other formats. They open files and views, which the checkpoint then owns, add the tensors that lie in
+// them, hide those that these replace, and settle. Until then a search finds the hidden and not the added.
+ow_status ow_checkpoint_open_file(ow_checkpoint *checkpoint, const char *path, ow_file **file, ow_error *error);
+ow_status ow_checkpoint_add_view(ow_checkpoint *checkpoint, const char *path, ow_view view, ow_file **file,
+                                 ow_error *error);
+// Takes the tensor's name (a copy), shape, file and offset; its last dimension is a row of `dtype`. The caller has
+// checked that the file holds it. Tensors may move in memory.
+ow_status ow_checkpoint_add_tensor(ow_checkpoint *checkpoint, ow_stored_tensor tensor, ow_dtype dtype, ow_error *error);
+void ow_checkpoint_hide(ow_checkpoint *checkpoint, const ow_stored_tensor *tensor);
+// Refuses a name that is there twice.
+ow_status ow_checkpoint_settle(ow_checkpoint *checkpoint, ow_error *error);
+
 const ow_stored_tensor *ow_checkpoint_find(const ow_checkpoint *checkpoint, const char *name);
-// Refuses a type other than F32, F16 and BF16.
+// Refuses a safetensors type other than F32, F16 and BF16.
 ow_status ow_stored_dtype(const ow_stored_tensor *tensor, ow_dtype *dtype, ow_error *error);
 
 // Stages a file with the header for these tensors, whose name, type, shape and bytes are set, and sets their file and

@@ -64,22 +64,22 @@ OW_INLINE vec stored_floats(ow_dtype dtype, const char *row, int64_t index) {
     return dtype == OW_F16 ? stored_f16(row + index * 2) : (vec)(stored_halves(row + index * 2) << 16);
 }
 
-// The level that each lane's low four bits name.
-OW_INLINE vec nf4_lanes(uvec code) {
+// The one of 16 levels that each lane's low four bits name.
+OW_INLINE vec level_lanes(const float *levels, uvec code) {
 #if defined(__AVX512F__)
-    return _mm512_permutexvar_ps((__m512i)code, vec_load(ow_nf4_levels));
+    return _mm512_permutexvar_ps((__m512i)code, vec_load(levels));
 #elif defined(__AVX2__)
-    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(vec_load(ow_nf4_levels), (__m256i)code),
-                            _mm256_permutevar8x32_ps(vec_load(ow_nf4_levels + 8), (__m256i)code), (vec)(code << 28));
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(vec_load(levels), (__m256i)code),
+                            _mm256_permutevar8x32_ps(vec_load(levels + 8), (__m256i)code), (vec)(code << 28));
 #elif defined(OW_ISA_neon)
     uvec byte_indices = (code & 15) * 0x04040404U + 0x03020100U;
-    return (vec)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)ow_nf4_levels), (uint8x16_t)byte_indices);
+    return (vec)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)levels), (uint8x16_t)byte_indices);
 #else
-    vec levels = {0};
+    vec chosen = {0};
 #pragma GCC unroll 16
     for (int i = 0; i < LANES; i++)
-        levels[i] = ow_nf4_levels[code[i] & 15];
-    return levels;
+        chosen[i] = levels[code[i] & 15];
+    return chosen;
 #endif
 }
 

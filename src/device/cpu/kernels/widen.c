@@ -1,4 +1,5 @@
 // Stored rows as f32. Whole vectors are converted here; ragged ends go through ow_row_to_f32, which gives equal values.
+#include "base/blocks.h"
 #include "base/numbers.h"
 #include "device/cpu/kernels/gemm.h"
 #include "device/cpu/kernels/stored_vectors.h"
@@ -19,7 +20,7 @@ OW_INLINE vec decode(ow_dtype dtype, const char *codes, int index) {
     if (dtype == OW_FP8)
         return minifloat_lanes((uvec)stored_bytes(codes + index), 3, 7, 7);
     uvec pairs = (uvec)stored_bytes(codes + index % (OW_GROUP / 2));
-    return nf4_lanes(index < OW_GROUP / 2 ? pairs : pairs >> 4);
+    return level_lanes(ow_nf4_levels, index < OW_GROUP / 2 ? pairs : pairs >> 4);
 }
 
 // `first` is a multiple of LANES.
@@ -46,6 +47,96 @@ OW_INLINE int64_t widen_groups(ow_dtype dtype, const char *row, int64_t cols, in
     return done;
 }
 
+// A unit is as many values as the smallest block has. Within one, the places of all bits are a constant apart.
+enum { UNIT = OW_SMALL_BLOCK };
+
+// `bits` are the first lane's. The other lanes' follow it byte by byte, or else bit by bit.
+OW_INLINE ivec bit_lanes(const uint8_t *block, ow_bits bits, bool by_bit) {
+    if (!by_bit)
+        return stored_bytes(block + bits.at) >> (int)bits.shift & ((1 << bits.count) - 1);
+    const int word = (block[bits.at] | block[bits.at + 1] << 8) >> bits.shift;
+    return word >> vec_lane_numbers() & 1;
+}
+
+OW_INLINE vec block_level_lanes(ow_dtype dtype, const uint8_t *block, unsigned first) {
+    const ow_field field = ow_code_field(dtype, first);
+    if (field.low.count == 8)
+        return __builtin_convertvector(stored_bytes(block + field.low.at), vec);
+    ivec code = bit_lanes(block, field.low, false);
+    if (field.high.count > 0)
+        code |= bit_lanes(block, field.high, dtype == OW_Q5_0 || dtype == OW_Q5_1) << (int)field.low.count;
+    const float *levels = ow_block_levels(dtype);
+    return levels ? level_lanes(levels, (uvec)code) : __builtin_convertvector(code - field.zero, vec);
+}
+
+OW_INLINE void widen_units(ow_dtype dtype, const uint8_t *row, unsigned unit, unsigned end, float *values) {
+    const ow_block_shape shape = ow_shape_of_block(dtype);
+    const unsigned per_block = (unsigned)shape.values / UNIT;
+    while (unit < end) {
+        const uint8_t *block = row + (size_t)(unit / per_block) * (size_t)shape.bytes;
+        const ow_scaling of_block = ow_block_scaling(dtype, block);
+        do {
+            const unsigned first = unit % per_block * UNIT;
+            vec made[UNIT / LANES]; // stored last, or the block's bytes would have to be read again after each
+#pragma GCC unroll 8
+            for (unsigned i = 0; i < UNIT; i += LANES) {
+                const unsigned part = first + i / (unsigned)shape.part * (unsigned)shape.part;
+                const ow_scaling scaling = ow_part_scaling(dtype, block, of_block, part);
+                const vec levels = block_level_lanes(dtype, block, first + i);
+                made[i / LANES] = shape.offset_at
+                                      ? vec_fma(vec_splat(scaling.scale), levels, vec_splat(-scaling.offset))
+                                      : scaling.scale * levels;
+            }
+#pragma GCC unroll 8
+            for (int i = 0; i < UNIT / LANES; i++, values += LANES)
+                vec_store(values, made[i]);
+        } while (++unit < end && unit % per_block != 0);
+    }
+}
+
+static void widen_any_units(ow_dtype dtype, const uint8_t *row, unsigned unit, unsigned end, float *values) {
+#define CASE(constant)                                 \
+    case constant:                                     \
+        widen_units(constant, row, unit, end, values); \
+        break
+    switch (dtype) {
+        CASE(OW_Q4_0);
+        CASE(OW_Q4_1);
+        CASE(OW_Q5_0);
+        CASE(OW_Q5_1);
+        CASE(OW_Q8_0);
+        CASE(OW_Q2_K);
+        CASE(OW_Q3_K);
+        CASE(OW_Q4_K);
+        CASE(OW_Q5_K);
+        CASE(OW_Q6_K);
+        CASE(OW_IQ4_NL);
+        CASE(OW_IQ4_XS);
+        CASE(OW_MXFP4);
+    default:
+        break;
+    }
+#undef CASE
+}
+
+// A row holds whole blocks, so a unit of which only a part is wanted can be made whole, aside.
+static void widen_blocks(ow_dtype dtype, const uint8_t *row, unsigned first, unsigned end, float *values) {
+    while (first < end) {
+        const unsigned unit = first / UNIT, lead = first % UNIT;
+        unsigned count = (end - first) / UNIT * UNIT;
+        if (lead == 0 && count > 0) {
+            widen_any_units(dtype, row, unit, end / UNIT, values);
+        } else {
+            float whole[UNIT];
+            count = OW_MIN(end - first, UNIT - lead);
+            widen_any_units(dtype, row, unit, unit + 1, whole);
+            memcpy(values, whole + lead, count * sizeof(float));
+        }
+        first += count;
+        values += count;
+    }
+}
+
 static int64_t widen_vectors(ow_dtype dtype, const char *row, int64_t cols, int64_t first, int64_t count,
                              float *values) {
     switch (dtype) {
@@ -66,6 +157,10 @@ static int64_t widen_vectors(ow_dtype dtype, const char *row, int64_t cols, int6
 
 void OW_ISA_NAME(ow_widen)(const ow_tensor *tensor, int64_t row, int64_t first, int64_t count, float *values) {
     const char *bytes = ow_row(tensor, row);
+    if (ow_has_blocks(tensor->dtype)) {
+        widen_blocks(tensor->dtype, (const uint8_t *)bytes, (unsigned)first, (unsigned)(first + count), values);
+        return;
+    }
     int64_t done = 0;
     if (tensor->dtype > OW_BF16 && first % LANES != 0) {
         done = OW_MIN(count, LANES - first % LANES);

@@ -1,6 +1,7 @@
 // What the kernels that work along rows share.
 #pragma once
 
+#include "base/blocks.h"
 #include "device/cuda/kernels/prelude.cuh"
 #include "device/cuda/kernels/rows.h"
 
@@ -61,7 +62,24 @@ OW_DEVICE float load_f32(const uint8_t *from) {
                                     : float_of(load_16(from) | (uint32_t)load_16(from + 2) << 16);
 }
 
-static OW_CONSTANT float nf4_levels[16] = OW_NF4_LEVELS;
+static OW_CONSTANT float nf4_levels[16] = OW_NF4_LEVELS, iq4_levels[16] = OW_IQ4_LEVELS,
+                         mxfp4_levels[16] = OW_MXFP4_LEVELS;
+
+// The common types are named, so that each gets code with its own constants.
+OW_DEVICE float block_value(ow_dtype dtype, const uint8_t *row, unsigned col) {
+    switch (dtype) {
+    case OW_Q8_0:
+        return ow_block_value(OW_Q8_0, row, col, nullptr);
+    case OW_Q4_K:
+        return ow_block_value(OW_Q4_K, row, col, nullptr);
+    case OW_Q6_K:
+        return ow_block_value(OW_Q6_K, row, col, nullptr);
+    case OW_MXFP4:
+        return ow_block_value(OW_MXFP4, row, col, mxfp4_levels);
+    default:
+        return ow_block_value(dtype, row, col, dtype == OW_IQ4_NL || dtype == OW_IQ4_XS ? iq4_levels : nullptr);
+    }
+}
 
 OW_DEVICE float stored_at(const ow_tensor &tensor, int64_t row, int col) {
     const uint8_t *bytes = (const uint8_t *)ow_row(&tensor, row);
@@ -69,6 +87,8 @@ OW_DEVICE float stored_at(const ow_tensor &tensor, int64_t row, int col) {
         return load_f32(bytes + 4 * col);
     if (tensor.dtype <= OW_BF16)
         return tensor.dtype == OW_F16 ? widen_f16(load_16(bytes + 2 * col)) : ow_bf16_to_f32(load_16(bytes + 2 * col));
+    if (ow_has_blocks(tensor.dtype))
+        return block_value(tensor.dtype, bytes, (unsigned)col);
     const uint8_t *codes = bytes + 4 * ow_ceil_div(tensor.cols, OW_GROUP);
     const int group = col / OW_GROUP, half = OW_GROUP / 2;
     const float scale = load_f32(bytes + 4 * group);
