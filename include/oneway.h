@@ -85,6 +85,10 @@ typedef struct {
     void (*output)(void *user, const char *text, size_t length);
     // Polled often; true ends the command with OW_INTERRUPTED.
     bool (*should_stop)(void *user);
+    // The held-out loss was measured after `step` updates.
+    void (*held_out)(void *user, int64_t step, double loss);
+    // For `generate` without a prompt: the user's next turn, which must last until the next call, or NULL at the end.
+    const char *(*input)(void *user);
 } ow_callbacks;
 
 // Runs the command that the options were made for. `callbacks` may be NULL.

@@ -13,7 +13,7 @@ static const char *const command_names[OW_COMMAND_COUNT] = {"train",    "plan", 
                                                             "generate", "doctor", "export"};
 
 // Reserved for features that this version lacks.
-static const char *const later_options[] = {"beta", "caption", "config", "group-size", "resolution", "reward-command"};
+static const char *const later_options[] = {"beta", "caption", "group-size", "resolution", "reward-command"};
 
 // What TRL, PEFT and other trainers call our options.
 static const struct {

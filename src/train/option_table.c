@@ -28,6 +28,8 @@ enum {
 #define SIZE(field) FIELD(OW_OPTION_SIZE, field)
 #define INTEGER(field, least, most) FIELD(OW_OPTION_INTEGER, field), least, most
 #define REAL(field, least, most) FIELD(OW_OPTION_REAL, field), least, most
+#define PATH .is_path = true
+#define FREE .free_to_change = true
 #define MILLION 1000000
 #define BILLION 1000000000
 
@@ -38,17 +40,19 @@ static const char basics[] = "Input and output", records[] = "Records", updates[
 // clang-format off
 const ow_option ow_option_table[] = {
     {{"model", "M", "a model folder, or a hub name: owner/name or owner/name@revision", basics},
-     MODELLING, TEXT(model_name)},
+     MODELLING, TEXT(model_name), PATH},
     {{"revision", "NAME", "the branch, tag or commit of a model on the hub", basics},
-     MODELLING, TEXT(revision)},
+     MODELLING, TEXT(revision), FREE},
     {{"data", "FILE", "the records: a file, a folder, or a data set on the hub", basics, .repeats = true},
-     READING, LIST(data_list)},
+     READING, LIST(data_list), PATH},
     {{"output", "DIR", "the folder for the result; for a GGUF export, the file", basics},
-     TRAINING | EXPORT, TEXT(output)},
+     TRAINING | EXPORT, TEXT(output), PATH},
     {{"overwrite", NULL, "replace an earlier result in the same place", basics},
-     TRAINING | EXPORT, FLAG(overwrite)},
+     TRAINING | EXPORT, FLAG(overwrite), FREE},
     {{"adapter", "DIR", "a LoRA adapter to use or to start from, with its own ranks, alphas and targets", basics},
-     RUNNING | EXPORT, TEXT(adapter)},
+     RUNNING | EXPORT, TEXT(adapter), PATH},
+    {{"config", "FILE", "take options from a YAML file, such as a run's run.yaml; flags win", basics},
+     TRAINING, TEXT(config), PATH},
     {{"format", "safetensors|gguf|gguf-lora", "a merged model as a folder or as one file, or the adapter alone", basics,
       "safetensors"},
      EXPORT, CHOICE(format)},
@@ -60,7 +64,7 @@ const ow_option ow_option_table[] = {
      PLAN | EVAL | INSPECT | GENERATE | DOCTOR, FLAG(json)},
 
     {{"chat-template", "FILE", "a Jinja template to use in place of the model's", records},
-     MODELLING, TEXT(chat_template)},
+     MODELLING, TEXT(chat_template), PATH},
     {{"template-arg", "NAME=VALUE", "a variable of the template, as in enable_thinking=false", records, .repeats = true},
      MODELLING, LIST(template_arg_list)},
     {{"system", "TEXT", "the system message of a conversation that has none", records},
@@ -76,9 +80,9 @@ const ow_option ow_option_table[] = {
      READING, INTEGER(max_length, 2, BILLION)},
 
     {{"epochs", "N", "passes over the data", updates, "1"},
-     TRAINING, INTEGER(epochs, 1, MILLION)},
+     TRAINING, INTEGER(epochs, 1, MILLION), FREE},
     {{"steps", "N", "updates to make; wins over --epochs, and goes on into further epochs", updates},
-     TRAINING, INTEGER(steps, 1, BILLION)},
+     TRAINING, INTEGER(steps, 1, BILLION), FREE},
     {{"batch-size", "N", "records in an update", updates, "8"},
      BATCHING, INTEGER(batch_size, 1, BILLION)},
     {{"batch-tokens", "N", "instead, an update is as many records as fit N tokens", updates},
@@ -117,16 +121,22 @@ const ow_option ow_option_table[] = {
      TRAINING, FLAG(train_embeddings)},
 
     {{"save-every", "N", "write a checkpoint after every N updates", watching},
-     TRAINING, INTEGER(save_every, 1, BILLION)},
+     TRAINING, INTEGER(save_every, 1, BILLION), FREE},
     {{"resume", NULL, "go on from the newest checkpoint in the output folder, or start afresh if it has none", watching},
-     TRAINING, FLAG(resume)},
+     TRAINING, FLAG(resume), FREE},
     {{"eval-data", "FILE", "records on which the held-out loss is measured", watching},
-     TRAINING, TEXT(eval_data)},
+     TRAINING, TEXT(eval_data), PATH},
     {{"eval-split", "X", "instead, hold out this share of --data, or from 1 this many records", watching},
      TRAINING, REAL(eval_split, 0, BILLION), .above_least = true},
     {{"eval-every", "N", "measure the held-out loss after every N updates", watching},
-     TRAINING, INTEGER(eval_every, 1, BILLION)},
+     TRAINING, INTEGER(eval_every, 1, BILLION), FREE},
 
+    {{"sample-prompt", "TEXT", "answer this before and after training, for the report", sampling, .repeats = true},
+     TRAINING, LIST(sample_prompts), FREE},
+    {{"sample-every", "N", "and after every N updates", sampling},
+     TRAINING, INTEGER(sample_every, 1, BILLION), FREE},
+    {{"sample-tokens", "N", "the longest sample; each token costs a pass over the weights", sampling, "64"},
+     TRAINING, INTEGER(sample_tokens, 1, 4096), FREE},
     {{"max-new-tokens", "N", "stop after this many tokens", sampling, "256"},
      GENERATE, INTEGER(max_new_tokens, 1, BILLION)},
     {{"temperature", "T", "0 always takes the likeliest token", sampling, "0.7"},
@@ -135,24 +145,24 @@ const ow_option ow_option_table[] = {
      GENERATE, REAL(top_p, 0, 1), .above_least = true},
 
     {{"memory", "SIZE", "a hard cap on RAM, such as 512M or 1.5G (default: most of what is free)", memory},
-     RUNNING | EXPORT, SIZE(memory)},
+     RUNNING | EXPORT, SIZE(memory), FREE},
     {{"device-memory", "SIZE", "a cap on what the run takes of a GPU's memory (default: what is free, less a reserve)", memory},
-     RUNNING, SIZE(device_memory)},
+     RUNNING, SIZE(device_memory), FREE},
     {{"offload", "auto|none|simplex|duplex", "simplex streams weights one way; duplex also writes them back",
       memory, "auto"},
-     RUNNING, CHOICE(offload)},
+     RUNNING, CHOICE(offload), FREE},
     {{"offload-fraction", "F", "the share of blocks that is streamed "
                                "(default: the least that fits; all if simplex or duplex is named)", memory},
-     RUNNING, REAL(offload_fraction, 0, 1), .negative_if_absent = true},
+     RUNNING, REAL(offload_fraction, 0, 1), FREE, .negative_if_absent = true},
     {{"quantize", "none|fp8|int8|nf4", "how frozen weights are stored; none is as the file has them", memory, "none"},
      RUNNING, CHOICE(quantize)},
     {{"scratch", "DIR", "where spills and converted weights go (default: ~/.cache/oneway)", memory},
-     MODELLING, TEXT(scratch)},
+     MODELLING, TEXT(scratch), PATH},
 
     {{"device", "NAME", "cpu, cuda or cuda:N (default: an NVIDIA GPU if there is one)", compute},
-     RUNNING, TEXT(device)},
+     RUNNING, TEXT(device), FREE},
     {{"threads", "N", "threads that compute (default: one for each physical core)", compute},
-     MODELLING | DOCTOR, INTEGER(threads, 1, 1024)},
+     MODELLING | DOCTOR, INTEGER(threads, 1, 1024), FREE},
     {{"attention", "auto|math|flash|cudnn", "the back end; a named one is obeyed or refused", compute, "auto"},
      RUNNING, CHOICE(attention)},
     {{"precision", "auto|f32|bf16|int8", "the arithmetic of the big products; auto never picks int8", compute, "auto"},

@@ -111,25 +111,18 @@ typedef struct {
     const char *why;
 } exclusion;
 
-ow_status ow_options_check(const ow_options *options, ow_error *error) {
-    OW_TRY(check_required(options, error));
-    bool full = options->method == OW_METHOD_FULL;
-    if (full && options->offload == OFFLOAD_SIMPLEX)
-        return ow_refuse(error, "--offload simplex never writes weights back, but --method full changes them all; "
-                                "use --offload duplex");
-    if (options->eval_split > 1 && options->eval_split != floor(options->eval_split))
-        return ow_refuse(error, "--eval-split: give a share below 1, such as 0.05, or a whole number of records");
-    if (options->format == OW_FORMAT_GGUF_LORA && !options->adapter)
-        return ow_refuse(error, "--format gguf-lora needs --adapter DIR: it writes the adapter alone");
+const char *ow_option_obstacle(const ow_options *options, const char *name) {
+    const bool full = options->method == OW_METHOD_FULL;
     const exclusion rules[] = {
-        {options->revision && strchr(options->model_name, '@'),
+        {options->model_name && strchr(options->model_name, '@'),
          {"revision"},
          "with a --model that names its revision after @"},
-        {options->revision && ow_path_exists(options->model_name),
+        {options->model_name && ow_path_exists(options->model_name),
          {"revision"},
          "with a --model on this machine, which has no revisions"},
         {options->eval_data != NULL, {"eval-split"}, "with --eval-data: each of them says what is held out"},
         {!options->eval_data && options->eval_split == 0, {"eval-every"}, "without --eval-data or --eval-split"},
+        {options->sample_prompts.count == 0, {"sample-every", "sample-tokens"}, "without --sample-prompt"},
         {options->resume, {"overwrite"}, "with --resume: one discards the earlier run, and the other goes on with it"},
         {full, {"train-embeddings"}, "with --method full, which trains them anyway"},
         {options->temperature == 0, {"top-p"}, "with --temperature 0, which always takes the likeliest token"},
@@ -150,8 +143,25 @@ ow_status ow_options_check(const ow_options *options, ow_error *error) {
          "without --data: it says how records are read"},
     };
     for (size_t i = 0; i < OW_COUNT(rules); i++)
-        for (const char *const *name = rules[i].names; rules[i].applies && *name; name++)
-            if (ow_option_given(options, *name))
-                return ow_refuse(error, "--%s cannot be used %s", *name, rules[i].why);
+        for (const char *const *excluded = rules[i].names; rules[i].applies && *excluded; excluded++)
+            if (strcmp(*excluded, name) == 0)
+                return rules[i].why;
+    return NULL;
+}
+
+ow_status ow_options_check(const ow_options *options, ow_error *error) {
+    OW_TRY(check_required(options, error));
+    if (options->method == OW_METHOD_FULL && options->offload == OFFLOAD_SIMPLEX)
+        return ow_refuse(error, "--offload simplex never writes weights back, but --method full changes them all; "
+                                "use --offload duplex");
+    if (options->eval_split > 1 && options->eval_split != floor(options->eval_split))
+        return ow_refuse(error, "--eval-split: give a share below 1, such as 0.05, or a whole number of records");
+    if (options->format == OW_FORMAT_GGUF_LORA && !options->adapter)
+        return ow_refuse(error, "--format gguf-lora needs --adapter DIR: it writes the adapter alone");
+    for (const ow_option *option = ow_option_table; option < ow_option_table + ow_option_count; option++) {
+        const char *why = ow_option_obstacle(options, option->info.name);
+        if (why && ow_option_given(options, option->info.name))
+            return ow_refuse(error, "--%s cannot be used %s", option->info.name, why);
+    }
     return OW_OK;
 }

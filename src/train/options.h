@@ -39,7 +39,7 @@ struct ow_options {
     int64_t max_length, threads;                                  // 0 if not given
     int64_t eval_every, save_every, sample_every;                 // 0 if not given
     int64_t warmup;                                               // -1 if not given
-    int64_t rank, seed, max_new_tokens;
+    int64_t rank, seed, max_new_tokens, sample_tokens;
     uint64_t memory, device_memory; // 0 if not given
     double lr, offload_fraction;    // -1 if not given
     double weight_decay, max_grad_norm, alpha, dropout, temperature, top_p;
@@ -54,5 +54,7 @@ struct ow_options {
 };
 
 bool ow_option_given(const ow_options *options, const char *name);
+// NULL, or why the other options leave no use for this one: "with --raw, which...".
+const char *ow_option_obstacle(const ow_options *options, const char *name);
 // Refuses a missing option, and options that contradict each other or would be ignored.
 ow_status ow_options_check(const ow_options *options, ow_error *error);
