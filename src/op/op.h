@@ -48,6 +48,9 @@ typedef enum {
     OW_CLAMPED_SILU, // g * sigmoid(1.702 g) with g = min(GATE, 7); and UP counts as 1 + UP, clamped to [-7, 7] first
 } ow_activation;
 
+#define OW_GLU_LIMIT 7.0F
+#define OW_CLAMPED_SILU_GAIN 1.702F
+
 typedef struct {
     float scale;
     ow_precision precision;
@@ -136,8 +139,7 @@ typedef enum {
     // DGATE and DUP?, from DY, GATE and UP?. DGATE may be GATE, and DUP may be UP.
     OW_OP_GLU_BACK,
     // O[T,heads*D] = softmax(scale * Q K^T) V over the keys that pack.segments allow. K and V are [keys,kv_heads*D],
-    // and
-    // head h uses their head h / (heads / kv_heads). LSE[T,heads] is the natural log of each softmax's denominator.
+    // and head h uses their head h / (heads / kv_heads). LSE[T,heads] is the natural log of each softmax's denominator.
     // Where the precision is bf16, a device may round the factors of its products, here and in backward.
     OW_OP_ATTENTION,
     // DQ, DK and DV, from DO, O, LSE, Q, K and V. Only for training packs, whose keys are their rows.
@@ -165,7 +167,8 @@ typedef enum {
     // DQKV, DA, DB and DA_LOG[1,H]+?, from DO, QKV, A, B and A_LOG.
     OW_OP_DELTA_BACK,
     // A row chooses the route.chosen largest of its LOGITS[R,E], the first among equals; CHOICES?[R,chosen] lists them,
-    // best first, and they are distinct even where logits are NaN. GATES[R,E] is 0 for the others, and for these their
+    // best first. NaN counts as infinite, so they are always distinct. GATES[R,E] is 0 for the others, and for these
+    // their
     // softmax, over all E or if route.normalized over the chosen, times SCALES?[1,E] (stored).
     OW_OP_ROUTE,
     // DLOGITS[R,E] and DSCALES[1,E]+?, from DGATES, LOGITS and SCALES?.
@@ -176,7 +179,7 @@ typedef enum {
     // Its transpose: those columns of those rows of Y[R,any]+ gain X[N,C]. Overwriting makes all else of Y zeros.
     OW_OP_COMBINE,
     // Y[R,G*width]: Y[r,g*width + i] = X[r,first + g*period + i]. With columns.inverse it is the transpose: Y[R,any]+
-    // gains X[R,G*width] at those columns, and overwriting makes its other columns zeros.
+    // gains X[R,G*width] at those columns, and overwriting makes its other columns zeros. Groups do not overlap.
     OW_OP_COLUMNS,
     // Each segment's rows of X[T,C] are copied to the last of its keys in CACHE[keys,C].
     OW_OP_CACHE_WRITE,
@@ -298,6 +301,11 @@ const ow_op_signature *ow_op_signature_of(ow_op_kind kind);
 // Floating-point operations that a run needs at the least, for estimates and benchmarks. Attention is counted as
 // causal, with `keys` keys in a record.
 double ow_op_flops(const ow_op *op, int64_t keys);
+
+// The slope of a soft cap, from its result. A cap of 0 is none.
+OW_EVERYWHERE float ow_cap_slope(float cap, float capped) {
+    return cap == 0 ? 1 : 1 - (capped / cap) * (capped / cap);
+}
 
 // Room for a running maximum, sum and target logit, and for the target's rows of W and B.
 static inline int32_t ow_head_state_cols(int32_t gradient_cols, int32_t rank) {

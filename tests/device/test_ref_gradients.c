@@ -85,7 +85,51 @@ static double glu_loss(op_case *c, const ow_tensor *at) {
 static double attention_loss(op_case *c, const ow_tensor *at) {
     ow_tensor lse = {.rows = at[0].rows, .cols = c->shape.heads};
     ow_op forward = {OW_OP_ATTENTION, .operand = {{0}, lse, at[0], at[1], at[2]}};
-    return weigh(c, forward, &c->op.operand[OW_ATTN_BACK_DO]);
+    if (c->sink.kind != OW_OP_SINK)
+        return weigh(c, forward, &c->op.operand[OW_ATTN_BACK_DO]);
+    forward.operand[OW_ATTN_O] = c->sink.operand[OW_SINK_NEW_O];
+    forward.attributes = c->op.attributes;
+    forward.pack = c->op.pack;
+    op_run_reference(c, &forward);
+    ow_op sink = c->sink;
+    memcpy(&sink.operand[OW_SINK_O], forward.operand, 2 * sizeof(ow_tensor));
+    return weigh(c, sink, &c->op.operand[OW_ATTN_BACK_DO]);
+}
+
+static double sink_loss(op_case *c, const ow_tensor *at) {
+    ow_op forward = c->sink;
+    forward.operand[OW_SINK_SINKS] = at[0];
+    return weigh(c, forward, &c->op.operand[OW_SINK_GRAD_DO]);
+}
+
+static double convolve_loss(op_case *c, const ow_tensor *at) {
+    return weigh(c, (ow_op){OW_OP_CONVOLVE, .operand = {{0}, {0}, at[0], at[1]}}, &c->op.operand[OW_CONVOLVE_BACK_DY]);
+}
+
+static double delta_loss(op_case *c, const ow_tensor *at) {
+    ow_op forward = {OW_OP_DELTA, .operand = {{0}, {0}, at[0], at[1], at[2], at[3]}};
+    return weigh(c, forward, &c->op.operand[OW_DELTA_BACK_DO]);
+}
+
+static double route_loss(op_case *c, const ow_tensor *at) {
+    return weigh(c, (ow_op){OW_OP_ROUTE, .operand = {{0}, {0}, at[0], at[1]}}, &c->op.operand[OW_ROUTE_BACK_DGATES]);
+}
+
+static double dispatch_loss(op_case *c, const ow_tensor *at) {
+    return weigh(c, (ow_op){OW_OP_DISPATCH, .operand = {{0}, at[0], c->op.operand[OW_ORDER]}},
+                 &c->op.operand[OW_INPUT]);
+}
+
+// Each direction is the other's backward.
+static double columns_loss(op_case *c, const ow_tensor *at) {
+    ow_op forward = {OW_OP_COLUMNS, .attributes = c->op.attributes, .operand = {{0}, at[0]}};
+    forward.attributes.columns.inverse = !forward.attributes.columns.inverse;
+    return weigh(c, forward, &c->op.operand[OW_INPUT]);
+}
+
+static double factor_loss(op_case *c, const ow_tensor *at) {
+    ow_op forward = {OW_OP_SCALE_ROWS, .operand = {{0}, c->op.operand[OW_INPUT], at[0]}};
+    return weigh(c, forward, &c->op.operand[OW_ROW_DOT_OTHER]);
 }
 
 static double select_loss(op_case *c, const ow_tensor *at) {
@@ -124,6 +168,13 @@ static derivative derivatives[] = {
     {OW_OP_ROPE, rope_loss, 0, {ANYWHERE}},
     {OW_OP_GLU_BACK, glu_loss, 0, {OW_GLU_BACK_GATE, OW_GLU_BACK_UP}},
     {OW_OP_ATTENTION_BACK, attention_loss, 0, {OW_ATTN_BACK_Q, OW_ATTN_BACK_K, OW_ATTN_BACK_V}},
+    {OW_OP_SINK_GRAD, sink_loss, 0, {OW_SINK_GRAD_SINKS}},
+    {OW_OP_CONVOLVE_BACK, convolve_loss, 0, {OW_CONVOLVE_BACK_X, OW_CONVOLVE_BACK_W}},
+    {OW_OP_DELTA_BACK, delta_loss, 0, {OW_DELTA_BACK_QKV, OW_DELTA_BACK_A, OW_DELTA_BACK_B, OW_DELTA_BACK_A_LOG}},
+    {OW_OP_ROUTE_BACK, route_loss, 0, {OW_ROUTE_BACK_LOGITS, OW_ROUTE_BACK_SCALES}},
+    {OW_OP_COMBINE, dispatch_loss, 0, {ANYWHERE}},
+    {OW_OP_COLUMNS, columns_loss, 0, {ANYWHERE}},
+    {OW_OP_ROW_DOT, factor_loss, 0, {ANYWHERE}},
     {OW_OP_SELECT_BACK, select_loss, 0, {ANYWHERE}},
     {OW_OP_DROPOUT, dropout_loss, 0, {ANYWHERE}},
     {OW_OP_HEAD, head_loss, OW_HEAD_DX, {OW_HEAD_X, OW_HEAD_U}},

@@ -16,20 +16,25 @@ typedef enum {
     OP_LONG_RECORD,
     OP_LONG_TREE,
     OP_LONG_NON_CAUSAL,
+    OP_LONG_RECORDS,
+    OP_VERY_LONG_RECORD,
     OP_DECODING,
     OP_LONG_DECODING,
+    OP_DECODING_RECORDS,
 } op_pack_layout;
 
 // A line of the table. Which sizes count depends on the operation.
 typedef struct {
     op_pack_layout pack;
     int32_t rows;            // R, where there is no pack
-    int32_t cols;            // C, K or H
+    int32_t cols;            // C, K, H or E; the delta rule's V
     int32_t outputs;         // N or V
     int32_t rank;            // r
     int32_t group;           // a norm's G, or a head's size
-    int32_t heads, kv_heads; // of attention
+    int32_t heads, kv_heads; // of attention; the delta rule's H and G
     int32_t frequencies;     // F
+    int32_t chosen;          // of a router
+    int32_t taps;            // J
     bool large;              // takes long in an emulator
 } op_shape;
 
@@ -47,6 +52,7 @@ typedef struct {
     ow_op op;
     ow_pack pack;
     ow_pack_bounds bounds;
+    ow_op sink; // the run that made the O and LSE of a backward operation, if it has operands
     op_tolerance tolerance[OW_MAX_OPERANDS];
     uint32_t stored;    // bit i: operand i may lie at any address
     uint32_t pack_rows; // bit i: operand i's row count changes from pack to pack

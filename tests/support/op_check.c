@@ -238,13 +238,19 @@ static ow_status compare(const op_case *c, const outcome *actual, const outcome 
     return OW_OK;
 }
 
+// For want of a precision, or a head that `math` is left to take.
+static bool may_refuse(const ow_device *device, const ow_op *op) {
+    const bool attends = op->kind == OW_OP_ATTENTION || op->kind == OW_OP_ATTENTION_BACK;
+    return op->attributes.precision > device->fastest_float ||
+           (attends && op->attributes.attention.backend != OW_ATTENTION_MATH &&
+            op->attributes.attention.head_size > 256);
+}
+
 static ow_status check_subject(op_case *c, const op_subject *subject, const outcome *reference, ow_error *error) {
     const ow_device *device = subject->device;
     const char *refusal = device ? device->refusal(device, &c->op) : NULL;
-    if (refusal) // only for want of a precision
-        return c->op.attributes.precision > device->fastest_float
-                   ? OW_OK
-                   : ow_fail(error, "%s is refused: %s", c->name, refusal);
+    if (refusal)
+        return may_refuse(device, &c->op) ? OW_OK : ow_fail(error, "%s is refused: %s", c->name, refusal);
     outcome first = {0};
     for (size_t i = 0; i < OW_COUNT(trials); i++) {
         trial chosen = trials[i];

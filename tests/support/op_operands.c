@@ -1,77 +1,12 @@
 // The operands, options and tolerances of each operation's cases.
-//
-// Inputs are uniform within a known amplitude, 1 unless said otherwise, so a tolerance follows from the sizes alone.
-// Rounding errors are taken to be independent: n of them add up to sqrt(n) times one, and each bound below is at least
-// six standard deviations. A term that is lost or counted twice is far outside them.
-#include "support/op_case.h"
+#include "support/op_makers.h"
 
-#include "base/numbers.h"
-
-#include <math.h>
-
-static const double f32_step = 0x1p-23, bf16_step = 0x1p-7, int8_step = 1.0 / 127;
-
-// Of an f32 sum of `terms` terms, whose partial sums are about `size`.
-static double sum_error(double terms, double size) {
-    return f32_step * (2 * sqrt(terms) + 4) * size;
-}
-
-// Of a sum of `terms` products, each at most `size`. A bf16 factor is off in proportion to itself, and an int8 factor
-// in proportion to the largest of its group, which is about twice as much.
-static double product_error(ow_precision precision, double terms, double size) {
-    double factor_error = precision == OW_PRECISION_BF16   ? bf16_step
-                          : precision == OW_PRECISION_INT8 ? 2 * int8_step
-                                                           : 0;
-    return sum_error(terms, sqrt(terms) * size) + factor_error * sqrt(terms) * size;
-}
-
-static bool coin(op_case *c) {
-    return op_random(c) & 1;
-}
-
-static bool variant_bit(const op_case *c, int bit) {
-    return c->variant >> bit & 1;
-}
-
-// Any 18 variants in a row, from a multiple of 6, pair every dtype with every precision.
-static ow_dtype variant_dtype(const op_case *c) {
-    return (ow_dtype)(c->variant % 6);
-}
-
-static ow_precision choose_precision(op_case *c) {
-    return c->op.attributes.precision = (ow_precision)((c->variant + c->variant / 6) % 3);
-}
-
-static void input(op_case *c, int operand, int32_t rows, int32_t cols, double amplitude) {
-    c->op.operand[operand] = op_random_tensor(c, rows, cols, OW_F32, amplitude);
-}
-
-static void stored(op_case *c, int operand, int32_t rows, int32_t cols, ow_dtype dtype, double amplitude) {
-    c->op.operand[operand] = op_random_tensor(c, rows, cols, dtype, amplitude);
-    c->stored |= 1U << operand;
-}
-
-static void output(op_case *c, int operand, int32_t rows, int32_t cols, double error) {
-    c->op.operand[operand] = (ow_tensor){.rows = rows, .cols = cols};
-    c->tolerance[operand] = (op_tolerance){error, error > 0 ? 2 * f32_step : 0};
-}
-
-// An output that is read as well.
-static void updated(op_case *c, int operand, int32_t rows, int32_t cols, double error) {
-    output(c, operand, rows, cols, error);
-    input(c, operand, rows, cols, 1);
-}
-
-// An output marked "+", which gains `terms` terms.
-static void summed(op_case *c, int operand, int32_t rows, int32_t cols, double error, double terms, bool add) {
-    if (add)
-        updated(c, operand, rows, cols, error + sum_error(terms, 1));
-    else
-        output(c, operand, rows, cols, error);
-    c->op.add |= add ? 1U << operand : 0;
+static void choose_embedded_rows(op_case *c) {
+    c->op.attributes.embed.by_position = coin(c) && c->bounds.pack_keys <= c->shape.outputs;
 }
 
 static void embed(op_case *c, int32_t rows, int32_t cols) {
+    choose_embedded_rows(c);
     c->op.attributes.scale = coin(c) ? 1 : 2.7F;
     bool gathered = c->op.attributes.embed.gathered = coin(c);
     stored(c, OW_EMBED_TABLE, gathered ? rows : c->shape.outputs, cols, variant_dtype(c), 1);
@@ -80,6 +15,7 @@ static void embed(op_case *c, int32_t rows, int32_t cols) {
 }
 
 static void embed_back(op_case *c, int32_t rows, int32_t cols) {
+    choose_embedded_rows(c);
     double scale = c->op.attributes.scale = coin(c) ? 1 : 2.7F;
     input(c, OW_EMBED_BACK_DY, rows, cols, 1);
     summed(c, OW_EMBED_BACK_DTABLE, c->shape.outputs, cols, product_error(OW_PRECISION_F32, rows, scale), rows,
@@ -92,6 +28,7 @@ static double norm_inputs(op_case *c, int x, int w, int32_t rows, int32_t cols) 
     double amplitude = coin(c) ? 1 : 0.01;
     c->op.attributes.norm.epsilon = 1e-5F;
     c->op.attributes.norm.weight_offset = coin(c) ? 1 : 0;
+    c->op.attributes.norm.centered = coin(c);
     input(c, x, rows, cols, amplitude);
     stored(c, w, 1, c->shape.group, variant_dtype(c), 1);
     return 6 / amplitude;
@@ -132,7 +69,7 @@ static void linear(op_case *c, int32_t rows, int32_t cols) {
         input(c, OW_LINEAR_B, outputs, rank, 1);
     }
     if (coin(c))
-        stored(c, OW_LINEAR_BIAS, 1, outputs, (ow_dtype)(op_random(c) % (OW_BF16 + 1)), 1);
+        stored(c, OW_LINEAR_BIAS, 1, outputs, float_dtype(c), 1);
     if (coin(c))
         input(c, OW_LINEAR_RESIDUAL, rows, outputs, 1);
     c->pack_rows = 1U << OW_LINEAR_Y | 1U << OW_LINEAR_X | 1U << OW_LINEAR_U | 1U << OW_LINEAR_RESIDUAL;
@@ -169,7 +106,8 @@ static void rope_table(op_case *c, int32_t rows, int32_t cols) {
     const int32_t count = c->shape.frequencies;
     c->op.attributes.scale = coin(c) ? 1 : 1.2F;
     output(c, OW_ROPE_TABLE_TABLE, rows, 2 * count, 2 * f32_step);
-    input(c, OW_ROPE_TABLE_FREQUENCIES, 1, count, 1);
+    input(c, OW_ROPE_TABLE_FREQUENCIES, 1 + variant_bit(c, 1), count, 1);
+    c->op.attributes.rope_table.long_after = rows ? c->pack.segments[0].first_position + c->pack.segments[0].keys : 0;
     for (int32_t i = 0; i < count; i++)
         ((float *)c->op.operand[OW_ROPE_TABLE_FREQUENCIES].data)[i] = (float)pow(10000, -(double)i / count);
     c->pack_rows = 1U << OW_ROPE_TABLE_TABLE;
@@ -184,14 +122,26 @@ static void rope(op_case *c, int32_t rows, int32_t cols) {
     input(c, OW_ROPE_TABLE, rows, 2 * c->shape.frequencies, 1);
 }
 
+// Well past it, so that a difference does not straddle the bend.
+static void push_past_limit(const ow_tensor *tensor, int32_t every) {
+    float *values = tensor->data;
+    for (int32_t i = every / 2; i < tensor->rows * tensor->cols; i += every)
+        values[i] = copysignf(OW_GLU_LIMIT + 0.5F, values[i]);
+}
+
 // Returns the error of an activation or its slope: a few steps at the size of the gate.
 static double glu_inputs(op_case *c, int gate, int up, int32_t rows, int32_t cols) {
-    c->op.attributes.glu.activation = variant_bit(c, 0) ? OW_GELU_TANH : OW_SILU;
+    c->op.attributes.glu.activation = (ow_activation)(c->variant % 4);
     c->extreme = op_random(c) % 3 == 0;
     double amplitude = c->extreme ? 120 : 5;
     input(c, gate, rows, cols, amplitude);
-    input(c, up, rows, cols, 1);
-    return 4 * f32_step * amplitude;
+    if (op_random(c) % 4)
+        input(c, up, rows, cols, 1);
+    if (c->op.attributes.glu.activation != OW_CLAMPED_SILU)
+        return 4 * f32_step * amplitude;
+    push_past_limit(&c->op.operand[gate], 7);
+    push_past_limit(&c->op.operand[up], 5);
+    return 4 * f32_step * OW_GLU_LIMIT * (1 + OW_GLU_LIMIT);
 }
 
 static void glu(op_case *c, int32_t rows, int32_t cols) {
@@ -200,9 +150,10 @@ static void glu(op_case *c, int32_t rows, int32_t cols) {
 
 static void glu_back(op_case *c, int32_t rows, int32_t cols) {
     double error = glu_inputs(c, OW_GLU_BACK_GATE, OW_GLU_BACK_UP, rows, cols);
-    c->in_place = variant_bit(c, 1);
+    c->in_place = coin(c);
     output(c, OW_GLU_BACK_DGATE, rows, cols, 2 * error);
-    output(c, OW_GLU_BACK_DUP, rows, cols, error);
+    if (c->op.operand[OW_GLU_BACK_UP].cols && (c->in_place || op_random(c) % 4))
+        output(c, OW_GLU_BACK_DUP, rows, cols, error);
     input(c, OW_GLU_BACK_DY, rows, cols, 1);
 }
 
@@ -247,6 +198,44 @@ static void attention(op_case *c, int32_t rows, int32_t keys) {
     output(c, OW_ATTN_LSE, rows, c->shape.heads, error);
 }
 
+// Replaces an O and the LSE after it by what `sinks` make of them.
+static void add_sinks(op_case *c, ow_tensor *o, ow_tensor sinks) {
+    c->sink = (ow_op){
+        OW_OP_SINK,
+        .operand = {{.rows = o[0].rows, .cols = o[0].cols}, {.rows = o[1].rows, .cols = o[1].cols}, o[0], o[1], sinks}};
+    ow_op run = c->sink;
+    op_run_reference(c, &run);
+    memcpy(o, run.operand, 2 * sizeof *o);
+}
+
+// Makes O, LSE and SINKS, which are operands `o` to `o + 2`. Returns the error of a logarithm.
+static double sink_inputs(op_case *c, int o, int32_t rows, int32_t cols) {
+    c->extreme = op_random(c) % 3 == 0;
+    const double amplitude = c->extreme ? 150 : 2;
+    input(c, o, rows, cols, 1);
+    input(c, o + 1, rows, cols / c->shape.group, amplitude);
+    stored(c, o + 2, 1, cols / c->shape.group, variant_dtype(c), amplitude);
+    c->pack_rows = ~(1U << (o + 2));
+    return 2 * f32_step * amplitude;
+}
+
+static void sink(op_case *c, int32_t rows, int32_t cols) {
+    const double error = sink_inputs(c, OW_SINK_O, rows, cols);
+    c->in_place = variant_bit(c, 0);
+    output(c, OW_SINK_NEW_O, rows, cols, error);
+    output(c, OW_SINK_NEW_LSE, rows, cols / c->shape.group, error);
+}
+
+static void sink_grad(op_case *c, int32_t rows, int32_t cols) {
+    const int32_t terms = rows * c->shape.group;
+    const double error = sink_inputs(c, OW_SINK_GRAD_O, rows, cols);
+    add_sinks(c, &c->op.operand[OW_SINK_GRAD_O], c->op.operand[OW_SINK_GRAD_SINKS]);
+    input(c, OW_SINK_GRAD_DO, rows, cols, 1);
+    summed(c, OW_SINK_GRAD_DSINKS, 1, cols / c->shape.group,
+           error * sqrt(terms) + product_error(OW_PRECISION_F32, terms, 1), rows, variant_bit(c, 0));
+    c->pack_rows &= ~(1U << OW_SINK_GRAD_DSINKS);
+}
+
 static void attention_back(op_case *c, int32_t rows, int32_t keys) {
     ow_tensor *operand = c->op.operand;
     double error = attention_inputs(c, OW_ATTN_BACK_Q, rows, keys);
@@ -260,6 +249,8 @@ static void attention_back(op_case *c, int32_t rows, int32_t keys) {
     op_run_reference(c, &forward);
     operand[OW_ATTN_BACK_O] = forward.operand[OW_ATTN_O];
     operand[OW_ATTN_BACK_LSE] = forward.operand[OW_ATTN_LSE];
+    if (coin(c))
+        add_sinks(c, &operand[OW_ATTN_BACK_O], op_random_tensor(c, 1, c->shape.heads, OW_F32, 3));
     input(c, OW_ATTN_BACK_DO, rows, cols, 1);
     // scale * dO.V is about 1. A row's weights sum to 1, but a key can have weight from every row and head.
     double readers = sqrt((double)rows * c->shape.heads / c->shape.kv_heads);
@@ -301,12 +292,23 @@ static void dropout(op_case *c, int32_t rows, int32_t cols) {
 }
 
 static void scale_rows(op_case *c, int32_t rows, int32_t cols) {
-    summed(c, OW_OUTPUT, rows, cols, f32_step, 1, variant_bit(c, 0));
+    summed(c, OW_OUTPUT, rows, cols, 3 * f32_step, 1, variant_bit(c, 0));
     c->in_place = !variant_bit(c, 0) && coin(c);
     c->op.attributes.scale = coin(c) ? 1 : 0.75F;
     input(c, OW_INPUT, rows, cols, 1);
     if (variant_bit(c, 1))
-        input(c, OW_FACTORS, rows, 1, 1);
+        stored(c, OW_FACTORS, coin(c) ? rows : 1, 1, float_dtype(c), 1);
+    if (coin(c))
+        stored(c, OW_SCALE_BIAS, 1, cols, float_dtype(c), 1);
+    if (coin(c))
+        input(c, OW_SCALE_RESIDUAL, rows, cols, 1);
+}
+
+static void row_dot(op_case *c, int32_t rows, int32_t cols) {
+    c->op.attributes.scale = coin(c) ? 1 : 0.75F;
+    summed(c, OW_OUTPUT, rows, 1, product_error(OW_PRECISION_F32, cols, 1), 1, variant_bit(c, 0));
+    input(c, OW_INPUT, rows, cols, 1);
+    input(c, OW_ROW_DOT_OTHER, rows, cols, 1);
 }
 
 typedef struct {
@@ -321,6 +323,7 @@ static head_errors head_inputs(op_case *c, int x, bool adapted) {
     ow_precision precision = choose_precision(c);
     c->extreme = precision == OW_PRECISION_F32 && op_random(c) % 3 == 0;
     double spread = c->extreme ? 150 : 4, amplitude = spread / sqrt(cols); // logits are about a third of the spread
+    c->op.attributes.head.soft_cap = coin(c) ? 0 : c->extreme || coin(c) ? 30 : 2;
     input(c, x, targets, cols, 1);
     stored(c, x + 1, words, cols, variant_dtype(c), amplitude);
     if (adapted) {
@@ -352,7 +355,7 @@ static void head_grad(op_case *c, int32_t rows, int32_t cols) {
     ow_tensor *operand = c->op.operand;
     head_errors errors = head_inputs(c, OW_HEAD_GRAD_X, adapted);
     ow_op forward = {
-        OW_OP_HEAD, .total_rows = c->shape.outputs, .pack = &c->pack,
+        OW_OP_HEAD, .total_rows = c->shape.outputs, .attributes = c->op.attributes, .pack = &c->pack,
         .operand = {{.rows = rows, .cols = 2}, {.rows = rows, .cols = ow_head_state_cols(0, c->shape.rank)}}};
     memcpy(&forward.operand[OW_HEAD_X], &operand[OW_HEAD_GRAD_X], 4 * sizeof *operand);
     op_run_reference(c, &forward);
@@ -407,8 +410,7 @@ static void step(op_case *c, int32_t rows, int32_t cols) {
 }
 
 void op_make_operands(op_case *c) {
-    // Each gets the rows and the shape's columns; those that work on keys get the rows of those instead of columns.
-    static void (*const makers[OW_OP_COUNT])(op_case * c, int32_t rows, int32_t cols) = {
+    static op_maker *const makers[OW_OP_COUNT] = {
         [OW_OP_EMBED] = embed,
         [OW_OP_EMBED_BACK] = embed_back,
         [OW_OP_RMSNORM] = rmsnorm,
@@ -423,11 +425,23 @@ void op_make_operands(op_case *c) {
         [OW_OP_GLU_BACK] = glu_back,
         [OW_OP_ATTENTION] = attention,
         [OW_OP_ATTENTION_BACK] = attention_back,
+        [OW_OP_SINK] = sink,
+        [OW_OP_SINK_GRAD] = sink_grad,
+        [OW_OP_ROUTE] = op_route,
+        [OW_OP_ROUTE_BACK] = op_route_back,
+        [OW_OP_DISPATCH] = op_dispatch,
+        [OW_OP_COMBINE] = op_combine,
+        [OW_OP_COLUMNS] = op_columns,
+        [OW_OP_CONVOLVE] = op_convolve,
+        [OW_OP_CONVOLVE_BACK] = op_convolve_back,
+        [OW_OP_DELTA] = op_delta,
+        [OW_OP_DELTA_BACK] = op_delta_back,
         [OW_OP_CACHE_WRITE] = cache_write,
         [OW_OP_SELECT] = select_rows,
         [OW_OP_SELECT_BACK] = select_back,
         [OW_OP_DROPOUT] = dropout,
         [OW_OP_SCALE_ROWS] = scale_rows,
+        [OW_OP_ROW_DOT] = row_dot,
         [OW_OP_HEAD] = head,
         [OW_OP_HEAD_GRAD] = head_grad,
         [OW_OP_SUM_SQUARES] = sum_squares,

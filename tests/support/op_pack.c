@@ -24,16 +24,20 @@ static const pack_plan plans[] = {
     [OP_LONG_RECORD] = {1, {{530, ROOT}}},
     [OP_LONG_TREE] = {6, {{70, ROOT}, {129, 0}, {2, 1}, {17, 1}, {33, 0}, {64, ROOT}}},
     [OP_LONG_NON_CAUSAL] = {2, {{3, ROOT}, {135, ROOT, .sees_ahead = true}}},
+    [OP_LONG_RECORDS] = {3, {{96, ROOT}, {2, ROOT}, {77, ROOT}}},
+    [OP_VERY_LONG_RECORD] = {2, {{3, ROOT}, {2100, ROOT}}},
     // A prompt that is already in the cache has keys but no rows.
     [OP_DECODING] = {6, {{1, ROOT, 20}, {0, ROOT, 9}, {1, 1, 4}, {1, 1, 0}, {5, ROOT, 0}, {3, ROOT, 15}}},
     [OP_LONG_DECODING] = {5, {{1, ROOT, 600}, {0, ROOT, 130}, {1, 1, 64}, {2, 1, 127}, {70, ROOT, 100}}},
+    [OP_DECODING_RECORDS] =
+        {7, {{1, ROOT, 20}, {0, ROOT, 9}, {1, ROOT}, {2, ROOT, 4}, {0, ROOT}, {2, ROOT}, {51, ROOT, 7}}},
 };
 
 // Returns the rows of the keys. In a cache, unused rows lie between the segments.
 static int32_t lay_segments(op_case *c, const pack_plan *plan, int32_t first_position) {
     const int32_t gap = c->shape.pack >= OP_DECODING ? CACHE_GAP : 0;
     ow_segment *segments = op_alloc(c, (size_t)plan->count, sizeof *segments);
-    int32_t key = gap, record = 40;
+    int32_t key = gap, record = 0;
     for (int32_t s = 0; s < plan->count; s++) {
         const segment_plan *part = &plan->segments[s];
         const bool root = part->parent == ROOT;

@@ -34,7 +34,7 @@ static const op_shape heads[] = {
     {OP_LONG_TREE, .cols = 19, .outputs = 300, .rank = 4, .large = true},
 };
 
-// The last three decode, and so have no backward.
+// The last four decode, and so have no backward.
 static const op_shape attentions[] = {
     {OP_EMPTY, .group = 8, .heads = 2, .kv_heads = 1},
     {OP_ONE_ROW, .group = 4, .heads = 1, .kv_heads = 1},
@@ -42,6 +42,7 @@ static const op_shape attentions[] = {
     {OP_TREE, .group = 10, .heads = 6, .kv_heads = 2},
     {OP_NON_CAUSAL, .group = 33, .heads = 2, .kv_heads = 1},
     {OP_TREE, .group = 256, .heads = 2, .kv_heads = 1, .large = true},
+    {OP_NON_CAUSAL, .group = 512, .heads = 2, .kv_heads = 1, .large = true},
     {OP_RECORDS, .group = 128, .heads = 3, .kv_heads = 3, .large = true},
     {OP_LONG_RECORD, .group = 6, .heads = 1, .kv_heads = 1, .large = true},
     {OP_LONG_TREE, .group = 20, .heads = 2, .kv_heads = 1, .large = true},
@@ -51,6 +52,7 @@ static const op_shape attentions[] = {
     {OP_NON_CAUSAL, .group = 4, .heads = 32, .kv_heads = 8, .large = true},
     {OP_DECODING, .group = 24, .heads = 4, .kv_heads = 2},
     {OP_DECODING, .group = 64, .heads = 1, .kv_heads = 1},
+    {OP_DECODING, .group = 512, .heads = 2, .kv_heads = 1, .large = true},
     {OP_LONG_DECODING, .group = 16, .heads = 3, .kv_heads = 1, .large = true},
 };
 
@@ -91,6 +93,33 @@ static const op_shape elementwise[] = {
     {.rows = 37, .cols = 1100, .group = 1100, .large = true},
 };
 
+static const op_shape routings[] = {
+    {.rows = 0, .cols = 4, .chosen = 2},  {.rows = 1, .cols = 1, .chosen = 1},
+    {.rows = 7, .cols = 5, .chosen = 5},  {.rows = 19, .cols = 37, .chosen = 3},
+    {.rows = 5, .cols = 64, .chosen = 8}, {.rows = 270, .cols = 131, .chosen = 2, .large = true},
+};
+
+// In these two, the last decodes, and so has no backward.
+static const op_shape convolutions[] = {
+    {OP_EMPTY, .cols = 3, .taps = 4},
+    {OP_ONE_ROW, .cols = 1, .taps = 1},
+    {OP_RECORDS, .cols = 37, .taps = 4},
+    {OP_RECORDS, .cols = 16, .taps = 7},
+    {OP_LONG_RECORDS, .cols = 300, .taps = 4, .large = true},
+    {OP_DECODING_RECORDS, .cols = 21, .taps = 4},
+};
+
+static const op_shape deltas[] = {
+    {OP_EMPTY, .cols = 4, .group = 4, .heads = 2, .kv_heads = 1},
+    {OP_ONE_ROW, .cols = 1, .group = 5, .heads = 1, .kv_heads = 1},
+    {OP_RECORDS, .cols = 7, .group = 10, .heads = 6, .kv_heads = 2},
+    {OP_LONG_RECORDS, .cols = 17, .group = 9, .heads = 2, .kv_heads = 1},
+    {OP_RECORDS, .cols = 128, .group = 128, .heads = 1, .kv_heads = 1, .large = true},
+    {OP_LONG_RECORDS, .cols = 33, .group = 50, .heads = 1, .kv_heads = 1, .large = true},
+    {OP_VERY_LONG_RECORD, .cols = 3, .group = 8, .heads = 1, .kv_heads = 1, .large = true},
+    {OP_DECODING_RECORDS, .cols = 19, .group = 12, .heads = 4, .kv_heads = 2},
+};
+
 typedef struct {
     const op_shape *shapes;
     size_t count;
@@ -106,17 +135,29 @@ static const family families[OW_OP_COUNT] = {
     [OW_OP_LINEAR_BACK] = {products, OW_COUNT(products), 18, 3},
     [OW_OP_WEIGHT_GRAD] = {products, OW_COUNT(products), 6, 3},
     [OW_OP_BIAS_GRAD] = {elementwise, OW_COUNT(elementwise), 2, 2},
-    [OW_OP_ROPE_TABLE] = {rotations, OW_COUNT(rotations), 2, 2},
+    [OW_OP_ROPE_TABLE] = {rotations, OW_COUNT(rotations), 4, 4},
     [OW_OP_ROPE] = {rotations, OW_COUNT(rotations), 4, 2},
-    [OW_OP_GLU] = {elementwise, OW_COUNT(elementwise), 4, 2},
-    [OW_OP_GLU_BACK] = {elementwise, OW_COUNT(elementwise), 4, 2},
+    [OW_OP_GLU] = {elementwise, OW_COUNT(elementwise), 8, 2},
+    [OW_OP_GLU_BACK] = {elementwise, OW_COUNT(elementwise), 8, 2},
     [OW_OP_ATTENTION] = {attentions, OW_COUNT(attentions), 8, 8},
-    [OW_OP_ATTENTION_BACK] = {attentions, OW_COUNT(attentions) - 3, 8, 8},
+    [OW_OP_ATTENTION_BACK] = {attentions, OW_COUNT(attentions) - 4, 8, 8},
+    [OW_OP_SINK] = {elementwise, OW_COUNT(elementwise), 4, 1},
+    [OW_OP_SINK_GRAD] = {elementwise, OW_COUNT(elementwise), 4, 1},
+    [OW_OP_CONVOLVE] = {convolutions, OW_COUNT(convolutions), 4, 2},
+    [OW_OP_CONVOLVE_BACK] = {convolutions, OW_COUNT(convolutions) - 1, 6, 3},
+    [OW_OP_DELTA] = {deltas, OW_COUNT(deltas), 6, 3},
+    [OW_OP_DELTA_BACK] = {deltas, OW_COUNT(deltas) - 1, 6, 3},
+    [OW_OP_ROUTE] = {routings, OW_COUNT(routings), 8, 2},
+    [OW_OP_ROUTE_BACK] = {routings, OW_COUNT(routings), 8, 4},
+    [OW_OP_DISPATCH] = {routings, OW_COUNT(routings), 4, 4},
+    [OW_OP_COMBINE] = {routings, OW_COUNT(routings), 4, 4},
+    [OW_OP_COLUMNS] = {elementwise, OW_COUNT(elementwise), 6, 2},
     [OW_OP_CACHE_WRITE] = {caches, OW_COUNT(caches), 1, 1},
     [OW_OP_SELECT] = {gathers, OW_COUNT(gathers), 1, 1},
     [OW_OP_SELECT_BACK] = {gathers, OW_COUNT(gathers), 2, 2},
     [OW_OP_DROPOUT] = {gathers, OW_COUNT(gathers), 4, 2},
     [OW_OP_SCALE_ROWS] = {elementwise, OW_COUNT(elementwise), 4, 2},
+    [OW_OP_ROW_DOT] = {elementwise, OW_COUNT(elementwise), 2, 1},
     [OW_OP_HEAD] = {heads, OW_COUNT(heads), 18, 3},
     [OW_OP_HEAD_GRAD] = {heads, OW_COUNT(heads), 18, 3},
     [OW_OP_SUM_SQUARES] = {elementwise, OW_COUNT(elementwise), 2, 2},

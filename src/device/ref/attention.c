@@ -144,3 +144,36 @@ void ow_ref_attention_back(const ow_op *op, ow_ref_scratch *scratch) {
         }
     }
 }
+
+void ow_ref_sink(const ow_op *op, ow_ref_scratch *scratch) {
+    (void)scratch;
+    const ow_tensor *o = &op->operand[OW_SINK_O], *lse = &op->operand[OW_SINK_LSE]; // [T,heads*D] and [T,heads]
+    const int32_t size = o->cols / lse->cols;
+    for (int32_t row = 0; row < o->rows; row++) {
+        for (int32_t head = 0; head < lse->cols; head++) {
+            const double keys = ow_ref_get(lse, row, head),
+                         sink = ow_ref_get_stored(&op->operand[OW_SINK_SINKS], 0, head);
+            const double both = fmax(keys, sink) + log1p(exp(-fabs(keys - sink)));
+            ow_ref_set(&op->operand[OW_SINK_NEW_LSE], row, head, both);
+            for (int32_t col = head * size; col < (head + 1) * size; col++)
+                ow_ref_set(&op->operand[OW_SINK_NEW_O], row, col, ow_ref_get(o, row, col) * exp(keys - both));
+        }
+    }
+}
+
+void ow_ref_sink_grad(const ow_op *op, ow_ref_scratch *scratch) {
+    (void)scratch;
+    const ow_tensor *o = &op->operand[OW_SINK_GRAD_O], *d_o = &op->operand[OW_SINK_GRAD_DO]; // [T,heads*D]
+    const ow_tensor *lse = &op->operand[OW_SINK_GRAD_LSE];                                   // [T,heads]
+    const int32_t size = o->cols / lse->cols;
+    for (int32_t head = 0; head < lse->cols; head++) {
+        double sum = 0;
+        for (int32_t row = 0; row < o->rows; row++) {
+            double share =
+                exp(ow_ref_get_stored(&op->operand[OW_SINK_GRAD_SINKS], 0, head) - ow_ref_get(lse, row, head));
+            for (int32_t col = head * size; col < (head + 1) * size; col++)
+                sum -= share * ow_ref_get(d_o, row, col) * ow_ref_get(o, row, col);
+        }
+        ow_ref_put(&op->operand[OW_SINK_GRAD_DSINKS], 0, head, sum, ow_op_adds(op, OW_SINK_GRAD_DSINKS));
+    }
+}

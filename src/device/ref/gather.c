@@ -1,5 +1,6 @@
-// Operations that move whole rows: embeddings, the choice of target rows, and the decoding cache.
+// Operations that move rows or columns: embeddings, the choice of target rows, and the decoding cache.
 #include "device/ref/ref.h"
+#include "op/addressing.h"
 
 static void copy_row(const ow_tensor *to, int64_t to_row, const ow_tensor *from, int64_t from_row) {
     memcpy(ow_row(to, to_row), ow_row(from, from_row), (size_t)from->cols * sizeof(float));
@@ -10,7 +11,7 @@ void ow_ref_embed(const ow_op *op, ow_ref_scratch *scratch) {
     const ow_tensor *y = &op->operand[OW_EMBED_Y];         // [T,H]
     const ow_tensor *table = &op->operand[OW_EMBED_TABLE]; // [V,H], or [T,H] if gathered
     for (int32_t t = 0; t < y->rows; t++) {
-        int32_t source = op->attributes.embed.gathered ? t : op->pack->tokens[t];
+        int32_t source = op->attributes.embed.gathered ? t : ow_embedded_rows(op, op->pack)[t];
         for (int32_t h = 0; h < y->cols; h++)
             ow_ref_set(y, t, h, op->attributes.scale * ow_ref_get_stored(table, source, h));
     }
@@ -31,7 +32,7 @@ void ow_ref_embed_back(const ow_op *op, ow_ref_scratch *scratch) {
     double *sums = ow_ref_zeros(scratch, dtable->cols);
     for (int32_t v = 0; v < dtable->rows; v++) {
         for (int32_t t = 0; t < dy->rows; t++) {
-            if (op->pack->tokens[t] != op->first_row + v)
+            if (ow_embedded_rows(op, op->pack)[t] != op->first_row + v)
                 continue;
             for (int32_t h = 0; h < dy->cols; h++)
                 sums[h] += op->attributes.scale * ow_ref_get(dy, t, h);
@@ -72,5 +73,20 @@ void ow_ref_cache_write(const ow_op *op, ow_ref_scratch *scratch) {
         int32_t first_new_key = segment->first_key + segment->keys - segment->rows;
         for (int32_t i = 0; i < segment->rows; i++)
             copy_row(cache, first_new_key + i, x, segment->first_row + i);
+    }
+}
+
+void ow_ref_columns(const ow_op *op, ow_ref_scratch *scratch) {
+    (void)scratch;
+    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT];
+    const bool inverse = op->attributes.columns.inverse;
+    const int32_t width = op->attributes.columns.width, picked_cols = inverse ? x->cols : y->cols;
+    ow_ref_clear_unless_added(op, OW_OUTPUT);
+    for (int32_t row = 0; row < y->rows; row++) {
+        for (int32_t picked = 0; picked < picked_cols; picked++) {
+            int32_t spread =
+                op->attributes.columns.first + picked / width * op->attributes.columns.period + picked % width;
+            ow_ref_put(y, row, inverse ? spread : picked, ow_ref_get(x, row, inverse ? picked : spread), inverse);
+        }
     }
 }

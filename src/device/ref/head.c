@@ -2,6 +2,7 @@
 //
 // A word's vector is its row of W followed by its row of B, H + r values, and a logit is the product of that with the
 // rows of X and U. The gradient of a score by (X, U) is the target's vector less the softmax's mean of all vectors.
+// Under a cap, each vector counts there times the cap's slope at its logit.
 #include "device/ref/ref.h"
 
 #include <math.h>
@@ -31,8 +32,15 @@ static void load_word(const ow_op *op, const ow_tensor *w, const ow_tensor *b, i
     ow_ref_widen_row(b, op->first_row + v, vector + w->cols);
 }
 
-static double logit_of(const ow_tensor *x, const ow_tensor *u, int32_t p, const double *vector) {
-    return ow_ref_dot(x, p, vector) + ow_ref_dot(u, p, vector + x->cols);
+static double logit_of(const ow_op *op, const ow_tensor *x, const ow_tensor *u, int32_t p, const double *vector) {
+    const double cap = op->attributes.head.soft_cap;
+    const double product = ow_ref_dot(x, p, vector) + ow_ref_dot(u, p, vector + x->cols);
+    return cap == 0 ? product : cap * tanh(product / cap);
+}
+
+static double slope_at(const ow_op *op, double logit) {
+    const double cap = op->attributes.head.soft_cap;
+    return cap == 0 ? 1 : 1 - (logit / cap) * (logit / cap);
 }
 
 // Takes up target p where the slice before left it. `mean` is [H+r], and zero.
@@ -48,11 +56,11 @@ static void begin_slice(const ow_op *op, int32_t p, double *mean) {
 static void take_word(const ow_op *op, int32_t p, int32_t word, const double *vector, double *mean) {
     const ow_tensor *x = &op->operand[OW_HEAD_X], *u = &op->operand[OW_HEAD_U]; // [P,H] and [P,r]
     running_state state = state_of(op, p);
-    double logit = logit_of(x, u, p, vector);
+    const double logit = logit_of(op, x, u, p, vector), slope = slope_at(op, logit);
     state.log_sum = fmax(state.log_sum, logit) + log1p(exp(-fabs(state.log_sum - logit)));
     double share = exp(logit - state.log_sum); // of this word in the softmax over the words so far
     for (int32_t i = 0; i < x->cols + u->cols; i++)
-        mean[i] += share * (vector[i] - mean[i]);
+        mean[i] += share * (slope * vector[i] - mean[i]);
     if (word == op->pack->targets[p].token) {
         state.target_logit = logit;
         for (int32_t h = 0; h < op->operand[OW_HEAD_DX].cols; h++)
@@ -66,12 +74,13 @@ static void end_slice(const ow_op *op, int32_t p, const double *mean) {
     const ow_tensor *state_rows = &op->operand[OW_HEAD_STATE], *b = &op->operand[OW_HEAD_B];
     const double *b_mean = mean + op->operand[OW_HEAD_X].cols;
     const bool last = ow_ref_is_last(op, &op->operand[OW_HEAD_W]);
+    const running_state state = state_of(op, p);
+    const double slope = slope_at(op, state.target_logit);
     for (int32_t h = 0; h < dx->cols; h++)
-        ow_ref_set(dx, p, h, last ? ow_ref_get(state_rows, p, TARGET_ROW_AT + h) - mean[h] : mean[h]);
+        ow_ref_set(dx, p, h, last ? slope * ow_ref_get(state_rows, p, TARGET_ROW_AT + h) - mean[h] : mean[h]);
     for (int32_t j = 0; j < du->cols; j++)
-        ow_ref_set(du, p, j, last ? ow_ref_get(b, op->pack->targets[p].token, j) - b_mean[j] : b_mean[j]);
+        ow_ref_set(du, p, j, last ? slope * ow_ref_get(b, op->pack->targets[p].token, j) - b_mean[j] : b_mean[j]);
     if (last) {
-        running_state state = state_of(op, p);
         ow_ref_set(&op->operand[OW_HEAD_SCORES], p, 0, state.target_logit - state.log_sum);
         ow_ref_set(&op->operand[OW_HEAD_SCORES], p, 1, state.log_sum);
     }
@@ -107,8 +116,9 @@ void ow_ref_head_grad(const ow_op *op, ow_ref_scratch *scratch) {
         load_word(op, w, b, v, vector);
         memset(sums, 0, (size_t)width * sizeof *sums);
         for (int32_t p = 0; p < x->rows; p++) {
-            double probability = exp(logit_of(x, u, p, vector) - ow_ref_get(scores, p, 1));
-            double g = ow_ref_get(factors, p, 0) * ((word == op->pack->targets[p].token) - probability);
+            double logit = logit_of(op, x, u, p, vector), probability = exp(logit - ow_ref_get(scores, p, 1));
+            double g =
+                ow_ref_get(factors, p, 0) * ((word == op->pack->targets[p].token) - probability) * slope_at(op, logit);
             for (int32_t h = 0; h < x->cols; h++)
                 sums[h] += g * ow_ref_get(x, p, h);
             for (int32_t j = 0; j < u->cols; j++)

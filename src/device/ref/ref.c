@@ -19,16 +19,34 @@ static ow_ref_operation *const operations[OW_OP_COUNT] = {
     [OW_OP_GLU_BACK] = ow_ref_glu_back,
     [OW_OP_ATTENTION] = ow_ref_attention,
     [OW_OP_ATTENTION_BACK] = ow_ref_attention_back,
+    [OW_OP_SINK] = ow_ref_sink,
+    [OW_OP_SINK_GRAD] = ow_ref_sink_grad,
+    [OW_OP_CONVOLVE] = ow_ref_convolve,
+    [OW_OP_CONVOLVE_BACK] = ow_ref_convolve_back,
+    [OW_OP_DELTA] = ow_ref_delta,
+    [OW_OP_DELTA_BACK] = ow_ref_delta_back,
+    [OW_OP_ROUTE] = ow_ref_route,
+    [OW_OP_ROUTE_BACK] = ow_ref_route_back,
+    [OW_OP_DISPATCH] = ow_ref_dispatch,
+    [OW_OP_COMBINE] = ow_ref_combine,
+    [OW_OP_COLUMNS] = ow_ref_columns,
     [OW_OP_CACHE_WRITE] = ow_ref_cache_write,
     [OW_OP_SELECT] = ow_ref_select,
     [OW_OP_SELECT_BACK] = ow_ref_select_back,
     [OW_OP_DROPOUT] = ow_ref_dropout,
     [OW_OP_SCALE_ROWS] = ow_ref_scale_rows,
+    [OW_OP_ROW_DOT] = ow_ref_row_dot,
     [OW_OP_HEAD] = ow_ref_head,
     [OW_OP_HEAD_GRAD] = ow_ref_head_grad,
     [OW_OP_SUM_SQUARES] = ow_ref_sum_squares,
     [OW_OP_STEP] = ow_ref_step,
 };
+
+void ow_ref_clear_unless_added(const ow_op *op, int output) {
+    const ow_tensor *tensor = &op->operand[output];
+    for (int32_t row = 0; !ow_op_adds(op, output) && row < tensor->rows; row++)
+        memset(ow_row(tensor, row), 0, (size_t)tensor->cols * sizeof(float));
+}
 
 void ow_ref_widen_row(const ow_tensor *tensor, int64_t row, double *values) {
     for (int64_t col = 0; col < tensor->cols; col++)
@@ -63,6 +81,16 @@ static size_t scratch_count(const ow_op *op) {
         return (size_t)op->attributes.attention.head_size;
     case OW_OP_ATTENTION_BACK:
         return (size_t)op->attributes.attention.head_size + 2 * elements(&operand[OW_ATTN_BACK_K]);
+    case OW_OP_CONVOLVE_BACK:
+        return (size_t)operand[OW_CONVOLVE_BACK_W].cols;
+    case OW_OP_DELTA:
+        return 3 * ((size_t)operand[0].rows + 1) * ((size_t)op->attributes.delta.key_size + 1);
+    case OW_OP_DELTA_BACK:
+        return 5 * ((size_t)operand[0].rows + 1) * ((size_t)op->attributes.delta.key_size + 1) +
+               (size_t)operand[OW_DELTA_BACK_A].cols;
+    case OW_OP_ROUTE:
+    case OW_OP_ROUTE_BACK:
+        return 4 * (size_t)operand[0].cols;
     case OW_OP_HEAD:
         return (size_t)(operand[OW_HEAD_X].rows + 1) * (size_t)(operand[OW_HEAD_X].cols + operand[OW_HEAD_U].cols);
     case OW_OP_HEAD_GRAD:

@@ -1,14 +1,25 @@
 // Operations that treat each row by itself: norms, rotations, activations, dropout and scaling.
 #include "device/ref/ref.h"
+#include "op/addressing.h"
 
 #include <math.h>
 
-// 1 / sqrt(mean(x^2) + epsilon) over the `size` columns from `first`.
-static double inverse_rms(const ow_op *op, const ow_tensor *x, int32_t row, int32_t first, int32_t size) {
-    double squares = 0;
+// The `size` columns from `first` are normalized as (x - center) * inverse.
+typedef struct {
+    double center, inverse;
+} moments;
+
+static moments moments_of(const ow_op *op, const ow_tensor *x, int32_t row, int32_t first, int32_t size) {
+    double center = 0, squares = 0;
+    for (int32_t col = first; op->attributes.norm.centered && col < first + size; col++)
+        center += ow_ref_get(x, row, col) / size;
     for (int32_t col = first; col < first + size; col++)
-        squares += ow_ref_get(x, row, col) * ow_ref_get(x, row, col);
-    return 1 / sqrt(squares / size + op->attributes.norm.epsilon);
+        squares += (ow_ref_get(x, row, col) - center) * (ow_ref_get(x, row, col) - center);
+    return (moments){center, 1 / sqrt(squares / size + op->attributes.norm.epsilon)};
+}
+
+static double normalized(const ow_tensor *x, int32_t row, int32_t col, moments group) {
+    return (ow_ref_get(x, row, col) - group.center) * group.inverse;
 }
 
 static double norm_weight(const ow_op *op, const ow_tensor *w, int32_t col) {
@@ -21,27 +32,32 @@ void ow_ref_rmsnorm(const ow_op *op, ow_ref_scratch *scratch) {
     const ow_tensor *w = &op->operand[OW_NORM_W];                               // [1,G]
     for (int32_t row = 0; row < x->rows; row++) {
         for (int32_t first = 0; first < x->cols; first += w->cols) {
-            double inverse = inverse_rms(op, x, row, first, w->cols);
+            moments group = moments_of(op, x, row, first, w->cols);
             for (int32_t i = 0; i < w->cols; i++)
-                ow_ref_set(y, row, first + i, ow_ref_get(x, row, first + i) * inverse * norm_weight(op, w, i));
+                ow_ref_set(y, row, first + i, normalized(x, row, first + i, group) * norm_weight(op, w, i));
         }
     }
 }
 
-// With n = x * inverse and g = dy * weight:  dx = inverse * (g - n * mean(g * n)),  and dw gains dy * n.
+// With n the normalized x and g = dy * weight:  dx = inverse * (g - n * mean(g * n)),  and dw gains dy * n.
+// Centering takes mean(g) from g.
 static void rmsnorm_back_group(const ow_op *op, int32_t row, int32_t first, double *dw_sums) {
     const ow_tensor *dx = &op->operand[OW_NORM_BACK_DX], *dy = &op->operand[OW_NORM_BACK_DY]; // [R,C]
     const ow_tensor *x = &op->operand[OW_NORM_BACK_X];                                        // [R,C]
     const ow_tensor *w = &op->operand[OW_NORM_BACK_W];                                        // [1,G]
-    double inverse = inverse_rms(op, x, row, first, w->cols), mean = 0;
+    const moments group = moments_of(op, x, row, first, w->cols);
+    double mean = 0, g_center = 0;
     for (int32_t i = 0; i < w->cols; i++) {
-        double dy_n = ow_ref_get(dy, row, first + i) * ow_ref_get(x, row, first + i) * inverse;
+        double dy_n = ow_ref_get(dy, row, first + i) * normalized(x, row, first + i, group);
         dw_sums[i] += dy_n;
+        if (op->attributes.norm.centered)
+            g_center += ow_ref_get(dy, row, first + i) * norm_weight(op, w, i) / w->cols;
         mean += dy_n * norm_weight(op, w, i) / w->cols;
     }
     for (int32_t i = 0; ow_ref_present(dx) && i < w->cols; i++) {
-        double g = ow_ref_get(dy, row, first + i) * norm_weight(op, w, i), n = ow_ref_get(x, row, first + i) * inverse;
-        ow_ref_put(dx, row, first + i, inverse * (g - n * mean), ow_op_adds(op, OW_NORM_BACK_DX));
+        double g = ow_ref_get(dy, row, first + i) * norm_weight(op, w, i) - g_center,
+               n = normalized(x, row, first + i, group);
+        ow_ref_put(dx, row, first + i, group.inverse * (g - n * mean), ow_op_adds(op, OW_NORM_BACK_DX));
     }
 }
 
@@ -59,11 +75,12 @@ void ow_ref_rmsnorm_back(const ow_op *op, ow_ref_scratch *scratch) {
 void ow_ref_rope_table(const ow_op *op, ow_ref_scratch *scratch) {
     (void)scratch;
     const ow_tensor *table = &op->operand[OW_ROPE_TABLE_TABLE];             // [T,2F]
-    const ow_tensor *frequencies = &op->operand[OW_ROPE_TABLE_FREQUENCIES]; // [1,F]
+    const ow_tensor *frequencies = &op->operand[OW_ROPE_TABLE_FREQUENCIES]; // [1,F] or [2,F]
     for (int32_t t = 0; t < table->rows; t++) {
+        const int32_t row = ow_frequencies_row(op, op->pack, t);
         for (int32_t i = 0; i < frequencies->cols; i++) {
             // Rounded to f32 on purpose: models were trained with that rounding, which is large at far positions.
-            double angle = (float)op->pack->positions[t] * (float)ow_ref_get(frequencies, 0, i);
+            double angle = (float)op->pack->positions[t] * (float)ow_ref_get(frequencies, row, i);
             ow_ref_set(table, t, i, op->attributes.scale * cos(angle));
             ow_ref_set(table, t, frequencies->cols + i, op->attributes.scale * sin(angle));
         }
@@ -94,13 +111,34 @@ typedef struct {
     double value, slope;
 } activated;
 
-// Both activations are x * sigmoid(z): SiLU with z = x, and GELU because (1 + tanh(u)) / 2 = sigmoid(2u).
-static activated activate(ow_activation activation, double x) {
-    const double sqrt_2_over_pi = 0.7978845608028654, cubic = 0.044715;
-    double z = activation == OW_SILU ? x : 2 * sqrt_2_over_pi * (x + cubic * x * x * x);
-    double z_slope = activation == OW_SILU ? 1 : 2 * sqrt_2_over_pi * (1 + 3 * cubic * x * x);
+// x * sigmoid(z), where z is a function of x.
+static activated swish(double x, double z, double z_slope) {
     double sigmoid = 1 / (1 + exp(-z));
     return (activated){x * sigmoid, sigmoid + x * sigmoid * (1 - sigmoid) * z_slope};
+}
+
+static activated activate(ow_activation activation, double x) {
+    const double gelu = 2 * 0.7978845608028654, cubic = 0.044715; // as (1 + tanh(u)) / 2 = sigmoid(2u)
+    const double gain = OW_CLAMPED_SILU_GAIN, limit = OW_GLU_LIMIT, sigmoid = 1 / (1 + exp(-x));
+    switch (activation) {
+    case OW_SILU:
+        return swish(x, x, 1);
+    case OW_GELU_TANH:
+        return swish(x, gelu * (x + cubic * x * x * x), gelu * (1 + 3 * cubic * x * x));
+    case OW_SIGMOID:
+        return (activated){sigmoid, sigmoid * (1 - sigmoid)};
+    default:
+        return x > limit ? (activated){swish(limit, gain * limit, gain).value, 0} : swish(x, gain * x, gain);
+    }
+}
+
+static activated up_factor(const ow_op *op, const ow_tensor *up, int32_t row, int32_t col) {
+    if (!ow_ref_present(up))
+        return (activated){1, 0};
+    const double x = ow_ref_get(up, row, col);
+    if (op->attributes.glu.activation != OW_CLAMPED_SILU)
+        return (activated){x, 1};
+    return fabs(x) > OW_GLU_LIMIT ? (activated){1 + copysign(OW_GLU_LIMIT, x), 0} : (activated){1 + x, 1};
 }
 
 void ow_ref_glu(const ow_op *op, ow_ref_scratch *scratch) {
@@ -109,7 +147,7 @@ void ow_ref_glu(const ow_op *op, ow_ref_scratch *scratch) {
     for (int32_t row = 0; row < y->rows; row++) {
         for (int32_t col = 0; col < y->cols; col++) {
             activated active = activate(op->attributes.glu.activation, ow_ref_get(gate, row, col));
-            ow_ref_set(y, row, col, active.value * ow_ref_get(up, row, col));
+            ow_ref_set(y, row, col, active.value * up_factor(op, up, row, col).value);
         }
     }
 }
@@ -122,10 +160,11 @@ void ow_ref_glu_back(const ow_op *op, ow_ref_scratch *scratch) {
             // All is read before anything is written, as the outputs may be the inputs.
             double dy = ow_ref_get(&operand[OW_GLU_BACK_DY], row, col);
             double gate = ow_ref_get(&operand[OW_GLU_BACK_GATE], row, col);
-            double up = ow_ref_get(&operand[OW_GLU_BACK_UP], row, col);
+            activated up = up_factor(op, &operand[OW_GLU_BACK_UP], row, col);
             activated active = activate(op->attributes.glu.activation, gate);
-            ow_ref_set(&operand[OW_GLU_BACK_DGATE], row, col, dy * up * active.slope);
-            ow_ref_set(&operand[OW_GLU_BACK_DUP], row, col, dy * active.value);
+            ow_ref_set(&operand[OW_GLU_BACK_DGATE], row, col, dy * up.value * active.slope);
+            if (ow_ref_present(&operand[OW_GLU_BACK_DUP]))
+                ow_ref_set(&operand[OW_GLU_BACK_DUP], row, col, dy * active.value * up.slope);
         }
     }
 }
@@ -145,11 +184,27 @@ void ow_ref_dropout(const ow_op *op, ow_ref_scratch *scratch) {
 
 void ow_ref_scale_rows(const ow_op *op, ow_ref_scratch *scratch) {
     (void)scratch;
-    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT]; // [R,C]
-    const ow_tensor *factors = &op->operand[OW_FACTORS];                       // [R,1]
+    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT];                        // [R,C]
+    const ow_tensor *factors = &op->operand[OW_FACTORS];                                              // [R,1] or [1,1]
+    const ow_tensor *bias = &op->operand[OW_SCALE_BIAS], *residual = &op->operand[OW_SCALE_RESIDUAL]; // [1,C] and [R,C]
     for (int32_t row = 0; row < x->rows; row++) {
-        double factor = op->attributes.scale * (ow_ref_present(factors) ? ow_ref_get(factors, row, 0) : 1);
+        double factor = ow_ref_present(factors) ? ow_ref_get_stored(factors, factors->rows == 1 ? 0 : row, 0) : 1;
+        for (int32_t col = 0; col < x->cols; col++) {
+            double sum = factor * ow_ref_get(x, row, col);
+            sum += ow_ref_present(bias) ? ow_ref_get_stored(bias, 0, col) : 0;
+            sum += ow_ref_present(residual) ? ow_ref_get(residual, row, col) : 0;
+            ow_ref_put(y, row, col, op->attributes.scale * sum, ow_op_adds(op, OW_OUTPUT));
+        }
+    }
+}
+
+void ow_ref_row_dot(const ow_op *op, ow_ref_scratch *scratch) {
+    (void)scratch;
+    const ow_tensor *x = &op->operand[OW_INPUT], *other = &op->operand[OW_ROW_DOT_OTHER]; // [R,C]
+    for (int32_t row = 0; row < x->rows; row++) {
+        double sum = 0;
         for (int32_t col = 0; col < x->cols; col++)
-            ow_ref_put(y, row, col, factor * ow_ref_get(x, row, col), ow_op_adds(op, OW_OUTPUT));
+            sum += ow_ref_get(x, row, col) * ow_ref_get(other, row, col);
+        ow_ref_put(&op->operand[OW_OUTPUT], row, 0, op->attributes.scale * sum, ow_op_adds(op, OW_OUTPUT));
     }
 }

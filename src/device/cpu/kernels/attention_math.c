@@ -83,7 +83,7 @@ static void cap_and_mask(const head_job *job, int64_t row) {
 }
 
 OW_INLINE vec load_scores(const float *scores, int lanes) {
-    return vec_select(vec_lane_numbers() < lanes, vec_load_first(scores, lanes), vec_splat(-INFINITY));
+    return vec_first_or(vec_load_first(scores, lanes), lanes, -INFINITY);
 }
 
 static void softmax_rows(const ow_op *op, void *context, int64_t first, int64_t end) {

@@ -1,69 +1,90 @@
-// Gated linear units. Both activations are x * sigmoid(z): z is x for SiLU, and a cubic in x for GELU.
+// Gated linear units. Each activation is sigmoid(z), or x times that: z is a cubic in x for GELU, and else linear.
 #include "device/cpu/kernels/rows.h"
 
 #define GELU_LINEAR 1.59576912160573071176F // 2 sqrt(2 / pi)
 #define GELU_CUBIC (0.044715F * GELU_LINEAR)
 
-OW_INLINE vec exp_of_minus_z(vec x, bool gelu) {
-    if (!gelu)
-        return vec_exp2(x * -OW_LOG2_E);
-    return vec_exp2(x * vec_fma(x * x, vec_splat(-GELU_CUBIC * OW_LOG2_E), vec_splat(-GELU_LINEAR * OW_LOG2_E)));
+typedef struct {
+    vec value, slope;
+} activated;
+
+OW_INLINE activated activate(vec gate, ow_activation activation) {
+    const bool clamped = activation == OW_CLAMPED_SILU, gelu = activation == OW_GELU_TANH;
+    const float linear = clamped ? OW_CLAMPED_SILU_GAIN : gelu ? GELU_LINEAR : 1;
+    vec x = clamped ? vec_min(vec_splat(OW_GLU_LIMIT), gate) : gate;
+    vec exponent = vec_splat(-linear * OW_LOG2_E), z_slope = vec_splat(linear);
+    if (gelu) {
+        exponent = vec_fma(x * x, vec_splat(-GELU_CUBIC * OW_LOG2_E), exponent);
+        z_slope = vec_fma(x * x, vec_splat(3 * GELU_CUBIC), z_slope);
+    }
+    vec sigmoid = 1 / (1 + vec_exp2(x * exponent));
+    if (activation == OW_SIGMOID)
+        return (activated){sigmoid, sigmoid * (1 - sigmoid)};
+    vec value = x * sigmoid, slope = vec_fma(value, (1 - sigmoid) * z_slope, sigmoid);
+    return (activated){value, clamped ? vec_select(gate > OW_GLU_LIMIT, (vec){0}, slope) : slope};
 }
 
-OW_INLINE void glu_row(const ow_op *op, int64_t row, bool gelu) {
-    const float *gate = ow_row(&op->operand[OW_GLU_GATE], row), *up = ow_row(&op->operand[OW_GLU_UP], row);
+// What the activation is multiplied by. `row` is NULL without an UP.
+OW_INLINE activated up_factor(const float *row, int64_t at, int lanes, ow_activation activation) {
+    vec one = vec_splat(1), up = row ? vec_load_first(row + at, lanes) : one;
+    if (!row || activation != OW_CLAMPED_SILU)
+        return (activated){up, one};
+    vec clamped = vec_max(vec_splat(-OW_GLU_LIMIT), vec_min(vec_splat(OW_GLU_LIMIT), up));
+    return (activated){1 + clamped, vec_select(clamped == up, one, (vec){0})};
+}
+
+OW_INLINE void forward_row(const ow_op *op, int64_t row, ow_activation activation) {
+    const float *gate = ow_row(&op->operand[OW_GLU_GATE], row), *up = optional_row(&op->operand[OW_GLU_UP], row);
     float *y = ow_row(&op->operand[OW_GLU_Y], row);
     EACH_VECTOR(op->operand[OW_GLU_Y].cols, {
-        vec x = vec_load_first(gate + at, lanes);
-        vec_store_first(y + at, x / (1 + exp_of_minus_z(x, gelu)) * vec_load_first(up + at, lanes), lanes);
+        vec active = activate(vec_load_first(gate + at, lanes), activation).value;
+        vec_store_first(y + at, active * up_factor(up, at, lanes, activation).value, lanes);
     });
 }
 
-static void glu_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
-    (void)context;
-    for (int64_t row = first; row < end; row++) {
-        if (op->attributes.glu.activation == OW_GELU_TANH)
-            glu_row(op, row, true);
-        else
-            glu_row(op, row, false);
-    }
-}
-
-static void glu(const ow_cpu *cpu, const ow_op *op, void *workspace) {
-    const ow_tensor *y = &op->operand[OW_GLU_Y];
-    OW_ISA_NAME(ow_each_rows)(cpu, op, y->rows, 2 * element_count(y), glu_rows, workspace);
-}
-
-OW_INLINE void glu_back_row(const ow_op *op, int64_t row, bool gelu) {
+OW_INLINE void backward_row(const ow_op *op, int64_t row, ow_activation activation) {
     const ow_tensor *operand = op->operand;
-    const float *gate = ow_row(&operand[OW_GLU_BACK_GATE], row), *up = ow_row(&operand[OW_GLU_BACK_UP], row);
+    const float *gate = ow_row(&operand[OW_GLU_BACK_GATE], row), *up = optional_row(&operand[OW_GLU_BACK_UP], row);
     const float *dy = ow_row(&operand[OW_GLU_BACK_DY], row);
-    float *dgate = ow_row(&operand[OW_GLU_BACK_DGATE], row), *dup = ow_row(&operand[OW_GLU_BACK_DUP], row);
+    float *dgate = ow_row(&operand[OW_GLU_BACK_DGATE], row), *dup = optional_row(&operand[OW_GLU_BACK_DUP], row);
     EACH_VECTOR(operand[OW_GLU_BACK_DY].cols, {
-        vec x = vec_load_first(gate + at, lanes), gradient = vec_load_first(dy + at, lanes);
-        vec sigmoid = 1 / (1 + exp_of_minus_z(x, gelu)), activation = x * sigmoid, rest = 1 - sigmoid;
-        if (gelu)
-            rest *= vec_fma(x * x, vec_splat(3 * GELU_CUBIC), vec_splat(GELU_LINEAR));
-        vec slope = vec_fma(activation, rest, sigmoid);
-        vec_store_first(dgate + at, gradient * vec_load_first(up + at, lanes) * slope, lanes);
-        vec_store_first(dup + at, gradient * activation, lanes);
+        vec gradient = vec_load_first(dy + at, lanes);
+        activated active = activate(vec_load_first(gate + at, lanes), activation);
+        activated factor = up_factor(up, at, lanes, activation);
+        vec_store_first(dgate + at, gradient * factor.value * active.slope, lanes);
+        if (dup)
+            vec_store_first(dup + at, gradient * active.value * factor.slope, lanes);
     });
 }
 
-static void glu_back_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+OW_INLINE void activate_row(const ow_op *op, int64_t row, ow_activation activation) {
+    if (op->kind == OW_OP_GLU)
+        forward_row(op, row, activation);
+    else
+        backward_row(op, row, activation);
+}
+
+// Each activation gets loops of its own.
+static void activate_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
     (void)context;
+    const ow_activation activation = op->attributes.glu.activation;
     for (int64_t row = first; row < end; row++) {
-        if (op->attributes.glu.activation == OW_GELU_TANH)
-            glu_back_row(op, row, true);
+        if (activation == OW_SILU)
+            activate_row(op, row, OW_SILU);
+        else if (activation == OW_GELU_TANH)
+            activate_row(op, row, OW_GELU_TANH);
+        else if (activation == OW_SIGMOID)
+            activate_row(op, row, OW_SIGMOID);
         else
-            glu_back_row(op, row, false);
+            activate_row(op, row, OW_CLAMPED_SILU);
     }
 }
 
-static void glu_back(const ow_cpu *cpu, const ow_op *op, void *workspace) {
-    const ow_tensor *dy = &op->operand[OW_GLU_BACK_DY];
-    OW_ISA_NAME(ow_each_rows)(cpu, op, dy->rows, 3 * element_count(dy), glu_back_rows, workspace);
+static void run(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    const ow_tensor *output = &op->operand[0];
+    const int64_t work = (op->kind == OW_OP_GLU ? 2 : 3) * element_count(output);
+    OW_ISA_NAME(ow_each_rows)(cpu, op, output->rows, work, activate_rows, workspace);
 }
 
-const ow_cpu_kernel OW_KERNEL(glu) = {glu, NULL};
-const ow_cpu_kernel OW_KERNEL(glu_back) = {glu_back, NULL};
+const ow_cpu_kernel OW_KERNEL(glu) = {run, NULL};
+const ow_cpu_kernel OW_KERNEL(glu_back) = {run, NULL};

@@ -7,6 +7,7 @@
 //    bit; and it is rare, so one product nearly always spans all of a block's cells.
 // 2. The target's own weight is left out of the running sums, and joins them at the end, in double precision. The score
 //    and gradient of a confident prediction are then no difference of nearly equal numbers.
+// 3. Under a cap, a weight enters its product with W times the cap's slope, and the softmax's sum without it.
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "device/cpu/kernels/gemm.h"
@@ -181,6 +182,20 @@ static void pad_logits(float *logits, int64_t count, float value) {
         logits[count] = value;
 }
 
+static void cap_logits(float *logits, int64_t count, float cap) {
+    pad_logits(logits, count, 0);
+    for (int64_t i = 0; cap != 0 && i < count; i += LANES)
+        vec_store(logits + i, vec_tanh(vec_load(logits + i) * (1 / cap)) * cap);
+}
+
+// `value` times the cap's slope at `logit`. Logits of -inf, which stand for no token, have none.
+OW_INLINE vec sloped(vec value, vec logit, float cap) {
+    if (cap == 0)
+        return value;
+    vec tangent = logit * (1 / cap);
+    return value * vec_max((vec){0}, 1 - tangent * tangent);
+}
+
 // NaN if any is not finite.
 static float largest_logit(float *logits, int64_t count) {
     pad_logits(logits, count, logits[0]);
@@ -194,13 +209,13 @@ static float largest_logit(float *logits, int64_t count) {
 }
 
 // Replaces logits by their weights, and returns the sum of those.
-static float weigh(float *logits, int64_t count, float reference) {
+static float weigh(float *logits, int64_t count, float reference, float cap) {
     pad_logits(logits, count, -INFINITY);
     vec sum = {0};
 #pragma GCC unroll 2
     for (int64_t i = 0; i < count; i += LANES) {
-        vec weight = vec_exp(vec_load(logits + i) - reference);
-        vec_store(logits + i, weight);
+        vec logit = vec_load(logits + i), weight = vec_exp(logit - reference);
+        vec_store(logits + i, sloped(weight, logit, cap));
         sum += weight;
     }
     return vec_sum_lanes(sum);
@@ -216,6 +231,8 @@ static void keep_target_rows(const head_block *block, int64_t token, float *kept
 
 static void advance_softmax(const head_block *block, int64_t row) {
     float *logits = logits_row(block, row), *state = operand_row(block, OW_HEAD_STATE, row);
+    const float cap = block->op->attributes.head.soft_cap;
+    cap_logits(logits, block->tokens, cap);
     running_softmax softmax = {0};
     if (block->first_token > 0)
         memcpy(&softmax, state, sizeof softmax);
@@ -235,7 +252,7 @@ static void advance_softmax(const head_block *block, int64_t row) {
             keep_target_rows(block, block->first_token + target, state + SOFTMAX_COLS);
         }
         block->rescale[row][cell] = rescale;
-        softmax.others = softmax.others * rescale + weigh(logits + first, count, softmax.reference);
+        softmax.others = softmax.others * rescale + weigh(logits + first, count, softmax.reference, cap);
     }
     memcpy(state, &softmax, sizeof softmax);
 }
@@ -277,7 +294,8 @@ static void finish_row(const head_block *block, int64_t row) {
     float *scores = operand_row(block, OW_HEAD_SCORES, row);
     scores[0] = (float)(target - log(total));
     scores[1] = (float)(softmax.reference + log(total));
-    float missed = (float)(softmax.others / total), inverse = (float)(1 / total);
+    float slope = ow_cap_slope(block->op->attributes.head.soft_cap, softmax.target_logit);
+    float missed = slope * (float)(softmax.others / total), inverse = (float)(1 / total);
     for (int output = OW_HEAD_DX; output <= OW_HEAD_DU; output++) {
         int32_t cols = block->op->operand[output].cols;
         for (int32_t i = 0; i < cols; i += LANES) {
@@ -307,10 +325,15 @@ static void differentiate_row(const head_block *block, int64_t row) {
     float factor = *operand_row(block, OW_HEAD_GRAD_FACTORS, row);
     float log_total = operand_row(block, OW_HEAD_GRAD_SCORES, row)[1];
     int64_t target = target_col(block, row);
-    float at_target = target >= 0 ? -factor * expm1f(logits[target] - log_total) : 0;
+    const float cap = block->op->attributes.head.soft_cap;
+    cap_logits(logits, block->tokens, cap);
+    float at_target =
+        target >= 0 ? -factor * expm1f(logits[target] - log_total) * ow_cap_slope(cap, logits[target]) : 0;
     pad_logits(logits, block->tokens, -INFINITY);
-    for (int64_t i = 0; i < block->tokens; i += LANES)
-        vec_store(logits + i, -factor * vec_exp(vec_load(logits + i) - log_total));
+    for (int64_t i = 0; i < block->tokens; i += LANES) {
+        vec logit = vec_load(logits + i);
+        vec_store(logits + i, sloped(-factor * vec_exp(logit - log_total), logit, cap));
+    }
     if (target >= 0)
         logits[target] = at_target;
 }

@@ -1,4 +1,4 @@
-// RMSNorm. The workspace starts with the weights, widened and with their offset added.
+// RMSNorm, centered or not. The workspace starts with the weights, widened and with their offset added.
 #include "device/cpu/kernels/gemm.h"
 #include "device/cpu/kernels/rows.h"
 
@@ -11,8 +11,31 @@ static void widen_weights(const ow_op *op, int operand, float *weights) {
     EACH_VECTOR(stored->cols, vec_store_first(weights + at, vec_load_first(weights + at, lanes) + offset, lanes));
 }
 
-static float inverse_rms(const ow_op *op, float sum_of_squares, int64_t count) {
-    return 1 / sqrtf(sum_of_squares / (float)count + op->attributes.norm.epsilon);
+static float inverse_rms(const ow_op *op, float squares, int64_t count) {
+    return 1 / sqrtf(squares / (float)count + op->attributes.norm.epsilon);
+}
+
+// What is taken from a group's values: their mean, or 0.
+static float center_of(const ow_op *op, const float *x, int64_t size) {
+    vec sum = {0};
+    if (op->attributes.norm.centered)
+        EACH_VECTOR(size, sum += vec_load_first(x + at, lanes));
+    return vec_sum_lanes(sum) / (float)size;
+}
+
+OW_INLINE vec load_centered(const float *x, int lanes, float center) {
+    return vec_first_or(vec_load_first(x, lanes) - center, lanes, 0);
+}
+
+static float sum_of_squares(const float *x, int64_t size, float center) {
+    if (center == 0)
+        return floats_dot(x, x, size);
+    vec squares = {0};
+    EACH_VECTOR(size, {
+        vec value = load_centered(x + at, lanes, center);
+        squares = vec_fma(value, value, squares);
+    });
+    return vec_sum_lanes(squares);
 }
 
 static void normalize_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
@@ -22,9 +45,9 @@ static void normalize_rows(const ow_op *op, void *context, int64_t first, int64_
         for (int64_t column = 0; column < op->operand[OW_NORM_X].cols; column += size) {
             const float *x = (const float *)ow_row(&op->operand[OW_NORM_X], row) + column;
             float *y = (float *)ow_row(&op->operand[OW_NORM_Y], row) + column;
-            float inverse = inverse_rms(op, floats_dot(x, x, size), size);
+            float center = center_of(op, x, size), inverse = inverse_rms(op, sum_of_squares(x, size, center), size);
             EACH_VECTOR(size, {
-                vec normal = vec_load_first(x + at, lanes) * inverse;
+                vec normal = load_centered(x + at, lanes, center) * inverse;
                 vec_store_first(y + at, normal * vec_load_first(weights + at, lanes), lanes);
             });
         }
@@ -45,9 +68,11 @@ static size_t rmsnorm_workspace_bytes(const ow_cpu *cpu, const ow_op *op, const 
 // One group of one row. `dx` and `dw` may be NULL.
 static void group_back(const ow_op *op, const float *x, const float *dy, const float *weights, float *dx, float *dw) {
     int64_t size = op->operand[OW_NORM_BACK_W].cols;
+    float center = center_of(op, x, size);
+    float pull_center = op->attributes.norm.centered ? floats_dot(dy, weights, size) / (float)size : 0;
     vec squares = {0}, products = {0};
     EACH_VECTOR(size, {
-        vec value = vec_load_first(x + at, lanes);
+        vec value = load_centered(x + at, lanes, center);
         squares = vec_fma(value, value, squares);
         products = vec_fma(vec_load_first(dy + at, lanes) * vec_load_first(weights + at, lanes), value, products);
     });
@@ -55,11 +80,12 @@ static void group_back(const ow_op *op, const float *x, const float *dy, const f
     vec along_x = vec_splat(-vec_sum_lanes(products) * inverse / (float)size);
     bool adds = ow_op_adds(op, OW_NORM_BACK_DX);
     EACH_VECTOR(size, {
-        vec normal = vec_load_first(x + at, lanes) * inverse, gradient = vec_load_first(dy + at, lanes);
+        vec normal = load_centered(x + at, lanes, center) * inverse, gradient = vec_load_first(dy + at, lanes);
         if (dw)
             vec_store_first(dw + at, vec_fma(gradient, normal, vec_load_first(dw + at, lanes)), lanes);
         if (dx) {
-            vec result = vec_fma(normal, along_x, gradient * vec_load_first(weights + at, lanes)) * inverse;
+            vec result =
+                vec_fma(normal, along_x, gradient * vec_load_first(weights + at, lanes) - pull_center) * inverse;
             vec_store_first(dx + at, adds ? vec_load_first(dx + at, lanes) + result : result, lanes);
         }
     });

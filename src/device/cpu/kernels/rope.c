@@ -1,5 +1,6 @@
 // Rotary position embeddings: the table of angles, and the turn.
 #include "device/cpu/kernels/rows.h"
+#include "op/addressing.h"
 
 typedef double doubles __attribute__((vector_size(8 * LANES)));
 
@@ -25,9 +26,10 @@ static void cosine_and_sine(vec angle, vec *cosine, vec *sine) {
 
 static void table_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
     (void)context;
-    const float *frequencies = op->operand[OW_ROPE_TABLE_FREQUENCIES].data;
     int64_t half = op->operand[OW_ROPE_TABLE_FREQUENCIES].cols;
     for (int64_t row = first; row < end; row++) {
+        const float *frequencies =
+            ow_row(&op->operand[OW_ROPE_TABLE_FREQUENCIES], ow_frequencies_row(op, op->pack, row));
         float *table = ow_row(&op->operand[OW_ROPE_TABLE_TABLE], row), position = (float)op->pack->positions[row];
         EACH_VECTOR(half, {
             vec cosine, sine;

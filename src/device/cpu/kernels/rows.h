@@ -67,3 +67,12 @@ static inline void zero_rows(const ow_tensor *tensor, int64_t first, int64_t end
     for (int64_t row = first; row < end; row++)
         memset(ow_row(tensor, row), 0, float_bytes(tensor->cols));
 }
+
+// NULL for an absent operand.
+static inline float *optional_row(const ow_tensor *tensor, int64_t row) {
+    return tensor->cols ? ow_row(tensor, row) : NULL;
+}
+
+static inline float *float_at(const ow_tensor *tensor, int64_t row, int64_t col) {
+    return (float *)ow_row(tensor, row) + col;
+}

@@ -1,4 +1,5 @@
-// Rows times a factor or a mask, and their plain sum.
+// Rows times a factor, a mask or other rows, and their plain sum.
+#include "device/cpu/kernels/gemm.h"
 #include "device/cpu/kernels/rows.h"
 
 // ow_dropout_keeps, for the columns from `first` on.
@@ -30,21 +31,59 @@ static void dropout(const ow_cpu *cpu, const ow_op *op, void *workspace) {
     OW_ISA_NAME(ow_each_rows)(cpu, op, x->rows, 2 * element_count(x), dropout_rows, workspace);
 }
 
+static float factor_of(const ow_op *op, int64_t row) {
+    const ow_tensor *factors = &op->operand[OW_FACTORS];
+    float factor = 1;
+    if (factors->cols)
+        OW_ISA_NAME(ow_widen)(factors, factors->rows == 1 ? 0 : row, 0, 1, &factor);
+    return factor;
+}
+
+// `context` is the bias, widened, or NULL.
 static void scale_range(const ow_op *op, void *context, int64_t first, int64_t end) {
-    (void)context;
-    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT], *factors = &op->operand[OW_FACTORS];
+    const ow_tensor *residuals = &op->operand[OW_SCALE_RESIDUAL];
+    const float *bias = context;
+    const vec scale = vec_splat(op->attributes.scale);
+    const bool adds = ow_op_adds(op, OW_OUTPUT);
     for (int64_t row = first; row < end; row++) {
-        float factor = op->attributes.scale * (factors->cols ? *(const float *)ow_row(factors, row) : 1);
-        if (ow_op_adds(op, OW_OUTPUT))
-            floats_add_scaled(ow_row(y, row), ow_row(x, row), factor, x->cols);
-        else
-            floats_scale(ow_row(y, row), ow_row(x, row), factor, x->cols);
+        const float *x = ow_row(&op->operand[OW_INPUT], row), *residual = optional_row(residuals, row);
+        float *y = ow_row(&op->operand[OW_OUTPUT], row), factor = factor_of(op, row);
+        EACH_VECTOR(op->operand[OW_INPUT].cols, {
+            vec sum = vec_load_first(x + at, lanes) * factor;
+            if (bias)
+                sum += vec_load_first(bias + at, lanes);
+            if (residual)
+                sum += vec_load_first(residual + at, lanes);
+            vec_store_first(y + at, adds ? vec_fma(sum, scale, vec_load_first(y + at, lanes)) : sum * scale, lanes);
+        });
     }
 }
 
 static void scale_rows(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    const ow_tensor *x = &op->operand[OW_INPUT], *bias = &op->operand[OW_SCALE_BIAS];
+    if (bias->cols)
+        OW_ISA_NAME(ow_widen)(bias, 0, 0, bias->cols, workspace);
+    OW_ISA_NAME(ow_each_rows)(cpu, op, x->rows, element_count(x), scale_range, bias->cols ? workspace : NULL);
+}
+
+static size_t scale_rows_workspace_bytes(const ow_cpu *cpu, const ow_op *op, const ow_pack_bounds *bounds) {
+    (void)cpu, (void)bounds;
+    return float_bytes(op->operand[OW_SCALE_BIAS].cols);
+}
+
+static void dot_range(const ow_op *op, void *context, int64_t first, int64_t end) {
+    (void)context;
+    const ow_tensor *x = &op->operand[OW_INPUT], *other = &op->operand[OW_ROW_DOT_OTHER];
+    for (int64_t row = first; row < end; row++) {
+        float *y = ow_row(&op->operand[OW_OUTPUT], row);
+        float product = op->attributes.scale * floats_dot(ow_row(x, row), ow_row(other, row), x->cols);
+        *y = ow_op_adds(op, OW_OUTPUT) ? *y + product : product;
+    }
+}
+
+static void row_dot(const ow_cpu *cpu, const ow_op *op, void *workspace) {
     const ow_tensor *x = &op->operand[OW_INPUT];
-    OW_ISA_NAME(ow_each_rows)(cpu, op, x->rows, element_count(x), scale_range, workspace);
+    OW_ISA_NAME(ow_each_rows)(cpu, op, x->rows, element_count(x), dot_range, workspace);
 }
 
 static void add_rows(const ow_op *op, void *context, int64_t first, int64_t end, float *sums) {
@@ -64,5 +103,6 @@ static size_t bias_grad_workspace_bytes(const ow_cpu *cpu, const ow_op *op, cons
 }
 
 const ow_cpu_kernel OW_KERNEL(dropout) = {dropout, NULL};
-const ow_cpu_kernel OW_KERNEL(scale_rows) = {scale_rows, NULL};
+const ow_cpu_kernel OW_KERNEL(scale_rows) = {scale_rows, scale_rows_workspace_bytes};
+const ow_cpu_kernel OW_KERNEL(row_dot) = {row_dot, NULL};
 const ow_cpu_kernel OW_KERNEL(bias_grad) = {bias_grad, bias_grad_workspace_bytes};

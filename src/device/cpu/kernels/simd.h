@@ -119,6 +119,11 @@ OW_INLINE vec vec_min(vec a, vec b) {
 #endif
 }
 
+// The first `count` lanes of `value`, and `rest` in the others.
+OW_INLINE vec vec_first_or(vec value, int count, float rest) {
+    return count == LANES ? value : vec_select(vec_lane_numbers() < count, value, vec_splat(rest));
+}
+
 OW_INLINE float vec_sum_lanes(vec value) {
     typedef float quad __attribute__((vector_size(16)));
     quad parts[LANES / 4];

@@ -1,0 +1,179 @@
+// Mixtures of experts: the router's choice, and the rows that go to an expert and come back. A router's workspace
+// starts with its scales, widened.
+#include "device/cpu/kernels/gemm.h"
+#include "device/cpu/kernels/rows.h"
+#include "op/addressing.h"
+
+#include <math.h>
+
+// One row's choice. It is worked out in that row of the output, `marks`, where a chosen expert has NaN.
+typedef struct {
+    const float *logits, *marks;
+    bool normalized;
+    float largest, inverse_sum; // of the softmax
+} routing;
+
+OW_INLINE ivec is_nan(vec value) {
+    return ~(value <= INFINITY);
+}
+
+OW_INLINE ivec chosen_at(const routing *routed, int64_t at, int lanes) {
+    return is_nan(vec_load_first(routed->marks + at, lanes));
+}
+
+// 0 for an expert that is left out of it.
+OW_INLINE vec softmax_at(const routing *routed, int64_t at, int lanes) {
+    vec weight = vec_exp(vec_load_first(routed->logits + at, lanes) - routed->largest) * routed->inverse_sum;
+    return routed->normalized ? vec_select(chosen_at(routed, at, lanes), weight, (vec){0})
+                              : vec_first_or(weight, lanes, 0);
+}
+
+// Marks the first of the largest that have no mark yet, and returns it.
+static int64_t choose_next(float *marks, int64_t experts) {
+    vec largest_by_lane = vec_splat(-INFINITY);
+    EACH_VECTOR(experts, {
+        largest_by_lane = vec_max(vec_first_or(vec_load_first(marks + at, lanes), lanes, -INFINITY), largest_by_lane);
+    });
+    const float largest = vec_max_lane(largest_by_lane);
+    int64_t expert = 0;
+    while (marks[expert] != largest)
+        expert++;
+    marks[expert] = NAN;
+    return expert;
+}
+
+// `choices` may be NULL.
+static routing route_row(const ow_op *op, const float *logits, float *marks, float *choices) {
+    const int64_t experts = op->operand[0].cols;
+    routing routed = {logits, marks, op->attributes.route.normalized, .inverse_sum = 1};
+    EACH_VECTOR(experts,
+                vec_store_first(marks + at, vec_min(vec_load_first(logits + at, lanes), vec_splat(INFINITY)), lanes));
+    for (int32_t place = 0; place < op->attributes.route.chosen; place++) {
+        const int64_t expert = choose_next(marks, experts);
+        if (place == 0)
+            routed.largest = logits[expert];
+        if (choices)
+            choices[place] = (float)expert;
+    }
+    vec sum = {0};
+    EACH_VECTOR(experts, sum += softmax_at(&routed, at, lanes));
+    routed.inverse_sum = 1 / vec_sum_lanes(sum);
+    return routed;
+}
+
+static void widen_scales(const ow_op *op, int operand, float *scales) {
+    const int64_t experts = op->operand[0].cols;
+    if (op->operand[operand].cols)
+        OW_ISA_NAME(ow_widen)(&op->operand[operand], 0, 0, experts, scales);
+    else
+        EACH_VECTOR(experts, vec_store_first(scales + at, vec_splat(1), lanes));
+}
+
+static int64_t routing_work(const ow_op *op) {
+    return element_count(&op->operand[0]) * (8 + 2 * op->attributes.route.chosen);
+}
+
+static void route_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+    const float *scales = context;
+    for (int64_t row = first; row < end; row++) {
+        float *gates = ow_row(&op->operand[OW_ROUTE_GATES], row);
+        const routing routed = route_row(op, ow_row(&op->operand[OW_ROUTE_LOGITS], row), gates,
+                                         optional_row(&op->operand[OW_ROUTE_CHOICES], row));
+        EACH_VECTOR(op->operand[OW_ROUTE_GATES].cols, {
+            vec gate = softmax_at(&routed, at, lanes) * vec_load_first(scales + at, lanes);
+            vec_store_first(gates + at, vec_select(chosen_at(&routed, at, lanes), gate, (vec){0}), lanes);
+        });
+    }
+}
+
+static void route(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    widen_scales(op, OW_ROUTE_SCALES, workspace);
+    OW_ISA_NAME(ow_each_rows)(cpu, op, op->operand[OW_ROUTE_GATES].rows, routing_work(op), route_rows, workspace);
+}
+
+static size_t route_workspace_bytes(const ow_cpu *cpu, const ow_op *op, const ow_pack_bounds *bounds) {
+    (void)cpu, (void)bounds;
+    return float_bytes(padded_floats(op->operand[0].cols));
+}
+
+OW_INLINE vec chosen_gradient(const routing *routed, const float *dgates, int64_t at, int lanes) {
+    return vec_select(chosen_at(routed, at, lanes), vec_load_first(dgates + at, lanes), (vec){0});
+}
+
+// `dscales` may be NULL.
+static void back_rows(const ow_op *op, void *context, int64_t first, int64_t end, float *dscales) {
+    const float *scales = context;
+    const int64_t experts = op->operand[OW_ROUTE_BACK_LOGITS].cols;
+    for (int64_t row = first; row < end; row++) {
+        const float *dgates = ow_row(&op->operand[OW_ROUTE_BACK_DGATES], row);
+        float *dlogits = ow_row(&op->operand[OW_ROUTE_BACK_DLOGITS], row);
+        const routing routed = route_row(op, ow_row(&op->operand[OW_ROUTE_BACK_LOGITS], row), dlogits, NULL);
+        vec mean_by_lane = {0};
+        EACH_VECTOR(experts, {
+            vec dscale = softmax_at(&routed, at, lanes) * chosen_gradient(&routed, dgates, at, lanes);
+            mean_by_lane = vec_fma(dscale, vec_load_first(scales + at, lanes), mean_by_lane);
+            if (dscales)
+                vec_store_first(dscales + at, vec_load_first(dscales + at, lanes) + dscale, lanes);
+        });
+        const float mean = vec_sum_lanes(mean_by_lane);
+        EACH_VECTOR(experts, {
+            vec pull = chosen_gradient(&routed, dgates, at, lanes) * vec_load_first(scales + at, lanes);
+            vec_store_first(dlogits + at, softmax_at(&routed, at, lanes) * (pull - mean), lanes);
+        });
+    }
+}
+
+static void back_rows_without_dscales(const ow_op *op, void *scales, int64_t first, int64_t end) {
+    back_rows(op, scales, first, end, NULL);
+}
+
+static void route_back(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    const ow_tensor *logits = &op->operand[OW_ROUTE_BACK_LOGITS];
+    float *scales = workspace, *rest = scales + padded_floats(logits->cols);
+    widen_scales(op, OW_ROUTE_BACK_SCALES, scales);
+    if (op->operand[OW_ROUTE_BACK_DSCALES].cols)
+        OW_ISA_NAME(ow_sum_rows)(cpu, op, OW_ROUTE_BACK_DSCALES, OW_ROUTE_BACK_LOGITS, back_rows, scales, rest);
+    else
+        OW_ISA_NAME(ow_each_rows)(cpu, op, logits->rows, routing_work(op), back_rows_without_dscales, scales);
+}
+
+static size_t route_back_workspace_bytes(const ow_cpu *cpu, const ow_op *op, const ow_pack_bounds *bounds) {
+    return route_workspace_bytes(cpu, op, bounds) +
+           OW_ISA_NAME(ow_sum_rows_workspace_bytes)(op, OW_ROUTE_BACK_DSCALES, OW_ROUTE_BACK_LOGITS);
+}
+
+static void dispatch_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+    (void)context;
+    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT];
+    for (int64_t n = first; n < end; n++)
+        memcpy(ow_row(y, n), float_at(x, ow_ordered_row(op, n), op->attributes.expert.column), float_bytes(y->cols));
+}
+
+static void dispatch(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    const ow_tensor *y = &op->operand[OW_OUTPUT];
+    OW_ISA_NAME(ow_each_rows)(cpu, op, y->rows, element_count(y), dispatch_rows, workspace);
+}
+
+static void clear_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+    (void)context;
+    zero_rows(&op->operand[OW_OUTPUT], first, end);
+}
+
+static void combine_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+    (void)context;
+    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT];
+    for (int64_t n = first; n < end; n++)
+        floats_add(float_at(y, ow_ordered_row(op, n), op->attributes.expert.column), ow_row(x, n), x->cols);
+}
+
+static void combine(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT];
+    if (!ow_op_adds(op, OW_OUTPUT))
+        OW_ISA_NAME(ow_each_rows)(cpu, op, y->rows, element_count(y), clear_rows, workspace);
+    OW_ISA_NAME(ow_each_rows)(cpu, op, x->rows, element_count(x), combine_rows, workspace);
+}
+
+const ow_cpu_kernel OW_KERNEL(route) = {route, route_workspace_bytes};
+const ow_cpu_kernel OW_KERNEL(route_back) = {route_back, route_back_workspace_bytes};
+const ow_cpu_kernel OW_KERNEL(dispatch) = {dispatch, NULL};
+const ow_cpu_kernel OW_KERNEL(combine) = {combine, NULL};

@@ -1,0 +1,146 @@
+// The cases of routers, experts' rows, columns, the convolution and the delta rule.
+#include "support/op_makers.h"
+
+// A row's logits are a shuffled ladder, so that a small step changes no choice. Extreme ones have ties.
+static void route_inputs(op_case *c, int logits, int scales, int32_t rows, int32_t experts) {
+    c->op.attributes.route.chosen = c->shape.chosen;
+    c->op.attributes.route.normalized = variant_bit(c, 0);
+    c->extreme = op_random(c) % 4 == 0;
+    input(c, logits, rows, experts, 0);
+    for (int32_t row = 0; row < rows; row++) {
+        float *values = ow_row(&c->op.operand[logits], row);
+        for (int32_t e = 0; e < experts; e++) {
+            const uint64_t place = op_random(c) % (uint64_t)(e + 1);
+            values[e] = values[place];
+            values[place] =
+                c->extreme ? 100.0F * (float)(op_random(c) % 5) - 200 : 4 * (float)e / (float)experts - 1.5F;
+        }
+    }
+    if (variant_bit(c, 1))
+        stored(c, scales, 1, experts, variant_dtype(c), 1);
+    c->pack_rows = ~(1U << scales);
+}
+
+void op_route(op_case *c, int32_t rows, int32_t cols) {
+    route_inputs(c, OW_ROUTE_LOGITS, OW_ROUTE_SCALES, rows, cols);
+    output(c, OW_ROUTE_GATES, rows, cols, sum_error(cols, 0.25));
+    if (coin(c))
+        output(c, OW_ROUTE_CHOICES, rows, c->shape.chosen, 0);
+}
+
+void op_route_back(op_case *c, int32_t rows, int32_t cols) {
+    route_inputs(c, OW_ROUTE_BACK_LOGITS, OW_ROUTE_BACK_SCALES, rows, cols);
+    input(c, OW_ROUTE_BACK_DGATES, rows, cols, 1);
+    output(c, OW_ROUTE_BACK_DLOGITS, rows, cols, sum_error(cols, 0.5));
+    if (variant_bit(c, 1) && op_random(c) % 4)
+        summed(c, OW_ROUTE_BACK_DSCALES, 1, cols, sum_error(cols + rows, sqrt(rows)), rows, coin(c));
+    c->pack_rows &= ~(1U << OW_ROUTE_BACK_DSCALES);
+}
+
+// Makes ORDER, and returns N. The entries of other experts are NaN.
+static int32_t order_rows(op_case *c, int32_t rows) {
+    const int32_t chosen = c->shape.chosen, count = variant_bit(c, 1) ? rows : (rows + 1) / 3;
+    c->op.attributes.expert.first = (int32_t)(op_random(c) % (uint64_t)(rows * chosen - count + 1));
+    c->op.attributes.expert.column = coin(c) ? 0 : 3;
+    input(c, OW_ORDER, rows, chosen, NAN);
+    float *entries = c->op.operand[OW_ORDER].data;
+    for (int32_t n = 0; n < count; n++)
+        entries[c->op.attributes.expert.first + n] = (float)((n * 13 + 2) % rows); // no table has 13 k rows
+    return count;
+}
+
+void op_dispatch(op_case *c, int32_t rows, int32_t cols) {
+    output(c, OW_OUTPUT, order_rows(c, rows), cols, 0);
+    input(c, OW_INPUT, rows, cols + (c->op.attributes.expert.column ? 5 : 0), 1);
+}
+
+void op_combine(op_case *c, int32_t rows, int32_t cols) {
+    input(c, OW_INPUT, order_rows(c, rows), cols, 1);
+    summed(c, OW_OUTPUT, rows, cols + (c->op.attributes.expert.column ? 5 : 0), 0, 1, variant_bit(c, 0));
+}
+
+void op_columns(op_case *c, int32_t rows, int32_t cols) {
+    const int32_t width = coin(c) ? c->shape.group : 1, groups = cols / width, first = coin(c) ? 0 : width;
+    const int32_t period = groups == 1 ? 0 : 2 * width + (coin(c) ? 0 : 3);
+    const int32_t spread_cols = first + (groups - 1) * period + width + (coin(c) ? 0 : 2);
+    const bool inverse = c->op.attributes.columns.inverse = c->variant % 3 > 0;
+    c->op.attributes.columns.first = first;
+    c->op.attributes.columns.width = width;
+    c->op.attributes.columns.period = period;
+    input(c, OW_INPUT, rows, inverse ? cols : spread_cols, 1);
+    summed(c, OW_OUTPUT, rows, inverse ? spread_cols : cols, 0, 1, c->variant % 3 == 2);
+}
+
+// How many records a HISTORY or STATE has room for; 0 if the case has none.
+static int32_t carried_records(const op_case *c) {
+    if (c->shape.pack < OP_DECODING && (c->pack.rows == 0 || !variant_bit(c, 1)))
+        return 0;
+    return c->pack.segments[c->pack.segment_count - 1].record + 2;
+}
+
+void op_convolve(op_case *c, int32_t rows, int32_t cols) {
+    const int32_t taps = c->shape.taps;
+    output(c, OW_CONVOLVE_Y, rows, cols, product_error(OW_PRECISION_F32, taps, 1));
+    if (carried_records(c))
+        updated(c, OW_CONVOLVE_HISTORY, carried_records(c) * (taps - 1), cols, 0);
+    input(c, OW_CONVOLVE_X, rows, cols, 1);
+    stored(c, OW_CONVOLVE_W, cols, taps, variant_dtype(c), 1);
+    c->pack_rows = 1U << OW_CONVOLVE_Y | 1U << OW_CONVOLVE_X;
+}
+
+void op_convolve_back(op_case *c, int32_t rows, int32_t cols) {
+    const int32_t taps = c->shape.taps;
+    if (c->variant % 3 != 1)
+        summed(c, OW_CONVOLVE_BACK_DX, rows, cols, product_error(OW_PRECISION_F32, taps, 1), taps, coin(c));
+    if (c->variant % 3 != 2)
+        summed(c, OW_CONVOLVE_BACK_DW, cols, taps, product_error(OW_PRECISION_F32, rows, 1), rows, coin(c));
+    input(c, OW_CONVOLVE_BACK_DY, rows, cols, 1);
+    input(c, OW_CONVOLVE_BACK_X, rows, cols, 1);
+    stored(c, OW_CONVOLVE_BACK_W, cols, taps, variant_dtype(c), 1);
+    c->pack_rows = 1U << OW_CONVOLVE_BACK_DX | 1U << OW_CONVOLVE_BACK_DY | 1U << OW_CONVOLVE_BACK_X;
+}
+
+static void shift(const ow_tensor *tensor, int32_t cols, float by) {
+    for (int32_t row = 0; row < tensor->rows; row++)
+        for (int32_t col = 0; col < cols; col++)
+            ((float *)ow_row(tensor, row))[col] += by;
+}
+
+// Makes QKV, A, B and A_LOG, which are operands `qkv` to `qkv + 3`. A head remembers a row or two, or some hundred. In
+// an extreme case its decay leaps between nothing and e^-500. Half of the cases have keys that are much alike, as after
+// an activation. Returns the error of a product with S.
+static double delta_inputs(op_case *c, int qkv, int32_t rows) {
+    const int32_t heads = c->shape.heads, key_cols = 2 * c->shape.kv_heads * c->shape.group;
+    c->op.attributes.scale = 0.7F;
+    c->op.attributes.delta.key_heads = c->shape.kv_heads;
+    c->op.attributes.delta.key_size = c->shape.group;
+    c->extreme = c->variant % 3 == 2;
+    input(c, qkv, rows, key_cols + heads * c->shape.cols, 1);
+    shift(&c->op.operand[qkv], key_cols, variant_bit(c, 0) ? 1.2F : 0);
+    input(c, qkv + 1, rows, heads, c->extreme ? 120 : 1);
+    shift(&c->op.operand[qkv + 1], heads, c->extreme ? -60 : c->variant % 3 ? 0 : -5);
+    input(c, qkv + 2, rows, heads, c->extreme ? 100 : 3);
+    stored(c, qkv + 3, 1, heads, variant_dtype(c), c->extreme ? 2.5 : 1);
+    c->pack_rows = ~(1U << (qkv + 3));
+    return sum_error(c->shape.group + (double)OW_MIN(c->bounds.pack_keys, 200), 1);
+}
+
+void op_delta(op_case *c, int32_t rows, int32_t cols) {
+    const double error = delta_inputs(c, OW_DELTA_QKV, rows);
+    output(c, OW_DELTA_O, rows, c->shape.heads * cols, error);
+    if (carried_records(c))
+        updated(c, OW_DELTA_STATE, carried_records(c) * c->shape.heads * c->shape.group, cols, error);
+    c->pack_rows &= ~(1U << OW_DELTA_STATE);
+}
+
+void op_delta_back(op_case *c, int32_t rows, int32_t cols) {
+    const int32_t heads = c->shape.heads;
+    const double error = delta_inputs(c, OW_DELTA_BACK_QKV, rows) * 2 * sqrt(cols); // sums over a head's columns
+    input(c, OW_DELTA_BACK_DO, rows, heads * cols, 1);
+    output(c, OW_DELTA_BACK_DQKV, rows, c->op.operand[OW_DELTA_BACK_QKV].cols, error);
+    output(c, OW_DELTA_BACK_DA, rows, heads, error);
+    output(c, OW_DELTA_BACK_DB, rows, heads, error);
+    if (op_random(c) % 4)
+        summed(c, OW_DELTA_BACK_DA_LOG, 1, heads, error * sqrt(rows), rows, coin(c));
+    c->pack_rows &= ~(1U << OW_DELTA_BACK_DA_LOG);
+}
