@@ -1,5 +1,6 @@
 #include "display.h"
 
+#include "input.h"
 #include "printable.h"
 #include "terminal.h"
 
@@ -103,6 +104,27 @@ static void on_update(void *user, const ow_metrics *metrics) {
         screen->training.title[0] = '\0';
 }
 
+static void on_held_out(void *user, int64_t step, double loss) {
+    char line[96], when[48] = "before training";
+    if (step > 0)
+        snprintf(when, sizeof when, "after update %lld", (long long)step);
+    snprintf(line, sizeof line, loss < 1e4 ? "held-out loss %.4f %s" : "held-out loss %.3g %s", loss, when);
+    display_message(user, "", line);
+}
+
+static const char *on_input(void *user) {
+    display *screen = user;
+    flush_output(screen);
+    erase_bar(screen);
+    if (screen->output_errno)
+        return NULL;
+    const bool typed = terminal_is_typed_at();
+    if (typed && !screen->input_explained)
+        display_message(screen, "", "end a line with \\ to go on in the next; Ctrl-D quits");
+    screen->input_explained = true;
+    return input_next_turn(typed ? stderr : NULL, &screen->input_problem);
+}
+
 static void on_output(void *user, const char *text, size_t length) {
     display *screen = user;
     if (length == 0 || screen->output_errno)
@@ -130,7 +152,8 @@ ow_callbacks display_open(display *screen) {
     bool redraws = terminal_columns(stderr) > 0;
     *screen = (display){.redraws = redraws, .shares_screen = redraws && terminal_columns(stdout) > 0};
     screen->shown_at = terminal_seconds() - line_interval;
-    return (ow_callbacks){sizeof(ow_callbacks), screen, on_message, on_progress, on_update, on_output, should_stop};
+    return (ow_callbacks){sizeof(ow_callbacks), screen,      on_message, on_progress, on_update, on_output,
+                          should_stop,          on_held_out, on_input};
 }
 
 int display_close(display *screen, ow_status status, const ow_error *error) {
@@ -145,6 +168,10 @@ int display_close(display *screen, ow_status status, const ow_error *error) {
     if (status != OW_OK) {
         display_message(screen, status == OW_INTERRUPTED ? "" : "error: ", error->message);
         return (int)status;
+    }
+    if (screen->input_problem) {
+        display_message(screen, "error: cannot read stdin: ", screen->input_problem);
+        return OW_REFUSED;
     }
     if (!screen->output_errno || screen->output_errno == EPIPE) // a reader such as `head` has all that it wants
         return OW_OK;

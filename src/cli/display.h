@@ -16,8 +16,9 @@ typedef struct {
     bool shares_screen;  // and so is stdout
     bool bar_visible;    // the cursor is at the end of a bar
     bool output_midline; // the cursor is within a line of the result
-    bool stop_announced;
-    int output_errno; // of the first write to stdout that failed
+    bool stop_announced, input_explained;
+    const char *input_problem; // why stdin was not read to its end
+    int output_errno;          // of the first write to stdout that failed
     double shown_at, flushed_at;
     progress training; // while updates remain
     progress_pace pace;

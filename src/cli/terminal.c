@@ -1,7 +1,9 @@
 // The only file of the program that knows the OS.
 #include "terminal.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -11,7 +13,7 @@
 #include <unistd.h>
 
 // timeout(1) and other wrappers deliver one request twice: to the process, and to its group.
-enum { SAME_REQUEST_MILLISECONDS = 100, USUAL_COLUMNS = 80 };
+enum { SAME_REQUEST_MILLISECONDS = 100, USUAL_COLUMNS = 80, POLL_MILLISECONDS = 200 };
 
 static atomic_llong stop_requested_at; // in milliseconds; 0 until then
 
@@ -51,6 +53,21 @@ void terminal_prepare(void) {
 
 bool terminal_stop_requested(void) {
     return atomic_load(&stop_requested_at) != 0;
+}
+
+bool terminal_is_typed_at(void) {
+    return isatty(STDIN_FILENO);
+}
+
+// The signal may be delivered to another thread, so the wait is cut into pieces.
+long terminal_read(char *bytes, size_t size) {
+    while (!terminal_stop_requested()) {
+        const int ready = poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, POLL_MILLISECONDS);
+        const long got = ready > 0 ? read(STDIN_FILENO, bytes, size) : -1;
+        if (got >= 0 || (ready != 0 && errno != EINTR && errno != EAGAIN))
+            return got;
+    }
+    return 0;
 }
 
 int terminal_columns(FILE *stream) {

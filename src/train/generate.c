@@ -1,149 +1,132 @@
-// Decoding: the forward graph with a cache of keys and values, run on the prompt and then on one token at a time.
+// Answers one prompt, or each turn of a chat.
 #include "base/numbers.h"
-#include "data/prompt.h"
 #include "format/json.h"
+#include "train/answer.h"
 #include "train/commands.h"
-#include "train/decoder.h"
 
-#include <math.h>
+#include <string.h>
 
-typedef struct {
-    ow_session *session;
-    ow_tokenizer *tokenizer;
-    ow_tokens prompt;
-    int32_t limit; // on new tokens
-    ow_decoder decoder;
-    ow_text text, ids;
-    size_t shown; // bytes of the text
-} generator;
+enum { MOST_BYTES_PER_TOKEN = 32 }; // on average: a turn with more is not tokenized, which would cost memory
 
-// -1 if a logit is not finite.
-static int32_t sample(const float *logits, int32_t count, double temperature, uint64_t key) {
-    int32_t best = 0;
-    for (int32_t id = 0; id < count; id++) {
-        if (!isfinite(logits[id]))
-            return -1;
-        best = logits[id] > logits[best] ? id : best;
-    }
-    if (temperature == 0)
-        return best;
-    double total = 0;
-    for (int32_t id = 0; id < count; id++)
-        total += exp((logits[id] - logits[best]) / temperature);
-    double left = total * ow_uniform(key);
-    for (int32_t id = 0; id < count; id++) {
-        left -= exp((logits[id] - logits[best]) / temperature);
-        if (left < 0)
-            return id;
-    }
-    return best;
+static ow_status start(ow_answerer *a, int32_t capacity, int32_t longest_prompt, ow_error *error) {
+    ow_session *session = a->session;
+    OW_TRY(ow_answerer_reserve(a, capacity, longest_prompt, error));
+    OW_TRY(ow_session_plan(session, NULL, error));
+    ow_announce_session(session);
+    return ow_session_start(session, error);
 }
 
-static bool ends_answer(const generator *g, int32_t token) {
-    const ow_model *model = &g->session->model;
-    for (int i = 0; i < model->stop_token_count; i++)
-        if (model->stop_tokens[i] == token)
-            return true;
-    return token == ow_tokenizer_special_id(g->tokenizer, "eos_token");
-}
-
-// A character may span tokens, so one that is not whole yet is held back.
-static void show_new_text(generator *g) {
-    size_t end = g->text.length, lead = end;
-    while (lead > g->shown && end - lead < 3 && ((uint8_t)g->text.data[lead - 1] & 0xc0) == 0x80)
-        lead--;
-    const uint8_t first = lead > g->shown ? (uint8_t)g->text.data[lead - 1] : 0;
-    if (first >= 0xc0 && end - lead < (first >= 0xf0 ? 3U : first >= 0xe0 ? 2U : 1U))
-        end = lead - 1;
-    ow_output(g->session->report, g->text.data + g->shown, end - g->shown);
-    g->shown = end;
-}
-
-static ow_status decode(generator *g, ow_error *error) {
-    const ow_session *session = g->session;
-    const ow_options *options = session->options;
-    const float *logits;
-    OW_TRY(ow_decoder_feed(&g->decoder, g->prompt.ids, (int32_t)g->prompt.count, &logits, error));
-    for (int32_t made = 0; made < g->limit; made++) {
-        const uint64_t key = ow_mix(ow_mix((uint64_t)options->seed, OW_FOR_SAMPLING), (uint64_t)made);
-        const int32_t token = sample(logits, session->model.vocabulary, options->temperature, key);
-        if (token < 0)
-            return ow_fail(error, "the model's output is not finite; check the files of the model and the adapter");
-        ow_text_addf(&g->ids, "%s%d", made ? ", " : "", token);
-        if (ends_answer(g, token))
-            return OW_OK;
-        if (!ow_tokenizer_is_special(g->tokenizer, token))
-            ow_decode_token(g->tokenizer, token, made == 0, &g->text);
-        if (!options->json && !g->text.failed)
-            show_new_text(g);
-        if (made + 1 < g->limit)
-            OW_TRY(ow_decoder_feed(&g->decoder, &token, 1, &logits, error));
-    }
-    return OW_OK;
-}
-
-static ow_status read_prompt(generator *g, ow_error *error) {
-    const ow_session *session = g->session;
-    const ow_options *options = session->options;
-    OW_TRY(ow_tokenizer_load(session->folder, &g->tokenizer, error));
-    const char *template = options->chat_template;
-    if (!template && !options->raw && session->adapter.chat_template) {
-        template = session->adapter.chat_template;
-        ow_note(session->report, "using the adapter's chat template, %s", template);
-    }
-    OW_TRY(ow_prompt_encode(g->tokenizer, session->folder, template, options->raw, options->prompt, &g->prompt, error));
-    for (size_t i = 0; i < g->prompt.count; i++)
-        if (g->prompt.ids[i] >= session->model.vocabulary)
-            return ow_refuse(error, "--prompt has the token %d, which is past the model's vocabulary of %d",
-                             g->prompt.ids[i], session->model.vocabulary);
-    const int64_t room = session->model.max_positions - (int64_t)g->prompt.count;
-    if (g->prompt.count == 0 || room <= 0)
-        return ow_refuse(error, "--prompt has %zu tokens; the model takes from 1 to %d", g->prompt.count,
-                         session->model.max_positions - 1);
-    if (room < options->max_new_tokens)
-        ow_note(session->report, "the model has room for only %lld tokens after this prompt", (long long)room);
-    g->limit = (int32_t)OW_MIN(options->max_new_tokens, room);
-    return OW_OK;
-}
-
-static ow_status show_result(generator *g, ow_error *error) {
-    ow_text rest = {.failed = g->text.failed || g->ids.failed};
-    if (g->session->options->json) {
+static ow_status show_answer(ow_answerer *a, ow_error *error) {
+    const ow_session *session = a->session;
+    OW_TRY(ow_answer(a, session->options->max_new_tokens, error));
+    if (a->outcome == OW_ANSWER_NOT_FINITE)
+        return ow_fail(error, "the model's output is not finite; check the files of the model and the adapter");
+    ow_text rest = {0};
+    if (!a->streams) {
         ow_text_add(&rest, "{\"text\": ");
-        ow_json_append_string(&rest, g->text.data, g->text.length);
-        ow_text_addf(&rest, ", \"token_ids\": [%s]}", g->ids.data);
-    } else if (g->text.length > g->shown) {
-        ow_text_add(&rest, "\xef\xbf\xbd"); // the limit cut a character in two
+        ow_json_append_string(&rest, a->text.data, a->text.length);
+        ow_text_add(&rest, ", \"token_ids\": [");
+        for (int32_t i = 0; i < a->count; i++)
+            ow_text_addf(&rest, "%s%d", i ? ", " : "", a->ids[i]);
+        ow_text_addf(&rest, "], \"finish_reason\": \"%s\"}", a->outcome == OW_ANSWER_CUT ? "length" : "stop");
     }
     ow_text_add(&rest, "\n");
-    ow_output(g->session->report, rest.data, rest.length);
-    ow_status status = rest.failed ? ow_out_of_memory(error) : OW_OK;
+    const ow_status status = rest.failed ? ow_out_of_memory(error) : OW_OK;
+    ow_output(session->report, rest.data, rest.failed ? 0 : rest.length);
     ow_text_free(&rest);
+    if (a->outcome == OW_ANSWER_CUT)
+        ow_note(session->report, "the answer was cut after %d token%s, %s", a->count, a->count == 1 ? "" : "s",
+                a->count == session->options->max_new_tokens ? "by --max-new-tokens"
+                : session->options->prompt                   ? "where the model has no more room"
+                                                             : "by --max-length");
     return status;
 }
 
-static ow_status generate(generator *g, ow_error *error) {
-    ow_session *session = g->session;
-    OW_TRY(read_prompt(g, error));
-    OW_TRY(ow_decoder_reserve(&g->decoder, (int32_t)g->prompt.count + g->limit, (int32_t)g->prompt.count, error));
-    ow_text_add(&g->text, "");
-    ow_text_add(&g->ids, "");
-    if (g->text.failed || g->ids.failed)
-        return ow_out_of_memory(error);
-    OW_TRY(ow_session_plan(session, NULL, error));
-    ow_announce_session(session);
-    OW_TRY(ow_session_start(session, error));
-    OW_TRY(decode(g, error));
-    return show_result(g, error);
+static ow_status answer_prompt(ow_answerer *a, ow_error *error) {
+    const ow_session *session = a->session;
+    OW_TRY(ow_answerer_ask(a, "prompt", session->options->prompt, error));
+    const int32_t length = (int32_t)a->prompt.count;
+    OW_TRY(start(a, (int32_t)OW_MIN(length + session->options->max_new_tokens, session->model.max_positions), length,
+                 error));
+    return show_answer(a, error);
+}
+
+// Makes the prompt of the messages and one more turn, less the oldest exchanges if the answer needs their room.
+// OW_REFUSED leaves the messages as they were.
+static ow_status add_question(ow_answerer *a, json_t *messages, const char *turn, ow_error *error) {
+    const size_t capacity = (size_t)a->decoder.capacity;
+    const size_t wanted = capacity - OW_MIN((size_t)a->session->options->max_new_tokens, capacity / 2);
+    if (!ow_is_text(turn))
+        return ow_refuse(error, "it is not UTF-8 text");
+    const bool huge = strlen(turn) > capacity * MOST_BYTES_PER_TOKEN;
+    if (!huge)
+        OW_TRY(ow_answerer_ask(a, "prompt", turn, error));
+    if (huge || a->prompt.count >= capacity)
+        return ow_refuse(error, "it leaves no room for an answer in the %zu tokens of --max-length", capacity);
+    OW_TRY(ow_add_turn(messages, "user", turn, strlen(turn), error));
+    for (bool said = false;; said = true) {
+        if (ow_answerer_encode(a, messages, error) != OW_OK)
+            return OW_FAILED;
+        if (a->prompt.count <= wanted || json_array_size(messages) == 1)
+            return OW_OK;
+        json_array_remove(messages, 0);
+        json_array_remove(messages, 0);
+        if (!said)
+            ow_note(a->session->report, "the oldest turns are forgotten, to fit the %zu tokens of --max-length",
+                    capacity);
+    }
+}
+
+static ow_status chat(ow_answerer *a, json_t *messages, ow_error *error) {
+    const ow_session *session = a->session;
+    const ow_callbacks *report = session->report;
+    const int32_t capacity = OW_MIN(ow_session_max_length(session), session->model.max_positions);
+    OW_TRY(ow_answerer_ask(a, "system", "Hi", error)); // so that what the template refuses costs no loading
+    OW_TRY(start(a, capacity, capacity, error));
+    ow_note(report, "there is no --prompt, so each line of input is %s",
+            a->converses ? "a turn of a chat" : "continued, on its own");
+    int64_t turns = 0, refused = 0;
+    for (const char *turn; (turn = report->input(report->user));) {
+        const ow_status status = add_question(a, messages, turn, error);
+        turns++;
+        if (status == OW_REFUSED) { // the conversation so far is worth keeping
+            ow_warn(report, "turn %lld is not answered: %s", (long long)turns, error->message);
+            refused++;
+            continue;
+        }
+        OW_TRY(status);
+        OW_TRY(show_answer(a, error));
+        OW_TRY(ow_add_turn(messages, "assistant", a->text.data, a->text.length, error));
+        if (!a->converses)
+            json_array_clear(messages);
+    }
+    OW_TRY(ow_check_stop(report, error));
+    return refused > 0 ? ow_refuse(error, "not answered: %lld of %lld turns", (long long)refused, (long long)turns)
+                       : OW_OK;
+}
+
+static ow_status generate(ow_answerer *a, ow_error *error) {
+    const ow_session *session = a->session;
+    const ow_options *options = session->options;
+    a->sampler = (ow_sampler){options->temperature, options->top_p, (uint64_t)options->seed};
+    a->streams = !options->json;
+    if (a->chat.file && !options->chat_template)
+        ow_note(session->report, "using the adapter's chat template, %s", a->chat.file);
+    if (options->prompt)
+        return answer_prompt(a, error);
+    json_t *messages = json_array();
+    const ow_status status = messages ? chat(a, messages, error) : ow_out_of_memory(error);
+    json_decref(messages);
+    return status;
 }
 
 ow_status ow_generate(ow_session *session, ow_error *error) {
-    generator g = {session, .decoder = {session}};
-    ow_status status = generate(&g, error);
-    ow_tokenizer_free(g.tokenizer);
-    ow_decoder_free(&g.decoder);
-    ow_tokens_free(&g.prompt);
-    ow_text_free(&g.text);
-    ow_text_free(&g.ids);
+    if (!session->options->prompt && !session->report->input)
+        return ow_refuse(error, "generate needs --prompt TEXT, or an `input` callback to chat through");
+    ow_answerer answerer;
+    ow_status status = ow_answerer_open(session, &answerer, error);
+    if (status == OW_OK)
+        status = generate(&answerer, error);
+    ow_answerer_close(&answerer);
     return status;
 }

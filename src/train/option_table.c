@@ -58,7 +58,7 @@ const ow_option ow_option_table[] = {
      EXPORT, CHOICE(format)},
     {{"type", "NAME", "how the weights are written, such as f16 or q8_0 (default: f16 in a GGUF file)", basics},
      EXPORT, TEXT(type)},
-    {{"prompt", "TEXT", "what the model is to answer or continue", basics},
+    {{"prompt", "TEXT", "what the model is to answer or continue (default: chat, a turn for each line of stdin)", basics},
      GENERATE, TEXT(prompt)},
     {{"json", NULL, "print the result as JSON", basics},
      PLAN | EVAL | INSPECT | GENERATE | DOCTOR, FLAG(json)},
@@ -75,9 +75,9 @@ const ow_option ow_option_table[] = {
      READING, TEXT(columns)},
     {{"train-on", "assistant|all", "which tokens of a conversation are targets", records, "assistant"},
      READING, CHOICE(train_on)},
-    {{"max-length", "N", "tokens in a record: longer text is split, anything else is cut "
+    {{"max-length", "N", "tokens in a record: longer text is split, anything else is cut; or in a chat "
                          "(default: 4096, or the model's limit if less)", records},
-     READING, INTEGER(max_length, 2, BILLION)},
+     READING | GENERATE, INTEGER(max_length, 2, BILLION)},
 
     {{"epochs", "N", "passes over the data", updates, "1"},
      TRAINING, INTEGER(epochs, 1, MILLION), FREE},

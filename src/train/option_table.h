@@ -38,6 +38,8 @@ static inline bool ow_option_is_for(const ow_option *option, ow_command command)
     return option->commands >> command & 1U;
 }
 
+// The place of `word` in "a|b|c", or -1.
+int ow_word_index(const char *words, const char *word);
 // Checks `text` and stores it in the option's field, which a refusal leaves as it was. A list grows.
 ow_status ow_option_parse(const ow_option *option, const char *text, ow_options *options, ow_error *error);
 // Sets the fields that follow from others.

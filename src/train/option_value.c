@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 enum { MOST_DIGITS = 64, MOST_EXPONENT_DIGITS = 4 };
 
@@ -107,8 +108,7 @@ static ow_status parse_real(const ow_option *option, const char *text, double *f
     return OW_OK;
 }
 
-// The place of `word` in "a|b|c", or -1.
-static int word_index(const char *words, const char *word) {
+int ow_word_index(const char *words, const char *word) {
     for (int index = 0; *words; index++) {
         size_t length = strcspn(words, "|");
         if (length == strlen(word) && memcmp(words, word, length) == 0)
@@ -119,15 +119,23 @@ static int word_index(const char *words, const char *word) {
 }
 
 static ow_status parse_choice(const ow_option *option, const char *text, int *field, ow_error *error) {
-    int index = word_index(option->info.value, text);
+    int index = ow_word_index(option->info.value, text);
     if (index < 0) {
-        bool later = option->later_words && word_index(option->later_words, text) >= 0;
+        bool later = option->later_words && ow_word_index(option->later_words, text) >= 0;
         return ow_refuse(error, "--%s: '%.80s' is not %s; give %s%s", option->info.name, text,
                          later ? "available in this version" : "allowed",
                          strchr(option->info.value, '|') ? "one of " : "", option->info.value);
     }
     *field = index;
     return OW_OK;
+}
+
+bool ow_is_text(const char *bytes) {
+    utf8proc_int32_t code;
+    utf8proc_ssize_t width = 0;
+    while (*bytes && (width = utf8proc_iterate((const uint8_t *)bytes, -1, &code)) > 0)
+        bytes += width;
+    return width >= 0;
 }
 
 static ow_status keep_text(const char *text, ow_arena *strings, const char **field, ow_error *error) {
@@ -172,7 +180,7 @@ static ow_status read_template_arguments(const ow_option_list *list, json_t *obj
         if (json_object_get(object, name))
             return ow_refuse(error, "--template-arg sets %s twice", name);
         if (json_object_set_new(object, name, template_value(text + length + 1)) != 0)
-            return ow_refuse(error, "--template-arg: the value of %s is not UTF-8", name);
+            return ow_out_of_memory(error);
     }
     return OW_OK;
 }
@@ -213,6 +221,8 @@ ow_status ow_option_parse(const ow_option *option, const char *text, ow_options 
     if (!text || !*text)
         return ow_refuse(error, "--%s needs a value: --%s %s", option->info.name, option->info.name,
                          option->info.value);
+    if (!option->is_path && !ow_is_text(text))
+        return ow_refuse(error, "--%s is not UTF-8 text", option->info.name);
     switch (option->kind) {
     case OW_OPTION_CHOICE:
         return parse_choice(option, text, field, error);

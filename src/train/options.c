@@ -88,12 +88,8 @@ bool ow_option_given(const ow_options *options, const char *name) {
 
 static ow_status check_required(const ow_options *options, ow_error *error) {
     static const char *const required[OW_COMMAND_COUNT][4] = {
-        [OW_TRAIN] = {"model", "data", "output"},
-        [OW_PLAN] = {"model"},
-        [OW_EVAL] = {"model", "data"},
-        [OW_INSPECT] = {"model", "data"},
-        [OW_GENERATE] = {"model", "prompt"},
-        [OW_EXPORT] = {"model", "output"},
+        [OW_TRAIN] = {"model", "data", "output"}, [OW_PLAN] = {"model"},     [OW_EVAL] = {"model", "data"},
+        [OW_INSPECT] = {"model", "data"},         [OW_GENERATE] = {"model"}, [OW_EXPORT] = {"model", "output"},
     };
     for (const char *const *name = required[options->command]; *name; name++) {
         const ow_option *option = ow_option_find(*name);
@@ -123,6 +119,7 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
         {options->eval_data != NULL, {"eval-split"}, "with --eval-data: each of them says what is held out"},
         {!options->eval_data && options->eval_split == 0, {"eval-every"}, "without --eval-data or --eval-split"},
         {options->sample_prompts.count == 0, {"sample-every", "sample-tokens"}, "without --sample-prompt"},
+        {options->prompt != NULL, {"max-length"}, "with --prompt: it limits a chat, and --max-new-tokens an answer"},
         {options->resume, {"overwrite"}, "with --resume: one discards the earlier run, and the other goes on with it"},
         {full, {"train-embeddings"}, "with --method full, which trains them anyway"},
         {options->temperature == 0, {"top-p"}, "with --temperature 0, which always takes the likeliest token"},

@@ -53,6 +53,8 @@ struct ow_options {
     json_t *template_arguments; // an object, or NULL
 };
 
+// True for UTF-8, as every option but a path is.
+bool ow_is_text(const char *bytes);
 bool ow_option_given(const ow_options *options, const char *name);
 // NULL, or why the other options leave no use for this one: "with --raw, which...".
 const char *ow_option_obstacle(const ow_options *options, const char *name);

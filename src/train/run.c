@@ -2,6 +2,18 @@
 #include "base/numbers.h"
 #include "train/commands.h"
 #include "train/inspect.h"
+#include "train/journal.h"
+#include "train/option_sources.h"
+
+// A plan counts the journal's memory, as training does.
+static ow_status plan(ow_session *session, ow_error *error) {
+    ow_journal *journal;
+    ow_status status = ow_journal_open(session, &journal, error);
+    if (status == OW_OK)
+        status = ow_explain_plan(session, error);
+    ow_journal_close(journal);
+    return status;
+}
 
 static ow_status run_in_session(ow_session *session, ow_error *error) {
     switch (session->options->command) {
@@ -9,7 +21,7 @@ static ow_status run_in_session(ow_session *session, ow_error *error) {
         OW_TRY(ow_prepare_training(session, error));
         return ow_train(session, error);
     case OW_PLAN:
-        return ow_explain_plan(session, error);
+        return plan(session, error);
     case OW_EVAL:
         return ow_evaluate(session, error);
     case OW_GENERATE:
@@ -22,17 +34,25 @@ static ow_status run_in_session(ow_session *session, ow_error *error) {
     }
 }
 
+static ow_status run(const ow_options *options, const ow_callbacks *report, ow_error *error) {
+    if (options->command == OW_DOCTOR)
+        return ow_doctor(options, report, error);
+    ow_session session;
+    ow_status status = ow_session_open(&session, options, report, error);
+    if (status == OW_OK)
+        status = run_in_session(&session, error);
+    ow_session_close(&session);
+    return status;
+}
+
 ow_status ow_run(const ow_options *options, const ow_callbacks *callbacks, ow_error *error) {
     ow_callbacks report = {0}; // a caller built against an older header has a shorter structure
     if (callbacks)
         memcpy(&report, callbacks, OW_MIN(callbacks->size, sizeof report));
-    OW_TRY(ow_options_check(options, error));
-    if (options->command == OW_DOCTOR)
-        return ow_doctor(options, &report, error);
-    ow_session session;
-    ow_status status = ow_session_open(&session, options, &report, error);
+    ow_options *complete;
+    ow_status status = ow_options_complete(options, &report, &complete, error);
     if (status == OW_OK)
-        status = run_in_session(&session, error);
-    ow_session_close(&session);
+        status = run(complete, &report, error);
+    ow_options_free(complete);
     return status;
 }
