@@ -1,23 +1,91 @@
+// One safetensors file: reading its header, and writing a new one.
 #include "format/safetensors.h"
 
 #include "base/numbers.h"
-#include "base/path.h"
 
 #include <stdlib.h>
 
-// Parsed, a header takes ten times its size. A shard of 50,000 tensors has one of 6 MiB.
-#define MAX_HEADER_BYTES (16 * OW_MIB)
+// A header takes about 130 bytes for each tensor. An entry's limit also bounds its nesting, and the tree made of it.
+#define MAX_HEADER_BYTES (32 * OW_MIB)
+#define MAX_ENTRY_BYTES (2 * OW_KIB)
+#define MAX_METADATA_BYTES (4 * OW_MIB)
 #define LENGTH_BYTES sizeof(uint64_t)
 
-static const char single_name[] = "model.safetensors", index_name[] = "model.safetensors.index.json";
+enum { MAX_TENSORS = 1000000 };
 
-// 0 for a type that we have no use for, whose size then goes unchecked.
-static uint64_t element_bytes(const char *type) {
-    if (strcmp(type, "F32") == 0)
-        return 4;
-    if (strcmp(type, "F16") == 0 || strcmp(type, "BF16") == 0)
-        return 2;
-    return strcmp(type, "U8") == 0;
+static const struct {
+    const char *name;
+    uint64_t bytes;
+} types[] = {{"BF16", 2},    {"F32", 4}, {"F16", 2},  {"U8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1},
+             {"F8_E8M0", 1}, {"I8", 1},  {"BOOL", 1}, {"I16", 2}, {"U16", 2},     {"I32", 4},
+             {"U32", 4},     {"F64", 8}, {"I64", 8},  {"U64", 8}};
+
+// As a tree, a header would take ten times its size. So its members are given to jansson one by one.
+typedef struct {
+    ow_checkpoint *checkpoint;
+    ow_file *file;
+    uint64_t file_size;
+    char *text; // with a NUL after it
+    size_t length, at;
+    json_t **metadata;
+    ow_error *error;
+} header_reader;
+
+static ow_status refuse_header(const header_reader *header, const char *problem) {
+    return ow_refuse(header->error, "%s: its header is damaged at byte %zu (%s); download it again",
+                     ow_file_path(header->file), LENGTH_BYTES + header->at, problem);
+}
+
+static char peek(header_reader *header) {
+    header->at += strspn(header->text + header->at, " \t\r\n");
+    return header->text[header->at];
+}
+
+static bool accept(header_reader *header, char symbol) {
+    const bool found = peek(header) == symbol;
+    header->at += found;
+    return found;
+}
+
+static ow_status read_value(header_reader *header, size_t limit, json_t **value) {
+    json_error_t problem;
+    const size_t left = header->length - header->at;
+    *value = json_loadb(header->text + header->at, OW_MIN(left, limit),
+                        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &problem);
+    if (!*value && json_error_code(&problem) == json_error_out_of_memory)
+        return ow_out_of_memory(header->error);
+    if (!*value)
+        return refuse_header(header,
+                             left > limit && (size_t)problem.position >= limit ? "an entry is too long" : problem.text);
+    header->at += (size_t)problem.position;
+    return OW_OK;
+}
+
+// Calls `read_member` at the start of each member's value.
+static ow_status read_object(header_reader *header, ow_status (*read_member)(header_reader *, const char *key)) {
+    if (!accept(header, '{'))
+        return refuse_header(header, "expected an object");
+    for (bool first = true; !accept(header, '}'); first = false) {
+        if ((!first && !accept(header, ',')) || peek(header) != '"')
+            return refuse_header(header, "expected the next name");
+        json_t *key;
+        OW_TRY(read_value(header, MAX_ENTRY_BYTES, &key));
+        const ow_status status = accept(header, ':') ? read_member(header, json_string_value(key))
+                                                     : refuse_header(header, "expected a colon");
+        json_decref(key);
+        OW_TRY(status);
+    }
+    return OW_OK;
+}
+
+static ow_status read_metadata(header_reader *header, const char *key) {
+    json_t *value;
+    OW_TRY(read_value(header, peek(header) == '"' ? MAX_METADATA_BYTES : MAX_ENTRY_BYTES, &value));
+    if (header->metadata && !*header->metadata)
+        *header->metadata = json_object();
+    const bool kept = !header->metadata || json_object_set(*header->metadata, key, value) == 0;
+    json_decref(value);
+    return kept ? OW_OK : ow_out_of_memory(header->error);
 }
 
 static bool read_count(const json_t *array, size_t index, uint64_t *count) {
@@ -26,220 +94,148 @@ static bool read_count(const json_t *array, size_t index, uint64_t *count) {
     return json_is_integer(item) && json_integer_value(item) >= 0;
 }
 
-static bool parse_entry(const json_t *entry, ow_stored_tensor *tensor) {
+// The size of a type that we do not know goes unchecked, and its name is still the entry's.
+static bool parse_entry(const json_t *entry, ow_stored_tensor *tensor, bool *known) {
     const json_t *shape = json_object_get(entry, "shape"), *offsets = json_object_get(entry, "data_offsets");
-    uint64_t end;
+    uint64_t end, expected = 1;
     tensor->type = json_string_value(json_object_get(entry, "dtype"));
     if (!tensor->type || !json_is_array(shape) || json_array_size(shape) > OW_MAX_DIMENSIONS ||
-        !read_count(offsets, 0, &tensor->offset) || !read_count(offsets, 1, &end) || end < tensor->offset)
+        json_array_size(offsets) != 2 || !read_count(offsets, 0, &tensor->offset) || !read_count(offsets, 1, &end) ||
+        end < tensor->offset)
         return false;
     tensor->bytes = end - tensor->offset;
     tensor->dimensions = (int)json_array_size(shape);
-    uint64_t expected = element_bytes(tensor->type);
+    *known = false;
+    for (size_t i = 0; i < OW_COUNT(types) && !*known; i++) {
+        *known = strcmp(tensor->type, types[i].name) == 0;
+        if (*known) {
+            tensor->type = types[i].name;
+            expected = types[i].bytes;
+        }
+    }
     for (int i = 0; i < tensor->dimensions; i++) {
         uint64_t size;
         if (!read_count(shape, (size_t)i, &size) || __builtin_mul_overflow(expected, size, &expected))
             return false;
         tensor->shape[i] = (int64_t)size;
     }
-    return element_bytes(tensor->type) == 0 || expected == tensor->bytes;
+    return !*known || expected == tensor->bytes;
 }
 
-static ow_status add_entries(ow_checkpoint *checkpoint, ow_file *file, json_t *header, uint64_t data_start,
-                             ow_error *error) {
-    const uint64_t size = ow_file_size(file);
-    const char *name;
-    json_t *entry;
-    json_object_foreach(header, name, entry) {
-        ow_stored_tensor tensor = {.file = file};
-        if (strcmp(name, "__metadata__") == 0)
-            continue;
-        if (!parse_entry(entry, &tensor))
-            return ow_refuse(error, "%s: the header's entry for %s is damaged; download the file again",
-                             ow_file_path(file), name);
-        tensor.offset += data_start;
-        if (tensor.offset > size || tensor.bytes > size - tensor.offset)
-            return ow_refuse(error, "%s is cut short: it ends at byte %llu, before the end of %s; download it again",
-                             ow_file_path(file), (unsigned long long)size, name);
-        tensor.name = ow_arena_format(&checkpoint->strings, "%s", name);
-        tensor.type = ow_arena_format(&checkpoint->strings, "%s", tensor.type);
-        if (!tensor.name || !tensor.type ||
-            !OW_GROW(checkpoint->tensors, checkpoint->tensor_capacity, checkpoint->tensor_count + 1))
-            return ow_out_of_memory(error);
-        checkpoint->tensors[checkpoint->tensor_count++] = tensor;
-    }
-    return OW_OK;
-}
-
-static ow_status read_header(ow_file *file, json_t **header, uint64_t *data_start, ow_error *error) {
-    const uint64_t size = ow_file_size(file);
-    uint64_t length = 0;
-    if (size >= LENGTH_BYTES)
-        OW_TRY(ow_file_read(file, 0, &length, LENGTH_BYTES, error));
-    if (length == 0 || length > MAX_HEADER_BYTES || length > size - LENGTH_BYTES)
-        return ow_refuse(error, "%s is cut short or is no safetensors file%s; download it again", ow_file_path(file),
-                         memcmp(&length, "version ", LENGTH_BYTES) == 0 ? " (it is a Git LFS pointer)" : "");
-    char *text = ow_alloc(length, 1);
-    ow_status status = text ? ow_file_read(file, LENGTH_BYTES, text, length, error) : ow_out_of_memory(error);
-    json_error_t problem = {.text = "expected an object"};
-    *header = status == OW_OK && text[0] == '{' ? json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem) : NULL;
-    *data_start = LENGTH_BYTES + length;
-    ow_free(text);
-    if (status == OW_OK && !*header)
-        return ow_refuse(error, "%s: its header is damaged (%s); download it again", ow_file_path(file), problem.text);
-    return status;
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const ow_stored_tensor *)a)->name, ((const ow_stored_tensor *)b)->name);
-}
-
-ow_status ow_checkpoint_settle(ow_checkpoint *checkpoint, ow_error *error) {
-    ow_stored_tensor *tensors = checkpoint->tensors;
-    size_t count = 0;
-    for (size_t i = 0; i < checkpoint->tensor_count; i++)
-        if (!tensors[i].hidden)
-            tensors[count++] = tensors[i];
-    checkpoint->tensor_count = count;
-    checkpoint->unsettled = 0;
-    if (count > 0)
-        qsort(tensors, count, sizeof *tensors, compare_names);
-    for (size_t i = 1; i < count; i++)
-        if (compare_names(&tensors[i - 1], &tensors[i]) == 0)
-            return ow_refuse(error, "%s is in both %s and %s", tensors[i].name, ow_file_path(tensors[i - 1].file),
-                             ow_file_path(tensors[i].file));
-    return OW_OK;
-}
-
-ow_status ow_checkpoint_open_file(ow_checkpoint *checkpoint, const char *path, ow_file **file, ow_error *error) {
-    if (!OW_GROW(checkpoint->files, checkpoint->file_capacity, checkpoint->file_count + 1))
-        return ow_out_of_memory(error);
-    OW_TRY(ow_file_open(path, file, error));
-    checkpoint->files[checkpoint->file_count++] = *file;
-    return OW_OK;
-}
-
-ow_status ow_checkpoint_add_view(ow_checkpoint *checkpoint, const char *path, ow_view view, ow_file **file,
-                                 ow_error *error) {
-    if (!OW_GROW(checkpoint->views, checkpoint->view_capacity, checkpoint->view_count + 1))
-        return ow_out_of_memory(error);
-    OW_TRY(ow_file_view(path, view, file, error));
-    checkpoint->views[checkpoint->view_count++] = *file;
-    return OW_OK;
-}
-
-ow_status ow_checkpoint_add_tensor(ow_checkpoint *checkpoint, ow_stored_tensor tensor, ow_dtype dtype,
-                                   ow_error *error) {
-    static const char *const floats[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
-    tensor.name = ow_arena_format(&checkpoint->strings, "%s", tensor.name);
-    tensor.type = dtype <= OW_BF16 ? floats[dtype] : ow_dtype_name(dtype);
-    tensor.described = true;
-    tensor.hidden = false;
-    tensor.dtype = dtype;
-    tensor.bytes = ow_row_bytes(dtype, tensor.dimensions > 0 ? tensor.shape[tensor.dimensions - 1] : 1);
-    for (int i = 0; i < tensor.dimensions - 1; i++)
-        tensor.bytes *= (uint64_t)tensor.shape[i];
-    if (!tensor.name || !OW_GROW(checkpoint->tensors, checkpoint->tensor_capacity, checkpoint->tensor_count + 1))
-        return ow_out_of_memory(error);
+static ow_status add_entry(const header_reader *header, const char *name, const json_t *entry) {
+    ow_checkpoint *checkpoint = header->checkpoint;
+    const char *path = ow_file_path(header->file);
+    ow_stored_tensor tensor = {.file = header->file};
+    bool known;
+    if (!parse_entry(entry, &tensor, &known))
+        return ow_refuse(header->error, "%s: the header's entry for %s is damaged; download the file again", path,
+                         name);
+    tensor.offset += LENGTH_BYTES + header->length;
+    if (tensor.offset > header->file_size || tensor.bytes > header->file_size - tensor.offset)
+        return ow_refuse(header->error,
+                         "%s is cut short: it ends at byte %llu, before the end of %s; download it again", path,
+                         (unsigned long long)header->file_size, name);
+    if (checkpoint->tensor_count >= MAX_TENSORS)
+        return ow_refuse(header->error, "%s: the model has more than the limit of %d tensors", path, MAX_TENSORS);
+    tensor.name = ow_arena_strndup(&checkpoint->strings, name, strlen(name));
+    if (!known)
+        tensor.type = ow_arena_strndup(&checkpoint->strings, tensor.type, strlen(tensor.type));
+    if (!tensor.name || !tensor.type ||
+        !OW_GROW(checkpoint->tensors, checkpoint->tensor_capacity, checkpoint->tensor_count + 1))
+        return ow_out_of_memory(header->error);
     checkpoint->tensors[checkpoint->tensor_count++] = tensor;
     checkpoint->unsettled++;
     return OW_OK;
 }
 
-void ow_checkpoint_hide(ow_checkpoint *checkpoint, const ow_stored_tensor *tensor) {
-    checkpoint->tensors[tensor - checkpoint->tensors].hidden = true;
-}
-
-ow_status ow_checkpoint_add_file(ow_checkpoint *checkpoint, const char *path, json_t **metadata, ow_error *error) {
-    ow_file *file;
-    OW_TRY(ow_checkpoint_open_file(checkpoint, path, &file, error));
-    json_t *header;
-    uint64_t data_start;
-    OW_TRY(read_header(file, &header, &data_start, error));
-    ow_status status = add_entries(checkpoint, file, header, data_start, error);
-    if (metadata)
-        *metadata = json_incref(json_object_get(header, "__metadata__"));
-    json_decref(header);
-    return status == OW_OK ? ow_checkpoint_settle(checkpoint, error) : status;
-}
-
-static bool folder_has(const char *folder, const char *name) {
-    char *path = ow_format("%s/%s", folder, name);
-    bool found = path && ow_path_exists(path);
-    ow_free(path);
-    return found;
-}
-
-bool ow_checkpoint_exists(const char *folder) {
-    return folder_has(folder, single_name) || folder_has(folder, index_name);
-}
-
-static ow_status add_shard(ow_checkpoint *checkpoint, const char *folder, const char *name, ow_error *error) {
-    if (!name || strpbrk(name, "/\\"))
-        return ow_refuse(error, "%s/%s: the shard '%s' is not a file in the model's own folder", folder, index_name,
-                         name ? name : "(no name)");
-    for (size_t i = 0; i < checkpoint->file_count; i++)
-        if (strcmp(ow_path_name(ow_file_path(checkpoint->files[i])), name) == 0)
-            return OW_OK;
-    const char *path = ow_arena_format(&checkpoint->strings, "%s/%s", folder, name);
-    if (path && !ow_path_exists(path))
-        return ow_refuse(error, "%s is missing, though %s lists it; download it again", path, index_name);
-    return path ? ow_checkpoint_add_file(checkpoint, path, NULL, error) : ow_out_of_memory(error);
-}
-
-ow_status ow_checkpoint_add_model(ow_checkpoint *checkpoint, const char *folder, ow_error *error) {
-    if (folder_has(folder, single_name))
-        return add_shard(checkpoint, folder, single_name, error);
-    json_t *index, *shard;
-    OW_TRY(ow_json_read_optional(folder, index_name, &index, error));
-    if (!index && (folder_has(folder, "pytorch_model.bin") || folder_has(folder, "pytorch_model.bin.index.json")))
-        return ow_refuse(error,
-                         "%s holds its weights as a pickle (pytorch_model.bin), which can run code and is not "
-                         "read; load it in transformers and call save_pretrained to get safetensors",
-                         folder);
-    if (!index)
-        return ow_refuse(error, "%s has neither %s nor %s", folder, single_name, index_name);
-    json_t *map = json_object_get(index, "weight_map");
-    ow_status status =
-        json_object_size(map) > 0 ? OW_OK : ow_refuse(error, "%s/%s has no weight_map", folder, index_name);
-    const char *tensor;
-    json_object_foreach(map, tensor, shard) {
-        if (status == OW_OK)
-            status = add_shard(checkpoint, folder, json_string_value(shard), error);
-    }
-    json_decref(index);
+static ow_status read_entry(header_reader *header, const char *name) {
+    const bool is_metadata = strcmp(name, "__metadata__") == 0;
+    if (is_metadata && peek(header) == '{')
+        return read_object(header, read_metadata);
+    json_t *entry;
+    OW_TRY(read_value(header, MAX_ENTRY_BYTES, &entry));
+    const ow_status status = is_metadata ? OW_OK : add_entry(header, name, entry);
+    json_decref(entry);
     return status;
 }
 
-void ow_checkpoint_close(ow_checkpoint *checkpoint) {
-    for (size_t i = 0; i < checkpoint->file_count; i++)
-        ow_file_close(checkpoint->files[i]);
-    for (size_t i = 0; i < checkpoint->view_count; i++)
-        ow_file_close(checkpoint->views[i]);
-    ow_free(checkpoint->files);
-    ow_free(checkpoint->views);
-    ow_free(checkpoint->tensors);
-    ow_arena_free(&checkpoint->strings);
-    *checkpoint = (ow_checkpoint){0};
+static ow_status read_length(header_reader *header) {
+    const char *path = ow_file_path(header->file);
+    char start[LENGTH_BYTES + 1] = {0};
+    uint64_t length;
+    OW_TRY(ow_file_read(header->file, 0, start, OW_MIN(header->file_size, sizeof start), header->error));
+    memcpy(&length, start, sizeof length);
+    const bool fits = length > 0 && header->file_size >= LENGTH_BYTES && length <= header->file_size - LENGTH_BYTES;
+    header->length = (size_t)length;
+    if (fits && length <= MAX_HEADER_BYTES)
+        return start[LENGTH_BYTES] == '{' ? OW_OK : refuse_header(header, "expected an object");
+    const bool opens = start[LENGTH_BYTES] == '{';
+    if (fits && opens)
+        return ow_refuse(header->error, "%s: its header is over the limit of %s; save the model in smaller shards",
+                         path, ow_size_label(MAX_HEADER_BYTES).text);
+    // torch.save writes a zip, or once wrote a bare pickle.
+    if (!opens && (memcmp(start, "PK\3\4", 4) == 0 || memcmp(start, "\x80\x02", 2) == 0))
+        return ow_refuse(header->error,
+                         "%s is a pickle, which can run code and is not read; load it in transformers and call "
+                         "save_pretrained to get safetensors",
+                         path);
+    return ow_refuse(header->error, "%s is cut short or is no safetensors file%s; download it again", path,
+                     memcmp(start, "version ", LENGTH_BYTES) == 0 ? " (it is a Git LFS pointer)" : "");
 }
 
-const ow_stored_tensor *ow_checkpoint_find(const ow_checkpoint *checkpoint, const char *name) {
-    if (checkpoint->tensor_count == 0)
-        return NULL;
-    return bsearch(&(ow_stored_tensor){name}, checkpoint->tensors, checkpoint->tensor_count - checkpoint->unsettled,
-                   sizeof *checkpoint->tensors, compare_names);
+static ow_status read_header(header_reader *header) {
+    OW_TRY(read_length(header));
+    header->text = ow_alloc(header->length + 1, 1);
+    if (!header->text)
+        return ow_out_of_memory(header->error);
+    OW_TRY(ow_file_read(header->file, LENGTH_BYTES, header->text, header->length, header->error));
+    OW_TRY(read_object(header, read_entry));
+    return peek(header) == '\0' && header->at == header->length ? OW_OK : refuse_header(header, "expected its end");
 }
 
-ow_status ow_stored_dtype(const ow_stored_tensor *tensor, ow_dtype *dtype, ow_error *error) {
-    static const char *const types[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
-    *dtype = tensor->dtype;
-    if (tensor->described)
-        return OW_OK;
-    for (*dtype = OW_F32; *dtype <= OW_BF16; ++*dtype)
-        if (strcmp(tensor->type, types[*dtype]) == 0)
-            return OW_OK;
-    return ow_refuse(error, "%s: %s is stored as %s; only F32, F16 and BF16 are read, so use the unquantized model",
-                     ow_file_path(tensor->file), tensor->name, tensor->type);
+static int compare_offsets(const void *a, const void *b) {
+    const uint64_t first = ((const ow_stored_tensor *)a)->offset, second = ((const ow_stored_tensor *)b)->offset;
+    return (first > second) - (first < second);
+}
+
+// Shared bytes would let a small file stand for any amount of work.
+static ow_status refuse_overlaps(ow_stored_tensor *tensors, size_t count, ow_error *error) {
+    qsort(tensors, count, sizeof *tensors, compare_offsets);
+    const ow_stored_tensor *last = NULL;
+    for (const ow_stored_tensor *t = tensors; t < tensors + count; t++) {
+        if (t->bytes == 0)
+            continue;
+        if (last && t->offset < last->offset + last->bytes)
+            return ow_refuse(error, "%s is damaged: %s and %s overlap; download it again", ow_file_path(t->file),
+                             last->name, t->name);
+        last = t;
+    }
+    return OW_OK;
+}
+
+ow_status ow_checkpoint_add_unsettled(ow_checkpoint *checkpoint, const char *path, json_t **metadata, ow_error *error) {
+    const size_t first = checkpoint->tensor_count;
+    header_reader header = {checkpoint, .metadata = metadata, .error = error};
+    if (metadata)
+        *metadata = NULL;
+    OW_TRY(ow_checkpoint_open_file(checkpoint, path, &header.file, error));
+    header.file_size = ow_file_size(header.file);
+    ow_status status = read_header(&header);
+    ow_free(header.text);
+    if (status == OW_OK && checkpoint->tensor_count > first)
+        status = refuse_overlaps(checkpoint->tensors + first, checkpoint->tensor_count - first, error);
+    return status;
+}
+
+ow_status ow_checkpoint_add_file(ow_checkpoint *checkpoint, const char *path, json_t **metadata, ow_error *error) {
+    ow_status status = ow_checkpoint_add_unsettled(checkpoint, path, metadata, error);
+    if (status == OW_OK)
+        status = ow_checkpoint_settle(checkpoint, error);
+    if (status != OW_OK && metadata) {
+        json_decref(*metadata);
+        *metadata = NULL;
+    }
+    return status;
 }
 
 // Offsets are left relative to the data's start.

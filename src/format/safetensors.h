@@ -20,13 +20,19 @@ typedef struct {
     ow_dtype dtype;
 } ow_stored_tensor;
 
+typedef struct {
+    ow_file *file;
+    void *context;
+    void (*release)(void *context); // called at the end, if whoever added the view has set it
+} ow_owned_view;
+
 // A zeroed checkpoint is empty.
 typedef struct {
     ow_file **files;           // the real ones
     ow_stored_tensor *tensors; // sorted by name
     size_t file_count, file_capacity, tensor_count, tensor_capacity;
     size_t unsettled; // so many of the last tensors are not yet in order
-    ow_file **views;
+    ow_owned_view *views;
     size_t view_count, view_capacity;
     ow_arena strings; // and whatever else must last as long, such as a view's context
 } ow_checkpoint;
@@ -48,6 +54,8 @@ ow_status ow_checkpoint_add_view(ow_checkpoint *checkpoint, const char *path, ow
 // checked that the file holds it. Tensors may move in memory.
 ow_status ow_checkpoint_add_tensor(ow_checkpoint *checkpoint, ow_stored_tensor tensor, ow_dtype dtype, ow_error *error);
 void ow_checkpoint_hide(ow_checkpoint *checkpoint, const ow_stored_tensor *tensor);
+// As ow_checkpoint_add_file, for one of many. The caller releases `metadata` even if this fails.
+ow_status ow_checkpoint_add_unsettled(ow_checkpoint *checkpoint, const char *path, json_t **metadata, ow_error *error);
 // Refuses a name that is there twice.
 ow_status ow_checkpoint_settle(ow_checkpoint *checkpoint, ow_error *error);
 

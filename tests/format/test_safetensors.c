@@ -3,12 +3,13 @@
 #include "format/safetensors.h"
 #include "support/test.h"
 
-#define ENTRY(dtype, shape, offsets) \
-    "{\"w\": {\"dtype\": \"" dtype "\", \"shape\": [" shape "], \"data_offsets\": [" offsets "]}}"
+#define MEMBER(name, dtype, shape, offsets) \
+    "\"" name "\": {\"dtype\": \"" dtype "\", \"shape\": [" shape "], \"data_offsets\": [" offsets "]}"
+#define ENTRY(dtype, shape, offsets) "{" MEMBER("w", dtype, shape, offsets) "}"
 
 // The header, and 16 bytes of data.
 static const char *write_file(const char *name, const char *header) {
-    char bytes[256] = {0};
+    char bytes[4096] = {0};
     const uint64_t length = strlen(header);
     memcpy(bytes, &length, sizeof length);
     memcpy(bytes + sizeof length, header, length + 1);
@@ -70,11 +71,77 @@ static void damaged_files_are_refused(void **state) {
         {ENTRY("F32", "3", "0, 16"), "w"},
         {ENTRY("F32", "4611686018427387905, 4", "0, 16"), "w"},
         {ENTRY("I64", "2", "0, 16"), "I64"},
+        {ENTRY("F32", "4", "9223372036854775791, 9223372036854775807"), "cut short"},
+        {ENTRY("F32", "4", "0, 18446744073709551632"), "damaged"},
+        {ENTRY("F8_E4M3", "15", "0, 16"), "damaged"},
+        {ENTRY("F32", "4", "0, 16") "x", "its end"},
+        {"{" MEMBER("v", "F32", "3", "0, 12") ", " MEMBER("w", "F32", "2", "8, 16") "}", "v and w overlap"},
+        {"{" MEMBER("w", "F32", "2", "0, 8") ", " MEMBER("w", "F32", "2", "8, 16") "}", "w twice"},
+        {"{" MEMBER("w", "F32", "4", "0, 16") ",}", "next name"},
+        {"[]", "an object"},
     };
     for (size_t i = 0; i < OW_COUNT(cases); i++)
         check_refused(write_file("bad.safetensors", cases[i][0]), cases[i][1]);
     check_refused(test_write("bad.safetensors", "abc"), "cut short");
     check_refused(test_write("bad.safetensors", "version 1 of a pointer\n"), "Git LFS");
+    check_refused(test_write("bad.safetensors", "PK\3\4 and the rest of a zip"), "save_pretrained");
+}
+
+static void headers_have_limits(void **state) {
+    (void)state;
+    char deep[3000] = "{\"__metadata__\": {\"a\": ";
+    memset(deep + strlen(deep), '[', sizeof deep - strlen(deep) - 1);
+    check_refused(write_file("bad.safetensors", deep), "too long");
+
+    const uint64_t start[] = {33 * OW_MIB, '{'};
+    const char *path = test_write_bytes("bad.safetensors", start, sizeof start);
+    ow_file *file;
+    assert_ok(ow_file_create(path, true, &file, &test_error));
+    assert_ok(ow_file_write(file, 34 * OW_MIB, "", 1, &test_error));
+    ow_file_close(file);
+    check_refused(path, "over the limit of 32");
+}
+
+static void odd_but_sound_headers_are_read(void **state) {
+    (void)state;
+    const char *header = "{ \"__metadata__\" : null,\n" MEMBER("empty", "F32", "0, 3", "4, 4") " , " MEMBER(
+        "\\u00e9", "F32", "", "12, 16") "," MEMBER("w", "F4", "16", "0, 8") "}   ";
+    ow_checkpoint files = {0};
+    json_t *metadata;
+    assert_ok(ow_checkpoint_add_file(&files, write_file("odd.safetensors", header), &metadata, &test_error));
+    assert_null(metadata);
+    assert_int_equal(files.tensor_count, 3);
+    assert_int_equal(ow_checkpoint_find(&files, "é")->bytes, 4);
+    assert_string_equal(ow_checkpoint_find(&files, "w")->type, "F4");
+    ow_checkpoint_close(&files);
+}
+
+static void described_tensors_replace_hidden_ones(void **state) {
+    (void)state;
+    ow_checkpoint files = {0};
+    ow_dtype dtype;
+    assert_ok(
+        ow_checkpoint_add_file(&files, write_file("raw.safetensors", ENTRY("U8", "16", "0, 16")), NULL, &test_error));
+    ow_checkpoint_hide(&files, ow_checkpoint_find(&files, "w"));
+    assert_ok(ow_checkpoint_add_tensor(&files, (ow_stored_tensor){"w", NULL, 3, {2, 3, 64}, files.files[0]}, OW_Q8_0,
+                                       &test_error));
+    assert_string_equal(ow_checkpoint_find(&files, "w")->type, "U8");
+    assert_ok(ow_checkpoint_settle(&files, &test_error));
+    assert_int_equal(files.tensor_count, 1);
+    assert_int_equal(ow_checkpoint_find(&files, "w")->bytes, 2 * 3 * 68);
+    assert_ok(ow_stored_dtype(ow_checkpoint_find(&files, "w"), &dtype, &test_error));
+    assert_int_equal(dtype, OW_Q8_0);
+    ow_checkpoint_close(&files);
+}
+
+static void a_folder_of_pickles_is_refused(void **state) {
+    (void)state;
+    ow_checkpoint files = {0};
+    test_write("old/config.json", "{}");
+    assert_refused(ow_checkpoint_add_model(&files, test_path("old"), &test_error), "neither");
+    test_write("old/consolidated.00.pth", "");
+    assert_refused(ow_checkpoint_add_model(&files, test_path("old"), &test_error), "pickle (consolidated.00.pth)");
+    ow_checkpoint_close(&files);
 }
 
 static void an_index_must_name_whole_shards_of_its_own(void **state) {
@@ -83,6 +150,11 @@ static void an_index_must_name_whole_shards_of_its_own(void **state) {
         {"{\"weight_map\": {\"w\": \"c.safetensors\"}}", "c.safetensors is missing"},
         {"{\"weight_map\": {\"w\": \"../a.safetensors\"}}", "own folder"},
         {"{\"weight_map\": {\"w\": \"a.safetensors\", \"v\": \"b.safetensors\"}}", "is in both"},
+        {"{\"weight_map\": {\"w\": \"..\"}}", "own folder"},
+        {"{\"weight_map\": {\"w\": \"\"}}", "own folder"},
+        {"{\"weight_map\": {\"w\": \"C:a.safetensors\"}}", "own folder"},
+        {"{\"weight_map\": {\"w\": \"a.safetensors\\u0000x\"}}", "own folder"},
+        {"{\"metadata\": {},\n\"weight_map\": {\"w\": 3}}", "index.json:2: "},
         {"{}", "weight_map"},
     };
     write_file("sharded/a.safetensors", ENTRY("F32", "4", "0, 16"));
@@ -99,6 +171,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_is_written_reads_back),
         cmocka_unit_test(damaged_files_are_refused),
+        cmocka_unit_test(headers_have_limits),
+        cmocka_unit_test(odd_but_sound_headers_are_read),
+        cmocka_unit_test(described_tensors_replace_hidden_ones),
+        cmocka_unit_test(a_folder_of_pickles_is_refused),
         cmocka_unit_test(an_index_must_name_whole_shards_of_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,98 @@
+// A model's folder: one safetensors file, or shards and their index.
+#include "format/safetensors.h"
+
+#include "base/path.h"
+#include "format/tokenizer/scanner.h"
+
+enum { MAX_SHARDS = 10000 };
+
+static const char single_name[] = "model.safetensors", index_name[] = "model.safetensors.index.json";
+
+static bool folder_has(const char *folder, const char *name) {
+    char *path = ow_format("%s/%s", folder, name);
+    bool found = path && ow_path_exists(path);
+    ow_free(path);
+    return found;
+}
+
+bool ow_checkpoint_exists(const char *folder) {
+    return folder_has(folder, single_name) || folder_has(folder, index_name);
+}
+
+static ow_status add_shard(ow_checkpoint *checkpoint, const char *folder, const char *name, ow_error *error) {
+    const char *path = ow_arena_format(&checkpoint->strings, "%s/%s", folder, name);
+    if (path && !ow_path_exists(path))
+        return ow_refuse(error, "%s is missing, though %s lists it; download it again", path, index_name);
+    return path ? ow_checkpoint_add_unsettled(checkpoint, path, NULL, error) : ow_out_of_memory(error);
+}
+
+// `shards` is an object that serves as a set.
+static ow_status note_shard(json_t *shards, const ow_text *name, ow_error *error) {
+    const char *text = name->length > 0 ? name->data : "";
+    if (strcspn(text, "/\\:") != name->length || strspn(text, ".") == name->length)
+        return ow_refuse(error, "the shard '%s' is not a file in the model's own folder", text);
+    if (json_object_set_new_nocheck(shards, text, json_null()) != 0)
+        return ow_out_of_memory(error);
+    return json_object_size(shards) <= MAX_SHARDS ? OW_OK : ow_refuse(error, "it names over %d shards", MAX_SHARDS);
+}
+
+// The index has a line for each tensor, so it is not read as a tree.
+static ow_status read_index(const char *folder, json_t *shards, ow_error *error) {
+    ow_scanner scanner;
+    if (ow_scanner_open(&scanner, folder, index_name, error) == OW_OK)
+        ow_scan_enter(&scanner, '{');
+    while (scanner.status == OW_OK && ow_scan_member(&scanner)) {
+        if (!ow_scan_key_is(&scanner, "weight_map")) {
+            ow_scan_skip(&scanner);
+            continue;
+        }
+        ow_scan_enter(&scanner, '{');
+        while (ow_scan_member(&scanner) && ow_scan_string(&scanner))
+            ow_scan_check(&scanner, note_shard(shards, &scanner.string, error));
+    }
+    OW_TRY(ow_scanner_close(&scanner));
+    return json_object_size(shards) > 0 ? OW_OK : ow_refuse(error, "%s/%s has no weight_map", folder, index_name);
+}
+
+static bool is_pickle(const char *name) {
+    return ow_ends_with(name, ".pth") || ow_ends_with(name, ".pt") || ow_ends_with(name, ".ckpt") ||
+           ow_starts_with(name, "pytorch_model");
+}
+
+static ow_status refuse_folder(const char *folder, ow_error *error) {
+    ow_arena arena = {0};
+    char **names = NULL;
+    size_t count = 0, i = 0;
+    const ow_status status = ow_folder_list(folder, &arena, &names, &count, error);
+    while (status == OW_OK && i < count && !is_pickle(names[i]))
+        i++;
+    if (status == OW_OK && i < count)
+        ow_error_set(error,
+                     "%s holds its weights as a pickle (%s), which can run code and is not read; load it in "
+                     "transformers and call save_pretrained to get safetensors",
+                     folder, names[i]);
+    else if (status == OW_OK)
+        ow_error_set(error, "%s has neither %s nor %s", folder, single_name, index_name);
+    ow_arena_free(&arena);
+    return status == OW_OK ? OW_REFUSED : status;
+}
+
+static ow_status add_shards(ow_checkpoint *checkpoint, const char *folder, ow_error *error) {
+    json_t *shards = json_object(), *unused;
+    ow_status status = shards ? read_index(folder, shards, error) : ow_out_of_memory(error);
+    const char *name;
+    json_object_foreach(shards, name, unused) {
+        if (status == OW_OK)
+            status = add_shard(checkpoint, folder, name, error);
+    }
+    json_decref(shards);
+    return status;
+}
+
+ow_status ow_checkpoint_add_model(ow_checkpoint *checkpoint, const char *folder, ow_error *error) {
+    if (!ow_checkpoint_exists(folder))
+        return refuse_folder(folder, error);
+    OW_TRY(folder_has(folder, single_name) ? add_shard(checkpoint, folder, single_name, error)
+                                           : add_shards(checkpoint, folder, error));
+    return ow_checkpoint_settle(checkpoint, error);
+}

@@ -1,0 +1,109 @@
+// A checkpoint's list of tensors and files, whichever format they come from.
+#include "format/safetensors.h"
+
+#include <stdlib.h>
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const ow_stored_tensor *)a)->name, ((const ow_stored_tensor *)b)->name);
+}
+
+ow_status ow_checkpoint_settle(ow_checkpoint *checkpoint, ow_error *error) {
+    ow_stored_tensor *tensors = checkpoint->tensors;
+    size_t count = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        if (!tensors[i].hidden)
+            tensors[count++] = tensors[i];
+    checkpoint->tensor_count = count;
+    checkpoint->unsettled = 0;
+    if (count == 0)
+        return OW_OK;
+    tensors = ow_realloc(tensors, count, sizeof *tensors);
+    if (!tensors)
+        return ow_out_of_memory(error);
+    checkpoint->tensors = tensors;
+    checkpoint->tensor_capacity = count;
+    qsort(tensors, count, sizeof *tensors, compare_names);
+    for (const ow_stored_tensor *t = tensors; t + 1 < tensors + count; t++) {
+        if (compare_names(t, t + 1) != 0)
+            continue;
+        if (t[0].file == t[1].file)
+            return ow_refuse(error, "%s is damaged: it holds %s twice; download it again", ow_file_path(t->file),
+                             t->name);
+        return ow_refuse(error, "%s is in both %s and %s", t->name, ow_file_path(t[0].file), ow_file_path(t[1].file));
+    }
+    return OW_OK;
+}
+
+ow_status ow_checkpoint_open_file(ow_checkpoint *checkpoint, const char *path, ow_file **file, ow_error *error) {
+    if (!OW_GROW(checkpoint->files, checkpoint->file_capacity, checkpoint->file_count + 1))
+        return ow_out_of_memory(error);
+    OW_TRY(ow_file_open(path, file, error));
+    checkpoint->files[checkpoint->file_count++] = *file;
+    return OW_OK;
+}
+
+ow_status ow_checkpoint_add_view(ow_checkpoint *checkpoint, const char *path, ow_view view, ow_file **file,
+                                 ow_error *error) {
+    if (!OW_GROW(checkpoint->views, checkpoint->view_capacity, checkpoint->view_count + 1))
+        return ow_out_of_memory(error);
+    OW_TRY(ow_file_view(path, view, file, error));
+    checkpoint->views[checkpoint->view_count++] = (ow_owned_view){*file, view.context};
+    return OW_OK;
+}
+
+ow_status ow_checkpoint_add_tensor(ow_checkpoint *checkpoint, ow_stored_tensor tensor, ow_dtype dtype,
+                                   ow_error *error) {
+    static const char *const floats[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
+    tensor.name = ow_arena_format(&checkpoint->strings, "%s", tensor.name);
+    tensor.type = dtype <= OW_BF16 ? floats[dtype] : ow_dtype_name(dtype);
+    tensor.described = true;
+    tensor.hidden = false;
+    tensor.dtype = dtype;
+    tensor.bytes = ow_row_bytes(dtype, tensor.dimensions > 0 ? tensor.shape[tensor.dimensions - 1] : 1);
+    for (int i = 0; i < tensor.dimensions - 1; i++)
+        tensor.bytes *= (uint64_t)tensor.shape[i];
+    if (!tensor.name || !OW_GROW(checkpoint->tensors, checkpoint->tensor_capacity, checkpoint->tensor_count + 1))
+        return ow_out_of_memory(error);
+    checkpoint->tensors[checkpoint->tensor_count++] = tensor;
+    checkpoint->unsettled++;
+    return OW_OK;
+}
+
+void ow_checkpoint_hide(ow_checkpoint *checkpoint, const ow_stored_tensor *tensor) {
+    checkpoint->tensors[tensor - checkpoint->tensors].hidden = true;
+}
+
+void ow_checkpoint_close(ow_checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        ow_file_close(checkpoint->files[i]);
+    for (size_t i = 0; i < checkpoint->view_count; i++) {
+        ow_file_close(checkpoint->views[i].file);
+        if (checkpoint->views[i].release)
+            checkpoint->views[i].release(checkpoint->views[i].context);
+    }
+    ow_free(checkpoint->files);
+    ow_free(checkpoint->views);
+    ow_free(checkpoint->tensors);
+    ow_arena_free(&checkpoint->strings);
+    *checkpoint = (ow_checkpoint){0};
+}
+
+const ow_stored_tensor *ow_checkpoint_find(const ow_checkpoint *checkpoint, const char *name) {
+    if (checkpoint->tensor_count == 0)
+        return NULL;
+    return bsearch(&(ow_stored_tensor){name}, checkpoint->tensors, checkpoint->tensor_count - checkpoint->unsettled,
+                   sizeof *checkpoint->tensors, compare_names);
+}
+
+ow_status ow_stored_dtype(const ow_stored_tensor *tensor, ow_dtype *dtype, ow_error *error) {
+    static const char *const types[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
+    *dtype = tensor->dtype;
+    if (tensor->described)
+        return OW_OK;
+    for (*dtype = OW_F32; *dtype <= OW_BF16; ++*dtype)
+        if (strcmp(tensor->type, types[*dtype]) == 0)
+            return OW_OK;
+    return ow_refuse(error,
+                     "%s: %s is stored as %s, without the scales of a known quantization; use the unquantized model",
+                     ow_file_path(tensor->file), tensor->name, tensor->type);
+}
