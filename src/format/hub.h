@@ -1,12 +1,28 @@
-// Models by name: the Hugging Face hub, and the cache that huggingface_hub shares.
+// Models and data sets by name: the Hugging Face hub, and the cache that huggingface_hub shares.
 #pragma once
 
+#include "base/folder_tree.h"
 #include "base/report.h"
 
-// The folder of `model`, for ow_free: itself if it is one, else the cached snapshot of that hub name ("owner/name" or
-// "owner/name@revision"), downloaded first if need be. Without `weights`, only the configs, tokenizer and template
-// are fetched.
-ow_status ow_hub_resolve(const char *model, bool weights, const ow_callbacks *report, char **folder, ow_error *error);
-// The same with --revision, which may be NULL. One for a local model, or against the name's own, is refused.
-ow_status ow_hub_resolve_revision(const char *model, const char *revision, bool weights, const ow_callbacks *report,
-                                  char **folder, ow_error *error);
+// The path of `model`, for ow_free: itself if it is a folder or a .gguf file. A hub name, which may end in "@revision",
+// is downloaded first if need be:
+//   owner/name            gives the cached snapshot. Without `weights`, only the configs, tokenizer and template come.
+//   owner/name:Q4_K_M     gives the GGUF file of that type, or its first part, with the others beside it. It holds the
+//   owner/name/file.gguf  config too, so it comes whole, whatever `weights` says.
+ow_status ow_hub_resolve(const char *model, bool weights, const ow_callbacks *report, char **path, ow_error *error);
+
+typedef struct {
+    const char *option; // "--data", for messages
+    const char *name;   // owner/name[:part][@revision]
+    // Leaves those of the repository's sorted files that are wanted, at least one. `part` may be NULL.
+    ow_status (*choose)(void *user, const char *part, ow_names *files, ow_error *error);
+    void *user;
+} ow_hub_data_request;
+
+// Downloads a data set's chosen files if need be. Their names are from *folder, which is for ow_free. Free `files` even
+// after a refusal.
+ow_status ow_hub_fetch_data(const ow_hub_data_request *request, const ow_callbacks *report, char **folder,
+                            ow_names *files, ow_error *error);
+
+// Where "-00002-of-00005" starts in a file's name; NULL if the file is not one of several parts.
+const char *ow_hub_shard_mark(const char *name);

@@ -1,5 +1,5 @@
-// A hub on loopback that serves one model, "acme/tiny", and misbehaves on request. As the real one does, it sends
-// large files on to a storage server, which has another port, and small ones on to a path of its own.
+// A hub on loopback that serves "acme/tiny", as a model and as a data set, and misbehaves on request. As the real one
+// does, it sends large files on to a storage server, which has another port, and small ones on to a path of its own.
 #pragma once
 
 #include "base/numbers.h"
@@ -127,8 +127,19 @@ static void mock_resolve(const mock_request *request, const char *path) {
         mock_answer(request, 307, 0, "X-Repo-Commit: %s\r\nLocation: /bytes/%s", hub.commit, file->name);
 }
 
+static void mock_list(const mock_request *request) {
+    ow_text text = {0};
+    ow_text_addf(&text, "{\"sha\": \"%s\", \"siblings\": [", hub.commit);
+    for (int i = 0; i < hub.file_count; i++)
+        ow_text_addf(&text, "%s{\"rfilename\": \"%s\"}", i > 0 ? ", " : "", hub.files[i].name);
+    ow_text_add(&text, "]}");
+    mock_answer(request, 200, text.length, "Content-Type: application/json");
+    mock_send(request->socket, text.data, text.length);
+    ow_text_free(&text);
+}
+
 static void mock_route(const mock_request *request) {
-    static const char model[] = "/acme/tiny/resolve/", bytes[] = "/bytes/";
+    static const char model[] = "/acme/tiny/resolve/", data[] = "/datasets/acme/tiny/resolve/", bytes[] = "/bytes/";
     mock_file *file = ow_starts_with(request->path, bytes) ? mock_find(request->path + strlen(bytes)) : NULL;
     hub.requests++;
     hub.tokens_seen[request->server] += request->token != NULL;
@@ -140,6 +151,10 @@ static void mock_route(const mock_request *request) {
         mock_serve_bytes(request, file);
     else if (ow_starts_with(request->path, model))
         mock_resolve(request, request->path + strlen(model));
+    else if (ow_starts_with(request->path, data))
+        mock_resolve(request, request->path + strlen(data));
+    else if (!hub.mirror && ow_starts_with(request->path, "/api/") && strstr(request->path, "s/acme/tiny/revision/"))
+        mock_list(request);
     else
         mock_refuse(request, 401, "RepoNotFound");
 }

@@ -426,6 +426,53 @@ static void tells_paths_from_names(void **state) {
     assert_int_equal(chdir(SOURCE_FOLDER), 0);
 }
 
+static void resolves_gguf_files(void **state) {
+    (void)state;
+    hub.file_count = 0;
+    mock_put("tiny-Q4_K_M.gguf", "four");
+    mock_put("tiny-BF16.gguf", "brain");
+    mock_put("mmproj-F16.gguf", "eyes");
+    mock_put("F16/tiny-F16-00001-of-00002.gguf", "first");
+    mock_put("F16/tiny-F16-00002-of-00002.gguf", "second");
+    mock_put("../../../tiny-Q2_K.gguf", "outside");
+    const char *all = ": F16/tiny-F16-00001-of-00002.gguf, tiny-BF16.gguf, tiny-Q4_K_M.gguf";
+    assert_refused(resolve_tiny(), all);
+    mock_put("config.json", "{}");
+    assert_refused(resolve("acme/tiny", false), all);
+    assert_refused(resolve("acme/tiny:Q2_K", true), all);
+
+    assert_ok(resolve("acme/tiny:q4_k_m@main", false));
+    assert_string_equal(folder, in_home(REPO "/snapshots/" MOCK_COMMIT "/tiny-Q4_K_M.gguf"));
+    assert_holds(folder, "four");
+    assert_ok(resolve("acme/tiny:F16", true));
+    assert_holds(folder, "first");
+    const char *second = in_home(REPO "/snapshots/" MOCK_COMMIT "/F16/tiny-F16-00002-of-00002.gguf");
+    assert_holds(second, "second");
+    assert_int_equal(mock_find("tiny-BF16.gguf")->downloads + mock_find("mmproj-F16.gguf")->downloads, 0);
+
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    assert_ok(resolve("acme/tiny/F16/tiny-F16-00002-of-00002.gguf", true));
+    assert_holds(folder, "first");
+    assert_int_equal(hub.requests, 0);
+    assert_ok(ow_path_remove(second, &test_error));
+    assert_refused(resolve("acme/tiny:F16", true), "no whole copy");
+}
+
+static void downloads_no_weights_of_other_formats(void **state) {
+    (void)state;
+    const char *const others[] = {"original/consolidated.00.pth",
+                                  "original/model.safetensors",
+                                  "pytorch_model.bin",
+                                  "consolidated.safetensors",
+                                  "metal/model.bin",
+                                  "tiny-F16.gguf"};
+    for (size_t i = 0; i < OW_COUNT(others); i++)
+        mock_put(others[i], "unwanted");
+    assert_ok(resolve_tiny());
+    for (size_t i = 0; i < OW_COUNT(others); i++)
+        assert_int_equal(mock_find(others[i])->downloads, 0);
+}
+
 #define HUB_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
@@ -451,6 +498,8 @@ int main(void) {
         HUB_TEST(limits_redirects),
         HUB_TEST(waits_for_another_process),
         HUB_TEST(tells_paths_from_names),
+        HUB_TEST(resolves_gguf_files),
+        HUB_TEST(downloads_no_weights_of_other_formats),
     };
     return cmocka_run_group_tests(tests, mock_start, mock_stop);
 }

@@ -12,7 +12,8 @@ enum { LONGEST_REF = 256 };
 
 ow_status ow_hub_locate(ow_hub_repo *repo, ow_error *error) {
     int owner = (int)strcspn(repo->name, "/");
-    const char *key = ow_arena_format(&repo->arena, "models--%.*s--%s", owner, repo->name, repo->name + owner + 1);
+    const char *key = ow_arena_format(&repo->arena, "%s--%.*s--%s", repo->is_data ? "datasets" : "models", owner,
+                                      repo->name, repo->name + owner + 1);
     if (key) {
         repo->folder = ow_arena_format(&repo->arena, "%s/%s", repo->settings.cache, key);
         repo->locks = ow_arena_format(&repo->arena, "%s/.locks/%s", repo->settings.cache, key);

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { LONGEST_PART = 200, LONGEST_REPO_PART = 96 };
+enum { LONGEST_PART = 200, LONGEST_REPO_PART = 96, LONGEST_PATH = 1024 };
 
 static const char plain_letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-+=";
 
@@ -15,6 +15,14 @@ static size_t plain_length(const char *text) {
 
 bool ow_hub_is_plain_name(const char *text) {
     return *text && text[plain_length(text)] == '\0';
+}
+
+bool ow_hub_is_safe_path(const char *text) {
+    for (const char *at = text; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == '\\' || *at == ':' || *at == 0x7f)
+            return false;
+    return *text && *text != '.' && *text != '/' && !strstr(text, "/.") && !strstr(text, "//") &&
+           !ow_ends_with(text, "/") && strlen(text) <= LONGEST_PATH;
 }
 
 bool ow_hub_is_hex(const char *text, size_t digits) {
@@ -40,18 +48,38 @@ static bool is_repo_name(const char *text) {
     return ow_hub_is_plain_name(name) && strlen(name) <= LONGEST_REPO_PART && !strstr(text, "--");
 }
 
-ow_status ow_hub_parse_name(ow_hub_repo *repo, const char *model, ow_error *error) {
-    size_t length = strcspn(model, "@");
-    repo->name = ow_arena_strndup(&repo->arena, model, length);
-    repo->revision = model[length] ? ow_arena_format(&repo->arena, "%s", model + length + 1) : "main";
-    if (!repo->name || !repo->revision)
+// owner/name[:part][@revision], or with the revision before the part. A model's .gguf file may follow a slash instead.
+static bool split_name(ow_hub_repo *repo, const char *given) {
+    char *name = ow_arena_strndup(&repo->arena, given, strlen(given));
+    if (!name)
+        return false;
+    char *at_sign = strchr(name, '@'), *colon = strchr(name, ':');
+    if (at_sign)
+        *at_sign = '\0';
+    if (colon)
+        *colon = '\0';
+    char *slash = strchr(name, '/');
+    if (!colon && !repo->is_data && slash && ow_ends_with(name, ".gguf") && (colon = strchr(slash + 1, '/')))
+        *colon = '\0';
+    repo->name = name;
+    repo->revision = at_sign ? at_sign + 1 : "main";
+    repo->part = colon ? colon + 1 : NULL;
+    return true;
+}
+
+ow_status ow_hub_parse_name(ow_hub_repo *repo, const char *given, ow_error *error) {
+    if (!split_name(repo, given))
         return ow_out_of_memory(error);
-    if (strstr(model, "://"))
-        return ow_refuse(error, "--model %s: give a hub name as owner/name, not as a URL", model);
-    if (!is_repo_name(repo->name))
-        return ow_refuse(error, "--model %s: there is no such folder, and a hub name has the form owner/name", model);
+    const char *option = repo->option;
+    if (strstr(given, "://"))
+        return ow_refuse(error, "%s %s: give a hub name as owner/name, not as a URL", option, given);
+    if (!is_repo_name(repo->name) || (ow_ends_with(repo->name, ".gguf") && !repo->part))
+        return ow_refuse(error, "%s %s: there is no such %s, and a hub name has the form owner/name", option, given,
+                         repo->is_data || ow_ends_with(given, ".gguf") ? "file or folder" : "folder");
     if (!is_revision(repo->revision))
-        return ow_refuse(error, "--model %s: '%s' is not the name of a branch, a tag or a commit", model,
+        return ow_refuse(error, "%s %s: '%s' is not the name of a branch, a tag or a commit", option, given,
                          repo->revision);
+    if (repo->part && !ow_hub_is_safe_path(repo->part))
+        return ow_refuse(error, "%s %s: '%s' cannot name files of %s", option, given, repo->part, repo->name);
     return OW_OK;
 }

@@ -1,10 +1,11 @@
-// Requests for a model's files, by their `resolve` URLs alone: redirects, retries, and what the hub's answers mean.
+// Requests for a repository's files, and for their list: redirects, retries, and what the hub's answers mean.
 #include "format/hub/repo.h"
 
 #include "base/numbers.h"
 #include "base/system.h"
 #include "base/text.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@
 enum { MOST_REDIRECTS = 10, MOST_RETRIES = 5, LONGEST_PAUSE = 300, MOST_SIZE_DIGITS = 15 };
 
 #define UNKNOWN_SIZE UINT64_MAX
+#define LONGEST_LISTING (4 * OW_MIB)
 
 // One question to the hub, over all of its attempts and redirects.
 typedef struct {
@@ -161,7 +163,7 @@ static bool is_setback(const exchange *ask, ow_error *cause) {
         ow_error_set(cause, "HTTP %d%s", code, code == 429 ? ", too many requests" : "");
         return true;
     }
-    if (ask->sink && code / 100 == 2 && ask->offset < ask->file.size) {
+    if (ask->sink && code / 100 == 2 && ask->file.size != UNKNOWN_SIZE && ask->offset < ask->file.size) {
         ow_error_set(cause, "%s ended early", ask->file.name);
         return true;
     }
@@ -176,34 +178,44 @@ static double pause_before_retry(const ow_hub_repo *repo, int failures) {
     return failures > 0 ? 0.5 * (1 << failures) : 0;
 }
 
-static const char *file_url(ow_hub_repo *repo, const char *name) {
-    ow_text revision = {0};
-    for (const char *letter = repo->commit[0] ? repo->commit : repo->revision; *letter; letter++)
-        ow_text_addf(&revision, strchr("/+=", *letter) ? "%%%02X" : "%c", *letter);
-    const char *url = revision.failed ? NULL
-                                      : ow_arena_format(&repo->arena, "%s/%s/resolve/%s/%s", repo->settings.endpoint,
-                                                        repo->name, revision.data, name);
-    ow_text_free(&revision);
-    return url;
+static void add_escaped(ow_text *url, const char *text, bool keep_slashes) {
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        const bool plain = (*at < 0x80 && isalnum(*at)) || strchr("-._~", *at) || (*at == '/' && keep_slashes);
+        ow_text_addf(url, plain ? "%c" : "%%%02X", *at);
+    }
+}
+
+// Of a file, or if `name` is NULL of the list of files. NULL if memory ran out.
+static const char *url_of(ow_hub_repo *repo, const char *name) {
+    const char *kind = repo->is_data ? "datasets/" : name ? "" : "models/";
+    ow_text url = {0};
+    ow_text_addf(&url, name ? "%s/%s%s/resolve/" : "%s/api/%s%s/revision/", repo->settings.endpoint, kind, repo->name);
+    add_escaped(&url, repo->commit[0] ? repo->commit : repo->revision, false);
+    ow_text_add(&url, name ? "/" : "");
+    add_escaped(&url, name ? name : "", true);
+    const char *kept = url.failed ? NULL : ow_arena_strndup(&repo->arena, url.data, url.length);
+    ow_text_free(&url);
+    return kept;
 }
 
 // Makes attempts until one gets an answer that another would not change.
-static ow_status persist(exchange *ask, ow_error *error) {
+static ow_status persist(exchange *ask, const char *url, ow_error *error) {
     ow_hub_repo *repo = ask->repo;
     if (!repo->http && ow_http_new(repo->settings.ca_file, repo->settings.ca_folder, &repo->http, error) != OW_OK)
         return cannot_reach(repo, error);
-    const char *url = file_url(repo, ask->file.name);
     if (!url)
         return ow_out_of_memory(error);
     uint64_t furthest = ask->offset;
     for (int failures = 0;;) {
         ow_error cause;
+        if (ask->file.size == UNKNOWN_SIZE) // a list cannot be resumed
+            ask->offset = 0;
         ow_status status = attempt(ask, url, &cause);
         OW_TRY(ask->halted);
         bool complete = ask->body_begun && ask->offset == ask->file.size;
         if (complete || (status == OW_OK && !is_setback(ask, &cause)))
             return OW_OK;
-        failures = ask->offset > furthest ? 0 : failures + 1;
+        failures = ask->offset > furthest && ask->file.size != UNKNOWN_SIZE ? 0 : failures + 1;
         furthest = OW_MAX(furthest, ask->offset);
         // A hub that has never answered is taken to be out of reach, which the user should learn at once.
         if (failures > MOST_RETRIES || !repo->answered || repo->impatient) {
@@ -230,14 +242,15 @@ static ow_status explain_refusal(ow_hub_repo *repo, const char *name, ow_error *
     int code = ow_http_code(repo->http);
     repo->withheld = true;
     if (error_code_is(repo, "GatedRepo"))
-        return ow_refuse(error, "%s is gated: accept its terms at %s/%s, and %s", repo->name, hub, repo->name, advice);
+        return ow_refuse(error, "%s is gated: accept its terms at %s/%s%s, and %s", repo->name, hub,
+                         repo->is_data ? "datasets/" : "", repo->name, advice);
     if (error_code_is(repo, "RevisionNotFound"))
         return ow_refuse(error, "%s has no branch, tag or commit '%s' at %s", repo->name, repo->revision, hub);
     if (!repo->commit[0] && (code == 401 || code == 403 || code == 404))
         return ow_refuse(error,
-                         "found no model %s@%s at %s (HTTP %d), and no folder of that name; check the spelling, or if "
+                         "found no %s %s@%s at %s (HTTP %d), and no folder of that name; check the spelling, or if "
                          "it is private or gated, %s",
-                         repo->name, repo->revision, hub, code, advice);
+                         repo->is_data ? "data set" : "model", repo->name, repo->revision, hub, code, advice);
     if (code == 401 || code == 403)
         return ow_refuse(error, "%s withholds %s of %s (HTTP %d); %s", hub, name, repo->name, code, advice);
     return ow_refuse(error, "%s answered HTTP %d for %s of %s", hub, code, name, repo->name);
@@ -246,7 +259,7 @@ static ow_status explain_refusal(ow_hub_repo *repo, const char *name, ow_error *
 ow_status ow_hub_look_up(ow_hub_repo *repo, const char *name, ow_hub_file *file, ow_error *error) {
     exchange ask = {repo, {name, .size = UNKNOWN_SIZE}, .error = error};
     memcpy(ask.commit, repo->commit, sizeof ask.commit);
-    OW_TRY(persist(&ask, error));
+    OW_TRY(persist(&ask, url_of(repo, name), error));
     int code = ow_http_code(repo->http);
     bool absent = error_code_is(repo, "EntryNotFound");
     if (code == 404 && (absent || (repo->commit[0] && !ow_http_header(repo->http, "x-error-code")))) {
@@ -268,6 +281,24 @@ ow_status ow_hub_look_up(ow_hub_repo *repo, const char *name, ow_hub_file *file,
 ow_status ow_hub_receive(ow_hub_repo *repo, const ow_hub_file *file, uint64_t offset, ow_hub_sink *sink, void *user,
                          ow_error *error) {
     exchange ask = {repo, *file, .sink = sink, .user = user, .offset = offset, .error = error};
-    OW_TRY(persist(&ask, error));
+    OW_TRY(persist(&ask, url_of(repo, file->name), error));
     return ask.offset == file->size ? OW_OK : explain_refusal(repo, file->name, error);
+}
+
+static ow_status keep_listing(void *user, uint64_t offset, const char *data, size_t bytes, ow_error *error) {
+    ow_text *body = user;
+    if (offset + bytes > LONGEST_LISTING)
+        return ow_refuse(error,
+                         "the repository's list of files is over %s; download those that you need, and name them",
+                         ow_size_label(LONGEST_LISTING).text);
+    ow_text_truncate(body, (size_t)offset);
+    ow_text_append(body, data, bytes);
+    return body->failed ? ow_out_of_memory(error) : OW_OK;
+}
+
+ow_status ow_hub_receive_listing(ow_hub_repo *repo, ow_text *body, ow_error *error) {
+    exchange ask = {
+        repo, {"the list of files", .size = UNKNOWN_SIZE}, .sink = keep_listing, .user = body, .error = error};
+    OW_TRY(persist(&ask, url_of(repo, NULL), error));
+    return ow_http_code(repo->http) == 200 ? OW_OK : explain_refusal(repo, ask.file.name, error);
 }

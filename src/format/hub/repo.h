@@ -1,6 +1,6 @@
-// One model of the hub, and what the files of this folder do with it.
+// One model or data set of the hub, and what the files of this folder do with it.
 //
-// The cache has the layout that huggingface_hub gives it. Under models--OWNER--NAME:
+// The cache has the layout that huggingface_hub gives it. Under models--OWNER--NAME, or datasets--OWNER--NAME:
 //   blobs/ETAG               a file's bytes; blobs/ETAG.incomplete while they arrive
 //   snapshots/COMMIT/FILE    a link to its blob
 //   refs/REVISION            the commit that a branch or tag stood for when last asked
@@ -13,8 +13,8 @@
 #pragma once
 
 #include "base/http.h"
-#include "base/memory.h"
-#include "base/report.h"
+#include "base/text.h"
+#include "format/hub.h"
 
 enum { OW_HUB_COMMIT_DIGITS = 40, OW_HUB_LONGEST_ETAG = 128 };
 
@@ -31,8 +31,11 @@ typedef struct {
 typedef struct {
     ow_arena arena; // holds every string here
     const ow_callbacks *report;
+    const char *option; // the flag that names it
+    bool is_data;
     ow_hub_settings settings;
     const char *name, *revision;           // "owner/name" and "main"
+    const char *part;                      // what follows the name and a colon or a slash, or NULL
     const char *folder, *locks;            // its two folders in the cache
     char commit[OW_HUB_COMMIT_DIGITS + 1]; // empty until known
     ow_http *http;                         // NULL until the first request
@@ -50,12 +53,19 @@ typedef struct {
     char etag[OW_HUB_LONGEST_ETAG + 1]; // for a large file, its SHA-256
 } ow_hub_file;
 
+typedef struct {
+    ow_hub_file *files;
+    size_t count;
+} ow_hub_files;
+
 // ---- names.c ----
 
-// Sets `name` and `revision`. What cannot be a hub name is refused as a path that does not exist.
-ow_status ow_hub_parse_name(ow_hub_repo *repo, const char *model, ow_error *error);
+// Sets `name`, `revision` and `part`. What cannot be a hub name is refused as a path that does not exist.
+ow_status ow_hub_parse_name(ow_hub_repo *repo, const char *given, ow_error *error);
 // Whether it can be one part of a path, and of a URL, as it is.
 bool ow_hub_is_plain_name(const char *text);
+// Whether it is a path that stays inside a snapshot on any system. It may need escaping in a URL.
+bool ow_hub_is_safe_path(const char *text);
 bool ow_hub_is_hex(const char *text, size_t digits);
 
 // ---- settings.c ----
@@ -87,6 +97,8 @@ typedef ow_status ow_hub_sink(void *user, uint64_t offset, const char *data, siz
 // Hands the file's bytes from `offset` on to the sink, and none past the size that the hub has stated.
 ow_status ow_hub_receive(ow_hub_repo *repo, const ow_hub_file *file, uint64_t offset, ow_hub_sink *sink, void *user,
                          ow_error *error);
+// The hub's JSON about the revision: its commit and its files.
+ow_status ow_hub_receive_listing(ow_hub_repo *repo, ow_text *body, ow_error *error);
 // Sleeps, unless the caller asks to stop.
 ow_status ow_hub_pause(const ow_hub_repo *repo, double seconds, ow_error *error);
 
@@ -96,3 +108,38 @@ ow_status ow_hub_pause(const ow_hub_repo *repo, double seconds, ow_error *error)
 uint64_t ow_hub_bytes_missing(ow_hub_repo *repo, const ow_hub_file *file);
 // Brings the file into the snapshot, going on from what an earlier attempt left.
 ow_status ow_hub_download(ow_hub_repo *repo, const ow_hub_file *file, ow_error *error);
+
+// ---- fetch.c ----
+
+// For a repository with only `report`, `option` and `is_data` set. Call ow_hub_close whatever it returns.
+ow_status ow_hub_open(ow_hub_repo *repo, const char *given, ow_error *error);
+// Returns `status`. If that is OW_OK, *path is that of `file` in the snapshot, or the snapshot's if `file` is NULL.
+ow_status ow_hub_close(ow_hub_repo *repo, const char *given, ow_status status, const char *file, char **path,
+                       ow_error *error);
+// Forgets the commit, unless the revision is one. Refuses under HF_HUB_OFFLINE.
+ow_status ow_hub_go_online(ow_hub_repo *repo, ow_error *error);
+// Says that the cached copy is used, and why.
+void ow_hub_tell_of_cache(const ow_hub_repo *repo, const ow_error *cause);
+// As ow_hub_look_up, but without a request where the cache knows the answer. A cached file has no size or ETag.
+ow_status ow_hub_find(ow_hub_repo *repo, const char *name, ow_hub_file *file, ow_error *error);
+// Downloads those of the files that the snapshot lacks, if the disk has room. `what` they are is said first, if given.
+ow_status ow_hub_fetch(ow_hub_repo *repo, ow_hub_files list, const char *what, ow_error *error);
+
+// ---- listed.c ----
+
+typedef struct {
+    ow_status (*choose)(void *user, const char *part, ow_names *files, ow_error *error); // as in ow_hub_data_request
+    void *user;
+    const char *what; // as for ow_hub_fetch
+} ow_hub_choice;
+
+// The revision's files, sorted, without those whose names are unsafe or hidden. Learns the commit.
+ow_status ow_hub_list(ow_hub_repo *repo, ow_names *files, ow_error *error);
+ow_status ow_hub_fetch_chosen(ow_hub_repo *repo, const ow_hub_choice *choice, ow_names *files, ow_error *error);
+
+// ---- gguf_files.c ----
+
+// A choice whose `user` is the repository.
+ow_status ow_hub_choose_gguf(void *user, const char *part, ow_names *files, ow_error *error);
+// The message lists the files.
+ow_status ow_hub_refuse_if_only_gguf(ow_hub_repo *repo, ow_error *error);

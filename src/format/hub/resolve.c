@@ -28,12 +28,7 @@ static const char *const companions[] = {
 // Fetched only where there is no tokenizer.json, which holds the same.
 static const char *const older_tokenizers[] = {"vocab.json", "merges.txt", "tokenizer.model"};
 
-typedef struct {
-    ow_hub_file *files;
-    size_t count;
-} file_list;
-
-static ow_status collect_shards(ow_hub_repo *repo, json_t *map, json_t *seen, file_list *shards, ow_error *error) {
+static ow_status collect_shards(ow_hub_repo *repo, json_t *map, json_t *seen, ow_hub_files *shards, ow_error *error) {
     if (json_object_size(map) == 0)
         return ow_refuse(error, "%s of %s has no weight_map", index_name, repo->name);
     shards->files = ow_arena_alloc(&repo->arena, OW_MIN(json_object_size(map), MOST_SHARDS), sizeof *shards->files);
@@ -57,8 +52,8 @@ static ow_status collect_shards(ow_hub_repo *repo, json_t *map, json_t *seen, fi
 }
 
 // The files that the cached index names, each once.
-static ow_status list_shards(ow_hub_repo *repo, file_list *shards, ow_error *error) {
-    *shards = (file_list){0};
+static ow_status list_shards(ow_hub_repo *repo, ow_hub_files *shards, ow_error *error) {
+    *shards = (ow_hub_files){0};
     const char *path = ow_hub_snapshot_path(repo, index_name);
     if (!path)
         return ow_out_of_memory(error);
@@ -77,7 +72,7 @@ static const char *first_missing(ow_hub_repo *repo, bool weights) {
         return config_name;
     if (!weights || ow_hub_is_cached(repo, weights_name))
         return NULL;
-    file_list shards;
+    ow_hub_files shards;
     ow_error ignored;
     if (list_shards(repo, &shards, &ignored) != OW_OK)
         return "weights";
@@ -87,102 +82,65 @@ static const char *first_missing(ow_hub_repo *repo, bool weights) {
     return NULL;
 }
 
-// As ow_hub_look_up, but without a request where the cache knows the answer. A cached file has no size or ETag.
-static ow_status find(ow_hub_repo *repo, const char *name, ow_hub_file *file, ow_error *error) {
-    *file = (ow_hub_file){name, .exists = ow_hub_is_cached(repo, name)};
-    if (file->exists || ow_hub_is_known_absent(repo, name))
-        return OW_OK;
-    OW_TRY(ow_hub_look_up(repo, name, file, error));
-    if (file->surely_absent && repo->commit[0])
-        ow_hub_remember_absent(repo, name);
-    return OW_OK;
-}
-
-static bool is_wanted(ow_hub_repo *repo, const ow_hub_file *file) {
-    return file->exists && file->etag[0] && !ow_hub_is_cached(repo, file->name);
-}
-
-// Downloads those of the files that the snapshot lacks, if the disk has room. `what` they are is said first, if given.
-static ow_status fetch(ow_hub_repo *repo, file_list list, const char *what, ow_error *error) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < list.count; i++)
-        bytes += is_wanted(repo, &list.files[i]) ? ow_hub_bytes_missing(repo, &list.files[i]) : 0;
-    if (bytes > 0) {
-        const char *cache = repo->settings.cache;
-        OW_TRY(ow_folder_make(cache, error));
-        uint64_t room = ow_disk_free(cache);
-        if (bytes > room)
-            return ow_refuse(error,
-                             "%s needs %s more in %s, where %s is free; make room, or set HF_HOME to a folder "
-                             "on another disk",
-                             repo->name, ow_size_label(bytes).text, cache, ow_size_label(room).text);
-        if (what)
-            ow_note(repo->report, "downloading %s of %s, %s, to %s", what, repo->name, ow_size_label(bytes).text,
-                    cache);
-    }
-    for (size_t i = 0; i < list.count; i++)
-        if (is_wanted(repo, &list.files[i])) {
-            repo->impatient = false; // a cached copy is now known to be out of date
-            OW_TRY(ow_hub_download(repo, &list.files[i], error));
-        }
-    return OW_OK;
-}
-
 static ow_status refuse_without_weights(ow_hub_repo *repo, ow_error *error) {
     static const char *const pickles[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
     for (size_t i = 0; i < OW_COUNT(pickles); i++) {
         ow_hub_file file;
-        OW_TRY(find(repo, pickles[i], &file, error));
+        OW_TRY(ow_hub_find(repo, pickles[i], &file, error));
         if (file.exists)
             return ow_refuse(error,
                              "%s has its weights only as a pickle (%s), which oneway does not read; convert them to "
                              "safetensors with transformers' save_pretrained, and give that folder",
                              repo->name, pickles[i]);
     }
+    OW_TRY(ow_hub_refuse_if_only_gguf(repo, error));
     return ow_refuse(error, "%s has no weights: neither %s nor %s", repo->name, weights_name, index_name);
 }
 
 static ow_status fetch_weights(ow_hub_repo *repo, ow_error *error) {
     ow_hub_file file = {0};
     if (!ow_hub_is_cached(repo, index_name) || ow_hub_is_cached(repo, weights_name))
-        OW_TRY(find(repo, weights_name, &file, error));
+        OW_TRY(ow_hub_find(repo, weights_name, &file, error));
     if (file.exists)
-        return fetch(repo, (file_list){&file, 1}, "the weights", error);
-    OW_TRY(find(repo, index_name, &file, error));
+        return ow_hub_fetch(repo, (ow_hub_files){&file, 1}, "the weights", error);
+    OW_TRY(ow_hub_find(repo, index_name, &file, error));
     if (!file.exists)
         return refuse_without_weights(repo, error);
-    OW_TRY(fetch(repo, (file_list){&file, 1}, NULL, error));
-    file_list shards;
+    OW_TRY(ow_hub_fetch(repo, (ow_hub_files){&file, 1}, NULL, error));
+    ow_hub_files shards;
     OW_TRY(list_shards(repo, &shards, error));
     for (size_t i = 0; i < shards.count; i++) {
         ow_hub_file *shard = &shards.files[i];
-        OW_TRY(find(repo, shard->name, shard, error));
+        OW_TRY(ow_hub_find(repo, shard->name, shard, error));
         if (!shard->exists)
             return ow_refuse(error, "%s lacks %s, which its %s names", repo->name, shard->name, index_name);
     }
-    return fetch(repo, shards, "the weights", error);
+    return ow_hub_fetch(repo, shards, "the weights", error);
 }
 
 static ow_status fetch_small_files(ow_hub_repo *repo, ow_error *error) {
     ow_hub_file config, files[1 + OW_COUNT(older_tokenizers) + OW_COUNT(companions) + 1];
-    OW_TRY(find(repo, config_name, &config, error));
-    if (!config.exists)
+    OW_TRY(ow_hub_find(repo, config_name, &config, error));
+    if (!config.exists) {
+        OW_TRY(ow_hub_refuse_if_only_gguf(repo, error));
         return ow_refuse(error, "%s has no %s, so it is not a model in the transformers format", repo->name,
                          config_name);
-    OW_TRY(find(repo, "tokenizer.json", &files[0], error));
+    }
+    OW_TRY(ow_hub_find(repo, "tokenizer.json", &files[0], error));
     size_t count = 1;
     for (size_t i = 0; i < OW_COUNT(older_tokenizers) && !files[0].exists; i++)
-        OW_TRY(find(repo, older_tokenizers[i], &files[count++], error));
+        OW_TRY(ow_hub_find(repo, older_tokenizers[i], &files[count++], error));
+    if (!files[0].exists && !files[1].exists && !ow_hub_is_cached(repo, config_name))
+        OW_TRY(ow_hub_refuse_if_only_gguf(repo, error)); // such a repository may keep a stub of a config
     for (size_t i = 0; i < OW_COUNT(companions); i++)
-        OW_TRY(find(repo, companions[i], &files[count++], error));
+        OW_TRY(ow_hub_find(repo, companions[i], &files[count++], error));
     files[count++] = config; // last, so that an interrupted download does not pass for a usable snapshot
-    return fetch(repo, (file_list){files, count}, "the config and tokenizer", error);
+    return ow_hub_fetch(repo, (ow_hub_files){files, count}, "the config and tokenizer", error);
 }
 
 // Brings the snapshot of the revision's present commit up to what is needed.
 static ow_status synchronize(ow_hub_repo *repo, bool weights, ow_error *error) {
-    if (strcmp(repo->commit, repo->revision) != 0) // a branch or a tag may have moved
-        repo->commit[0] = '\0';
+    OW_TRY(ow_hub_go_online(repo, error));
     OW_TRY(fetch_small_files(repo, error));
     if (weights)
         OW_TRY(fetch_weights(repo, error));
@@ -193,10 +151,8 @@ static ow_status synchronize(ow_hub_repo *repo, bool weights, ow_error *error) {
 static ow_status fall_back_on_cache(ow_hub_repo *repo, bool weights, ow_error *error) {
     ow_hub_read_ref(repo);
     const char *missing = first_missing(repo, weights);
-    if (!missing && repo->settings.offline)
-        ow_note(repo->report, "using the cached %s, commit %.7s: HF_HUB_OFFLINE is set", repo->name, repo->commit);
-    else if (!missing)
-        ow_warn(repo->report, "%s; using the cached copy, commit %.7s", error->message, repo->commit);
+    if (!missing)
+        ow_hub_tell_of_cache(repo, error);
     else if (missing != config_name)
         return ow_refuse(error, "%s; the copy in %s has no %s", error->message, repo->settings.cache, missing);
     else if (!repo->answered)
@@ -204,62 +160,30 @@ static ow_status fall_back_on_cache(ow_hub_repo *repo, bool weights, ow_error *e
     return missing ? OW_REFUSED : OW_OK;
 }
 
-static ow_status obtain(ow_hub_repo *repo, const char *model, bool weights, ow_error *error) {
-    OW_TRY(ow_hub_parse_name(repo, model, error));
-    OW_TRY(ow_hub_read_settings(&repo->arena, &repo->settings, error));
-    OW_TRY(ow_hub_locate(repo, error));
-    if (repo->settings.offline) {
-        ow_error_set(error, "cannot reach the hub for %s: HF_HUB_OFFLINE is set", repo->name);
-        return fall_back_on_cache(repo, weights, error);
-    }
-    ow_hub_read_ref(repo);
+static ow_status obtain_folder(ow_hub_repo *repo, bool weights, ow_error *error) {
     repo->impatient = !first_missing(repo, weights);
     ow_status status = synchronize(repo, weights, error);
     return status == OW_REFUSED && repo->withheld ? fall_back_on_cache(repo, weights, error) : status;
 }
 
-// In "models/lama", where models is a folder, a slip of the finger is likelier than a hub name.
-static void point_at_local_folder(ow_hub_repo *repo, const char *model, ow_error *error) {
-    const char *parent = ow_arena_strndup(&repo->arena, model, strcspn(model, "/"));
-    if (parent && repo->folder && !repo->commit[0] && ow_path_is_folder(parent))
-        ow_error_prefix(error, "--model %s: there is no such folder in %s/; as a hub name: ", model, parent);
-}
-
-ow_status ow_hub_resolve(const char *model, bool weights, const ow_callbacks *report, char **folder, ow_error *error) {
-    *folder = NULL;
-    if (ow_path_is_folder(model)) {
-        *folder = ow_strdup(model);
-        return *folder ? OW_OK : ow_out_of_memory(error);
+ow_status ow_hub_resolve(const char *model, bool weights, const ow_callbacks *report, char **path, ow_error *error) {
+    *path = NULL;
+    if (ow_path_is_folder(model) || (ow_path_exists(model) && ow_ends_with(model, ".gguf"))) {
+        *path = ow_strdup(model);
+        return *path ? OW_OK : ow_out_of_memory(error);
     }
-    if (ow_path_exists(model) && ow_ends_with(model, ".gguf"))
-        return ow_refuse(error, "--model %s: GGUF files are not available in this version; a folder is expected",
-                         model);
     if (ow_path_exists(model))
         return ow_refuse(error, "--model %s is a file, but a folder is expected: the one that holds %s", model,
                          config_name);
-    ow_hub_repo repo = {.report = report};
-    ow_status status = obtain(&repo, model, weights, error);
-    if (status == OW_REFUSED)
-        point_at_local_folder(&repo, model, error);
-    if (status == OW_OK) {
-        *folder = ow_format("%s/snapshots/%s", repo.folder, repo.commit);
-        status = *folder ? OW_OK : ow_out_of_memory(error);
-    }
-    ow_http_free(repo.http);
-    ow_arena_free(&repo.arena);
-    return status;
-}
-
-ow_status ow_hub_resolve_revision(const char *model, const char *revision, bool weights, const ow_callbacks *report,
-                                  char **folder, ow_error *error) {
-    *folder = NULL;
-    const char *own = strchr(model, '@');
-    if (revision && ow_path_exists(model))
-        return ow_refuse(error, "--revision is for a hub name, but --model %s is on this disk; leave it out", model);
-    if (revision && own && strcmp(own + 1, revision) != 0)
-        return ow_refuse(error, "--model %s names another revision than --revision %s; give one", model, revision);
-    char *named = revision && !own ? ow_format("%s@%s", model, revision) : ow_strdup(model);
-    ow_status status = named ? ow_hub_resolve(named, weights, report, folder, error) : ow_out_of_memory(error);
-    ow_free(named);
+    ow_hub_repo repo = {.report = report, .option = "--model"};
+    ow_names parts = {0};
+    ow_status status = ow_hub_open(&repo, model, error);
+    if (status == OW_OK && repo.part)
+        status =
+            ow_hub_fetch_chosen(&repo, &(ow_hub_choice){ow_hub_choose_gguf, &repo, "the GGUF file"}, &parts, error);
+    else if (status == OW_OK)
+        status = obtain_folder(&repo, weights, error);
+    status = ow_hub_close(&repo, model, status, parts.count > 0 ? parts.items[0] : NULL, path, error);
+    ow_names_free(&parts);
     return status;
 }
