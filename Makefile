@@ -3,6 +3,7 @@
 #   make            builds build/oneway
 #   make test       builds and runs the tests; TESTS="test_pool test_store" picks some
 #   make test-isa   runs the operation table on emulated x86-64 and Arm processors
+#   make fuzz       fuzzes each reader for FUZZ_SECONDS (60); ONLY="template gguf" picks some
 #   make lint       checks format, includes, C and Python; make format rewrites the format
 #   make bench      measures speed and memory against PyTorch and others; ONLY="gemm prefix" picks some sections
 #   make gpu-check  checks and measures this machine's GPU, with no network; SIMULATED=1 only tries the script
@@ -15,12 +16,13 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
 SANITIZE ?=
 TESTS ?=
+FUZZ_SECONDS ?= 60
 
 MAKEFLAGS += --no-print-directory
 compile = cmake --build $(BUILD) --parallel $(JOBS) --target
 space := $() $()
 
-.PHONY: oneway configure test test-isa lint format demo tour bench gpu-check clean
+.PHONY: oneway configure test test-isa fuzz lint format demo tour bench gpu-check clean
 .NOTPARALLEL:
 
 oneway: configure
@@ -38,6 +40,10 @@ test: configure
 test-isa:
 	@bash scripts/install-deps.sh build emulators
 	@bash scripts/test-isa.sh $(BUILD) $(JOBS) $(WERROR)
+
+fuzz:
+	@bash scripts/install-deps.sh build
+	@bash scripts/fuzz.sh $(BUILD)/fuzz $(JOBS) $(FUZZ_SECONDS) $(ONLY)
 
 lint: configure
 	@bash scripts/install-deps.sh lint

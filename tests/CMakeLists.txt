@@ -34,6 +34,8 @@ foreach(source ${test_sources})
   endif()
 endforeach()
 
+add_subdirectory(fuzz)
+
 # For trying one instruction set by hand. scripts/test-isa.sh builds the same program for emulators.
 add_executable(cross_ops device/cross_ops.c)
 target_link_libraries(cross_ops PRIVATE test_support)

@@ -185,6 +185,10 @@ static void a_class_replaces_the_pipeline_as_in_transformers(void **state) {
     assert_ok(load(MARK_TOKENIZER));
     assert_encodes(" a<s>a", "1:0 5:0 8:2 1:5 8:6");
 
+    write_file("config.json", "{`model_type`:`qwen3_5_text`}");
+    assert_ok(load(BYTE_TOKENIZER));
+    assert_encodes("11", "10:1 10:2");
+
     write_file("tokenizer_config.json", "{`tokenizer_class`:`GemmaTokenizer`}");
     assert_ok(load(MARK_TOKENIZER));
     assert_encodes("a ax", "1:0 6:1 8:3 0:4");

@@ -86,7 +86,8 @@ static const struct {
     {"qwen2", "Qwen2Tokenizer", true}, {"mistral", AS_SAVED, true},         {"phi3", AS_SAVED, true},
     {"gpt2", "GPT2Tokenizer"},         {"qwen3", "Qwen2Tokenizer"},         {"qwen3_moe", "Qwen2Tokenizer"},
     {"qwen3_5", "Qwen3_5Tokenizer"},   {"qwen3_5_moe", "Qwen3_5Tokenizer"}, {"gemma2", "GemmaTokenizer"},
-    {"gemma3", "GemmaTokenizer"},      {"gemma3_text", "GemmaTokenizer"},
+    {"gemma3", "GemmaTokenizer"},      {"gemma3_text", "GemmaTokenizer"},   {"qwen3_5_text", "Qwen3_5Tokenizer"},
+    {"mistral3", AS_SAVED, true},      {"ministral", AS_SAVED, true},       {"ministral3", AS_SAVED, true},
 };
 
 static const char *choose_class_name(const ow_tokenizer_source *source) {

@@ -1,0 +1,111 @@
+#include "fuzz/fuzz.h"
+
+#include "base/file.h"
+#include "base/path.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum { TENSOR_BYTES = 1 << 20 }; // after a bare header
+
+const fuzz_target fuzz_targets[] = {
+    {"template", fuzz_template},
+    {"tokenizer", fuzz_tokenizer},
+    {"safetensors", fuzz_safetensors},
+    {0},
+};
+
+static ow_arena paths;
+
+const char *fuzz_folder(void) {
+    static const char *folder;
+    if (!folder) {
+        folder = test_path("files");
+        assert_ok(ow_folder_make(folder, &test_error));
+    }
+    return folder;
+}
+
+static ow_file *create(const char *name) {
+    ow_file *file;
+    assert_ok(ow_file_create(ow_arena_format(&paths, "%s/%s", fuzz_folder(), name), false, &file, &test_error));
+    return file;
+}
+
+const char *fuzz_write(const char *name, const void *data, size_t size) {
+    ow_file *file = create(name);
+    assert_ok(ow_file_write(file, 0, data, size, &test_error));
+    ow_file_close(file);
+    return ow_arena_format(&paths, "%s/%s", fuzz_folder(), name);
+}
+
+static void write_bare_header(const fuzz_file *header) {
+    const uint64_t length = header->size;
+    ow_file *file = create(header->name);
+    assert_ok(ow_file_write(file, 0, &length, sizeof length, &test_error));
+    assert_ok(ow_file_write(file, sizeof length, header->data, length, &test_error));
+    assert_ok(ow_file_write(file, sizeof length + length + TENSOR_BYTES - 1, "", 1, &test_error));
+    ow_file_close(file);
+}
+
+void fuzz_write_bundle(const fuzz_bundle *bundle) {
+    for (const fuzz_file *file = bundle->files; file < bundle->files + bundle->count; file++) {
+        if (ow_ends_with(file->name, ".safetensors") && file->size > 0 && file->data[0] == '{')
+            write_bare_header(file);
+        else
+            fuzz_write(file->name, file->data, file->size);
+    }
+}
+
+static void empty_folder(void) {
+    char **names;
+    size_t count;
+    if (paths.used == 0)
+        return;
+    assert_ok(ow_folder_list(fuzz_folder(), &paths, &names, &count, &test_error));
+    for (size_t i = 0; i < count; i++)
+        assert_ok(ow_path_remove(ow_arena_format(&paths, "%s/%s", fuzz_folder(), names[i]), &test_error));
+    ow_arena_free(&paths);
+}
+
+// The length of the line "-- name --\n" at `line`, or 0. No name that it takes leads out of a folder.
+static size_t read_heading(const char *line, size_t size, fuzz_file *file) {
+    if (size < 4 || memcmp(line, "-- ", 3) != 0 || !isalnum((unsigned char)line[3]))
+        return 0;
+    size_t end = 3;
+    while (end < size && line[end] && (isalnum((unsigned char)line[end]) || strchr("._-", line[end])))
+        end++;
+    if (end - 3 >= sizeof file->name || size - end < 4 || memcmp(line + end, " --\n", 4) != 0)
+        return 0;
+    memcpy(file->name, line + 3, end - 3);
+    return end + 4;
+}
+
+void fuzz_run(const fuzz_target *target, const char *data, size_t size) {
+    fuzz_bundle bundle = {.preface = {.data = data, .size = size}};
+    fuzz_file *last = &bundle.preface;
+    const char *end = data + size;
+    for (const char *line = data; line < end && bundle.count < FUZZ_MAX_FILES;) {
+        const size_t heading = read_heading(line, (size_t)(end - line), &bundle.files[bundle.count]);
+        if (heading > 0) {
+            last->size = line > last->data ? (size_t)(line - last->data) - 1 : 0;
+            last = &bundle.files[bundle.count++];
+            last->data = line + heading;
+            last->size = (size_t)(end - last->data);
+        }
+        const char *newline = memchr(line, '\n', (size_t)(end - line));
+        line = newline ? newline + 1 : end;
+    }
+    empty_folder(); // of an input whose assertion failed
+    test_error.message[0] = '\0';
+    target->run(&bundle);
+    empty_folder();
+}
+
+bool fuzz_accepted(ow_status status) {
+    if (status == OW_OK)
+        return true;
+    assert_refused(status, "");
+    assert_true(test_error.message[0]);
+    return false;
+}
