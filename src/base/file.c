@@ -1,31 +1,35 @@
 #include "base/file.h"
 
+#include "base/file_internal.h"
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "base/path.h"
 #include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-struct ow_file {
-    int descriptor;
-    int direct; // a second descriptor that skips the page cache, or -1
-    bool bypass, writable;
-    uint64_t end; // where ow_file_append writes
-    char *path;
-    char *staged_path; // set until the commit
-    bool nameless;     // it takes `staged_path` only during the commit
-    ow_view view;      // has `read` if the file is one
-};
+ow_label ow_descriptor_path(int descriptor) {
+    ow_label path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", descriptor);
+    return path;
+}
 
-// Takes over `path`, which is NULL if memory ran out, and the descriptor.
-static ow_status wrap(int descriptor, char *path, bool writable, ow_file **file, ow_error *error) {
+// Unlike a fingerprint, this outlasts a change of the file's permissions or links.
+static uint64_t last_write(const struct stat *info) {
+#ifdef __APPLE__
+    const struct timespec written = info->st_mtimespec;
+#else
+    const struct timespec written = info->st_mtim;
+#endif
+    const uint64_t key = ow_mix(info->st_ino, (uint64_t)info->st_size);
+    return ow_mix(ow_mix(key, (uint64_t)written.tv_sec), (uint64_t)written.tv_nsec);
+}
+
+ow_status ow_file_wrap(int descriptor, char *path, bool writable, ow_file **file, ow_error *error) {
     *file = path ? ow_alloc(1, sizeof **file) : NULL;
     if (!*file) {
         if (descriptor >= 0)
@@ -42,16 +46,18 @@ ow_status ow_file_open(const char *path, ow_file **file, ow_error *error) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return ow_refuse(error, "cannot read %s: %s", path, strerror(errno));
-    struct stat info;
+    struct stat info = {0};
     if (fstat(descriptor, &info) == 0 && S_ISDIR(info.st_mode)) {
         close(descriptor);
         return ow_refuse(error, "cannot read %s: it is a folder, not a file", path);
     }
-    return wrap(descriptor, ow_strdup(path), false, file, error);
+    OW_TRY(ow_file_wrap(descriptor, ow_strdup(path), false, file, error));
+    (*file)->as_opened = last_write(&info);
+    return OW_OK;
 }
 
 ow_status ow_file_view(const char *path, ow_view view, ow_file **file, ow_error *error) {
-    OW_TRY(wrap(-1, ow_strdup(path), false, file, error));
+    OW_TRY(ow_file_wrap(-1, ow_strdup(path), false, file, error));
     (*file)->view = view;
     return OW_OK;
 }
@@ -61,81 +67,8 @@ ow_status ow_file_create(const char *path, bool keep, ow_file **file, ow_error *
     int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC | (keep ? 0 : O_TRUNC), 0666);
     if (descriptor < 0)
         return ow_fail(error, "cannot write %s: %s", path, strerror(errno));
-    OW_TRY(wrap(descriptor, ow_strdup(path), true, file, error));
+    OW_TRY(ow_file_wrap(descriptor, ow_strdup(path), true, file, error));
     (*file)->end = ow_file_size(*file);
-    return OW_OK;
-}
-
-ow_status ow_file_scratch(const char *folder, ow_file **file, ow_error *error) {
-    *file = NULL;
-    char *name = ow_format("%s/oneway-scratch-XXXXXX", folder);
-    if (!name)
-        return ow_out_of_memory(error);
-    int descriptor = mkostemp(name, O_CLOEXEC);
-    int cause = errno;
-    if (descriptor >= 0)
-        unlink(name);
-    ow_free(name);
-    if (descriptor < 0)
-        return ow_refuse(error, "cannot make a scratch file in %s: %s; name another folder with --scratch", folder,
-                         strerror(cause));
-    return wrap(descriptor, ow_format("the scratch file in %s", folder), true, file, error);
-}
-
-// A name by which the system finds an open file, even one that has no other.
-static ow_label descriptor_path(int descriptor) {
-    ow_label path;
-    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", descriptor);
-    return path;
-}
-
-// A file beside `path` that even a killed process does not leave behind; -1 where the system has no such thing.
-static int open_nameless(const char *path) {
-#ifdef O_TMPFILE
-    char *folder = ow_format("%.*s.", (int)(ow_path_name(path) - path), path);
-    int descriptor = folder ? open(folder, O_RDWR | O_TMPFILE | O_CLOEXEC, 0666) : -1;
-    ow_free(folder);
-    if (descriptor < 0 || ow_path_exists(descriptor_path(descriptor).text))
-        return descriptor;
-    close(descriptor);
-#endif
-    (void)path;
-    return -1;
-}
-
-ow_status ow_file_stage(const char *path, ow_file **file, ow_error *error) {
-    *file = NULL;
-    char *staged = ow_format("%s.%ld.partial", path, (long)getpid());
-    if (!staged)
-        return ow_out_of_memory(error);
-    int descriptor = open_nameless(path);
-    const bool nameless = descriptor >= 0;
-    if (!nameless)
-        descriptor = open(staged, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    ow_status status = descriptor < 0 ? ow_fail(error, "cannot write %s: %s", path, strerror(errno))
-                                      : wrap(descriptor, ow_strdup(path), true, file, error);
-    if (status == OW_OK) {
-        (*file)->staged_path = staged;
-        (*file)->nameless = nameless;
-        return OW_OK;
-    }
-    unlink(staged);
-    ow_free(staged);
-    return status;
-}
-
-static int give_staged_name(const ow_file *file) {
-    if (!file->nameless)
-        return 0;
-    unlink(file->staged_path);
-    return linkat(AT_FDCWD, descriptor_path(file->descriptor).text, AT_FDCWD, file->staged_path, AT_SYMLINK_FOLLOW);
-}
-
-ow_status ow_file_commit(ow_file *file, ow_error *error) {
-    if (fsync(file->descriptor) != 0 || give_staged_name(file) != 0 || rename(file->staged_path, file->path) != 0)
-        return ow_fail(error, "cannot write %s: %s", file->path, strerror(errno));
-    ow_free(file->staged_path);
-    file->staged_path = NULL;
     return OW_OK;
 }
 
@@ -175,6 +108,15 @@ uint64_t ow_file_fingerprint(const ow_file *file) {
     return ow_mix(ow_mix(key, (uint64_t)changed.tv_sec), (uint64_t)changed.tv_nsec);
 }
 
+ow_status ow_file_check_unchanged(const ow_file *file, ow_error *error) {
+    struct stat info;
+    if (file->view.read)
+        return OW_OK;
+    if (stat(file->path, &info) != 0)
+        return ow_fail(error, "%s has vanished (%s)", file->path, strerror(errno));
+    return last_write(&info) == file->as_opened ? OW_OK : ow_fail(error, "%s was changed or replaced", file->path);
+}
+
 void ow_file_bypass_cache(ow_file *file) {
     if (file->bypass)
         return;
@@ -182,7 +124,7 @@ void ow_file_bypass_cache(ow_file *file) {
 #ifdef __linux__
     posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_RANDOM); // read-ahead would cache what is never dropped
     file->direct =
-        open(descriptor_path(file->descriptor).text, (file->writable ? O_RDWR : O_RDONLY) | O_DIRECT | O_CLOEXEC);
+        open(ow_descriptor_path(file->descriptor).text, (file->writable ? O_RDWR : O_RDONLY) | O_DIRECT | O_CLOEXEC);
 #elif defined(F_NOCACHE)
     fcntl(file->descriptor, F_NOCACHE, 1);
 #endif
@@ -254,6 +196,17 @@ ow_status ow_file_append(ow_file *file, const void *data, size_t bytes, ow_error
     OW_TRY(ow_file_write(file, file->end, data, bytes, error));
     file->end += bytes;
     return OW_OK;
+}
+
+ow_status ow_file_truncate(ow_file *file, uint64_t bytes, ow_error *error) {
+    if (ftruncate(file->descriptor, (off_t)bytes) != 0)
+        return ow_fail(error, "cannot write %s: %s", file->path, strerror(errno));
+    file->end = bytes;
+    return OW_OK;
+}
+
+ow_status ow_file_sync(ow_file *file, ow_error *error) {
+    return fsync(file->descriptor) == 0 ? OW_OK : ow_fail(error, "cannot write %s: %s", file->path, strerror(errno));
 }
 
 ow_status ow_file_reserve(ow_file *file, uint64_t bytes, ow_error *error) {

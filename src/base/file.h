@@ -13,8 +13,11 @@ ow_status ow_file_create(const char *path, bool keep, ow_file **file, ow_error *
 ow_status ow_file_scratch(const char *folder, ow_file **file, ow_error *error);
 // A file that takes the name `path` only at ow_file_commit. Closed without that, it leaves nothing behind.
 ow_status ow_file_stage(const char *path, ow_file **file, ow_error *error);
-// Syncs a staged file and moves it into place atomically. It must still be closed.
+// Syncs a staged file, moves it into place atomically, and syncs its folder. It must still be closed.
 ow_status ow_file_commit(ow_file *file, ow_error *error);
+// Removes what killed processes left of files staged for any path that starts with `prefix`, in the same folder.
+// Staging does this for its own path.
+void ow_remove_abandoned(const char *prefix);
 
 // Bytes that are made, as they are read, from those of other files. Several threads may call `read` at once.
 typedef struct {
@@ -31,6 +34,8 @@ const char *ow_file_path(const ow_file *file);
 uint64_t ow_file_size(const ow_file *file);
 // Differs once the file has been changed or replaced.
 uint64_t ow_file_fingerprint(const ow_file *file);
+// Fails if, since ow_file_open, the file was written to, replaced or removed. A view passes.
+ow_status ow_file_check_unchanged(const ow_file *file, ow_error *error);
 
 // All of the bytes, or a failure.
 ow_status ow_file_read(ow_file *file, uint64_t offset, void *data, size_t bytes, ow_error *error);
@@ -39,6 +44,10 @@ ow_status ow_file_write(ow_file *file, uint64_t offset, const void *data, size_t
 ow_status ow_file_read_next(ow_file *file, void *data, size_t bytes, size_t *got, ow_error *error);
 // Writes after what this function wrote last, or after what ow_file_create kept.
 ow_status ow_file_append(ow_file *file, const void *data, size_t bytes, ow_error *error);
+// Keeps the first `bytes`; ow_file_append goes on from there.
+ow_status ow_file_truncate(ow_file *file, uint64_t bytes, ow_error *error);
+// Returns once what was written would outlast a loss of power.
+ow_status ow_file_sync(ow_file *file, ow_error *error);
 // Claims disk space now, so that no later write finds the disk full. Unwritten bytes read as zeros.
 ow_status ow_file_reserve(ow_file *file, uint64_t bytes, ow_error *error);
 

@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,6 +29,11 @@ bool ow_path_is_folder(const char *path) {
 bool ow_path_same(const char *first, const char *second) {
     struct stat a, b;
     return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+bool ow_path_same_disk(const char *first, const char *second) {
+    struct stat a, b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev;
 }
 
 const char *ow_path_name(const char *path) {
@@ -98,6 +104,17 @@ ow_status ow_folder_list(const char *path, ow_arena *arena, char ***names, size_
     }
     ow_free(found);
     return *names ? OW_OK : ow_out_of_memory(error);
+}
+
+ow_status ow_folder_sync(const char *path, ow_error *error) {
+    const int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int cause = descriptor >= 0 && fsync(descriptor) == 0 ? 0 : errno;
+    if (descriptor >= 0)
+        close(descriptor);
+    // Some file systems cannot sync a folder, and a folder may be writable without being readable.
+    if (cause && cause != EINVAL && cause != ENOTSUP && cause != EACCES)
+        return ow_fail(error, "cannot write in %s: %s", path, strerror(cause));
+    return OW_OK;
 }
 
 ow_status ow_path_remove(const char *path, ow_error *error) {

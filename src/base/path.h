@@ -7,6 +7,8 @@ bool ow_path_exists(const char *path);
 bool ow_path_is_folder(const char *path);
 // True if both exist and are one file or folder, whatever links lead there.
 bool ow_path_same(const char *first, const char *second);
+// True if both exist and draw on the same free space.
+bool ow_path_same_disk(const char *first, const char *second);
 // What follows the last separator.
 const char *ow_path_name(const char *path);
 // With links resolved, for ow_free. NULL if it does not exist.
@@ -21,6 +23,8 @@ ow_status ow_folder_check(const char *path, uint64_t *free_bytes, ow_error *erro
 bool ow_folder_is_in_ram(const char *path);
 // The names in a folder, sorted, without "." and "..".
 ow_status ow_folder_list(const char *path, ow_arena *arena, char ***names, size_t *count, ow_error *error);
+// Returns once the folder's names, as they are now, would outlast a loss of power, where the system can promise that.
+ow_status ow_folder_sync(const char *path, ow_error *error);
 // Removes a file or an empty folder. One that is not there is no error.
 ow_status ow_path_remove(const char *path, ow_error *error);
 // Bytes free on the disk that holds `path`; UINT64_MAX if unknown.

@@ -1,0 +1,22 @@
+// What file.c and file_temporary.c share.
+#pragma once
+
+#include "base/file.h"
+#include "base/text.h"
+
+struct ow_file {
+    int descriptor;
+    int direct; // a second descriptor that skips the page cache, or -1
+    bool bypass, writable;
+    uint64_t end;       // where ow_file_append writes
+    uint64_t as_opened; // for ow_file_check_unchanged
+    char *path;
+    char *staged_path; // set until the commit
+    bool nameless;     // it takes `staged_path` only during the commit
+    ow_view view;      // has `read` if the file is one
+};
+
+// Takes over `path`, which is NULL if memory ran out, and the descriptor.
+ow_status ow_file_wrap(int descriptor, char *path, bool writable, ow_file **file, ow_error *error);
+// A name by which the system finds an open file, even one that has no other.
+ow_label ow_descriptor_path(int descriptor);
