@@ -1,27 +1,14 @@
 // Times causal attention over one record, forward and backward, and prints the best of several runs as a JSON line.
-#include "base/memory.h"
-#include "base/numbers.h"
-#include "base/system.h"
-#include "device/executor.h"
+#include "op_timing.h"
 
-#include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-enum { LEAST_RUNS = 3, OPERANDS = OW_ATTN_BACK_V + 1 };
-static const double least_seconds = 1;
+enum { OPERANDS = OW_ATTN_BACK_V + 1 };
 
 typedef struct {
     const char *backend;
     int32_t tokens, heads, kv_heads, head_size, threads;
 } settings;
-
-static bool read_count(const char *text, long most, int32_t *count) {
-    char *end;
-    long value = strtol(text, &end, 10);
-    *count = (int32_t)value;
-    return *end == '\0' && value >= 1 && value <= most;
-}
 
 static bool read_settings(int count, char **words, settings *s) {
     if (count != 7)
@@ -33,39 +20,12 @@ static bool read_settings(int count, char **words, settings *s) {
            read_count(words[6], 1024, &s->threads) && s->heads % s->kv_heads == 0;
 }
 
-static size_t tensor_bytes(const ow_tensor *tensor) {
-    return (size_t)(tensor->rows * tensor->stride);
-}
-
-// Random values of variance 1 for an operand of the backward operation.
+// An operand of the backward operation.
 static ow_status make_operand(const settings *s, int operand, ow_tensor *tensor, ow_error *error) {
     bool by_key = operand == OW_ATTN_BACK_K || operand == OW_ATTN_BACK_V || operand == OW_ATTN_BACK_DK ||
                   operand == OW_ATTN_BACK_DV;
     int32_t cols = operand == OW_ATTN_BACK_LSE ? s->heads : s->head_size * (by_key ? s->kv_heads : s->heads);
-    *tensor = (ow_tensor){NULL, cols * (int64_t)sizeof(float), s->tokens, cols, OW_F32};
-    float *values = tensor->data = ow_pages_alloc(tensor_bytes(tensor));
-    if (!values)
-        return ow_out_of_memory(error);
-    for (size_t i = 0; i < tensor_bytes(tensor) / sizeof(float); i++)
-        values[i] = (float)((ow_uniform(ow_mix((uint64_t)operand, i)) - 0.5) * sqrt(12));
-    return OW_OK;
-}
-
-static ow_status time_op(const ow_executor *executor, const ow_op *op, double *best, ow_error *error) {
-    ow_pack_bounds bounds = {.packs = 1, .pack_rows = op->pack->rows, .pack_keys = op->pack->rows};
-    size_t bytes = executor->workspace_bytes(executor, op, &bounds);
-    void *workspace = ow_pages_alloc(bytes);
-    if (!workspace)
-        return ow_out_of_memory(error);
-    *best = INFINITY;
-    double first_start = ow_seconds();
-    for (int run = 0; run < LEAST_RUNS || ow_seconds() - first_start < least_seconds; run++) {
-        double start = ow_seconds();
-        executor->run(executor, op, workspace);
-        *best = fmin(*best, ow_seconds() - start);
-    }
-    ow_pages_free(workspace, bytes);
-    return OW_OK;
+    return random_tensor(operand, s->tokens, cols, tensor, error);
 }
 
 static ow_status measure(const settings *s, const ow_executor *executor, const ow_tensor *operands, ow_error *error) {
@@ -107,9 +67,7 @@ int main(int count, char **words) {
         status = measure(&s, executor, operands, &error);
     if (status != OW_OK)
         fprintf(stderr, "%s\n", error.message);
-    for (int i = 0; i < OPERANDS; i++)
-        if (operands[i].data)
-            ow_pages_free(operands[i].data, tensor_bytes(&operands[i]));
+    free_tensors(operands, OPERANDS);
     if (executor)
         executor->close(executor);
     return status == OW_OK ? 0 : 1;

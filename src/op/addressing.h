@@ -8,8 +8,9 @@ OW_EVERYWHERE const int32_t *ow_embedded_rows(const ow_op *op, const ow_pack *pa
     return op->attributes.embed.by_position ? pack->positions : pack->tokens;
 }
 
+// The first segment that ends after `row`, or the end of the segments.
 OW_EVERYWHERE const ow_segment *ow_segment_of_row(const ow_pack *pack, int64_t row) {
-    int32_t low = 0, high = pack->segment_count - 1;
+    int32_t low = 0, high = pack->segment_count;
     while (low < high) {
         const int32_t middle = (low + high) / 2;
         if (pack->segments[middle].first_row + pack->segments[middle].rows > row)
@@ -17,7 +18,7 @@ OW_EVERYWHERE const ow_segment *ow_segment_of_row(const ow_pack *pack, int64_t r
         else
             low = middle + 1;
     }
-    return &pack->segments[low];
+    return pack->segments + low;
 }
 
 // The row of OW_OP_ROPE_TABLE's FREQUENCIES that serves one of the pack's rows.

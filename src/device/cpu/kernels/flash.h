@@ -16,28 +16,11 @@
 #pragma once
 
 #include "device/cpu/kernels/attention.h"
+#include "device/cpu/kernels/panel.h"
 
 #include <math.h>
 
-enum {
-    // The micro-kernel holds STEP_ROWS x PANEL_VECTORS sums in registers.
-    STEP_ROWS = REGISTERS / 4,
-    PANEL_VECTORS = 3,
-    PANEL = PANEL_VECTORS * LANES,
-    TILE_KEYS = 64,
-    MAX_BLOCK = 384,
-};
-
-// For loops over registers. Given a count, clang would unroll by it before inlining has made the bounds known.
-#if defined(__clang__)
-#define UNROLLED _Pragma("clang loop unroll(full)")
-#else
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
-
-static inline int64_t round_up(int64_t value, int64_t multiple) {
-    return ow_ceil_div(value, multiple) * multiple;
-}
+enum { TILE_KEYS = 64, MAX_BLOCK = 384 };
 
 // The head size, padded with zeros to whole vectors and steps.
 static inline int64_t padded_size(const attention *a) {
@@ -141,20 +124,6 @@ static inline range panel_keys(const key_tile *tile, int64_t lane) {
 // Rows `keys` of scores[TILE_KEYS,stride] get the capped scores of the panel at `lane`, and -inf for hidden keys.
 void OW_ISA_NAME(ow_panel_scores)(const key_tile *tile, int64_t lane, range keys, const float *panel, float *scores,
                                   int64_t stride);
-
-// C[rows,vectors*LANES] = A[rows,depth] B[depth,vectors*LANES]. `rows` is whole steps, and
-// `vectors` at most PANEL_VECTORS.
-typedef struct {
-    float *c;
-    const float *a, *b;
-    int64_t c_stride, a_stride, b_stride;
-    int64_t rows, depth;
-    int vectors;
-} panel_product;
-
-void OW_ISA_NAME(ow_panel_multiply)(const panel_product *product);
-// C = C * kept + A B, where A is stored as [depth,rows]. `kept` has a factor for each lane; NULL stands for ones.
-void OW_ISA_NAME(ow_panel_accumulate)(const panel_product *product, const float *kept);
 
 // The forward pass for a block with too few queries to fill a vector, as in decoding. `scratch` is 2 * count heads.
 void OW_ISA_NAME(ow_flash_few_queries)(const query_block *block, float *scratch);

@@ -1,18 +1,6 @@
 // Cutting attention into blocks and tiles, and moving them into and out of the workspace.
 #include "device/cpu/kernels/flash.h"
-
-// The first segment that ends after `row`.
-static int32_t segment_at(const ow_pack *pack, int64_t row) {
-    int32_t low = 0, high = pack->segment_count;
-    while (low < high) {
-        int32_t middle = low + (high - low) / 2;
-        if (pack->segments[middle].first_row + pack->segments[middle].rows > row)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
-}
+#include "op/addressing.h"
 
 static void number_lanes(query_block *block) {
     int64_t group = block->a->group, row = block->segment->first_row + block->first / group;
@@ -32,8 +20,8 @@ void OW_ISA_NAME(ow_each_block)(const attention *a, range rows, int64_t kv_head,
     query_block block;
     block.a = a;
     block.kv_head = kv_head;
-    for (int32_t i = segment_at(pack, rows.first); i < pack->segment_count && pack->segments[i].first_row < rows.end;
-         i++) {
+    for (int64_t i = ow_segment_of_row(pack, rows.first) - pack->segments;
+         i < pack->segment_count && pack->segments[i].first_row < rows.end; i++) {
         const ow_segment *segment = block.segment = &pack->segments[i];
         int64_t total = segment->rows * a->group, limit = (rows.end - segment->first_row) * a->group;
         block.first = OW_MAX(rows.first - segment->first_row, 0) * a->group / queries * queries;
@@ -44,57 +32,6 @@ void OW_ISA_NAME(ow_each_block)(const attention *a, range rows, int64_t kv_head,
         }
     }
 }
-
-#if LANES == 8
-OW_INLINE void transpose(vec rows[LANES]) {
-    vec pairs[8], quads[8];
-    UNROLLED
-    for (int i = 0; i < 8; i += 2) {
-        pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
-        pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
-    }
-    UNROLLED
-    for (int i = 0; i < 8; i += 2) {
-        int pair = i / 4 * 4 + i / 2 % 2;
-        quads[i] = _mm256_shuffle_ps(pairs[pair], pairs[pair + 2], 0x44);
-        quads[i + 1] = _mm256_shuffle_ps(pairs[pair], pairs[pair + 2], 0xee);
-    }
-    UNROLLED
-    for (int i = 0; i < 4; i++) {
-        rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
-        rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
-    }
-}
-#else
-// Interleaves half of `a` with half of `b`.
-#define ZIP_4(i) (i), (i) + LANES, (i) + 1, (i) + 1 + LANES
-#if LANES == 16
-#define ZIP_LANES(i) ZIP_4(i), ZIP_4((i) + 2), ZIP_4((i) + 4), ZIP_4((i) + 6)
-#else
-#define ZIP_LANES(i) ZIP_4(i)
-#endif
-#if defined(__clang__)
-#define ZIP(a, b, from) __builtin_shufflevector(a, b, ZIP_LANES(from))
-#else
-#define ZIP(a, b, from) __builtin_shuffle(a, b, (ivec){ZIP_LANES(from)})
-#endif
-
-// Each round rotates the bits of (row, lane) by one.
-OW_INLINE void transpose(vec rows[LANES]) {
-    UNROLLED
-    for (int round = 0; round < (LANES == 16 ? 4 : 2); round++) {
-        vec zipped[LANES];
-        UNROLLED
-        for (int i = 0; i < LANES; i += 2) {
-            zipped[i] = ZIP(rows[i / 2], rows[(i + LANES) / 2], 0);
-            zipped[i + 1] = ZIP(rows[i / 2], rows[(i + LANES) / 2], LANES / 2);
-        }
-        UNROLLED
-        for (int i = 0; i < LANES; i++)
-            rows[i] = zipped[i];
-    }
-}
-#endif
 
 // Where the vector that starts at `lane` begins among a block's panels.
 static int64_t panel_offset(const attention *a, int64_t lane) {

@@ -1,5 +1,6 @@
-// The micro-kernel under all seven products of tiled attention.
-#include "device/cpu/kernels/flash.h"
+#include "device/cpu/kernels/panel.h"
+
+#include <stdbool.h>
 
 typedef vec step_sums[STEP_ROWS][PANEL_VECTORS];
 
@@ -35,7 +36,7 @@ OW_INLINE void multiply_step(step_sums sums, const panel_product *product, const
     }
 }
 
-OW_INLINE void multiply(panel_product product, int vectors) {
+OW_INLINE void multiply(panel_product product, bool add, int vectors) {
     for (int64_t first = 0; first < product.rows; first += STEP_ROWS) {
         step_sums sums;
         multiply_step(sums, &product, product.a + first * product.a_stride, product.a_stride, 1, vectors);
@@ -43,7 +44,7 @@ OW_INLINE void multiply(panel_product product, int vectors) {
         for (int row = 0; row < STEP_ROWS; row++, product.c += product.c_stride) {
             UNROLLED
             for (int64_t v = 0; v < vectors; v++)
-                vec_store(product.c + v * LANES, sums[row][v]);
+                vec_store(product.c + v * LANES, add ? vec_load(product.c + v * LANES) + sums[row][v] : sums[row][v]);
         }
     }
 }
@@ -66,11 +67,20 @@ OW_INLINE void accumulate(panel_product product, const float *kept, int vectors)
 
 void OW_ISA_NAME(ow_panel_multiply)(const panel_product *product) {
     if (product->vectors == 3)
-        multiply(*product, 3);
+        multiply(*product, false, 3);
     else if (product->vectors == 2)
-        multiply(*product, 2);
+        multiply(*product, false, 2);
     else
-        multiply(*product, 1);
+        multiply(*product, false, 1);
+}
+
+void OW_ISA_NAME(ow_panel_add)(const panel_product *product) {
+    if (product->vectors == 3)
+        multiply(*product, true, 3);
+    else if (product->vectors == 2)
+        multiply(*product, true, 2);
+    else
+        multiply(*product, true, 1);
 }
 
 void OW_ISA_NAME(ow_panel_accumulate)(const panel_product *product, const float *kept) {
