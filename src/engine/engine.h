@@ -3,13 +3,15 @@
 #pragma once
 
 #include "base/report.h"
-#include "engine/layout.h"
+#include "engine/routing.h"
 
 typedef struct {
     const ow_pack *packs; // must last until the update has ended
     int32_t pack_count;
     uint64_t dropout_key;
     const char *task; // not NULL: report progress under this name
+    bool no_dropout;
+    int32_t record_length; // in decoding: all the tokens that are known, of which the pack may hold only the first
 } ow_batch;
 
 // The optimizer's settings for one update; gradients are multiplied by gradient_scale first.
@@ -25,6 +27,7 @@ typedef struct {
     ow_home *homes;   // for each value
     char **leased;    // for each streamed value: where it lies while it is leased
     ow_range *ranges; // of the two current leases
+    ow_routing_tables routing;
     ow_event *stage_ends;
     int32_t stages_enqueued, stages_done;
     ow_batch batch;
@@ -45,6 +48,9 @@ ow_status ow_engine_backward(ow_engine *engine, const float *factors, const ow_s
                              ow_error *error);
 // Steps the other weights, and makes the early steps current. It cannot be interrupted.
 ow_status ow_engine_step(ow_engine *engine, const ow_step *step, ow_error *error);
+
+// Adds the batch's rows to the cache, and fills `logits` with a row for each target.
+ow_status ow_engine_decode(ow_engine *engine, const ow_batch *batch, float *logits, ow_error *error);
 
 // Points *values at up to OW_STORE_PIECE bytes of an f32 weight, from element `first` on, until the next call.
 ow_status ow_engine_read(ow_engine *engine, ow_id weight, uint64_t first, const float **values, size_t *count,

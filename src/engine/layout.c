@@ -2,11 +2,13 @@
 #include "engine/layout.h"
 
 #include "base/numbers.h"
+#include "engine/routing.h"
 #include "engine/stages.h"
 #include "graph/backward.h"
+#include "graph/decode.h"
 #include "graph/liveness.h"
 
-ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node *node, int32_t rows, int32_t targets,
+ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node *node, ow_row_counts rows,
                    int32_t first_row) {
     ow_op op = {node->kind, node->add, first_row, .attributes = node->attributes};
     for (int i = 0; i < OW_MAX_OPERANDS; i++) {
@@ -17,66 +19,88 @@ ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node
             continue;
         *tensor = (ow_tensor){NULL, place->stride, value->rows, value->cols, value->dtype};
         if (ow_is_activation(value))
-            tensor->rows = value->role == OW_TOKEN_ROWS ? rows : targets;
+            tensor->rows = (int32_t)ow_rows_of(value, rows);
         if (ow_op_signature_of(node->kind)->sliced >> i & 1) {
             op.total_rows = value->rows;
             tensor->rows = stage->total_rows > 0 ? OW_MIN(stage->slice_rows, value->rows - first_row) : value->rows;
         }
         if (node->kind == OW_OP_EMBED && i == OW_EMBED_TABLE && place->where != OW_IN_MEMORY) {
             op.attributes.embed.gathered = true;
-            tensor->rows = rows;
+            tensor->rows = (int32_t)rows.tokens;
         }
     }
     return op;
+}
+
+void ow_job_graph(const ow_job *job, int32_t recomputed_blocks, const bool *steps_early, ow_graph *graph) {
+    ow_graph_copy(job->forward, graph);
+    if (job->trains)
+        ow_graph_derive_backward(graph, &(ow_backward_options){job->adamw, recomputed_blocks, steps_early});
+    if (job->decoding.packs > 0)
+        ow_graph_derive_decoding(graph, (int32_t)job->decoding.pack_keys, job->bounds.packs == 0);
 }
 
 static void derive(ow_layout *layout) {
     const ow_job *job = &layout->job;
     const int32_t blocks = job->forward->block_count;
     bool *early = ow_alloc((size_t)blocks + 2, sizeof *early);
-    layout->graph.failed |= !early;
     for (int32_t block = 0; early && block < blocks + 2; block++) // a resident weight has no second generation
         early[block] =
             job->steps_early && !ow_stays_resident(job, &layout->choices, &(ow_value){OW_STATE, .block = block});
-    ow_backward_options options = {job->adamw, blocks - layout->choices.kept_blocks, early};
-    ow_graph_derive_backward(&layout->graph, &options);
+    ow_job_graph(job, blocks - layout->choices.kept_blocks, early, &layout->graph);
+    layout->graph.failed |= !early;
     ow_free(early);
 }
 
-// The bytes of a use over all the update, or in its largest lease.
+// The bytes of a use over all the update, or in its largest lease; an expert's count for one expert.
 static uint64_t use_bytes(const ow_layout *layout, const ow_stage *stage, const ow_use *use, bool one_lease) {
-    const ow_pack_bounds *bounds = &layout->job.bounds;
     const ow_value *value = &layout->graph.values[use->value];
-    int64_t rows = one_lease && use->sliced ? stage->slice_rows : value->rows;
-    if (value->role == OW_TARGET_ROWS)
-        rows = one_lease ? bounds->pack_targets : bounds->targets;
-    else if (use->per_pack)
-        rows = one_lease ? bounds->pack_rows : bounds->rows;
+    const ow_row_counts counts = ow_most_rows(ow_bounds_at(layout, stage->first_node), one_lease);
+    int64_t rows = one_lease && use->sliced && !value->experts ? stage->slice_rows : value->rows;
+    if (use->per_pack)
+        rows = use->gathered ? counts.tokens : ow_rows_of(value, counts);
     return (uint64_t)(rows * layout->places[use->value].stride);
 }
 
-static void count_transfers(ow_layout *layout, const ow_stage *stage) {
-    ow_cost *cost = &layout->cost;
+// How many rows pass through a stage's experts, all told.
+static int64_t routed_rows(const ow_layout *layout, const ow_stage *stage) {
+    const ow_value *order = &layout->graph.values[stage->order];
+    return ow_rows_of(order, ow_most_rows(ow_bounds_at(layout, stage->first_node), false)) * order->cols;
+}
+
+static int32_t most_slices(const ow_layout *layout, const ow_stage *stage) {
+    return stage->experts && !stage->every_expert ? (int32_t)OW_MIN(stage->experts, routed_rows(layout, stage))
+                                                  : ow_slice_count(stage);
+}
+
+static void count_transfers(const ow_layout *layout, const ow_stage *stage, ow_cost *cost) {
     const uint64_t before = cost->bytes_in + cost->bytes_out;
-    size_t weight_room = 0, row_room = 0;
     for (const ow_use *use = layout->uses + stage->first_use; use < layout->uses + stage->end_use; use++) {
-        *(use->per_pack ? &row_room : &weight_room) += ow_ring_room(use_bytes(layout, stage, use, true));
-        bool once = use->sliced || (use->per_pack && layout->job.bounds.packs == 1);
-        bool spill = use->per_pack && !use->gathered;
-        int32_t leases = once ? 1 : ow_slice_count(stage);
-        uint64_t bytes = use_bytes(layout, stage, use, false);
+        const bool once =
+            use->per_pack ? ow_bounds_at(layout, stage->first_node)->packs == 1 : use->sliced && !stage->experts;
+        const bool spill = use->per_pack && !use->gathered;
+        const int32_t leases = once ? 1 : most_slices(layout, stage);
+        const uint64_t bytes = use_bytes(layout, stage, use, false);
+        uint64_t in = 0, out = 0;
         for (int32_t i = 0; i < leases; i++) {
-            const uint64_t in = ow_use_reads(use, i) ? bytes : 0, out = ow_use_writes(use, i, leases) ? bytes : 0;
-            *(spill ? &cost->spill_in : &cost->bytes_in) += in;
-            *(spill ? &cost->spill_out : &cost->bytes_out) += out;
-            if (layout->places[use->value].where == OW_IN_PINNED)
-                cost->pinned_bytes += in + out;
-            else
-                cost->disk_writes += out;
+            in += ow_use_reads(use, i) ? bytes : 0;
+            out += ow_use_writes(use, i, leases) ? bytes : 0;
         }
+        *(spill ? &cost->spill_in : &cost->bytes_in) += in;
+        *(spill ? &cost->spill_out : &cost->bytes_out) += out;
+        if (layout->places[use->value].where == OW_IN_PINNED)
+            cost->pinned_bytes += in + out;
+        else
+            cost->disk_writes += out;
     }
     if (layout->graph.nodes[stage->first_node].phase == OW_STEP)
         cost->step_bytes += cost->bytes_in + cost->bytes_out - before;
+}
+
+static void size_rings(ow_layout *layout, const ow_stage *stage) {
+    size_t weight_room = 0, row_room = 0;
+    for (const ow_use *use = layout->uses + stage->first_use; use < layout->uses + stage->end_use; use++)
+        *(use->per_pack ? &row_room : &weight_room) += ow_ring_room(use_bytes(layout, stage, use, true));
     // The embedding's rows are read once, at the start, so that room for more than one pack of them would gain little.
     bool gathers = stage->end_use > stage->first_use && layout->graph.nodes[stage->first_node].kind == OW_OP_EMBED;
     size_t depth = (size_t)layout->choices.ring_depth;
@@ -85,25 +109,25 @@ static void count_transfers(ow_layout *layout, const ow_stage *stage) {
 }
 
 // Returns the workspace that the stage needs.
-static size_t count_compute(ow_layout *layout, const ow_stage *stage) {
-    const ow_pack_bounds *bounds = &layout->job.bounds;
+static size_t count_compute(const ow_layout *layout, const ow_stage *stage, ow_cost *cost) {
+    const ow_pack_bounds *bounds = ow_bounds_at(layout, stage->first_node);
+    ow_row_counts all = ow_most_rows(bounds, false);
+    all.of_expert = routed_rows(layout, stage);
     size_t workspace = 0;
     for (int32_t n = stage->first_node; n < stage->end_node; n++) {
         const ow_node *node = &layout->graph.nodes[n];
-        ow_op op = ow_layout_op(layout, stage, node, (int32_t)bounds->pack_rows, (int32_t)bounds->pack_targets, 0);
+        ow_op op = ow_layout_op(layout, stage, node, ow_most_rows(bounds, true), 0);
         size_t needed = layout->job.device->prepare(layout->job.device, &op, bounds);
         workspace = OW_MAX(workspace, needed);
-        op = ow_layout_op(layout, &(ow_stage){0}, node, (int32_t)bounds->rows, (int32_t)bounds->targets, 0);
-        layout->cost.flops += ow_op_flops(&op, bounds->pack_keys);
+        op = ow_layout_op(layout, &(ow_stage){0}, node, all, 0);
+        cost->flops += ow_op_flops(&op, bounds->pack_keys);
     }
     return workspace;
 }
 
 ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout *layout, ow_error *error) {
     *layout = (ow_layout){*job, *choices};
-    ow_graph_copy(job->forward, &layout->graph);
-    if (job->trains)
-        derive(layout);
+    derive(layout);
     ow_graph_work_in_place(&layout->graph);
     if (layout->graph.failed || !ow_cut_stages(layout) || !ow_place_values(layout) || !ow_list_uses(layout)) {
         ow_layout_free(layout);
@@ -111,13 +135,19 @@ ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout
     }
     size_t workspace = 0;
     for (const ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++) {
-        count_transfers(layout, stage);
-        size_t needed = count_compute(layout, stage);
+        // Samples between updates are no part of an update's cost.
+        ow_cost apart = {0}, *cost = job->trains && stage >= layout->stages + layout->phase_starts[OW_DECODE]
+                                         ? &apart
+                                         : &layout->cost;
+        size_rings(layout, stage);
+        count_transfers(layout, stage, cost);
+        size_t needed = count_compute(layout, stage, cost);
         workspace = OW_MAX(workspace, needed);
     }
     layout->packs_offset = layout->workspace_offset + ow_round_up(workspace, OW_PAGE);
-    layout->sizes.memory_bytes =
-        layout->packs_offset + ow_round_up(job->device->pack_bytes(job->device, &job->bounds), OW_PAGE);
+    const size_t for_packs = job->device->pack_bytes(job->device, &job->bounds),
+                 for_decoding = job->device->pack_bytes(job->device, &job->decoding);
+    layout->sizes.memory_bytes = layout->packs_offset + ow_round_up(OW_MAX(for_packs, for_decoding), OW_PAGE);
     return OW_OK;
 }
 
@@ -134,7 +164,7 @@ size_t ow_layout_host_bytes(const ow_layout *layout) {
     const size_t tables =
         graph->node_capacity * (sizeof(ow_node) + sizeof(ow_stage) + sizeof(ow_event) + sizeof(ow_use)) +
         graph->value_capacity * (sizeof(ow_value) + sizeof(ow_place) + sizeof(ow_home) + sizeof(void *));
-    return tables + ow_store_host_bytes(&layout->sizes) +
+    return tables + ow_routing_bytes(layout) + ow_store_host_bytes(&layout->sizes) +
            (layout->job.device->free_bytes ? 0 : ow_store_device_bytes(&layout->sizes));
 }
 

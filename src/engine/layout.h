@@ -3,6 +3,7 @@
 // A stage is a run of nodes whose weights are in memory together. The engine runs it as steps: for each slice of its
 // matrix, for each pack, each node. So a weight is read once for each stage that uses it, however many packs there are.
 // A stage is either all of a block's forward or backward, or one operation; nothing else tells the two schedules apart.
+// An expert loop is a stage of its own in both, and its slices are the experts that the update's rows chose.
 #pragma once
 
 #include "graph/graph.h"
@@ -12,7 +13,8 @@
 typedef struct {
     ow_device *device;
     const ow_graph *forward;
-    ow_pack_bounds bounds;
+    ow_pack_bounds bounds;   // zeros if it only decodes
+    ow_pack_bounds decoding; // zeros if it does not decode
     bool trains, adamw;
     bool full;        // the model's own weights are trained
     bool steps_early; // no clipping: a streamed weight may step as soon as its gradient is final
@@ -44,18 +46,24 @@ typedef struct {
 // A streamed value that a stage touches.
 typedef struct {
     ow_id value;
-    bool per_pack; // leased for each pack from the ring of rows, not once from the ring of weights
-    bool gathered; // a table, of which only the pack's tokens are read
-    bool sliced;
-    bool read;    // it holds something when the stage begins
-    bool changed; // the stage writes to it
-    bool needed;  // it is read again after the stage
+    bool per_pack;    // leased for each pack from the ring of rows, not once from the ring of weights
+    bool gathered;    // a table, of which only the pack's tokens are read
+    bool by_position; // or its positions
+    bool sliced;      // each lease is of another part of it, or another expert's
+    bool read;        // it holds something when the stage begins
+    bool changed;     // the stage writes to it
+    bool needed;      // it is read again after the stage
 } ow_use;
 
 typedef struct {
     int32_t first_node, end_node;
     int32_t first_use, end_use;
     int32_t total_rows, slice_rows; // of its sliced operands; 0 if each node runs whole
+    int32_t experts;                // of an expert loop
+    ow_id order;                    // that its rows come in; 0 if it has none, and steps weights
+    int32_t routing;                // which of the layout's orders that is
+    bool sorts;                     // it is the first to use that order
+    bool every_expert;              // gradients and steps are due for the experts that no row chose too
 } ow_stage;
 
 // For an update as large as the job's bounds.
@@ -71,17 +79,22 @@ typedef struct {
 typedef struct {
     ow_job job;
     ow_choices choices;
-    ow_graph graph; // the job's, with its backward and step phases
+    ow_graph graph; // the job's, with the phases that are derived
     ow_place *places;
     ow_stage *stages;
     ow_use *uses;
     int32_t stage_count, use_count, most_uses;
     int32_t phase_starts[OW_PHASE_COUNT + 1];    // each phase's first stage, and the end of the last
     int32_t spillable, spillable_between_passes; // what `spilled` can be, and how many wait from forward to backward
+    int32_t routings, most_experts;              // how many orders there are, and the most experts in one
+    size_t most_choices;                         // in one order, over an update
     size_t activation_bytes, workspace_offset, packs_offset;
     ow_store_sizes sizes;
     ow_cost cost;
 } ow_layout;
+
+// The job's forward graph, with every phase that the job runs. `steps_early` is as in ow_backward_options.
+void ow_job_graph(const ow_job *job, int32_t recomputed_blocks, const bool *steps_early, ow_graph *graph);
 
 ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout *layout, ow_error *error);
 void ow_layout_free(ow_layout *layout);
@@ -94,7 +107,33 @@ size_t ow_layout_host_bytes(const ow_layout *layout);
 // True for a weight that is used as its file has it, so that it can be read straight into place.
 bool ow_used_as_stored(const ow_value *value);
 
+// What covers the packs that a node runs on.
+static inline const ow_pack_bounds *ow_bounds_at(const ow_layout *layout, int32_t node) {
+    return layout->graph.nodes[node].phase == OW_DECODE ? &layout->job.decoding : &layout->job.bounds;
+}
+
+// How many rows each kind of activation has.
+typedef struct {
+    int64_t tokens, targets, of_expert;
+} ow_row_counts;
+
+static inline int64_t ow_rows_of(const ow_value *activation, ow_row_counts counts) {
+    return activation->role == OW_TOKEN_ROWS    ? counts.tokens
+           : activation->role == OW_TARGET_ROWS ? counts.targets
+                                                : counts.of_expert;
+}
+
+// The most in one pack, or in a whole update. All of a pack's rows may choose one expert.
+static inline ow_row_counts ow_most_rows(const ow_pack_bounds *bounds, bool one_pack) {
+    const int64_t of_expert = OW_MAX(bounds->pack_rows, bounds->pack_targets);
+    return one_pack ? (ow_row_counts){bounds->pack_rows, bounds->pack_targets, of_expert}
+                    : (ow_row_counts){bounds->rows, bounds->targets, of_expert};
+}
+
+// In an expert loop, the most.
 static inline int32_t ow_slice_count(const ow_stage *stage) {
+    if (stage->experts > 0)
+        return stage->experts;
     return stage->total_rows > 0 ? (stage->total_rows + stage->slice_rows - 1) / stage->slice_rows : 1;
 }
 
@@ -107,7 +146,7 @@ static inline bool ow_use_writes(const ow_use *use, int32_t index, int32_t count
     return use->changed && (use->needed || (!use->sliced && index + 1 < count));
 }
 
-// A node's operation, with shapes and strides but no addresses, on a pack with so many rows and targets, and on the
-// slice of the stage that starts at `first_row`.
-ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node *node, int32_t rows, int32_t targets,
+// A node's operation, with shapes and strides but no addresses, on a pack with so many rows, and on the slice of the
+// stage that starts at `first_row`.
+ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node *node, ow_row_counts rows,
                    int32_t first_row);

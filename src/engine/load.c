@@ -41,9 +41,28 @@ static ow_status read_piece(ow_store *store, const ow_source *source, uint64_t o
     return OW_OK;
 }
 
+// Quantized values are widened a row at a time.
+static ow_status widen_rows(const ow_value *value, uint64_t first, size_t count, float *values, ow_error *error) {
+    const ow_source *source = &value->source;
+    const uint64_t cols = (uint64_t)value->cols;
+    const size_t bytes = ow_row_bytes(source->dtype, value->cols);
+    void *row = ow_alloc(bytes, 1);
+    ow_status status = row ? OW_OK : ow_out_of_memory(error);
+    for (uint64_t at = first; status == OW_OK && at < first + count; at += cols - at % cols) {
+        status = ow_file_read(source->file, source->offset + at / cols * bytes, row, bytes, error);
+        ow_row_to_f32(source->dtype, row, value->cols, (int64_t)(at % cols),
+                      (int64_t)OW_MIN(cols - at % cols, first + count - at), values + (at - first));
+    }
+    ow_free(row);
+    return status;
+}
+
 // Leaves elements [first, first + count) of a weight in the store's piece, as f32.
-static ow_status make_piece(ow_store *store, const ow_source *source, uint64_t first, size_t count, ow_error *error) {
+static ow_status make_piece(ow_store *store, const ow_value *value, uint64_t first, size_t count, ow_error *error) {
+    const ow_source *source = &value->source;
     float *values = (float *)store->piece;
+    if (source->dtype > OW_BF16)
+        return widen_rows(value, first, count, values, error);
     if (source->values) {
         memcpy(values, source->values + first, count * sizeof *values);
     } else if (!source->file) {
@@ -73,7 +92,7 @@ static ow_status load_weight(ow_store *store, const ow_value *value, const ow_ho
         if (ow_used_as_stored(value))
             OW_TRY(read_piece(store, &value->source, done, bytes, error));
         else
-            OW_TRY(make_piece(store, &value->source, done / sizeof(float), bytes / sizeof(float), error));
+            OW_TRY(make_piece(store, value, done / sizeof(float), bytes / sizeof(float), error));
         OW_TRY(ow_store_put(store, home, done, bytes, error));
     }
     return OW_OK;
@@ -94,7 +113,8 @@ static ow_status load(ow_engine *engine, const char *scratch_folder, ow_error *e
     engine->leased = ow_alloc(graph->value_count, sizeof *engine->leased);
     engine->ranges = ow_alloc(2 * (size_t)layout->most_uses, sizeof *engine->ranges);
     engine->stage_ends = ow_alloc((size_t)layout->stage_count, sizeof *engine->stage_ends);
-    if (!engine->homes || !engine->leased || !engine->ranges || !engine->stage_ends)
+    if (!ow_routing_init(&engine->routing, layout) || !engine->homes || !engine->leased || !engine->ranges ||
+        !engine->stage_ends)
         return ow_out_of_memory(error);
     OW_TRY(ow_store_open(layout->job.device, &layout->sizes, scratch_folder, &engine->store, error));
     uint64_t done = 0, total = 0;
@@ -130,6 +150,7 @@ void ow_engine_close(ow_engine *engine) {
     if (!engine)
         return;
     ow_store_close(engine->store);
+    ow_routing_free(&engine->routing);
     ow_free(engine->homes);
     ow_free(engine->leased);
     ow_free(engine->ranges);

@@ -163,20 +163,22 @@ static bool choose_spills(ow_layout *layout) {
 }
 
 static ow_lifetime lifetime_of(const ow_layout *layout, ow_id id) {
-    const ow_pack_bounds *bounds = &layout->job.bounds;
-    const ow_value *value = &layout->graph.values[id];
     const ow_place *place = &layout->places[id];
-    int64_t rows = value->role == OW_TOKEN_ROWS ? (place->one_pack ? bounds->pack_rows : bounds->rows)
-                                                : (place->one_pack ? bounds->pack_targets : bounds->targets);
+    const ow_pack_bounds *bounds = ow_bounds_at(layout, place->first_node);
+    const ow_value *value = &layout->graph.values[id];
+    const ow_stage *first = &layout->stages[place->first_stage], *last = &layout->stages[place->last_stage];
+    const int64_t rows = ow_rows_of(value, ow_most_rows(bounds, place->one_pack));
     ow_lifetime life = {place->first_node, place->last_node, id,
                         ow_round_up((size_t)(rows * place->stride), CACHE_LINE)};
     if (place->where == OW_IN_SCRATCH) // each pack's rows start on a page
         life.bytes = ow_round_up(life.bytes, OW_PAGE) + (size_t)bounds->packs * OW_PAGE;
-    // Later packs run a stage's first nodes after earlier packs have run its last, and write-backs wait for its end.
-    if (!place->one_pack && (bounds->packs > 1 || place->where == OW_IN_SCRATCH)) {
-        life.first = layout->stages[place->first_stage].first_node;
-        life.last = layout->stages[place->last_stage].end_node - 1;
-    }
+    // Later packs and experts run a stage's first nodes after earlier ones have run its last, and write-backs wait for
+    // its end.
+    const bool whole_stages = bounds->packs > 1 || place->where == OW_IN_SCRATCH;
+    if (!place->one_pack && (whole_stages || first->experts))
+        life.first = first->first_node;
+    if (!place->one_pack && (whole_stages || last->experts))
+        life.last = last->end_node - 1;
     if (value->shared)
         life = (ow_lifetime){0, (int32_t)layout->graph.node_count, id, life.bytes};
     return life;
@@ -213,8 +215,8 @@ bool ow_place_values(ow_layout *layout) {
         if (place->where == OW_NOWHERE || !ow_is_activation(value))
             continue;
         place->stride = activation_stride(value);
-        place->one_pack = !value->shared && place->first_stage == place->last_stage &&
-                          ow_slice_count(&layout->stages[place->first_stage]) == 1;
+        place->one_pack = value->role == OW_EXPERT_ROWS || (!value->shared && place->first_stage == place->last_stage &&
+                                                            ow_slice_count(&layout->stages[place->first_stage]) == 1);
     }
     uint64_t memory_end = 0;
     if (!choose_spills(layout) || !place_activations(layout, false, &memory_end) ||

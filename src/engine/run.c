@@ -8,7 +8,8 @@
 // A place in that loop.
 typedef struct {
     const ow_stage *stage;
-    int32_t slice, pack;
+    int32_t slice, pack;             // in an expert loop, the slice is the expert
+    int32_t visit;                   // how many slices the stage has run before
     int64_t first_row, first_target; // of the pack, within the update
 } position;
 
@@ -16,13 +17,19 @@ static ow_device *device_of(const ow_engine *engine) {
     return engine->layout->job.device;
 }
 
+static ow_id twin_of(const ow_engine *engine, const position *at, ow_id id) {
+    return engine->layout->graph.values[id].experts > 0 ? id + at->slice : id;
+}
+
 static ow_range range_of(const ow_engine *engine, const position *at, const ow_use *use) {
     const ow_value *value = &engine->layout->graph.values[use->value];
-    const ow_home *home = &engine->homes[use->value];
+    const ow_home *home = &engine->homes[twin_of(engine, at, use->value)];
     const ow_pack *pack = &engine->batch.packs[at->pack];
     const size_t stride = (size_t)engine->layout->places[use->value].stride;
-    if (use->gathered)
-        return (ow_range){home->file, home->offset, stride, .rows = pack->tokens, .row_count = pack->rows};
+    if (use->gathered) {
+        const int32_t *rows = use->by_position ? pack->positions : pack->tokens;
+        return (ow_range){home->file, home->offset, stride, .rows = rows, .row_count = pack->rows};
+    }
     uint64_t start = 0;
     int64_t rows = value->rows;
     if (use->per_pack) {
@@ -30,7 +37,7 @@ static ow_range range_of(const ow_engine *engine, const position *at, const ow_u
         rows = tokens ? pack->rows : pack->target_count;
         start = ow_round_up((size_t)(tokens ? at->first_row : at->first_target) * stride, OW_PAGE) +
                 (size_t)at->pack * OW_PAGE;
-    } else if (use->sliced) {
+    } else if (use->sliced && !value->experts) {
         int64_t first = (int64_t)at->slice * at->stage->slice_rows;
         rows = OW_MIN(at->stage->slice_rows, value->rows - first);
         start = (uint64_t)first * stride;
@@ -77,7 +84,7 @@ static char *address_of(const ow_engine *engine, const position *at, ow_id id, i
     if (place->where != OW_IN_MEMORY)
         return engine->leased[id];
     int64_t row = role == OW_TOKEN_ROWS ? at->first_row : role == OW_TARGET_ROWS ? at->first_target : first_sliced_row;
-    return engine->homes[id].resident + (place->one_pack ? 0 : row * place->stride);
+    return engine->homes[twin_of(engine, at, id)].resident + (place->one_pack ? 0 : row * place->stride);
 }
 
 static void set_step(ow_attributes *attributes, const ow_step *step, bool vector) {
@@ -91,11 +98,34 @@ static void set_step(ow_attributes *attributes, const ow_step *step, bool vector
     attributes->step.correction2 = (float)(1 - pow(attributes->step.beta2, (double)step->number));
 }
 
+// What is known only now.
+static void set_attributes(const ow_engine *engine, const position *at, const ow_node *node, ow_op *op) {
+    const ow_value *values = engine->layout->graph.values;
+    const ow_batch *batch = &engine->batch;
+    if (node->kind == OW_OP_DROPOUT) {
+        op->attributes.dropout.key = ow_mix(batch->dropout_key, node->attributes.dropout.key);
+        op->attributes.dropout.rate = batch->no_dropout ? 0 : node->attributes.dropout.rate;
+    } else if (node->kind == OW_OP_STEP) {
+        set_step(&op->attributes, &engine->step, values[node->operand[OW_STEP_W]].vector);
+    } else if (node->kind == OW_OP_ROPE_TABLE && batch->record_length > node->attributes.rope_table.long_after) {
+        op->attributes.rope_table.long_after = 0;
+    } else if (node->kind == OW_OP_DISPATCH || node->kind == OW_OP_COMBINE) {
+        const bool gates = op->operand[OW_OUTPUT].cols != op->operand[OW_INPUT].cols;
+        op->attributes.expert.first = ow_routing_starts(&engine->routing, at->stage, at->pack)[at->slice];
+        op->attributes.expert.column = gates ? at->slice : 0;
+    }
+}
+
 static void run_node(ow_engine *engine, const position *at, const ow_node *node) {
     const ow_layout *layout = engine->layout;
     const ow_op_signature *signature = ow_op_signature_of(node->kind);
     const ow_pack *pack = &engine->batch.packs[at->pack];
-    ow_op op = ow_layout_op(layout, at->stage, node, pack->rows, pack->target_count, at->slice * at->stage->slice_rows);
+    ow_row_counts rows = {pack->rows, pack->target_count};
+    if (at->stage->order) {
+        const int32_t *starts = ow_routing_starts(&engine->routing, at->stage, at->pack);
+        rows.of_expert = starts[at->slice + 1] - starts[at->slice];
+    }
+    ow_op op = ow_layout_op(layout, at->stage, node, rows, at->slice * at->stage->slice_rows);
     op.pack = pack;
     for (int i = 0; i < signature->operands; i++) {
         ow_id id = node->operand[i];
@@ -104,10 +134,9 @@ static void run_node(ow_engine *engine, const position *at, const ow_node *node)
         if (i < signature->outputs && layout->graph.values[id].role == OW_GRADIENT && at->pack > 0)
             op.add |= 1U << i;
     }
-    if (node->kind == OW_OP_DROPOUT)
-        op.attributes.dropout.key = ow_mix(engine->batch.dropout_key, node->attributes.dropout.key);
-    if (node->kind == OW_OP_STEP)
-        set_step(&op.attributes, &engine->step, layout->graph.values[node->operand[OW_STEP_W]].vector);
+    if (at->stage->experts && at->visit > 0 && (node->kind == OW_OP_COMBINE || node->kind == OW_OP_SUM_SQUARES))
+        op.add |= 1U << OW_OUTPUT;
+    set_attributes(engine, at, node, &op);
     device_of(engine)->run(device_of(engine), &op, engine->store->memory + layout->workspace_offset);
 }
 
@@ -130,17 +159,50 @@ static ow_status check_in(ow_engine *engine, ow_phase phase, ow_error *error) {
     return phase == OW_STEP ? OW_OK : ow_check_stop(engine->report, error);
 }
 
+// Waits until the device has run all that it was given, unless that has failed or the user stops it.
+static ow_status settle(ow_engine *engine, ow_phase phase, ow_status status, ow_error *error) {
+    ow_device *device = device_of(engine);
+    for (bool drained = false; status == OW_OK && !drained;) {
+        drained = device->drain(device, 0.1);
+        status = check_in(engine, phase, error);
+    }
+    if (status != OW_OK)
+        device->abandon(device);
+    OW_TRY(device->finish(device, error));
+    return status;
+}
+
+// The one place where the host waits within a pass: what is read next depends on the routers' choices.
+static ow_status sort_choices(ow_engine *engine, const ow_stage *stage, ow_phase phase, ow_error *error) {
+    ow_device *device = device_of(engine);
+    ow_routing_tables *tables = &engine->routing;
+    const ow_batch *batch = &engine->batch;
+    char *on_device = engine->homes[stage->order].resident;
+    const size_t bytes = ow_routing_entries(tables, stage, batch->packs, batch->pack_count) * sizeof(float);
+    device->copy(device, OW_COMPUTE, &(ow_transfer){OW_TO_HOST, tables->choices, on_device, .bytes = bytes});
+    OW_TRY(settle(engine, phase, OW_OK, error));
+    ow_routing_sort(tables, stage, batch->packs, batch->pack_count);
+    device->copy(device, OW_COMPUTE, &(ow_transfer){OW_FROM_HOST, on_device, tables->order, .bytes = bytes});
+    return OW_OK;
+}
+
 static ow_status run_stage(ow_engine *engine, const ow_stage *stage, ow_phase phase, ow_error *error) {
-    const int32_t slices = ow_slice_count(stage);
-    const bool lone_pack = engine->batch.pack_count == 1; // its rows stay leased while the slices go by
+    const int32_t packs = engine->batch.pack_count;
+    if (stage->sorts)
+        OW_TRY(sort_choices(engine, stage, phase, error));
+    int32_t visits = 0;
+    for (int32_t slice = 0; slice < ow_slice_count(stage); slice++)
+        visits += ow_routing_visits(&engine->routing, stage, packs, slice);
+    const bool lone_pack = packs == 1; // its rows stay leased while the slices go by
     lease rows = lone_pack ? take(engine, &(position){stage}, true, 0, 1) : (lease){0};
-    for (int32_t slice = 0; slice < slices; slice++) {
-        const position start = {stage, slice};
-        const lease weights = take(engine, &start, false, slice, slices);
-        for (position at = start; at.pack < engine->batch.pack_count; at.pack++) {
+    for (position start = {stage}; start.visit < visits; start.slice++) {
+        if (!ow_routing_visits(&engine->routing, stage, packs, start.slice))
+            continue;
+        const lease weights = take(engine, &start, false, start.visit, visits);
+        for (position at = start; at.pack < packs; at.pack++) {
             OW_TRY(check_in(engine, phase, error));
             if (!lone_pack)
-                rows = take(engine, &at, true, slice, slices);
+                rows = take(engine, &at, true, at.visit, visits);
             run_nodes(engine, &at, false);
             if (!lone_pack)
                 release(&rows);
@@ -149,6 +211,7 @@ static ow_status run_stage(ow_engine *engine, const ow_stage *stage, ow_phase ph
         }
         run_nodes(engine, &start, true);
         release(&weights);
+        start.visit++;
     }
     if (lone_pack)
         release(&rows);
@@ -167,14 +230,7 @@ static ow_status run_phase(ow_engine *engine, ow_phase phase, const ow_transfer 
     }
     if (status == OW_OK && last)
         device->copy(device, OW_COMPUTE, last);
-    for (bool drained = false; status == OW_OK && !drained;) {
-        drained = device->drain(device, 0.1);
-        status = check_in(engine, phase, error);
-    }
-    if (status != OW_OK)
-        device->abandon(device);
-    OW_TRY(device->finish(device, error));
-    return status;
+    return settle(engine, phase, status, error);
 }
 
 static size_t bytes_for_targets(const ow_engine *engine, ow_id id) {
@@ -184,15 +240,24 @@ static size_t bytes_for_targets(const ow_engine *engine, ow_id id) {
     return targets * (size_t)engine->layout->places[id].stride;
 }
 
-ow_status ow_engine_forward(ow_engine *engine, const ow_batch *batch, float *scores, ow_error *error) {
-    const ow_id id = engine->layout->graph.scores;
+// Runs a phase on new packs, and fetches the value `id`.
+static ow_status run_batch(ow_engine *engine, const ow_batch *batch, ow_phase phase, ow_id id, float *results,
+                           ow_error *error) {
     engine->batch = *batch;
     engine->stages_enqueued = engine->stages_done = 0;
     device_of(engine)->load_packs(device_of(engine), batch->packs, batch->pack_count,
                                   engine->store->memory + engine->layout->packs_offset);
     ow_transfer fetch = {OW_TO_HOST, .from = engine->homes[id].resident, .bytes = bytes_for_targets(engine, id)};
-    fetch.to = scores;
-    return run_phase(engine, OW_FORWARD, &fetch, error);
+    fetch.to = results;
+    return run_phase(engine, phase, &fetch, error);
+}
+
+ow_status ow_engine_forward(ow_engine *engine, const ow_batch *batch, float *scores, ow_error *error) {
+    return run_batch(engine, batch, OW_FORWARD, engine->layout->graph.scores, scores, error);
+}
+
+ow_status ow_engine_decode(ow_engine *engine, const ow_batch *batch, float *logits, ow_error *error) {
+    return run_batch(engine, batch, OW_DECODE, engine->layout->graph.logits, logits, error);
 }
 
 ow_status ow_engine_backward(ow_engine *engine, const float *factors, const ow_step *step, double *norm,

@@ -21,9 +21,10 @@ static bool runs_whole_block(const ow_layout *layout, const ow_node *node) {
 
 // What is done to a final gradient joins the stage that made it, slice by slice, while it is still in memory.
 static bool joins_stage(const ow_layout *layout, const ow_node *lead, const ow_node *node) {
-    if (node->phase != lead->phase || node->block != lead->block)
+    if (node->phase != lead->phase || node->block != lead->block || node->loop.number != lead->loop.number)
         return false;
-    return runs_whole_block(layout, node) || (ow_runs_once(node) && is_sliced_by(lead, gradient_of_once(node)));
+    return node->loop.experts > 0 || runs_whole_block(layout, node) ||
+           (ow_runs_once(node) && is_sliced_by(lead, gradient_of_once(node)));
 }
 
 static void choose_slices(const ow_layout *layout, ow_stage *stage) {
@@ -54,6 +55,32 @@ static void choose_slices(const ow_layout *layout, ow_stage *stage) {
     stage->slice_rows = (int32_t)OW_MIN(even_units * (int64_t)unit, stage->total_rows);
 }
 
+// The other experts' weights are used when the first's are.
+static void describe_loop(ow_layout *layout, ow_stage *stage) {
+    const ow_graph *graph = &layout->graph;
+    stage->experts = graph->nodes[stage->first_node].loop.experts;
+    for (const ow_node *node = graph->nodes + stage->first_node; node < graph->nodes + stage->end_node; node++) {
+        stage->every_expert |= ow_runs_once(node);
+        if (node->kind == OW_OP_DISPATCH)
+            stage->order = node->operand[OW_ORDER];
+        for (const ow_id *id = node->operand; id < node->operand + OW_MAX_OPERANDS; id++)
+            for (int32_t e = 1; layout->places[*id].last_node == node - graph->nodes && e < graph->values[*id].experts;
+                 e++)
+                layout->places[*id + e] = layout->places[*id];
+    }
+    const ow_stage *first = layout->stages;
+    while (first->order != stage->order)
+        first++;
+    stage->sorts = stage->order && first == stage;
+    stage->routing = stage->sorts ? layout->routings++ : first->routing;
+    if (stage->sorts) {
+        const ow_value *order = &graph->values[stage->order];
+        const int64_t rows = ow_rows_of(order, ow_most_rows(ow_bounds_at(layout, stage->first_node), false));
+        layout->most_experts = OW_MAX(layout->most_experts, stage->experts);
+        layout->most_choices = OW_MAX(layout->most_choices, (size_t)(rows * order->cols));
+    }
+}
+
 bool ow_cut_stages(ow_layout *layout) {
     const ow_graph *graph = &layout->graph;
     layout->stages = ow_alloc(graph->node_count, sizeof *layout->stages);
@@ -76,9 +103,12 @@ bool ow_cut_stages(ow_layout *layout) {
             place->last_stage = stage;
         }
     }
-    for (ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++)
-        if (!runs_whole_block(layout, &graph->nodes[stage->first_node]))
+    for (ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++) {
+        if (graph->nodes[stage->first_node].loop.experts > 0)
+            describe_loop(layout, stage);
+        else if (!runs_whole_block(layout, &graph->nodes[stage->first_node]))
             choose_slices(layout, stage);
+    }
     return true;
 }
 
@@ -91,13 +121,14 @@ static void note_use(ow_layout *layout, int32_t stage_index, const ow_node *node
     while (use < layout->uses + layout->use_count && use->value != id)
         use++;
     if (use == layout->uses + layout->use_count) {
-        bool lasting = value->role == OW_WEIGHT || value->role == OW_STATE;
+        bool lasting = value->role == OW_WEIGHT || value->role == OW_STATE || value->role == OW_CACHE;
         bool gathered = node->kind == OW_OP_EMBED && operand == OW_EMBED_TABLE;
         layout->uses[layout->use_count++] = (ow_use){
             .value = id,
             .per_pack = gathered || ow_is_activation(value),
             .gathered = gathered,
-            .sliced = stage->total_rows > 0 && is_sliced_by(node, id),
+            .by_position = gathered && node->attributes.embed.by_position,
+            .sliced = value->experts > 0 || (stage->total_rows > 0 && is_sliced_by(node, id)),
             .read = lasting || place->first_stage < stage_index,
             .changed = layout->job.duplex && ow_used_as_stored(value) && !gathered,
             .needed = lasting || place->last_stage > stage_index,

@@ -1,5 +1,6 @@
 #include "graph/build.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -14,6 +15,10 @@ const char *ow_name(ow_graph *graph, const char *format, ...) {
     return name ? name : "";
 }
 
+const char *ow_within(ow_graph *graph, const char *module, const char *part) {
+    return ow_name(graph, "%s.%s", module, part);
+}
+
 void ow_begin_block(ow_graph *graph) {
     graph->block = ++graph->block_count;
 }
@@ -26,76 +31,203 @@ static int32_t cols_of(const ow_graph *graph, ow_id id) {
     return ow_graph_value(graph, id)->cols;
 }
 
-static ow_id matrix(ow_graph *graph, const char *module, int32_t rows, int32_t cols) {
-    const char *name = ow_name(graph, "%s.weight", module);
-    return ow_graph_add_value(graph,
-                              (ow_value){OW_WEIGHT, .rows = rows, .cols = cols, .lookup_only = true, .name = name});
-}
-
-static ow_id vector(ow_graph *graph, const char *module, const char *part, int32_t size) {
-    const char *name = ow_name(graph, "%s.%s", module, part);
-    return ow_graph_add_value(graph, (ow_value){OW_WEIGHT, .rows = 1, .cols = size, .vector = true, .name = name});
-}
-
-ow_id ow_embedding(ow_graph *graph, const char *module, int32_t vocabulary, int32_t hidden) {
-    ow_id table = matrix(graph, module, vocabulary, hidden);
-    ow_id y = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = hidden});
-    return ow_graph_add_node(graph, (ow_node){OW_OP_EMBED, .attributes = {.scale = 1}, .operand = {y, table}});
-}
-
-ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, float epsilon) {
-    return ow_head_rmsnorm(graph, module, x, cols_of(graph, x), epsilon);
-}
-
-ow_id ow_head_rmsnorm(ow_graph *graph, const char *module, ow_id x, int32_t head_size, float epsilon) {
-    ow_id weight = vector(graph, module, "weight", head_size);
-    ow_id y = ow_graph_add_rows(graph, x, cols_of(graph, x));
-    return ow_graph_add_node(graph,
-                             (ow_node){OW_OP_RMSNORM, .attributes = {.norm = {epsilon}}, .operand = {y, x, weight}});
-}
-
-ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape shape) {
-    ow_node node = {OW_OP_LINEAR, .attributes = {.scale = 1}, .module = module};
-    node.operand[OW_LINEAR_X] = x;
-    node.operand[OW_LINEAR_W] = matrix(graph, module, shape.outputs, cols_of(graph, x));
-    node.operand[OW_LINEAR_BIAS] = shape.bias ? vector(graph, module, "bias", shape.outputs) : 0;
-    node.operand[OW_LINEAR_RESIDUAL] = shape.residual;
-    node.operand[OW_LINEAR_Y] = ow_graph_add_rows(graph, x, shape.outputs);
+// A node whose first operand is a new activation of so many columns, with the rows of `like`.
+static ow_id emit(ow_graph *graph, ow_id like, int32_t cols, ow_node node) {
+    node.operand[0] = ow_graph_add_rows(graph, like, cols);
     return ow_graph_add_node(graph, node);
 }
 
-ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up) {
-    ow_id y = ow_graph_add_rows(graph, gate, cols_of(graph, gate));
-    return ow_graph_add_node(graph,
-                             (ow_node){OW_OP_GLU, .attributes = {.glu = {activation}}, .operand = {y, gate, up}});
+// ---- Weights ----
+
+static ow_id weight(ow_graph *graph, const char *name, ow_value value) {
+    const char *mark = strchr(name, '#');
+    value.role = OW_WEIGHT;
+    value.name = name;
+    value.block = graph->block;
+    value.experts = graph->loop.experts;
+    const ow_id id = ow_graph_add_value(graph, value);
+    for (int32_t e = 0; id && mark && e < value.experts; e++)
+        graph->values[id + e].name = ow_name(graph, "%.*s%d%s", (int)(mark - name), name, e, mark + 1);
+    return id;
 }
 
-ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, float scale) {
-    ow_id constant =
-        ow_graph_add_value(graph, (ow_value){OW_WEIGHT, .rows = 1, .cols = count, .source = {.values = frequencies}});
+static ow_id matrix(ow_graph *graph, const char *module, ow_value value) {
+    return weight(graph, ow_within(graph, module, "weight"), value);
+}
+
+ow_id ow_vector(ow_graph *graph, const char *name, int32_t size) {
+    return weight(graph, name, (ow_value){.rows = 1, .cols = size, .vector = true});
+}
+
+ow_id ow_fixed_number(ow_graph *graph, const char *name) {
+    return weight(graph, name, (ow_value){.rows = 1, .cols = 1, .vector = true, .fixed = true});
+}
+
+static ow_id constant(ow_graph *graph, const float *values, int32_t rows, int32_t cols) {
+    return ow_graph_add_value(graph, (ow_value){OW_WEIGHT, .rows = rows, .cols = cols, .source = {.values = values}});
+}
+
+// ---- Layers that treat each row by itself ----
+
+static ow_id look_up(ow_graph *graph, const char *module, int32_t rows, int32_t cols, ow_attributes attributes) {
+    ow_id table = matrix(graph, module, (ow_value){.rows = rows, .cols = cols, .lookup_only = true});
+    ow_id y = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = cols});
+    return ow_graph_add_node(graph, (ow_node){OW_OP_EMBED, .attributes = attributes, .operand = {y, table}});
+}
+
+ow_id ow_embedding(ow_graph *graph, const char *module, int32_t vocabulary, int32_t hidden, float scale) {
+    return look_up(graph, module, vocabulary, hidden, (ow_attributes){.scale = scale});
+}
+
+ow_id ow_position_embedding(ow_graph *graph, const char *module, int32_t positions, int32_t hidden) {
+    return look_up(graph, module, positions, hidden, (ow_attributes){.scale = 1, .embed = {.by_position = true}});
+}
+
+static ow_id normalize(ow_graph *graph, ow_id by, ow_id x, ow_attributes attributes) {
+    return emit(graph, x, cols_of(graph, x), (ow_node){OW_OP_RMSNORM, .attributes = attributes, .operand = {0, x, by}});
+}
+
+ow_id ow_rmsnorm_by(ow_graph *graph, ow_id weight, ow_id x, ow_norm_shape shape) {
+    return normalize(graph, weight, x, (ow_attributes){.norm = {shape.epsilon, shape.weight_offset}});
+}
+
+ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, ow_norm_shape shape) {
+    const int32_t size = shape.head_size ? shape.head_size : cols_of(graph, x);
+    if (module)
+        return ow_rmsnorm_by(graph, ow_vector(graph, ow_within(graph, module, "weight"), size), x, shape);
+    const float *zeros = ow_arena_alloc(&graph->names, (size_t)size, sizeof *zeros);
+    graph->failed |= !zeros;
+    return ow_rmsnorm_by(graph, constant(graph, zeros, 1, size), x, (ow_norm_shape){shape.epsilon, 1});
+}
+
+static ow_id sum(ow_graph *graph, float scale, ow_id x, ow_id factors, ow_id bias, ow_id residual) {
+    return emit(
+        graph, x, cols_of(graph, x),
+        (ow_node){OW_OP_SCALE_ROWS, .attributes = {.scale = scale}, .operand = {0, x, factors, bias, residual}});
+}
+
+ow_id ow_layernorm(ow_graph *graph, const char *module, ow_id x, float epsilon) {
+    ow_id by = ow_vector(graph, ow_within(graph, module, "weight"), cols_of(graph, x));
+    ow_id normed = normalize(graph, by, x, (ow_attributes){.norm = {epsilon, .centered = true}});
+    return sum(graph, 1, normed, 0, ow_vector(graph, ow_within(graph, module, "bias"), cols_of(graph, x)), 0);
+}
+
+ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape shape) {
+    const int32_t inputs = cols_of(graph, x), outputs = shape.outputs;
+    const ow_value plain = {.rows = outputs, .cols = inputs},
+                   turned = {.rows = inputs, .cols = outputs, .transposed = true};
+    const ow_id w = matrix(graph, module, shape.transposed ? turned : plain);
+    const char *bias_name = shape.bias ? ow_within(graph, module, "bias") : shape.bias_name;
+    const ow_id bias = bias_name ? ow_vector(graph, bias_name, outputs) : 0;
+    ow_node node = {shape.transposed ? OW_OP_LINEAR_BACK : OW_OP_LINEAR, .attributes = {.scale = 1},
+                    .operand = {0, x, w}, .module = shape.router || graph->loop.experts ? NULL : module};
+    if (shape.transposed) {
+        ow_id product = emit(graph, x, outputs, node);
+        return bias || shape.residual ? sum(graph, 1, product, 0, bias, shape.residual) : product;
+    }
+    node.operand[OW_LINEAR_BIAS] = bias;
+    node.operand[OW_LINEAR_RESIDUAL] = shape.residual;
+    return emit(graph, x, outputs, node);
+}
+
+ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up) {
+    return emit(graph, gate, cols_of(graph, gate),
+                (ow_node){OW_OP_GLU, .attributes = {.glu = {activation}}, .operand = {0, gate, up}});
+}
+
+ow_id ow_add(ow_graph *graph, ow_id x, ow_id other, float scale) {
+    return sum(graph, scale, x, 0, 0, other);
+}
+
+ow_id ow_times(ow_graph *graph, ow_id x, ow_id factors) {
+    return sum(graph, 1, x, factors, 0, 0);
+}
+
+ow_id ow_columns(ow_graph *graph, ow_id x, int32_t first, int32_t count) {
+    return emit(graph, x, count,
+                (ow_node){OW_OP_COLUMNS, .attributes = {.columns = {first, count, count}}, .operand = {0, x}});
+}
+
+ow_id ow_alternate_columns(ow_graph *graph, ow_id x, int32_t width, int32_t which) {
+    const ow_attributes attributes = {.columns = {which * width, width, 2 * width}};
+    return emit(graph, x, cols_of(graph, x) / 2, (ow_node){OW_OP_COLUMNS, .attributes = attributes, .operand = {0, x}});
+}
+
+// ---- Layers that know of a row's place in its record ----
+
+ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, float scale, int32_t long_after) {
+    ow_id known = constant(graph, frequencies, long_after > 0 ? 2 : 1, count);
     ow_id table = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = 2 * count});
-    return ow_graph_add_node(graph,
-                             (ow_node){OW_OP_ROPE_TABLE, .attributes = {.scale = scale}, .operand = {table, constant}});
+    const ow_attributes attributes = {.scale = scale, .rope_table = {long_after}};
+    return ow_graph_add_node(graph, (ow_node){OW_OP_ROPE_TABLE, .attributes = attributes, .operand = {table, known}});
 }
 
 ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size) {
-    ow_id y = ow_graph_add_rows(graph, x, cols_of(graph, x));
-    return ow_graph_add_node(graph,
-                             (ow_node){OW_OP_ROPE, .attributes = {.rope = {head_size}}, .operand = {y, x, table}});
+    return emit(graph, x, cols_of(graph, x),
+                (ow_node){OW_OP_ROPE, .attributes = {.rope = {head_size}}, .operand = {0, x, table}});
 }
 
-ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, int32_t head_size, float scale, int32_t window) {
-    ow_id o = ow_graph_add_rows(graph, q, cols_of(graph, q));
-    ow_id lse = ow_graph_add_rows(graph, q, cols_of(graph, q) / head_size);
-    ow_attributes attributes = {.scale = scale, .attention = {.head_size = head_size, .window = window}};
-    return ow_graph_add_node(graph, (ow_node){OW_OP_ATTENTION, .attributes = attributes, .operand = {o, lse, q, k, v}});
+ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape shape) {
+    const int32_t cols = cols_of(graph, q), heads = cols / shape.head_size;
+    const ow_attributes attributes = {
+        .scale = shape.scale,
+        .attention = {.head_size = shape.head_size, .window = shape.window, .soft_cap = shape.soft_cap}};
+    ow_id lse = ow_graph_add_rows(graph, q, heads);
+    ow_id o = emit(graph, q, cols, (ow_node){OW_OP_ATTENTION, .attributes = attributes, .operand = {0, lse, q, k, v}});
+    if (!shape.sinks)
+        return o;
+    return emit(graph, q, cols,
+                (ow_node){OW_OP_SINK, .attributes = attributes,
+                          .operand = {0, ow_graph_add_rows(graph, q, heads), o, lse, shape.sinks}});
 }
 
-void ow_head(ow_graph *graph, const char *module, const char *weight_module, ow_id x, int32_t vocabulary) {
-    ow_id tied = ow_graph_find(graph, ow_name(graph, "%s.weight", weight_module));
-    ow_node node = {OW_OP_HEAD, .attributes = {.scale = 1}, .module = module};
+ow_id ow_convolve(ow_graph *graph, const char *module, ow_id x, int32_t taps) {
+    ow_id w = matrix(graph, module, (ow_value){.rows = cols_of(graph, x), .cols = taps});
+    return emit(graph, x, cols_of(graph, x), (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, w}});
+}
+
+ow_id ow_delta_rule(ow_graph *graph, ow_id qkv, ow_id a, ow_id b, ow_id a_log, int32_t key_heads, int32_t key_size) {
+    const ow_attributes attributes = {.scale = 1 / sqrtf((float)key_size), .delta = {key_heads, key_size}};
+    return emit(graph, qkv, cols_of(graph, qkv) - 2 * key_heads * key_size,
+                (ow_node){OW_OP_DELTA, .attributes = attributes, .operand = {0, 0, qkv, a, b, a_log}});
+}
+
+// ---- Experts ----
+
+static ow_id dispatch(ow_graph *graph, ow_id from, int32_t cols, ow_id order) {
+    ow_id rows = ow_graph_add_value(graph, (ow_value){OW_EXPERT_ROWS, .cols = cols});
+    return ow_graph_add_node(graph, (ow_node){OW_OP_DISPATCH, .operand = {rows, from, order}});
+}
+
+// The engine turns the choices into the loop's order, in place.
+ow_expert ow_begin_experts(ow_graph *graph, ow_id x, ow_id logits, ow_routing routing) {
+    const int32_t experts = cols_of(graph, logits);
+    const ow_id order = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = routing.chosen, .shared = true});
+    const ow_attributes attributes = {.route = {routing.chosen, routing.normalized}};
+    const ow_id gates =
+        emit(graph, x, experts,
+             (ow_node){OW_OP_ROUTE, .attributes = attributes, .operand = {0, order, logits, routing.scales}});
+    ow_graph_begin_loop(graph, experts);
+    ow_expert expert = {.all_rows = x, .order = order};
+    expert.x = dispatch(graph, x, cols_of(graph, x), order);
+    expert.gates = dispatch(graph, gates, 1, order);
+    return expert;
+}
+
+ow_id ow_end_experts(ow_graph *graph, ow_expert expert, ow_id result) {
+    const ow_id y = emit(graph, expert.all_rows, cols_of(graph, result),
+                         (ow_node){OW_OP_COMBINE, .operand = {0, result, expert.order}});
+    ow_graph_begin_loop(graph, 0);
+    return y;
+}
+
+void ow_head(ow_graph *graph, const char *module, const char *weight_module, ow_id x, int32_t vocabulary,
+             float soft_cap) {
+    ow_id tied = ow_graph_find(graph, ow_within(graph, weight_module, "weight"));
+    ow_node node = {OW_OP_HEAD, .attributes = {.scale = 1, .head = {soft_cap}}, .module = module};
     node.operand[OW_HEAD_X] = x;
-    node.operand[OW_HEAD_W] = tied ? tied : matrix(graph, weight_module, vocabulary, cols_of(graph, x));
+    node.operand[OW_HEAD_W] =
+        tied ? tied : matrix(graph, weight_module, (ow_value){.rows = vocabulary, .cols = cols_of(graph, x)});
     node.operand[OW_HEAD_STATE] = ow_graph_add_rows(graph, x, ow_head_state_cols(0, 0));
     node.operand[OW_HEAD_SCORES] = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = 2, .shared = true});
     graph->scores = ow_graph_add_node(graph, node);

@@ -6,30 +6,88 @@
 
 // A string that lasts as long as the graph.
 const char *ow_name(ow_graph *graph, const char *format, ...) OW_PRINTF(2, 3);
+// "module.part"
+const char *ow_within(ow_graph *graph, const char *module, const char *part);
 
 // Call before each of the model's blocks, and before what follows the last.
 void ow_begin_block(ow_graph *graph);
 void ow_begin_exit(ow_graph *graph);
 
-ow_id ow_embedding(ow_graph *graph, const char *module, int32_t vocabulary, int32_t hidden);
-ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, float epsilon);
-// Over each head of x on its own, with one weight for all heads.
-ow_id ow_head_rmsnorm(ow_graph *graph, const char *module, ow_id x, int32_t head_size, float epsilon);
+// A weight with one dimension, by its whole name.
+ow_id ow_vector(ow_graph *graph, const char *name, int32_t size);
+// A single number that is never trained.
+ow_id ow_fixed_number(ow_graph *graph, const char *name);
+
+ow_id ow_embedding(ow_graph *graph, const char *module, int32_t vocabulary, int32_t hidden, float scale);
+ow_id ow_position_embedding(ow_graph *graph, const char *module, int32_t positions, int32_t hidden);
+
+typedef struct {
+    float epsilon;
+    float weight_offset;
+    int32_t head_size; // not 0: over each head on its own, with one weight for all heads
+} ow_norm_shape;
+
+// With a NULL `module` it has no weight.
+ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, ow_norm_shape shape);
+ow_id ow_rmsnorm_by(ow_graph *graph, ow_id weight, ow_id x, ow_norm_shape shape);
+ow_id ow_layernorm(ow_graph *graph, const char *module, ow_id x, float epsilon);
 
 typedef struct {
     int32_t outputs;
     bool bias;
-    ow_id residual; // added to the result; 0 for none
+    ow_id residual;        // added to the result; 0 for none
+    bool transposed;       // the checkpoint has the matrix as [inputs, outputs]
+    bool router;           // it stays in f32, and takes no adapter
+    const char *bias_name; // of a bias that is not the module's own
 } ow_linear_shape;
 
 ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape shape);
+// `up` may be 0.
 ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up);
+// scale * (x + other); `other` may be 0.
+ow_id ow_add(ow_graph *graph, ow_id x, ow_id other, float scale);
+// `factors` is an activation of one column, or a fixed number.
+ow_id ow_times(ow_graph *graph, ow_id x, ow_id factors);
+// So many columns of x, from `first`.
+ow_id ow_columns(ow_graph *graph, ow_id x, int32_t first, int32_t count);
+// Of runs of `width` columns that alternate in x, the even ones (`which` is 0) or the odd ones (1).
+ow_id ow_alternate_columns(ow_graph *graph, ow_id x, int32_t width, int32_t which);
 
-// `frequencies` must last as long as the graph.
-ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, float scale);
+// `frequencies` must last as long as the graph. If `long_after` is not 0, `count` more follow, for longer records.
+ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, float scale, int32_t long_after);
 ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size);
-// `window` is 0, or how many positions back a row sees, its own included.
-ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, int32_t head_size, float scale, int32_t window);
 
-// Ends the graph. `weight_module` is `module`, or the embedding's where the two are tied.
-void ow_head(ow_graph *graph, const char *module, const char *weight_module, ow_id x, int32_t vocabulary);
+typedef struct {
+    int32_t head_size;
+    float scale;
+    int32_t window; // 0, or how many positions back a row sees, its own included
+    float soft_cap; // 0 for none
+    ow_id sinks;    // a vector with a score for each head; 0 for none
+} ow_attention_shape;
+
+ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape shape);
+// Each column on its own, over a row and those before it in its record.
+ow_id ow_convolve(ow_graph *graph, const char *module, ow_id x, int32_t taps);
+// See OW_OP_DELTA.
+ow_id ow_delta_rule(ow_graph *graph, ow_id qkv, ow_id a, ow_id b, ow_id a_log, int32_t key_heads, int32_t key_size);
+
+// What one expert is given: the rows that chose it, and each one's gate.
+typedef struct {
+    ow_id x, gates;
+    ow_id all_rows, order; // for ow_end_experts
+} ow_expert;
+
+typedef struct {
+    int32_t chosen;
+    bool normalized;
+    ow_id scales; // a vector with a factor for each expert; 0 for none
+} ow_routing;
+
+// The layers between these two are every expert's. Their modules' names have a "#" where its number goes.
+ow_expert ow_begin_experts(ow_graph *graph, ow_id x, ow_id logits, ow_routing routing);
+// The sum, for each row, of its experts' results, which have been multiplied by their gates.
+ow_id ow_end_experts(ow_graph *graph, ow_expert expert, ow_id result);
+
+// Ends the graph. `weight_module` is `module`, or the embedding's where the two are tied. `soft_cap` is 0 for none.
+void ow_head(ow_graph *graph, const char *module, const char *weight_module, ow_id x, int32_t vocabulary,
+             float soft_cap);

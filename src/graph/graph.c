@@ -24,14 +24,19 @@ void ow_graph_copy(const ow_graph *original, ow_graph *copy) {
 }
 
 ow_id ow_graph_add_value(ow_graph *graph, ow_value value) {
-    if (graph->failed || !OW_GROW(graph->values, graph->value_capacity, graph->value_count + 2)) {
+    if (graph->failed ||
+        !OW_GROW(graph->values, graph->value_capacity, graph->value_count + 1 + (size_t)ow_twin_count(&value))) {
         graph->failed = true;
         return 0;
     }
     if (graph->value_count == 0)
         graph->values[graph->value_count++] = (ow_value){OW_ABSENT};
-    graph->values[graph->value_count] = value;
-    return (ow_id)graph->value_count++;
+    const ow_id id = (ow_id)graph->value_count;
+    for (int32_t i = 0; i < ow_twin_count(&value); i++) {
+        graph->values[graph->value_count] = value;
+        graph->values[graph->value_count++].experts = i == 0 ? value.experts : 0;
+    }
+    return id;
 }
 
 ow_id ow_graph_add_rows(ow_graph *graph, ow_id like, int32_t cols) {
@@ -45,6 +50,7 @@ ow_id ow_graph_add_node(ow_graph *graph, ow_node node) {
     }
     node.block = graph->block;
     node.phase = graph->phase;
+    node.loop = graph->loop;
     graph->nodes[graph->node_count++] = node;
     for (int i = 0; i < OW_MAX_OPERANDS; i++) {
         ow_value *value = &graph->values[node.operand[i]];
@@ -54,6 +60,10 @@ ow_id ow_graph_add_node(ow_graph *graph, ow_node node) {
         }
     }
     return node.operand[0];
+}
+
+void ow_graph_begin_loop(ow_graph *graph, int32_t experts) {
+    graph->loop = (ow_loop){experts > 0 ? ++graph->loop_count : 0, experts};
 }
 
 const ow_value *ow_graph_value(const ow_graph *graph, ow_id id) {

@@ -6,6 +6,8 @@
 // 2. Block 0 is the entry (embedding), blocks 1 to block_count are the model's, and the last is the exit (head).
 // 3. In a forward graph each activation is written by one node.
 // 4. If memory runs out, `failed` is set and all calls go on harmlessly, so a caller checks once, at the end.
+// 5. The nodes of an expert loop lie together, and run once for each expert, on the rows that chose it. Rows enter and
+//    leave through OW_OP_DISPATCH and OW_OP_COMBINE alone. Every weight in a loop has a twin for each expert.
 #pragma once
 
 #include "base/file.h"
@@ -19,9 +21,11 @@ typedef enum {
     OW_ABSENT,
     OW_TOKEN_ROWS,  // an activation with a row for each row of a pack
     OW_TARGET_ROWS, // an activation with a row for each target of a pack
+    OW_EXPERT_ROWS, // an activation of an expert loop, with a row for each of a pack's that chose the expert
     OW_WEIGHT,
     OW_GRADIENT, // of a weight; lasts for one update
-    OW_STATE,    // starts as zeros and lasts for the run: optimizer moments, a decoding cache
+    OW_STATE,    // starts as zeros and lasts for the run: optimizer moments
+    OW_CACHE,    // what decoding carries from one pack to the next
     OW_RESULT,   // a few numbers for the host
 } ow_role;
 
@@ -40,16 +44,29 @@ typedef struct {
     ow_dtype dtype;
     int32_t rows, cols; // rows is 0 for an activation
     int32_t block;      // of a weight and what belongs to it: the last that uses it
+    int32_t experts;    // not 0: this is the first expert's, and the other experts' have the ids that follow
     bool shared;        // the host reads or writes it
-    bool trainable, adapter;
+    bool trainable;
+    bool adapter;     // it is saved in the adapter
     bool vector;      // the checkpoint has it with one dimension
+    bool transposed;  // a layer's matrix that the checkpoint has as [inputs, outputs]
+    bool fixed;       // a number in the checkpoint that even full fine-tuning leaves alone
+    bool to_quantize; // its dtype is --quantize's, not its file's
     bool lookup_only; // no operation reads it but by row number
     const char *name; // of a weight, as in the checkpoint
+    const char
+        *tensor;      // once it is bound, the stored tensor that holds it: the one of its name, or one of many experts
     ow_id moments[2]; // of a trainable weight, once its step is derived: AdamW's state
     ow_source source;
 } ow_value;
 
-typedef enum { OW_FORWARD, OW_BACKWARD, OW_STEP, OW_PHASE_COUNT } ow_phase;
+typedef enum { OW_FORWARD, OW_BACKWARD, OW_STEP, OW_DECODE, OW_PHASE_COUNT } ow_phase;
+
+// Zeros outside expert loops.
+typedef struct {
+    int32_t number; // tells it from its neighbours
+    int32_t experts;
+} ow_loop;
 
 typedef struct {
     ow_op_kind kind;
@@ -59,6 +76,7 @@ typedef struct {
     ow_attributes attributes;
     ow_id operand[OW_MAX_OPERANDS];
     const char *module; // of a layer that can take an adapter: "model.layers.0.mlp.up_proj"
+    ow_loop loop;
 } ow_node;
 
 // A zeroed graph is empty.
@@ -67,9 +85,12 @@ typedef struct {
     ow_node *nodes;
     size_t value_count, value_capacity, node_count, node_capacity;
     int32_t block_count;
-    int32_t block; // that new nodes join
+    int32_t loop_count;
+    int32_t block; // that new nodes join, as they do the next two
     ow_phase phase;
-    ow_id scores;      // [targets, 2], as OW_OP_HEAD makes them; in decoding, the logits
+    ow_loop loop;
+    ow_id scores;      // [targets, 2], as OW_OP_HEAD makes them
+    ow_id logits;      // [targets, vocabulary], from decoding; not yet capped
     ow_id factors;     // [targets, 1]: the loss's derivative by each log-probability, from the host
     ow_id sum_squares; // of all gradients
     ow_arena names;
@@ -80,18 +101,32 @@ void ow_graph_free(ow_graph *graph);
 // The copy borrows the original's names.
 void ow_graph_copy(const ow_graph *original, ow_graph *copy);
 
+// A value with `experts` is added that many times.
 ow_id ow_graph_add_value(ow_graph *graph, ow_value value);
 // An f32 activation with the same kind of rows as `like`.
 ow_id ow_graph_add_rows(ow_graph *graph, ow_id like, int32_t cols);
-// Appends the node in the current block and phase, and returns its first operand.
+// Appends the node in the current block, phase and loop, and returns its first operand.
 ow_id ow_graph_add_node(ow_graph *graph, ow_node node);
+// New nodes join a new expert loop; with 0 experts, none.
+void ow_graph_begin_loop(ow_graph *graph, int32_t experts);
 
 const ow_value *ow_graph_value(const ow_graph *graph, ow_id id);
 // The weight of that name, or 0.
 ow_id ow_graph_find(const ow_graph *graph, const char *name);
 
 static inline bool ow_is_activation(const ow_value *value) {
-    return value->role == OW_TOKEN_ROWS || value->role == OW_TARGET_ROWS;
+    return value->role == OW_TOKEN_ROWS || value->role == OW_TARGET_ROWS || value->role == OW_EXPERT_ROWS;
+}
+
+// How many values an id stands for.
+static inline int32_t ow_twin_count(const ow_value *value) {
+    return value->experts > 0 ? value->experts : 1;
+}
+
+// True for a product with one of the model's large matrices, in a forward graph: what --precision and --quantize are
+// for. Where the matrix is transposed, the operation is OW_OP_LINEAR_BACK.
+static inline bool ow_is_layer(const ow_node *node) {
+    return node->module || (node->loop.experts > 0 && (node->kind == OW_OP_LINEAR || node->kind == OW_OP_LINEAR_BACK));
 }
 
 // True for a node that runs once in an update, after all its packs.

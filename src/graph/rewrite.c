@@ -10,6 +10,7 @@ static void rewrite(ow_graph *graph, void (*visit)(ow_graph *, ow_node, size_t i
     graph->node_count = graph->node_capacity = 0;
     for (size_t i = 0; i < count && !graph->failed; i++) {
         graph->block = old[i].block;
+        graph->loop = old[i].loop;
         visit(graph, old[i], i, context);
     }
     ow_free(old);
@@ -49,32 +50,9 @@ void ow_graph_keep_targets(ow_graph *graph) {
     ow_free(state.selected);
 }
 
-static ow_id cached(ow_graph *graph, ow_id rows, int32_t keys) {
-    ow_value cache = {OW_STATE, .rows = keys, .cols = ow_graph_value(graph, rows)->cols, .block = graph->block};
-    return ow_graph_add_node(graph, (ow_node){OW_OP_CACHE_WRITE, .operand = {ow_graph_add_value(graph, cache), rows}});
-}
-
-static void decode_node(ow_graph *graph, ow_node node, size_t index, void *keys) {
-    (void)index;
-    if (node.kind == OW_OP_ATTENTION) {
-        node.operand[OW_ATTN_K] = cached(graph, node.operand[OW_ATTN_K], *(int32_t *)keys);
-        node.operand[OW_ATTN_V] = cached(graph, node.operand[OW_ATTN_V], *(int32_t *)keys);
-    } else if (node.kind == OW_OP_HEAD) {
-        const ow_id *in = node.operand;
-        graph->values[graph->scores].cols = graph->values[in[OW_HEAD_W]].rows;
-        node = (ow_node){OW_OP_LINEAR, .attributes = node.attributes, .module = node.module,
-                         .operand = {graph->scores, in[OW_HEAD_X], in[OW_HEAD_W], in[OW_HEAD_U], in[OW_HEAD_B]}};
-    }
-    ow_graph_add_node(graph, node);
-}
-
-void ow_graph_decode(ow_graph *graph, int32_t keys) {
-    rewrite(graph, decode_node, &keys);
-}
-
 void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention, bool nested) {
     for (ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (node->module)
+        if (ow_is_layer(node))
             node->attributes.precision = precision;
         if (node->kind == OW_OP_ATTENTION) {
             node->attributes.attention.backend = attention;
@@ -90,6 +68,14 @@ static int weight_operand(const ow_node *node) {
 
 ow_id ow_layer_weight(const ow_node *node) {
     return node->operand[weight_operand(node)];
+}
+
+int32_t ow_layer_inputs(const ow_value *weight) {
+    return weight->transposed ? weight->rows : weight->cols;
+}
+
+int32_t ow_layer_outputs(const ow_value *weight) {
+    return weight->transposed ? weight->cols : weight->rows;
 }
 
 void ow_graph_untie_head(ow_graph *graph, const char *name) {
@@ -113,27 +99,49 @@ static ow_id dropped(ow_graph *graph, ow_id x, float rate, const char *module) {
     return ow_graph_add_node(graph, (ow_node){OW_OP_DROPOUT, .attributes = attributes, .operand = {y, x}});
 }
 
+// B lies the wrong way to join the product with a transposed matrix, so it gets a product of its own.
+static void adapt_transposed(ow_graph *graph, ow_node node, ow_node down, ow_id b) {
+    const ow_attributes plain = {.scale = 1}, scaled = down.attributes;
+    const ow_id y = node.operand[0], u = down.operand[OW_LINEAR_Y];
+    ow_node up = {OW_OP_LINEAR, .attributes = plain,
+                  .operand = {y, ow_graph_add_rows(graph, u, ow_graph_value(graph, u)->cols), b}};
+    down.attributes = plain;
+    ow_graph_add_node(graph, down);
+    ow_graph_add_node(graph,
+                      (ow_node){OW_OP_SCALE_ROWS, .attributes = scaled, .operand = {up.operand[OW_LINEAR_X], u}});
+    node.operand[0] = ow_graph_add_rows(graph, y, ow_graph_value(graph, y)->cols);
+    up.operand[OW_LINEAR_RESIDUAL] = ow_graph_add_node(graph, node);
+    ow_graph_add_node(graph, up);
+}
+
 static void adapt_node(ow_graph *graph, ow_node node, size_t index, void *context) {
     const adapting *state = context;
     ow_adaptation *lora = &state->adaptations[index];
-    if (lora->rank > 0) {
-        const bool head = node.kind == OW_OP_HEAD;
-        const ow_value base = graph->values[ow_layer_weight(&node)];
-        ow_value a = {OW_WEIGHT, OW_F32, lora->rank, base.cols, .name = lora->a_name, .source = lora->a};
-        ow_value b = {OW_WEIGHT, OW_F32, base.rows, lora->rank, .name = lora->b_name, .source = lora->b};
-        a.adapter = b.adapter = true;
-        a.trainable = b.trainable = state->trainable;
-
-        ow_id x = node.operand[head ? OW_HEAD_X : OW_LINEAR_X];
-        ow_node down = {OW_OP_LINEAR, .attributes = {.scale = lora->scale}};
-        down.operand[OW_LINEAR_X] = lora->dropout > 0 ? dropped(graph, x, lora->dropout, node.module) : x;
-        down.operand[OW_LINEAR_W] = lora->a_id = ow_graph_add_value(graph, a);
-        down.operand[OW_LINEAR_Y] = ow_graph_add_rows(graph, x, lora->rank);
-        node.operand[head ? OW_HEAD_U : OW_LINEAR_U] = ow_graph_add_node(graph, down);
-        node.operand[head ? OW_HEAD_B : OW_LINEAR_B] = lora->b_id = ow_graph_add_value(graph, b);
-        if (head)
-            graph->values[node.operand[OW_HEAD_STATE]].cols = ow_head_state_cols(0, lora->rank);
+    if (lora->rank == 0) {
+        ow_graph_add_node(graph, node);
+        return;
     }
+    const bool head = node.kind == OW_OP_HEAD;
+    const ow_value base = graph->values[ow_layer_weight(&node)];
+    ow_value a = {OW_WEIGHT, OW_F32, lora->rank, ow_layer_inputs(&base), .name = lora->a_name, .source = lora->a};
+    ow_value b = {OW_WEIGHT, OW_F32, ow_layer_outputs(&base), lora->rank, .name = lora->b_name, .source = lora->b};
+    a.adapter = b.adapter = true;
+    a.trainable = b.trainable = state->trainable;
+
+    ow_id x = node.operand[head ? OW_HEAD_X : OW_LINEAR_X];
+    ow_node down = {OW_OP_LINEAR, .attributes = {.scale = lora->scale}};
+    down.operand[OW_LINEAR_X] = lora->dropout > 0 ? dropped(graph, x, lora->dropout, node.module) : x;
+    down.operand[OW_LINEAR_W] = lora->a_id = ow_graph_add_value(graph, a);
+    down.operand[OW_LINEAR_Y] = ow_graph_add_rows(graph, x, lora->rank);
+    lora->b_id = ow_graph_add_value(graph, b);
+    if (base.transposed) {
+        adapt_transposed(graph, node, down, lora->b_id);
+        return;
+    }
+    node.operand[head ? OW_HEAD_U : OW_LINEAR_U] = ow_graph_add_node(graph, down);
+    node.operand[head ? OW_HEAD_B : OW_LINEAR_B] = lora->b_id;
+    if (head)
+        graph->values[node.operand[OW_HEAD_STATE]].cols = ow_head_state_cols(0, lora->rank);
     ow_graph_add_node(graph, node);
 }
 

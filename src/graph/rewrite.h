@@ -21,11 +21,10 @@ typedef struct {
 // `adaptations` has an entry for each node, and only those of nodes with a module may have a rank.
 void ow_graph_adapt(ow_graph *graph, ow_adaptation *adaptations, bool trainable);
 
-// Turns the graph into one step of decoding: attention reads a cache of `keys` keys, and the head gives logits.
-void ow_graph_decode(ow_graph *graph, int32_t keys);
-
 // Gives a head that shares the embedding's matrix one of its own. This may be done at any point.
 void ow_graph_untie_head(ow_graph *graph, const char *name);
 
-// The matrix of a node with a module.
+// The matrix of a node that is a layer, and its sizes however it is stored.
 ow_id ow_layer_weight(const ow_node *node);
+int32_t ow_layer_inputs(const ow_value *weight);
+int32_t ow_layer_outputs(const ow_value *weight);

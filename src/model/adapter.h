@@ -6,6 +6,7 @@
 #define OW_ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define OW_ADAPTER_CONFIG "adapter_config.json"
 #define OW_ADAPTER_TEMPLATE "chat_template.jinja"
+#define OW_ADAPTER_KEY "base_model.model." // before a module's name, in the name of a tensor
 
 typedef struct {
     const char *start;   // a folder to take ranks, alphas, targets and values from; NULL for a new adapter
@@ -15,6 +16,7 @@ typedef struct {
     uint64_t seed;
     bool trainable;
     const char *base_name; // what the user called the model
+    bool train_embeddings;
 } ow_adapter_options;
 
 // A layer whose matrix W[N,K] counts as W + scale * B A, with A[rank,K] and B[N,rank]; or, where W is stored
@@ -25,6 +27,13 @@ typedef struct {
     const char *module;
 } ow_adapted_layer;
 
+// What an adapter may hold whole, in place of the model's own: PEFT's modules_to_save.
+typedef enum { OW_EMBEDDING, OW_HEAD, OW_TABLE_COUNT } ow_table;
+
+static inline ow_id ow_table_weight(const ow_model *model, ow_table table) {
+    return table == OW_EMBEDDING ? ow_model_embedding(model) : ow_model_head(model);
+}
+
 // A zeroed adapter is none.
 typedef struct {
     ow_checkpoint start;
@@ -32,7 +41,9 @@ typedef struct {
     const char *chat_template; // the file of the one that a stored adapter was trained with, or NULL
     ow_adapted_layer *adapted; // `layers` of them
     int32_t layers;
-    uint64_t parameters;
+    uint64_t parameters; // of those layers
+    bool holds[OW_TABLE_COUNT], trains[OW_TABLE_COUNT];
+    const char *table_names[OW_TABLE_COUNT]; // in the adapter's file
 } ow_adapter;
 
 // Adds the adapter to the model's graph. It must be closed whatever this returns.

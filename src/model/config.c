@@ -14,6 +14,13 @@ void ow_config_refuse(ow_config *config, const char *format, ...) {
         config->status = ow_refuse(config->error, "%s: %s", config->path, problem);
 }
 
+void ow_config_defaults(ow_config *config, const char *json) {
+    json_t *defaults = json_loads(json, 0, NULL);
+    if ((!defaults || json_object_update_missing(config->root, defaults)) && config->status == OW_OK)
+        config->status = ow_out_of_memory(config->error);
+    json_decref(defaults);
+}
+
 const json_t *ow_config_get(const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
     return json_is_null(value) ? NULL : value;
@@ -35,6 +42,10 @@ int32_t ow_config_size(ow_config *config, const char *key, int32_t fallback, int
         return (int32_t)size;
     ow_config_refuse(config, "\"%s\" must be a whole number from 1 to %d", key, most);
     return 1;
+}
+
+int32_t ow_config_count(ow_config *config, const char *key, int32_t most) {
+    return ow_config_number(config, config->root, key, 0) == 0 ? 0 : ow_config_size(config, key, OW_REQUIRED, most);
 }
 
 bool ow_config_flag(ow_config *config, const json_t *object, const char *key, bool fallback) {

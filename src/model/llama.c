@@ -4,110 +4,78 @@
 #include <math.h>
 
 typedef struct {
-    int32_t hidden, intermediate, heads, kv_heads, head_size;
-    float epsilon;
-    bool qkv_bias, output_bias, mlp_bias, normed_heads;
+    ow_transformer t;
     bool may_slide;
     int32_t first_sliding;
-    ow_activation activation;
-    ow_id rotations;
+    ow_mixture mixture; // zeros in a dense model
 } llama;
 
-// `name` is "q" or "k".
-static ow_id rotated_heads(ow_graph *graph, const llama *m, const char *layer, const char *name, int32_t heads,
-                           ow_id x) {
-    x = ow_linear(graph, ow_name(graph, "%s.self_attn.%s_proj", layer, name), x,
-                  (ow_linear_shape){heads * m->head_size, m->qkv_bias});
-    if (m->normed_heads)
-        x = ow_head_rmsnorm(graph, ow_name(graph, "%s.self_attn.%s_norm", layer, name), x, m->head_size, m->epsilon);
-    return ow_rope(graph, x, m->rotations, m->head_size);
+static bool has_experts(const llama *m, int32_t layer) {
+    ow_config *config = m->t.config;
+    const json_t *dense = ow_config_get(config->root, "mlp_only_layers");
+    for (size_t i = 0; i < json_array_size(dense); i++)
+        if (json_number_value(json_array_get(dense, i)) == layer)
+            return false;
+    return m->mixture.experts > 0 && (layer + 1) % ow_config_size(config, "decoder_sparse_step", 1, INT32_MAX) == 0;
 }
 
-static ow_id attention(ow_graph *graph, const llama *m, const char *layer, int32_t window, ow_id x) {
-    ow_id normed = ow_rmsnorm(graph, ow_name(graph, "%s.input_layernorm", layer), x, m->epsilon);
-    ow_id q = rotated_heads(graph, m, layer, "q", m->heads, normed);
-    ow_id k = rotated_heads(graph, m, layer, "k", m->kv_heads, normed);
-    ow_id v = ow_linear(graph, ow_name(graph, "%s.self_attn.v_proj", layer), normed,
-                        (ow_linear_shape){m->kv_heads * m->head_size, m->qkv_bias});
-    ow_id mixed = ow_attend(graph, q, k, v, m->head_size, 1 / sqrtf((float)m->head_size), window);
-    return ow_linear(graph, ow_name(graph, "%s.self_attn.o_proj", layer), mixed,
-                     (ow_linear_shape){m->hidden, m->output_bias, .residual = x});
+static ow_id feed_forward(const llama *m, int32_t layer, ow_id x) {
+    const ow_transformer *t = &m->t;
+    ow_id normed = ow_norm(t, "post_attention_layernorm", x);
+    if (!has_experts(m, layer))
+        return ow_gated_mlp(t, "mlp", normed, ow_config_size(t->config, "intermediate_size", OW_REQUIRED, OW_MAX_WIDTH),
+                            x);
+    ow_id logits = ow_project(t, "mlp.gate", normed, (ow_linear_shape){m->mixture.experts, .router = true});
+    return ow_add(t->graph, ow_expert_mlps(t, "mlp.experts", &m->mixture, normed, logits), x, 1);
 }
 
-static ow_id feed_forward(ow_graph *graph, const llama *m, const char *layer, ow_id x) {
-    const ow_linear_shape wide = {m->intermediate, m->mlp_bias};
-    ow_id normed = ow_rmsnorm(graph, ow_name(graph, "%s.post_attention_layernorm", layer), x, m->epsilon);
-    ow_id gate = ow_linear(graph, ow_name(graph, "%s.mlp.gate_proj", layer), normed, wide);
-    ow_id up = ow_linear(graph, ow_name(graph, "%s.mlp.up_proj", layer), normed, wide);
-    ow_id gated = ow_glu(graph, m->activation, gate, up);
-    return ow_linear(graph, ow_name(graph, "%s.mlp.down_proj", layer), gated,
-                     (ow_linear_shape){m->hidden, m->mlp_bias, .residual = x});
-}
-
-// Without a head_dim, heads have `usual_head_size`, or if that is 0 share out the hidden size.
-static llama read_config(ow_config *config, int32_t usual_head_size) {
-    llama m = {0};
-    m.hidden = ow_config_size(config, "hidden_size", OW_REQUIRED, OW_MAX_WIDTH);
-    m.intermediate = ow_config_size(config, "intermediate_size", OW_REQUIRED, OW_MAX_WIDTH);
-    m.heads = ow_config_size(config, "num_attention_heads", OW_REQUIRED, OW_MAX_HEADS);
-    m.kv_heads = ow_config_size(config, "num_key_value_heads", m.heads, m.heads);
-    m.head_size = ow_config_size(config, "head_dim", usual_head_size ? usual_head_size : m.hidden / m.heads,
-                                 OW_MAX_WIDTH / OW_MAX_HEADS);
-    m.epsilon = (float)ow_config_number(config, config->root, "rms_norm_eps", 1e-6);
-    m.activation = ow_configured_activation(config, "hidden_act", "silu");
-    ow_skip_dropout(config, "attention_dropout");
-    if (m.heads % m.kv_heads != 0)
-        ow_config_refuse(config, "num_attention_heads must be a multiple of num_key_value_heads");
-    return m;
-}
-
-static void build(ow_config *config, ow_graph *graph, llama m) {
-    const int32_t vocabulary = ow_config_size(config, "vocab_size", OW_REQUIRED, OW_MAX_VOCABULARY);
-    const int32_t layers = ow_config_size(config, "num_hidden_layers", OW_REQUIRED, OW_MAX_BLOCKS);
-    const bool tied = ow_config_flag(config, config->root, "tie_word_embeddings", false);
-
-    ow_id x = ow_embedding(graph, "model.embed_tokens", vocabulary, m.hidden);
-    m.rotations = ow_configured_rope(config, graph, m.head_size, 10000);
-    for (int32_t i = 0; i < layers; i++) {
-        const char *layer = ow_name(graph, "model.layers.%d", i);
-        ow_begin_block(graph);
-        x = attention(graph, &m, layer, m.may_slide ? ow_configured_window(config, i, m.first_sliding) : 0, x);
-        x = feed_forward(graph, &m, layer, x);
+static void build(llama m) {
+    ow_transformer *t = &m.t;
+    ow_id x = ow_embed_tokens(t, 1);
+    ow_id rotations = ow_configured_rope(t->config, t->graph, (ow_rope_request){t->head_size});
+    for (int32_t i = 0; i < t->layers; i++) {
+        const int32_t window = m.may_slide ? ow_configured_window(t->config, i, i >= m.first_sliding) : 0;
+        ow_begin_layer(t, i);
+        x = ow_self_attention(t, ow_norm(t, "input_layernorm", x), rotations, window, 0, x);
+        x = feed_forward(&m, i, x);
     }
-    ow_begin_exit(graph);
-    x = ow_rmsnorm(graph, "model.norm", x, m.epsilon);
-    ow_head(graph, "lm_head", tied ? "model.embed_tokens" : "lm_head", x, vocabulary);
+    ow_end_transformer(t, x);
 }
 
 void ow_llama(ow_config *config, ow_graph *graph) {
-    llama m = read_config(config, 0);
-    m.qkv_bias = m.output_bias = ow_config_flag(config, config->root, "attention_bias", false);
-    m.mlp_bias = ow_config_flag(config, config->root, "mlp_bias", false);
-    build(config, graph, m);
+    llama m = {ow_read_transformer(config, graph, "hidden_act")};
+    m.t.qkv_bias = m.t.output_bias = ow_config_flag(config, config->root, "attention_bias", false);
+    m.t.mlp_bias = ow_config_flag(config, config->root, "mlp_bias", false);
+    build(m);
 }
 
 void ow_mistral(ow_config *config, ow_graph *graph) {
-    llama m = read_config(config, 0);
-    m.may_slide = true;
-    build(config, graph, m);
+    build((llama){ow_read_transformer(config, graph, "hidden_act"), .may_slide = true});
 }
 
-static llama read_qwen_config(ow_config *config, int32_t usual_head_size) {
-    llama m = read_config(config, usual_head_size);
+static llama read_qwen(ow_config *config, ow_graph *graph, bool third) {
+    llama m = {ow_read_transformer(config, graph, "hidden_act")};
     m.may_slide = ow_config_flag(config, config->root, "use_sliding_window", false);
     m.first_sliding = (int32_t)fmin(ow_config_number(config, config->root, "max_window_layers", 28), OW_MAX_BLOCKS);
+    m.t.output_bias = third && ow_config_flag(config, config->root, "attention_bias", false);
+    m.t.qkv_bias = m.t.output_bias || !third;
+    m.t.normed_heads = third;
     return m;
 }
 
 void ow_qwen2(ow_config *config, ow_graph *graph) {
-    llama m = read_qwen_config(config, 0);
-    m.qkv_bias = true;
-    build(config, graph, m);
+    build(read_qwen(config, graph, false));
 }
 
 void ow_qwen3(ow_config *config, ow_graph *graph) {
-    llama m = read_qwen_config(config, 128);
-    m.qkv_bias = m.output_bias = ow_config_flag(config, config->root, "attention_bias", false);
-    m.normed_heads = true;
-    build(config, graph, m);
+    ow_config_defaults(config, "{\"head_dim\": 128}");
+    build(read_qwen(config, graph, true));
+}
+
+void ow_qwen3_moe(ow_config *config, ow_graph *graph) {
+    llama m = read_qwen(config, graph, true);
+    m.first_sliding = 0;
+    m.mixture = ow_read_mixture(&m.t, "num_experts", "num_experts_per_tok", "moe_intermediate_size");
+    m.mixture.routing.normalized = ow_config_flag(config, config->root, "norm_topk_prob", false);
+    build(m);
 }

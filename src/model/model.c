@@ -6,47 +6,103 @@
 #include "model/family.h"
 #include "model/weights.h"
 
-static const struct {
-    const char *model_type;
+typedef struct {
+    const char *name;
     ow_family *build;
-} families[] = {
+    const char *spare; // as in ow_model
+    const char *base;  // as in ow_config; NULL for "model"
+} family;
+
+static const family families[] = {
     {"llama", ow_llama},
     {"mistral", ow_mistral},
     {"qwen2", ow_qwen2},
     {"qwen3", ow_qwen3},
+    {"qwen3_moe", ow_qwen3_moe},
+    {"qwen3_5", ow_qwen3_5, "mtp."},
+    {"qwen3_5_moe", ow_qwen3_5_moe, "mtp."},
+    {"gemma2", ow_gemma2},
+    {"gemma3", ow_gemma3},
+    {"gemma4", ow_gemma4, ".self_attn."}, // the keys and values of layers that share them
+    {"phi3", ow_phi3},
+    {"gpt2", ow_gpt2, ".attn.", "transformer"}, // causal masks
+    {"gpt_oss", ow_gpt_oss},
 };
 
-static void build_family(ow_config *config, ow_model *model) {
-    const char *type = ow_config_text(config, config->root, "model_type", "");
+// Models that also see or hear, and the family of their text model; NULL where its own config names that.
+static const struct {
+    const char *model_type, *family;
+} multimodal[] = {
+    {"gemma3", "gemma3"},  {"gemma4", "gemma4"},    {"qwen3_5", "qwen3_5"}, {"qwen3_5_moe", "qwen3_5_moe"},
+    {"qwen2_vl", "qwen2"}, {"qwen2_5_vl", "qwen2"}, {"qwen3_vl", "qwen3"},  {"mistral3", NULL},
+};
+
+// A text model's type may end in "_text".
+static const family *find_family(ow_config *config, const char *type) {
+    const size_t length = strlen(type) - (ow_ends_with(type, "_text") ? strlen("_text") : 0);
+    for (const family *f = families; f < families + OW_COUNT(families); f++)
+        if (strlen(f->name) == length && strncmp(type, f->name, length) == 0)
+            return f;
     ow_text known = {0};
-    for (size_t i = 0; i < OW_COUNT(families) && !model->family; i++) {
-        ow_text_addf(&known, "%s%s", i ? ", " : "", families[i].model_type);
-        if (strcmp(type, families[i].model_type) == 0) {
-            model->family = families[i].model_type;
-            families[i].build(config, &model->graph);
-        }
-    }
-    if (!model->family)
-        ow_config_refuse(config, "the model_type \"%s\" is not supported; these are: %s", type,
-                         known.failed ? "" : known.data);
+    for (size_t i = 0; i < OW_COUNT(families); i++)
+        ow_text_addf(&known, "%s%s", i ? ", " : "", families[i].name);
+    ow_config_refuse(config, "the model_type \"%s\" is not supported; these are: %s", type,
+                     known.failed ? "" : known.data);
     ow_text_free(&known);
+    return NULL;
+}
+
+// A multimodal config may say these of its text model, outside that model's own part.
+static bool inherit(const json_t *outer, json_t *text) {
+    json_t *stored_as = json_object_get(outer, "quantization_config"),
+           *tied = json_object_get(outer, "tie_word_embeddings");
+    const bool decides = json_is_true(tied) || (tied && !json_object_get(text, "tie_word_embeddings"));
+    return (!stored_as || json_object_set(text, "quantization_config", stored_as) == 0) &&
+           (!decides || json_object_set(text, "tie_word_embeddings", tied) == 0);
+}
+
+// Leaves the config's root at the text model.
+static ow_status build_family(ow_config *config, ow_model *model) {
+    const char *type = ow_config_text(config, config->root, "model_type", "");
+    const json_t *inner = ow_config_get(config->root, "text_config");
+    for (size_t i = 0; i < OW_COUNT(multimodal) && !model->multimodal; i++) {
+        model->multimodal = strcmp(type, multimodal[i].model_type) == 0;
+        if (model->multimodal)
+            type = multimodal[i].family ? multimodal[i].family : ow_config_text(config, inner, "model_type", "mistral");
+    }
+    const family *f = find_family(config, type);
+    if (!f)
+        return config->status;
+    config->root = model->text_config =
+        json_deep_copy(model->multimodal && json_is_object(inner) ? inner : model->config);
+    if (!model->text_config || !inherit(model->config, model->text_config))
+        return ow_out_of_memory(config->error);
+    config->base = model->multimodal ? "model.language_model" : f->base ? f->base : "model";
+    model->family = f->name;
+    model->spare = f->spare;
+    model->prefix = model->module_prefix = ow_within(&model->graph, config->base, "");
+    f->build(config, &model->graph);
+    return config->status;
 }
 
 static void add_stop_tokens(ow_model *model, const json_t *config) {
     const json_t *named = json_object_get(config, "eos_token_id");
     for (size_t i = 0; i < OW_MAX(json_array_size(named), 1) && model->stop_token_count < OW_MAX_STOP_TOKENS; i++) {
         const json_t *id = json_is_array(named) ? json_array_get(named, i) : named;
-        if (json_is_number(id) && json_number_value(id) >= 0 && json_number_value(id) < model->vocabulary)
+        bool is_new = json_is_number(id) && json_number_value(id) >= 0 && json_number_value(id) < model->vocabulary;
+        for (int known = 0; known < model->stop_token_count; known++)
+            is_new &= model->stop_tokens[known] != json_number_value(id);
+        if (is_new)
             model->stop_tokens[model->stop_token_count++] = (int32_t)json_number_value(id);
     }
 }
 
 static ow_status read_config(ow_config *config, ow_model *model) {
     ow_graph *graph = &model->graph;
-    build_family(config, model);
+    OW_TRY(build_family(config, model));
     model->max_positions = ow_config_size(config, "max_position_embeddings", 2048, INT32_MAX);
-    const char *dtype = ow_config_text(config, config->root, "torch_dtype", "float32");
-    dtype = ow_config_text(config, config->root, "dtype", dtype);
+    const char *dtype = ow_config_text(config, config->root, "dtype", "float32");
+    dtype = ow_config_text(config, model->config, "dtype", ow_config_text(config, model->config, "torch_dtype", dtype));
     OW_TRY(config->status);
     if (graph->failed)
         return ow_out_of_memory(config->error);
@@ -57,7 +113,15 @@ static ow_status read_config(ow_config *config, ow_model *model) {
         model->parameters += (uint64_t)value->rows * (uint64_t)value->cols;
         model->stored_bytes += ow_value_bytes(value);
     }
-    model->vocabulary = graph->values[ow_layer_weight(&graph->nodes[graph->node_count - 1])].rows;
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (node->kind == OW_OP_EMBED && node->attributes.embed.by_position) {
+            model->max_positions = graph->values[node->operand[OW_EMBED_TABLE]].rows;
+            model->learned_positions = true;
+        }
+    }
+    model->tied = ow_model_head(model) == ow_model_embedding(model);
+    model->vocabulary = graph->values[ow_model_head(model)].rows;
+    add_stop_tokens(model, model->config);
     add_stop_tokens(model, config->root);
     ow_expect_stored_dtypes(config, model);
     return config->status;
@@ -71,99 +135,26 @@ ow_status ow_model_open(const char *folder, const ow_callbacks *report, ow_model
     if (!ow_path_exists(path) && ow_path_exists(ow_name(&model->graph, "%s/adapter_config.json", folder)))
         return ow_refuse(error, "%s holds an adapter, not a model; pass it as --adapter, and its base as --model",
                          folder);
+    OW_TRY(ow_json_read_object(path, &model->config, error));
+    OW_TRY(read_config(&(ow_config){model->config, path, report, OW_OK, error}, model));
     json_t *root;
-    OW_TRY(ow_json_read_object(path, &root, error));
-    ow_status status = read_config(&(ow_config){root, path, report, OW_OK, error}, model);
-    model->config = root;
-    OW_TRY(status);
     OW_TRY(ow_json_read_optional(folder, "generation_config.json", &root, error));
     add_stop_tokens(model, root);
     json_decref(root);
     return OW_OK;
 }
 
-ow_status ow_source_of(const ow_stored_tensor *tensor, int64_t rows, int64_t cols, ow_source *source, ow_error *error) {
-    *source = (ow_source){tensor->file, tensor->offset};
-    OW_TRY(ow_stored_dtype(tensor, &source->dtype, error));
-    if (rows == 0 ? tensor->dimensions == 1 && tensor->shape[0] == cols
-                  : tensor->dimensions == 2 && tensor->shape[0] == rows && tensor->shape[1] == cols)
-        return OW_OK;
-    const long long *shape = (const long long[]){tensor->shape[0], tensor->dimensions > 1 ? tensor->shape[1] : 1};
-    return ow_refuse(error,
-                     "%s: %s is %lld x %lld, but the model's config.json calls for %lld x %lld; they belong to "
-                     "different models",
-                     ow_file_path(tensor->file), tensor->name, shape[0], shape[1], (long long)(rows ? rows : cols),
-                     (long long)(rows ? cols : 1));
+ow_id ow_model_embedding(const ow_model *model) {
+    return model->graph.nodes[0].operand[OW_EMBED_TABLE];
 }
 
-ow_id ow_model_weight_of(const ow_model *model, const ow_stored_tensor *tensor) {
-    const ow_graph *graph = &model->graph;
-    const ow_node *head = &graph->nodes[graph->node_count - 1];
-    if (ow_starts_with(tensor->name, head->module) && strcmp(tensor->name + strlen(head->module), ".weight") == 0)
-        return ow_layer_weight(head);
-    return ow_graph_find(graph, tensor->name);
+ow_id ow_model_head(const ow_model *model) {
+    return ow_layer_weight(&model->graph.nodes[model->graph.node_count - 1]);
 }
 
-// Old checkpoints store the rope's frequencies, which the config determines.
-static void warn_of_unused(const ow_model *model, const ow_callbacks *report) {
-    const ow_checkpoint *checkpoint = &model->checkpoint;
-    const char *first = NULL;
-    size_t count = 0;
-    for (const ow_stored_tensor *t = checkpoint->tensors; t < checkpoint->tensors + checkpoint->tensor_count; t++)
-        if (!ow_model_weight_of(model, t) && !ow_ends_with(t->name, ".inv_freq") && count++ == 0)
-            first = t->name;
-    if (first)
-        ow_warn(report, "%s: config.json has no use for %zu of the stored tensors, such as %s", model->folder, count,
-                first);
-}
-
-static ow_status same_contents(const ow_stored_tensor *a, const ow_stored_tensor *b, bool *same, ow_error *error) {
-    char first[16 << 10], second[sizeof first];
-    *same = a->bytes == b->bytes;
-    for (uint64_t done = 0; *same && done < a->bytes; done += sizeof first) {
-        const size_t bytes = OW_MIN(a->bytes - done, sizeof first);
-        OW_TRY(ow_file_read(a->file, a->offset + done, first, bytes, error));
-        OW_TRY(ow_file_read(b->file, b->offset + done, second, bytes, error));
-        *same = memcmp(first, second, bytes) == 0;
-    }
-    return OW_OK;
-}
-
-// Merges often leave a config that says "tied" over a head of its own. transformers then uses that head, and so do we.
-static ow_status untie_if_different(ow_model *model, const ow_callbacks *report, ow_error *error) {
-    ow_graph *graph = &model->graph;
-    const ow_node *head = &graph->nodes[graph->node_count - 1];
-    const ow_id tied = ow_layer_weight(head);
-    const ow_stored_tensor *table = ow_checkpoint_find(&model->checkpoint, graph->values[tied].name);
-    const ow_stored_tensor *own = ow_checkpoint_find(&model->checkpoint, ow_name(graph, "%s.weight", head->module));
-    bool same = true;
-    if (table && own && own != table)
-        OW_TRY(same_contents(table, own, &same, error));
-    if (same)
-        return OW_OK;
-    ow_warn(report, "%s: config.json ties the head to the embedding, but the stored %s differs, and is used",
-            model->folder, own->name);
-    ow_graph_untie_head(graph, own->name);
-    return graph->failed ? ow_out_of_memory(error) : OW_OK;
-}
-
-ow_status ow_model_bind(ow_model *model, const ow_callbacks *report, ow_error *error) {
-    ow_graph *graph = &model->graph;
-    OW_TRY(ow_open_weights(model, error));
-    OW_TRY(untie_if_different(model, report, error));
-    for (ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
-        if (!value->name || value->adapter)
-            continue;
-        const ow_stored_tensor *tensor = ow_checkpoint_find(&model->checkpoint, value->name);
-        if (!tensor)
-            return ow_refuse(error, "%s: its config.json calls for the tensor %s, which none of its files has",
-                             model->folder, value->name);
-        OW_TRY(ow_source_of(tensor, value->vector ? 0 : value->rows, value->cols, &value->source, error));
-        if (!value->trainable && value->dtype <= OW_BF16) // not a master copy in f32, nor one to be quantized
-            value->dtype = value->source.dtype;
-    }
-    warn_of_unused(model, report);
-    return OW_OK;
+const char *ow_model_embedding_module(ow_model *model) {
+    const char *name = model->graph.values[ow_model_embedding(model)].name + strlen(model->prefix);
+    return ow_name(&model->graph, "%s%.*s", model->module_prefix, (int)(strlen(name) - strlen(".weight")), name);
 }
 
 const char *ow_model_obstacle_to_sharing(const ow_model *model, int32_t length) {
@@ -179,6 +170,7 @@ const char *ow_model_obstacle_to_sharing(const ow_model *model, int32_t length) 
 
 void ow_model_close(ow_model *model) {
     json_decref(model->config);
+    json_decref(model->text_config);
     ow_graph_free(&model->graph);
     ow_checkpoint_close(&model->checkpoint);
 }

@@ -69,27 +69,12 @@ static ow_status set_budget(ow_session *session, bool *host_fits, ow_error *erro
     return ow_check_stop(session->report, error);
 }
 
-size_t ow_score_count(const ow_session *session) {
-    const ow_graph *graph = &session->model.graph;
-    return (size_t)session->job.bounds.targets * (size_t)graph->values[graph->scores].cols;
-}
-
-ow_status ow_fit_schedule(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
+ow_status ow_fit_schedule(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
-    const ow_graph *graph = &session->model.graph;
-    session->job = (ow_job){
-        .device = session->device,
-        .forward = graph,
-        .bounds = *bounds,
-        .trains = ow_session_trains(session),
-        .adamw = options->optimizer == OW_OPTIMIZER_ADAMW,
-        .full = ow_session_trains(session) && options->method == OW_METHOD_FULL,
-        .steps_early = options->max_grad_norm == 0,
-        .duplex = options->offload == OW_OFFLOAD_DUPLEX,
-    };
+    const size_t per_target = 3 * sizeof(float); // its scores and its factor
     ow_memory_trim();
     session->overhead = ow_resident_bytes() + LATE_BYTES + (size_t)session->threads * LATE_BYTES_PER_THREAD +
-                        (ow_score_count(session) + (size_t)bounds->targets) * sizeof(float) +
+                        (size_t)session->job.bounds.targets * per_target +
                         (options->quantize != OW_QUANTIZE_NONE ? ow_quantize_footprint(&session->model) : 0);
     bool fits = false;
     OW_TRY(set_budget(session, &fits, error));

@@ -3,10 +3,8 @@
 
 #include "train/session.h"
 
-// Makes the session's job and the fastest layout that fits. Refuses a cap that is too low, naming one that is not.
-ow_status ow_fit_schedule(ow_session *session, const ow_pack_bounds *bounds, ow_error *error);
-// The floats that the host needs for the job's scores.
-size_t ow_score_count(const ow_session *session);
+// Makes the fastest layout of the session's job that fits. Refuses a cap that is too low, naming one that is not.
+ow_status ow_fit_schedule(ow_session *session, ow_error *error);
 
 // With a layout: the process's peak, and the least caps that a run like this accepts.
 uint64_t ow_session_peak(const ow_session *session);

@@ -1,6 +1,5 @@
 #include "train/compute.h"
 
-#include "graph/backward.h"
 #include "graph/rewrite.h"
 #include "train/self_test.h"
 
@@ -31,7 +30,8 @@ static bool needs_testing(const ow_device *device) {
 }
 
 static void use_attention(ow_session *session, ow_attention backend) {
-    const bool nested = session->options->command == OW_GENERATE || ow_session_shares_prefixes(session);
+    const bool nested = session->options->command == OW_GENERATE || session->options->sample_prompts.count > 0 ||
+                        ow_session_shares_prefixes(session);
     session->attention = backend;
     ow_graph_set_arithmetic(&session->model.graph, session->precision, backend, nested);
 }
@@ -125,13 +125,11 @@ static ow_status test_nodes(const ow_session *session, const ow_graph *graph, ow
     return OW_OK;
 }
 
-ow_status ow_test_operations(const ow_session *session, bool trains, ow_error *error) {
+ow_status ow_test_operations(const ow_session *session, ow_error *error) {
     if (!needs_testing(session->device))
         return OW_OK;
     ow_graph graph;
-    ow_graph_copy(&session->model.graph, &graph);
-    if (trains)
-        ow_graph_derive_backward(&graph, &(ow_backward_options){session->options->optimizer == OW_OPTIMIZER_ADAMW});
+    ow_job_graph(&session->job, 0, NULL, &graph);
     const ow_status status = graph.failed ? ow_out_of_memory(error) : test_nodes(session, &graph, error);
     ow_graph_free(&graph);
     return status;

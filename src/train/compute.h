@@ -10,4 +10,4 @@ const char *ow_precision_name(ow_precision precision);
 // Sets the session's precision and attention back end, in its graph too.
 ow_status ow_choose_arithmetic(ow_session *session, ow_error *error);
 // On a device other than the CPU, tries each kind of operation that the run will use, and refuses a wrong one.
-ow_status ow_test_operations(const ow_session *session, bool trains, ow_error *error);
+ow_status ow_test_operations(const ow_session *session, ow_error *error);

@@ -1,7 +1,8 @@
 #include "train/decoder.h"
 
 #include "base/numbers.h"
-#include "graph/rewrite.h"
+
+#include <math.h>
 
 enum { MOST_ROWS = 512 }; // in one pack
 
@@ -17,8 +18,28 @@ ow_status ow_decoder_reserve(ow_decoder *decoder, int32_t capacity, int32_t long
                                          .rows = rows,
                                          .targets = 1,
                                          .segments = 1};
-    ow_graph_decode(&session->model.graph, capacity);
-    return session->model.graph.failed || !decoder->tokens ? ow_out_of_memory(error) : OW_OK;
+    const size_t vocabulary = (size_t)session->model.vocabulary;
+    decoder->logits = ow_alloc(vocabulary, sizeof *decoder->logits);
+    if (!decoder->tokens || !decoder->logits)
+        return ow_out_of_memory(error);
+    for (size_t id = 0; id < vocabulary; id++) // written, so that the plan finds it resident
+        decoder->logits[id] = NAN;
+    return OW_OK;
+}
+
+// LongRoPE turns every position otherwise once a sequence is long, so the cache is then made again.
+static bool outgrows_rope(const ow_graph *graph, int32_t before, int32_t after) {
+    for (const ow_node *node = graph->nodes; node->block == 0; node++)
+        if (node->kind == OW_OP_ROPE_TABLE && before <= node->attributes.rope_table.long_after &&
+            node->attributes.rope_table.long_after < after)
+            return true;
+    return false;
+}
+
+static void cap_logits(const ow_model *model, float *logits) {
+    const float cap = model->graph.nodes[model->graph.node_count - 1].attributes.head.soft_cap;
+    for (int32_t id = 0; cap > 0 && id < model->vocabulary; id++)
+        logits[id] = cap * tanhf(logits[id] / cap);
 }
 
 ow_status ow_decoder_feed(ow_decoder *decoder, const int32_t *tokens, int32_t count, const float **logits,
@@ -28,6 +49,8 @@ ow_status ow_decoder_feed(ow_decoder *decoder, const int32_t *tokens, int32_t co
     int32_t done = decoder->length, positions[MOST_ROWS];
     memcpy(decoder->tokens + done, tokens, (size_t)count * sizeof *tokens);
     decoder->length += count;
+    if (outgrows_rope(&session->model.graph, done, decoder->length))
+        done = 0;
     while (done < decoder->length) {
         const int32_t rows = (int32_t)OW_MIN(decoder->length - done, session->decoding.rows);
         for (int32_t i = 0; i < rows; i++)
@@ -43,10 +66,12 @@ ow_status ow_decoder_feed(ow_decoder *decoder, const int32_t *tokens, int32_t co
                               &segment,
                               &last,
                               .ends_update = true};
-        OW_TRY(ow_engine_forward(session->engine, &(ow_batch){&pack, 1}, session->scores, error));
+        const ow_batch batch = {&pack, 1, .no_dropout = true, .record_length = decoder->length};
+        OW_TRY(ow_engine_decode(session->engine, &batch, decoder->logits, error));
         done += rows;
     }
-    *logits = session->scores;
+    cap_logits(&session->model, decoder->logits);
+    *logits = decoder->logits;
     return OW_OK;
 }
 
@@ -56,4 +81,5 @@ void ow_decoder_reset(ow_decoder *decoder) {
 
 void ow_decoder_free(ow_decoder *decoder) {
     ow_free(decoder->tokens);
+    ow_free(decoder->logits);
 }

@@ -18,17 +18,37 @@ static ow_label count_label(uint64_t count) {
 
 static void describe_model(const ow_session *session, ow_text *text) {
     const ow_model *model = &session->model;
-    ow_dtype stored = OW_F32;
+    uint64_t by_dtype[OW_DTYPE_COUNT] = {0};
+    int32_t experts = 0, chosen = 0;
     for (const ow_value *value = model->graph.values; value < model->graph.values + model->graph.value_count; value++)
-        stored = OW_MAX(stored, value->dtype);
-    ow_text_addf(text, "model: %s, %d blocks, %s weights in %s%s", model->family, model->graph.block_count,
-                 count_label(model->parameters).text, ow_dtype_name(stored),
-                 stored > OW_BF16 ? " (but for the embedding and the head)" : "");
+        by_dtype[value->dtype] += value->name && !value->adapter ? (uint64_t)value->rows * (uint64_t)value->cols : 0;
+    for (const ow_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++) {
+        experts = OW_MAX(experts, node->loop.experts);
+        chosen = node->kind == OW_OP_ROUTE ? node->attributes.route.chosen : chosen;
+    }
+    ow_dtype commonest = OW_F32;
+    for (int dtype = 0; dtype < OW_DTYPE_COUNT; dtype++)
+        commonest = by_dtype[dtype] > by_dtype[commonest] ? (ow_dtype)dtype : commonest;
+    ow_text_addf(text, "model: %s%s, %d blocks, %s weights %sin %s", model->family,
+                 model->multimodal ? " (its text model)" : "", model->graph.block_count,
+                 count_label(model->parameters).text,
+                 by_dtype[commonest] < model->parameters / 100 * 99 ? "mostly " : "", ow_dtype_name(commonest));
     if (session->job.full)
         ow_text_add(text, ", all trained");
     if (session->adapter.layers > 0)
         ow_text_addf(text, "; LoRA of %s weights on %d layers", count_label(session->adapter.parameters).text,
                      session->adapter.layers);
+    const bool *trains = session->adapter.trains;
+    if (session->job.trains && (trains[OW_EMBEDDING] || trains[OW_HEAD]))
+        ow_text_addf(text, "; %s trained whole",
+                     !trains[OW_HEAD]       ? "the embedding is"
+                     : trains[OW_EMBEDDING] ? "the embedding and the head are"
+                                            : "the head is");
+    if (experts > 0)
+        ow_text_addf(text, "; a token uses %d of a block's %d experts%s", chosen, experts,
+                     !session->job.trains ? ""
+                     : session->job.full  ? ", which are trained"
+                                          : ", which stay frozen and take no adapter");
     ow_text_add(text, "\n");
 }
 

@@ -102,7 +102,7 @@ static double share_after_quantizing(const ow_graph *graph, ow_dtype dtype) {
     for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
         if (!ow_used_as_stored(value) || value->lookup_only)
             continue;
-        const bool shrinks = !value->vector && value->block <= graph->block_count;
+        const bool shrinks = !value->vector && value->dtype <= OW_BF16 && value->block <= graph->block_count;
         before += (double)ow_value_bytes(value);
         after += (double)value->rows * (double)ow_row_bytes(shrinks ? dtype : value->dtype, value->cols);
     }
@@ -230,7 +230,7 @@ ow_status ow_explain_plan(ow_session *session, ow_error *error) {
         OW_TRY(ow_session_read_data(session, error));
         OW_TRY(ow_session_stream(session, error));
     }
-    const ow_pack_bounds bounds = session->stream ? *ow_stream_bounds(session->stream) : assumed_bounds(session);
+    const ow_pack_bounds bounds = session->stream ? ow_session_bounds(session) : assumed_bounds(session);
     OW_TRY(ow_session_plan(session, &bounds, error));
     forecast f;
     OW_TRY(make_forecast(session, &f, error));

@@ -29,6 +29,9 @@ static const char *const companions[] = {"config.json",
                                          "added_tokens.json",
                                          "vocab.json",
                                          "merges.txt",
+                                         "preprocessor_config.json",
+                                         "processor_config.json",
+                                         "video_preprocessor_config.json",
                                          "chat_template.json",
                                          "chat_template.jinja"};
 
@@ -62,9 +65,17 @@ json_t *ow_saved_names(const ow_session *session) {
     return names;
 }
 
+static uint64_t f32_bytes(const ow_value *value) {
+    return (uint64_t)value->rows * (uint64_t)value->cols * sizeof(float);
+}
+
 uint64_t ow_saved_bytes(const ow_session *session) {
     const ow_checkpoint *source = &session->model.checkpoint;
     uint64_t bytes = session->adapter.parameters * sizeof(float);
+    for (ow_table table = 0; table < OW_TABLE_COUNT; table++)
+        bytes += session->adapter.holds[table]
+                     ? f32_bytes(&session->model.graph.values[ow_table_weight(&session->model, table)])
+                     : 0;
     for (size_t i = 0; session->job.full && i < source->tensor_count; i++)
         bytes += source->tensors[i].bytes;
     return bytes;
@@ -120,42 +131,65 @@ static ow_status stage_copy(saver *s, const char *path, const char *name) {
     return status;
 }
 
-static ow_status write_weight(saver *s, ow_id weight, const ow_stored_tensor *target) {
+// Into the target, from its byte `start` on.
+static ow_status write_weight(saver *s, ow_id weight, const ow_stored_tensor *target, uint64_t start) {
+    const uint64_t elements = f32_bytes(&s->session->model.graph.values[weight]) / sizeof(float);
     ow_dtype dtype;
     OW_TRY(ow_stored_dtype(target, &dtype, s->error));
     const size_t size = ow_row_bytes(dtype, 1);
-    for (size_t first = 0, count = 0; first * size < target->bytes; first += count) {
+    for (size_t first = 0, count = 0; first < elements; first += count) {
         const float *values;
         OW_TRY(ow_engine_read(s->session->engine, weight, first, &values, &count, s->error));
         for (size_t i = 0; i < count; i++)
             if (!(fabsf(values[i]) <= (dtype == OW_F16 ? 65504 : FLT_MAX)))
                 s->not_finite = target->name;
         ow_row_from_f32(dtype, values, (int64_t)count, s->buffer);
-        OW_TRY(ow_file_write(target->file, target->offset + first * size, s->buffer, count * size, s->error));
+        OW_TRY(ow_file_write(target->file, target->offset + start + first * size, s->buffer, count * size, s->error));
     }
     return OW_OK;
 }
 
-static void count_saved(saver *s, const ow_stored_tensor *tensor) {
-    s->done += tensor->bytes;
+static void count_saved(saver *s, uint64_t bytes) {
+    s->done += bytes;
     ow_progress(s->session->report, "saving", s->done, ow_saved_bytes(s->session));
 }
 
 static ow_status stage_adapter(saver *s) {
     const ow_graph *graph = &s->session->model.graph;
     const ow_adapter *adapter = &s->session->adapter;
-    ow_stored_tensor *tensors = ow_arena_alloc(&s->arena, 2 * (size_t)adapter->layers, sizeof *tensors);
-    if (!tensors)
+    const size_t most = 2 * (size_t)adapter->layers + OW_TABLE_COUNT;
+    ow_stored_tensor *tensors = ow_arena_alloc(&s->arena, most, sizeof *tensors);
+    ow_id *weights = ow_arena_alloc(&s->arena, most, sizeof *weights);
+    if (!tensors || !weights)
         return ow_out_of_memory(s->error);
     size_t count = 0;
-    for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++)
-        if (value->adapter)
-            tensors[count++] =
-                (ow_stored_tensor){value->name, "F32", 2, {value->rows, value->cols}, .bytes = ow_value_bytes(value)};
+    for (const ow_adapted_layer *layer = adapter->adapted; layer < adapter->adapted + adapter->layers; layer++) {
+        weights[count++] = layer->a;
+        weights[count++] = layer->b;
+    }
+    for (ow_table table = 0; table < OW_TABLE_COUNT; table++) {
+        tensors[count].name = adapter->table_names[table];
+        weights[count] = ow_table_weight(&s->session->model, table);
+        count += adapter->holds[table];
+    }
+    for (size_t i = 0; i < count; i++) {
+        const ow_value *value = &graph->values[weights[i]];
+        const char *type = value->dtype == OW_F32 ? "F32" : value->dtype == OW_F16 ? "F16" : "BF16";
+        tensors[i] = (ow_stored_tensor){value->adapter ? value->name : tensors[i].name,
+                                        type,
+                                        2,
+                                        {value->rows, value->cols},
+                                        .bytes = ow_value_bytes(value)};
+    }
     OW_TRY(stage_tensors(s, OW_ADAPTER_WEIGHTS, tensors, count));
-    for (const ow_stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
-        OW_TRY(write_weight(s, ow_graph_find(graph, tensor->name), tensor));
-        count_saved(s, tensor);
+    for (size_t i = 0; i < count; i++) {
+        const ow_value *value = &graph->values[weights[i]];
+        if (value->trainable)
+            OW_TRY(write_weight(s, weights[i], &tensors[i], 0));
+        else
+            OW_TRY(copy_bytes(s, value->source.file, value->source.offset, tensors[i].file, tensors[i].offset,
+                              tensors[i].bytes));
+        count_saved(s, tensors[i].bytes);
     }
     if (adapter_template(s->session))
         OW_TRY(stage_copy(s, adapter_template(s->session), OW_ADAPTER_TEMPLATE));
@@ -164,34 +198,59 @@ static ow_status stage_adapter(saver *s) {
     return ow_json_write(config, adapter->config, s->error);
 }
 
-// The same tensors under the same file name, so that the source's index still holds.
-static ow_status stage_shard(saver *s, const ow_file *shard, ow_stored_tensor *tensors) {
-    const ow_model *model = &s->session->model;
+// The same tensors under the same file name, so that the source's index still holds. `staged` has an entry for each of
+// the model's tensors, and `spare` as many.
+static ow_status stage_shard(saver *s, const ow_file *shard, ow_stored_tensor *staged, ow_stored_tensor *spare) {
+    const ow_checkpoint *source = &s->session->model.checkpoint;
     size_t count = 0;
-    for (size_t i = 0; i < model->checkpoint.tensor_count; i++)
-        if (model->checkpoint.tensors[i].file == shard)
-            tensors[count++] = model->checkpoint.tensors[i];
-    OW_TRY(stage_tensors(s, ow_path_name(ow_file_path(shard)), tensors, count));
-    for (const ow_stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
-        const ow_stored_tensor *source = ow_checkpoint_find(&model->checkpoint, tensor->name);
-        const ow_id weight = ow_model_weight_of(model, tensor);
-        const ow_value *trained = ow_graph_value(&model->graph, weight);
-        if (weight && ow_value_bytes(trained) / sizeof(float) * ow_row_bytes(trained->source.dtype, 1) == tensor->bytes)
-            OW_TRY(write_weight(s, weight, tensor));
-        else
-            OW_TRY(copy_bytes(s, source->file, source->offset, tensor->file, tensor->offset, tensor->bytes));
-        count_saved(s, tensor);
+    for (size_t i = 0; i < source->tensor_count; i++)
+        if (source->tensors[i].file == shard)
+            spare[count++] = source->tensors[i];
+    OW_TRY(stage_tensors(s, ow_path_name(ow_file_path(shard)), spare, count));
+    for (size_t i = 0; i < source->tensor_count; i++)
+        if (source->tensors[i].file == shard)
+            staged[i] = *spare++;
+    return OW_OK;
+}
+
+// A tensor holds one weight, or one of every expert's. A tied head that is stored all the same gets the embedding.
+static ow_status write_weights(saver *s, const ow_stored_tensor *staged, bool *written) {
+    const ow_model *model = &s->session->model;
+    const ow_checkpoint *source = &model->checkpoint;
+    const ow_stored_tensor *head = ow_stored_head(model);
+    for (ow_id id = 1; (size_t)id < model->graph.value_count; id++) {
+        const ow_value *value = &model->graph.values[id];
+        if (!value->trainable)
+            continue;
+        const ow_stored_tensor *tensor = ow_checkpoint_find(source, value->tensor);
+        OW_TRY(write_weight(s, id, &staged[tensor - source->tensors], value->source.offset - tensor->offset));
+        written[tensor - source->tensors] = true;
+        count_saved(s, (uint64_t)value->rows * ow_row_bytes(value->source.dtype, value->cols));
+        if (head && head != tensor && id == ow_model_head(model)) {
+            OW_TRY(write_weight(s, id, &staged[head - source->tensors], 0));
+            written[head - source->tensors] = true;
+            count_saved(s, head->bytes);
+        }
+    }
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        const ow_stored_tensor *tensor = &source->tensors[i];
+        if (written[i])
+            continue;
+        OW_TRY(copy_bytes(s, tensor->file, tensor->offset, staged[i].file, staged[i].offset, tensor->bytes));
+        count_saved(s, tensor->bytes);
     }
     return OW_OK;
 }
 
 static ow_status stage_model(saver *s) {
     const ow_checkpoint *source = &s->session->model.checkpoint;
-    ow_stored_tensor *tensors = ow_arena_alloc(&s->arena, source->tensor_count, sizeof *tensors);
-    if (!tensors)
+    ow_stored_tensor *staged = ow_arena_alloc(&s->arena, 2 * source->tensor_count, sizeof *staged);
+    bool *written = ow_arena_alloc(&s->arena, source->tensor_count, sizeof *written);
+    if (!staged || !written)
         return ow_out_of_memory(s->error);
     for (size_t i = 0; i < source->file_count; i++)
-        OW_TRY(stage_shard(s, source->files[i], tensors));
+        OW_TRY(stage_shard(s, source->files[i], staged, staged + source->tensor_count));
+    OW_TRY(write_weights(s, staged, written));
     for (size_t i = 0; i < OW_COUNT(companions); i++) {
         const char *path = companion_source(s->session, companions[i], &s->arena);
         if (path)

@@ -3,9 +3,11 @@
 #include "base/numbers.h"
 #include "base/system.h"
 #include "graph/rewrite.h"
+#include "model/config.h"
 #include "model/quantize.h"
 #include "train/caps.h"
 #include "train/compute.h"
+#include "train/markers.h"
 
 #include <time.h>
 
@@ -29,9 +31,14 @@ static ow_status choose_what_trains(ow_session *session, ow_error *error) {
     if (options->quantize != OW_QUANTIZE_NONE)
         ow_quantize_mark(&session->model, quantized[options->quantize]);
     if (ow_session_trains(session) && options->method == OW_METHOD_FULL) {
+        if (ow_config_get(session->model.text_config, "quantization_config"))
+            return ow_refuse(error,
+                             "--method full: %s is quantized; train an adapter on it, or first make a plain copy with "
+                             "`oneway export --format safetensors`",
+                             options->model);
         for (ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
-            value->trainable = value->name != NULL;
-            value->dtype = OW_F32;
+            value->trainable = value->name && !value->fixed;
+            value->dtype = value->trainable ? OW_F32 : value->dtype;
         }
         return OW_OK;
     }
@@ -44,7 +51,8 @@ static ow_status choose_what_trains(ow_session *session, ow_error *error) {
                                      ow_session_trains(session) ? options->dropout : 0,
                                      (uint64_t)options->seed,
                                      ow_session_trains(session),
-                                     options->model};
+                                     options->model,
+                                     options->train_embeddings};
     return ow_adapter_attach(&session->model, &lora, session->report, &session->adapter, error);
 }
 
@@ -54,8 +62,15 @@ ow_status ow_session_open(ow_session *session, const ow_options *options, const 
     session->cap = options->memory > 0 ? options->memory : ow_available_bytes() / 5 * 4;
     if (options->command == OW_INSPECT)
         return ow_session_open_model(session, error);
+    if (options->command == OW_EXPORT) {
+        OW_TRY(ow_session_open_model(session, error));
+        return choose_what_trains(session, error);
+    }
     OW_TRY(open_device(session, error));
     OW_TRY(ow_session_open_model(session, error));
+    if (session->model.learned_positions && options->max_length > session->model.max_positions)
+        return ow_refuse(error, "--max-length %lld: the model has learned only %d positions",
+                         (long long)options->max_length, session->model.max_positions);
     ow_graph_keep_targets(&session->model.graph);
     if (session->model.graph.failed)
         return ow_out_of_memory(error);
@@ -64,19 +79,32 @@ ow_status ow_session_open(ow_session *session, const ow_options *options, const 
 }
 
 ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
-    bounds = bounds ? bounds : &session->decoding;
-    OW_TRY(ow_test_operations(session, ow_session_trains(session), error));
-    OW_TRY(ow_fit_schedule(session, bounds, error));
+    const ow_options *options = session->options;
+    session->job = (ow_job){
+        .device = session->device,
+        .forward = &session->model.graph,
+        .bounds = bounds ? *bounds : (ow_pack_bounds){0},
+        .decoding = session->decoding,
+        .trains = ow_session_trains(session),
+        .adamw = options->optimizer == OW_OPTIMIZER_ADAMW,
+        .full = ow_session_trains(session) && options->method == OW_METHOD_FULL,
+        .steps_early = options->max_grad_norm == 0,
+        .duplex = options->offload == OW_OFFLOAD_DUPLEX,
+    };
+    OW_TRY(ow_test_operations(session, error));
+    OW_TRY(ow_fit_schedule(session, error));
     OW_TRY(ow_check_scratch(session, error));
     if (!session->has_weights && session->options->command != OW_PLAN) {
         ow_layout_free(&session->layout); // the files may have another dtype than the config names
         OW_TRY(ow_session_fetch_weights(session, error));
-        OW_TRY(ow_fit_schedule(session, bounds, error));
+        OW_TRY(ow_fit_schedule(session, error));
     }
     if (session->has_weights)
         OW_TRY(ow_adapter_check_copies(&session->adapter, &session->model, error));
-    session->scores = ow_alloc(ow_score_count(session), sizeof(float));
-    session->factors = ow_alloc((size_t)bounds->targets, sizeof(float));
+    if (session->has_weights && session->dataset && session->job.trains)
+        OW_TRY(ow_warn_of_untrained_markers(session, error));
+    session->scores = ow_alloc(2 * (size_t)session->job.bounds.targets, sizeof(float));
+    session->factors = ow_alloc((size_t)session->job.bounds.targets, sizeof(float));
     return session->scores && session->factors ? OW_OK : ow_out_of_memory(error);
 }
 

@@ -1,0 +1,227 @@
+// The backward of each operation.
+#include "graph/walk.h"
+
+static void emit_weight_gradient(ow_walk *w, ow_id weight, ow_id dy, ow_id x, ow_precision precision) {
+    if (!ow_wants(w, weight))
+        return;
+    ow_attributes attributes = {.scale = 1, .precision = precision};
+    ow_emit_into(w, weight, (ow_node){OW_OP_WEIGHT_GRAD, .attributes = attributes, .operand = {0, dy, ow_need(w, x)}});
+    ow_weight_used(w, weight);
+}
+
+// For an adapter's u = scale * x A^T, given du = scale * (the gradient of u). With `folded`, the layer's own backward
+// product adds du A to the gradient of x.
+static void adapter_back(ow_walk *w, const ow_node *down, ow_id du, bool folded) {
+    ow_id x = down->operand[OW_LINEAR_X], a = down->operand[OW_LINEAR_W];
+    emit_weight_gradient(w, a, du, x, OW_PRECISION_F32);
+    if (!folded)
+        ow_emit_into(w, x, (ow_node){OW_OP_LINEAR_BACK, .attributes = {.scale = 1}, .operand = {0, du, a}});
+}
+
+// Weight gradients come first, so that the input is dead before its gradient needs room.
+static void linear_back(ow_walk *w, const ow_node *node, ow_id dy) {
+    const ow_id *in = node->operand;
+    ow_node back = {OW_OP_LINEAR_BACK, .attributes = node->attributes, .operand = {0, dy, in[OW_LINEAR_W]}};
+    if (in[OW_LINEAR_U]) {
+        const ow_node down = w->graph->nodes[w->facts[in[OW_LINEAR_U]].producer];
+        ow_id du = ow_rows_like(w, in[OW_LINEAR_U]);
+        ow_graph_add_node(w->graph, (ow_node){OW_OP_LINEAR_BACK, .attributes = down.attributes,
+                                              .operand = {du, dy, in[OW_LINEAR_B]}});
+        bool folded = down.operand[OW_LINEAR_X] == in[OW_LINEAR_X];
+        adapter_back(w, &down, du, folded);
+        emit_weight_gradient(w, in[OW_LINEAR_B], dy, in[OW_LINEAR_U], OW_PRECISION_F32);
+        back.operand[OW_LINEAR_BACK_DU] = folded ? du : 0;
+        back.operand[OW_LINEAR_BACK_A] = folded ? down.operand[OW_LINEAR_W] : 0;
+    }
+    emit_weight_gradient(w, in[OW_LINEAR_W], dy, in[OW_LINEAR_X], node->attributes.precision);
+    ow_emit_into(w, in[OW_LINEAR_BIAS], (ow_node){OW_OP_BIAS_GRAD, .operand = {0, dy}});
+    ow_weight_used(w, in[OW_LINEAR_BIAS]);
+    ow_emit_into(w, in[OW_LINEAR_X], back);
+    ow_hand_over(w, in[OW_LINEAR_RESIDUAL], dy);
+}
+
+// y = x W, with W stored as [inputs, outputs].
+static void transposed_back(ow_walk *w, const ow_node *node, ow_id dy) {
+    const ow_id x = node->operand[OW_LINEAR_X], weight = node->operand[OW_LINEAR_W];
+    if (ow_wants(w, weight))
+        ow_emit_into(w, weight,
+                     (ow_node){OW_OP_WEIGHT_GRAD, .attributes = node->attributes, .operand = {0, ow_need(w, x), dy}});
+    ow_weight_used(w, weight);
+    if (ow_wants(w, x)) {
+        const ow_node back = {OW_OP_LINEAR, .attributes = node->attributes,
+                              .operand = {ow_rows_like(w, x), dy, weight}};
+        ow_hand_over(w, x, ow_graph_add_node(w->graph, back));
+    }
+}
+
+// For a backward operation with the operands (a gradient for each input, dy, the forward's from `first_read` on).
+// It can add to the gradients of weights, and with `adds` to those of rows too.
+static void mirror_back(ow_walk *w, const ow_node *node, ow_id dy, ow_op_kind kind, int first_read, bool adds) {
+    const ow_op_signature *forward = ow_op_signature_of(node->kind);
+    const ow_id *inputs = node->operand + forward->outputs;
+    const int input_count = forward->operands - forward->outputs;
+    ow_node back = {kind, .attributes = node->attributes};
+    bool accumulated[OW_MAX_OPERANDS];
+    back.operand[input_count] = dy;
+    for (int i = first_read; i < forward->operands; i++)
+        back.operand[input_count + 1 + i - first_read] = ow_need(w, node->operand[i]);
+    for (int i = 0; i < input_count; i++) {
+        accumulated[i] = adds || !ow_is_activation(ow_graph_value(w->graph, inputs[i]));
+        if (accumulated[i])
+            ow_accumulate(w, &back, i, inputs[i]);
+        else
+            back.operand[i] = ow_rows_like(w, inputs[i]);
+    }
+    ow_graph_add_node(w->graph, back);
+    for (int i = 0; i < input_count; i++) {
+        if (!accumulated[i])
+            ow_hand_over(w, inputs[i], back.operand[i]);
+        else if (ow_graph_value(w->graph, inputs[i])->role == OW_WEIGHT)
+            ow_weight_used(w, inputs[i]);
+    }
+}
+
+// The attention before it gets no gradient of its own: see OW_OP_SINK.
+static void sink_back(ow_walk *w, const ow_node *node, ow_id dy) {
+    const ow_id o = node->operand[OW_SINK_NEW_O], lse = node->operand[OW_SINK_NEW_LSE];
+    const ow_id sinks = node->operand[OW_SINK_SINKS];
+    ow_node attention = w->graph->nodes[w->facts[node->operand[OW_SINK_O]].producer];
+    attention.operand[OW_ATTN_O] = o;
+    attention.operand[OW_ATTN_LSE] = lse;
+    if (ow_wants(w, sinks))
+        ow_emit_into(w, sinks,
+                     (ow_node){OW_OP_SINK_GRAD, .attributes = node->attributes,
+                               .operand = {0, dy, ow_need(w, o), ow_need(w, lse), sinks}});
+    ow_weight_used(w, sinks);
+    mirror_back(w, &attention, dy, OW_OP_ATTENTION_BACK, OW_ATTN_O, false);
+}
+
+// No graph has both a bias and a scale here, or factors that are trained weights.
+static void scale_rows_back(ow_walk *w, const ow_node *node, ow_id dy) {
+    const ow_id x = node->operand[OW_INPUT], factors = node->operand[OW_FACTORS];
+    const ow_id bias = node->operand[OW_SCALE_BIAS], residual = node->operand[OW_SCALE_RESIDUAL];
+    const ow_node scaled = {OW_OP_SCALE_ROWS, .attributes = node->attributes, .operand = {0, dy}};
+    if (ow_wants(w, factors))
+        ow_emit_into(w, factors,
+                     (ow_node){OW_OP_ROW_DOT, .attributes = node->attributes, .operand = {0, dy, ow_need(w, x)}});
+    ow_emit_into(w, bias, (ow_node){OW_OP_BIAS_GRAD, .operand = {0, dy}});
+    ow_weight_used(w, bias);
+    ow_emit_into(w, residual, scaled);
+    if (!factors && node->attributes.scale == 1)
+        ow_hand_over(w, x, dy);
+    else if (ow_wants(w, x))
+        ow_emit_into(
+            w, x, (ow_node){OW_OP_SCALE_ROWS, .attributes = node->attributes, .operand = {0, dy, ow_need(w, factors)}});
+}
+
+static void rope_back(ow_walk *w, const ow_node *node, ow_id dy) {
+    ow_node back = {OW_OP_ROPE, .attributes = node->attributes};
+    back.attributes.rope.inverse = true;
+    back.operand[OW_ROPE_X] = dy;
+    back.operand[OW_ROPE_TABLE] = ow_need(w, node->operand[OW_ROPE_TABLE]);
+    back.operand[OW_ROPE_Y] = ow_rows_like(w, dy);
+    ow_hand_over(w, node->operand[OW_ROPE_X], ow_graph_add_node(w->graph, back));
+}
+
+static void columns_back(ow_walk *w, const ow_node *node, ow_id dy) {
+    ow_node back = {OW_OP_COLUMNS, .attributes = node->attributes, .operand = {0, dy}};
+    back.attributes.columns.inverse = true;
+    ow_emit_into(w, node->operand[OW_INPUT], back);
+}
+
+static ow_id times_factors(ow_walk *w, ow_id rows, float scale) {
+    return ow_graph_add_node(w->graph, (ow_node){OW_OP_SCALE_ROWS, .attributes = {.scale = scale},
+                                                 .operand = {ow_rows_like(w, rows), rows, w->graph->factors}});
+}
+
+// The forward head makes its inputs' gradients too, but for each target's factor: so it is given those outputs here.
+static void head_back(ow_walk *w, size_t index) {
+    ow_graph *graph = w->graph;
+    const ow_node head = graph->nodes[index];
+    const ow_id x = head.operand[OW_HEAD_X], u = head.operand[OW_HEAD_U];
+    const ow_id weight = head.operand[OW_HEAD_W], b = head.operand[OW_HEAD_B];
+    ow_id dx = ow_wants(w, x) ? ow_rows_like(w, x) : 0, du = u ? ow_rows_like(w, u) : 0;
+    graph->nodes[index].operand[OW_HEAD_DX] = dx;
+    graph->nodes[index].operand[OW_HEAD_DU] = du;
+    graph->values[head.operand[OW_HEAD_STATE]].cols = ow_head_state_cols(graph->values[dx].cols, graph->values[u].cols);
+    if (ow_wants(w, weight) || ow_wants(w, b)) {
+        ow_node back = {OW_OP_HEAD_GRAD, .attributes = head.attributes,
+                        .operand = {0, 0, graph->factors, graph->scores, ow_need(w, x), weight, u, b}};
+        ow_accumulate(w, &back, OW_HEAD_GRAD_DW, weight);
+        ow_accumulate(w, &back, OW_HEAD_GRAD_DB, b);
+        ow_graph_add_node(graph, back);
+        ow_weight_used(w, weight);
+        ow_weight_used(w, b);
+    }
+    if (dx)
+        ow_hand_over(w, x, times_factors(w, dx, 1));
+    if (du) {
+        const ow_node down = graph->nodes[w->facts[u].producer];
+        adapter_back(w, &down, times_factors(w, du, down.attributes.scale), false);
+    }
+}
+
+void ow_apply_rule(ow_walk *w, size_t index) {
+    const ow_node node = w->graph->nodes[index];
+    const ow_id dy = w->facts[node.operand[0]].gradient, input = node.operand[OW_INPUT];
+    if (node.kind == OW_OP_HEAD)
+        head_back(w, index);
+    if (!dy) // nothing trainable lies below it, or it is an adapter's first product, which its layer has dealt with
+        return;
+    switch (node.kind) {
+    case OW_OP_EMBED:
+        ow_emit_into(w, input, (ow_node){OW_OP_EMBED_BACK, .attributes = node.attributes, .operand = {0, dy}});
+        ow_weight_used(w, input);
+        break;
+    case OW_OP_RMSNORM:
+        mirror_back(w, &node, dy, OW_OP_RMSNORM_BACK, OW_NORM_X, true);
+        break;
+    case OW_OP_LINEAR:
+        linear_back(w, &node, dy);
+        break;
+    case OW_OP_ROPE:
+        rope_back(w, &node, dy);
+        break;
+    case OW_OP_GLU:
+        mirror_back(w, &node, dy, OW_OP_GLU_BACK, OW_GLU_GATE, false);
+        break;
+    case OW_OP_ATTENTION:
+        mirror_back(w, &node, dy, OW_OP_ATTENTION_BACK, OW_ATTN_O, false);
+        break;
+    case OW_OP_LINEAR_BACK:
+        transposed_back(w, &node, dy);
+        break;
+    case OW_OP_SINK:
+        sink_back(w, &node, dy);
+        break;
+    case OW_OP_CONVOLVE:
+        mirror_back(w, &node, dy, OW_OP_CONVOLVE_BACK, OW_CONVOLVE_X, true);
+        break;
+    case OW_OP_DELTA:
+        mirror_back(w, &node, dy, OW_OP_DELTA_BACK, OW_DELTA_QKV, false);
+        break;
+    case OW_OP_ROUTE:
+        mirror_back(w, &node, dy, OW_OP_ROUTE_BACK, OW_ROUTE_LOGITS, false);
+        break;
+    case OW_OP_DISPATCH:
+        ow_emit_into(w, input, (ow_node){OW_OP_COMBINE, .operand = {0, dy, node.operand[OW_ORDER]}});
+        break;
+    case OW_OP_COMBINE:
+        ow_emit_into(w, input, (ow_node){OW_OP_DISPATCH, .operand = {0, dy, node.operand[OW_ORDER]}});
+        break;
+    case OW_OP_COLUMNS:
+        columns_back(w, &node, dy);
+        break;
+    case OW_OP_SCALE_ROWS:
+        scale_rows_back(w, &node, dy);
+        break;
+    case OW_OP_SELECT:
+        ow_emit_into(w, input, (ow_node){OW_OP_SELECT_BACK, .operand = {0, dy}});
+        break;
+    case OW_OP_DROPOUT:
+        ow_emit_into(w, input, (ow_node){OW_OP_DROPOUT, .attributes = node.attributes, .operand = {0, dy}});
+        break;
+    default: // no forward graph passes a gradient through the others
+        break;
+    }
+}

@@ -1,0 +1,10 @@
+// Reading an adapter that PEFT or an earlier run stored.
+#pragma once
+
+#include "graph/rewrite.h"
+#include "model/adapter.h"
+
+// Fills in the adapter's config, and the adaptations, whose names are set, for the layers that it has. Tables that it
+// holds become the source of the model's. A tensor that nothing takes is refused.
+ow_status ow_adapter_read(ow_model *model, const ow_adapter_options *options, ow_adaptation *adaptations,
+                          const ow_callbacks *report, ow_adapter *adapter, ow_error *error);
