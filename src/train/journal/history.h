@@ -1,0 +1,50 @@
+// What a run has measured, in the same few kilobytes however long it is.
+#pragma once
+
+#include "base/error.h"
+
+typedef enum {
+    OW_LOSS,
+    OW_HELD_OUT_LOSS,
+    OW_LEARNING_RATE,
+    OW_GRADIENT_NORM,
+    OW_SPEED,   // tokens per second
+    OW_WAITING, // per cent of the update
+    OW_MEMORY,  // MiB, the peak so far
+    OW_MEASURE_COUNT
+} ow_measure;
+
+// A line of metrics.jsonl. What it lacks is not finite.
+typedef struct {
+    int64_t step;
+    double values[OW_MEASURE_COUNT];
+    double seconds, tokens;
+    bool is_update;
+} ow_reading;
+
+ow_reading ow_reading_of_update(const ow_metrics *metrics);
+ow_reading ow_reading_of_held_out(int64_t step, double loss);
+
+// Neighbouring values of one measure.
+typedef struct {
+    double count, step, mean, low, high; // `step` is their mean too
+} ow_point;
+
+enum { OW_MOST_POINTS = 256 };
+
+// Each point but the last stands for `1 << merges` values.
+typedef struct {
+    ow_point points[OW_MOST_POINTS];
+    int count, merges;
+    double latest;
+} ow_series;
+
+// A zeroed one is empty.
+typedef struct {
+    ow_series series[OW_MEASURE_COUNT];
+    int64_t step, skipped;
+    double seconds, tokens; // of all updates
+    double pace;            // seconds for an update, lately
+} ow_history;
+
+void ow_history_add(ow_history *history, const ow_reading *reading);
