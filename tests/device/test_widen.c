@@ -2,15 +2,22 @@
 #include "support/test.h"
 
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "device/executor.h"
 
 #include <math.h>
 
 enum { COLS = 1 << 16 };
 
-// Every 16-bit code; or every byte, in every place of a group, under a different scale for each group.
+// Every 16-bit code; or every byte, in every place of a group, under a different scale for each group; or blocks
+// of random bytes.
 static void fill_row(ow_dtype dtype, uint8_t *row) {
     size_t bytes = ow_row_bytes(dtype, COLS), groups = dtype > OW_BF16 ? COLS / OW_GROUP : 0;
+    if (ow_has_blocks(dtype)) {
+        for (size_t i = 0; i < bytes; i++)
+            row[i] = (uint8_t)ow_mix(dtype, i);
+        return;
+    }
     for (size_t code = 0; groups == 0 && code < COLS; code++)
         memcpy(row + 2 * code, &(uint16_t){(uint16_t)code}, 2);
     for (size_t group = 0; group < groups; group++)
@@ -43,7 +50,7 @@ static void every_code_keeps_its_value(void **state) {
     (void)state;
     static uint8_t row[2 * COLS];
     static float expected[COLS], actual[COLS];
-    for (ow_dtype dtype = OW_F16; dtype <= OW_NF4; dtype++) {
+    for (ow_dtype dtype = OW_F16; dtype <= OW_MXFP4; dtype++) {
         fill_row(dtype, row);
         ow_row_to_f32(dtype, row, COLS, 0, COLS, expected);
         for (size_t isa = 0; ow_cpu_isa_at(isa); isa++) {
