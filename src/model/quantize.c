@@ -9,17 +9,25 @@
 
 #define FORMAT_VERSION "1"
 
-enum { BATCH_ELEMENTS = 1 << 18 };
+// A matrix has an entry in the cache's header and in its list of tensors.
+enum { BATCH_ELEMENTS = 1 << 18, LISTING_BYTES_PER_MATRIX = 512 };
 
-static bool is_marked(const ow_value *value) {
-    return value->dtype > OW_BF16;
+// A matrix that its file already has in the wanted dtype is used as it is.
+static bool is_converted(const ow_value *value) {
+    return value->to_quantize && value->source.dtype != value->dtype;
 }
 
 void ow_quantize_mark(ow_model *model, ow_dtype dtype) {
     ow_graph *graph = &model->graph;
-    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->module && node->block <= graph->block_count)
-            graph->values[ow_layer_weight(node)].dtype = dtype;
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (!ow_is_layer(node) || node->block > graph->block_count)
+            continue;
+        ow_value *first = &graph->values[ow_layer_weight(node)];
+        for (ow_value *value = first; value < first + ow_twin_count(first); value++) {
+            value->dtype = dtype;
+            value->to_quantize = true;
+        }
+    }
 }
 
 // Rows on their way from the source, through f32, to the cache.
@@ -33,13 +41,20 @@ typedef struct {
 static size_t batch_bytes(const ow_model *model) {
     size_t elements = BATCH_ELEMENTS;
     for (size_t id = 1; id < model->graph.value_count; id++)
-        if (is_marked(&model->graph.values[id]))
+        if (is_converted(&model->graph.values[id]))
             elements = OW_MAX(elements, ow_round_up((size_t)model->graph.values[id].cols, OW_GROUP));
     return ow_round_up(elements * sizeof(float), OW_PAGE) + OW_PAGE;
 }
 
+static size_t converted_count(const ow_graph *graph) {
+    size_t count = 0;
+    for (size_t id = 1; id < graph->value_count; id++)
+        count += is_converted(&graph->values[id]);
+    return count;
+}
+
 size_t ow_quantize_footprint(const ow_model *model) {
-    return 3 * batch_bytes(model);
+    return 3 * batch_bytes(model) + converted_count(&model->graph) * LISTING_BYTES_PER_MATRIX;
 }
 
 static void convert_row(void *context, int64_t row, int worker) {
@@ -71,6 +86,7 @@ static ow_status convert_matrix(batch *rows, ow_pool *pool, const ow_stored_tens
     return OW_OK;
 }
 
+// The targets are in the order of the graph's values.
 static ow_status convert_all(const ow_model *model, const ow_stored_tensor *targets, size_t count, int threads,
                              const ow_callbacks *report, ow_error *error) {
     const size_t bytes = batch_bytes(model);
@@ -78,9 +94,11 @@ static ow_status convert_all(const ow_model *model, const ow_stored_tensor *targ
     ow_pool *pool = NULL;
     ow_status status = memory ? ow_pool_new(threads, &pool, error) : ow_out_of_memory(error);
     const uint64_t start = targets[0].offset, end = targets[count - 1].offset + targets[count - 1].bytes;
-    for (const ow_stored_tensor *target = targets; status == OW_OK && target < targets + count; target++) {
-        batch rows = {&model->graph.values[ow_graph_find(&model->graph, target->name)], memory, memory + bytes,
-                      (float *)(memory + 2 * bytes)};
+    const ow_value *matrix = model->graph.values;
+    for (const ow_stored_tensor *target = targets; status == OW_OK && target < targets + count; target++, matrix++) {
+        while (!is_converted(matrix))
+            matrix++;
+        batch rows = {matrix, memory, memory + bytes, (float *)(memory + 2 * bytes)};
         status = ow_check_stop(report, error);
         if (status == OW_OK)
             status = convert_matrix(&rows, pool, target, error);
@@ -94,12 +112,12 @@ static ow_status convert_all(const ow_model *model, const ow_stored_tensor *targ
 static ow_status make_cache(const ow_model *model, const char *path, const json_t *metadata, int threads,
                             const ow_callbacks *report, ow_error *error) {
     const ow_graph *graph = &model->graph;
-    ow_stored_tensor *targets = ow_alloc(graph->value_count, sizeof *targets);
+    ow_stored_tensor *targets = ow_alloc(converted_count(graph), sizeof *targets);
     if (!targets)
         return ow_out_of_memory(error);
     size_t count = 0;
     for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++)
-        if (is_marked(value))
+        if (is_converted(value))
             targets[count++] = (ow_stored_tensor){value->name,
                                                   "U8",
                                                   2,
@@ -130,8 +148,8 @@ static bool open_cache(const ow_graph *graph, const char *path, const json_t *me
     bool current = ow_checkpoint_add_file(cache, path, &found, &ignored) == OW_OK && json_equal(found, metadata);
     json_decref(found);
     for (const ow_value *value = graph->values; current && value < graph->values + graph->value_count; value++) {
-        const ow_stored_tensor *tensor = is_marked(value) ? ow_checkpoint_find(cache, value->name) : NULL;
-        current = !is_marked(value) || (tensor && tensor->bytes == ow_value_bytes(value));
+        const ow_stored_tensor *tensor = is_converted(value) ? ow_checkpoint_find(cache, value->name) : NULL;
+        current = !is_converted(value) || (tensor && tensor->bytes == ow_value_bytes(value));
     }
     if (!current)
         ow_checkpoint_close(cache);
@@ -161,12 +179,39 @@ static ow_status cache_path(ow_model *model, const char *scratch_folder, ow_dtyp
     return *path ? OW_OK : ow_out_of_memory(error);
 }
 
+static void tell_of_quantized_sources(const ow_graph *graph, const ow_callbacks *report) {
+    const ow_value *kept = NULL, *again = NULL;
+    size_t kept_count = 0, again_count = 0;
+    for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
+        if (!value->to_quantize || value->source.dtype <= OW_BF16)
+            continue;
+        if (is_converted(value)) {
+            again = value;
+            again_count++;
+        } else {
+            kept = value;
+            kept_count++;
+        }
+    }
+    if (kept)
+        ow_note(report, "--quantize: %zu matrices are already in %s, and are used as they are", kept_count,
+                ow_dtype_name(kept->dtype));
+    if (again)
+        ow_warn(
+            report,
+            "--quantize %s rounds %zu matrices a second time (from %s, for one); leave it out to use them as they are",
+            ow_dtype_name(again->dtype), again_count, ow_dtype_name(again->source.dtype));
+}
+
 ow_status ow_quantize_bind(ow_model *model, const char *scratch_folder, int threads, const ow_callbacks *report,
                            ow_checkpoint *cache, ow_error *error) {
     ow_graph *graph = &model->graph;
+    tell_of_quantized_sources(graph, report);
+    if (converted_count(graph) == 0)
+        return OW_OK;
     ow_dtype dtype = OW_F32;
     for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++)
-        dtype = is_marked(value) ? value->dtype : dtype;
+        dtype = is_converted(value) ? value->dtype : dtype;
     const char *path;
     OW_TRY(cache_path(model, scratch_folder, dtype, &path, error));
     json_t *metadata = describe_source(model, dtype);
@@ -178,7 +223,7 @@ ow_status ow_quantize_bind(ow_model *model, const char *scratch_folder, int thre
     }
     json_decref(metadata);
     for (ow_value *value = graph->values; status == OW_OK && value < graph->values + graph->value_count; value++) {
-        const ow_stored_tensor *tensor = is_marked(value) ? ow_checkpoint_find(cache, value->name) : NULL;
+        const ow_stored_tensor *tensor = is_converted(value) ? ow_checkpoint_find(cache, value->name) : NULL;
         if (tensor)
             value->source = (ow_source){tensor->file, tensor->offset, dtype};
     }

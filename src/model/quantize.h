@@ -12,7 +12,8 @@ void ow_quantize_mark(ow_model *model, ow_dtype dtype);
 // The most memory that ow_quantize_bind takes for a while.
 size_t ow_quantize_footprint(const ow_model *model);
 
-// Points the marked matrices at the cache, which is made first if it is missing, damaged or stale.
+// Points the marked matrices at the cache, which is made first if it is missing, damaged or stale. Those that the
+// model's files already have in that dtype stay there.
 // `scratch_folder` is as for ow_scratch_folder. `cache` must outlast their use, and be closed whatever this returns.
 ow_status ow_quantize_bind(ow_model *model, const char *scratch_folder, int threads, const ow_callbacks *report,
                            ow_checkpoint *cache, ow_error *error);

@@ -54,10 +54,8 @@ static void read_compressed_tensors(ow_config *config, const json_t *settings, o
     scheme->skipped = ow_config_get(settings, "ignore");
 }
 
-ow_scheme ow_read_scheme(ow_config *config, const json_t *root) {
-    const json_t *settings = ow_config_get(root, "quantization_config");
-    if (!settings)
-        settings = ow_config_get(ow_config_get(root, "text_config"), "quantization_config");
+ow_scheme ow_read_scheme(ow_config *config) {
+    const json_t *settings = ow_config_get(config->root, "quantization_config");
     const bool nameless = ow_config_get(settings, "load_in_4bit") || ow_config_get(settings, "load_in_8bit");
     const char *method =
         ow_config_text(config, settings, "quant_method", nameless ? "bitsandbytes" : "an unnamed method");

@@ -11,7 +11,7 @@ typedef struct {
     const json_t *skipped;          // a list of the modules that are not quantized, or NULL
 } ow_scheme;
 
-// `root` is the whole of config.json. Refuses what is not read.
-ow_scheme ow_read_scheme(ow_config *config, const json_t *root);
+// Refuses what is not read.
+ow_scheme ow_read_scheme(ow_config *config);
 // Whether the scheme is likely to have quantized the weight of this name. The files have the last word.
 bool ow_scheme_covers(const ow_scheme *scheme, const char *name);

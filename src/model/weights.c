@@ -7,14 +7,14 @@
 static void expect_packed(const ow_scheme *scheme, ow_model *model) {
     ow_graph *graph = &model->graph;
     for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (!node->module || node->block > graph->block_count)
+        if (!ow_is_layer(node) || node->block > graph->block_count)
             continue;
         ow_value *first = &graph->values[ow_layer_weight(node)];
-        if (!ow_scheme_covers(scheme, first->name))
+        if (first->transposed || !ow_scheme_covers(scheme, first->name))
             continue;
         const int64_t block = scheme->packing != OW_PACKED_FP8 ? OW_GROUP : scheme->block_cols;
         const ow_packed packed = {scheme->packing, .cols = first->cols, .block = block > 0 ? block : first->cols};
-        for (ow_value *value = first; value < first + 1; value++) {
+        for (ow_value *value = first; value < first + ow_twin_count(first); value++) {
             model->stored_bytes -= ow_value_bytes(value);
             value->dtype = ow_packed_dtype(&packed);
             model->stored_bytes += ow_value_bytes(value);
@@ -23,7 +23,7 @@ static void expect_packed(const ow_scheme *scheme, ow_model *model) {
 }
 
 void ow_expect_stored_dtypes(ow_config *config, ow_model *model) {
-    const ow_scheme scheme = ow_read_scheme(config, config->root);
+    const ow_scheme scheme = ow_read_scheme(config);
     if (!scheme.packed || config->status != OW_OK)
         return;
     if (scheme.packing == OW_PACKED_FP8)
@@ -34,8 +34,8 @@ void ow_expect_stored_dtypes(ow_config *config, ow_model *model) {
 ow_status ow_open_weights(ow_model *model, ow_error *error) {
     if (model->checkpoint.tensor_count > 0)
         return OW_OK;
-    ow_config config = {model->config, model->folder, &(ow_callbacks){0}, OW_OK, error};
-    const ow_scheme scheme = ow_read_scheme(&config, model->config);
+    ow_config config = {model->text_config, model->folder, &(ow_callbacks){0}, OW_OK, error};
+    const ow_scheme scheme = ow_read_scheme(&config);
     OW_TRY(config.status);
     OW_TRY(ow_checkpoint_add_model(&model->checkpoint, model->folder, error));
     return ow_present_packed_tensors(&model->checkpoint, &scheme, model->folder, error);

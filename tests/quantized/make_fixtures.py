@@ -102,13 +102,14 @@ def write_packed() -> None:
 
 
 def quantize_with_bitsandbytes(folder: Path) -> None:
+    """From f32, since bitsandbytes rounds what it dequantizes to the type that it was given."""
     settings = BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,
         llm_int8_skip_modules=["lm_head", "model.layers.1.self_attn.k_proj"],
     )
-    model = AutoModelForCausalLM.from_pretrained(folder, quantization_config=settings, device_map="cpu")
+    model = AutoModelForCausalLM.from_pretrained(folder, quantization_config=settings, dtype=torch.float32, device_map="cpu")
     for path in folder.glob("*.safetensors*"):
         path.unlink()
     model.save_pretrained(folder)
@@ -144,9 +145,18 @@ def write_model(name: str, model_type: str, config: dict[str, Any], settings: di
     (case / "expected.json").write_text(json.dumps({"runs": {"lora_gradient": run}}, indent=1) + "\n")
 
 
+def widen(module: torch.nn.Module) -> None:
+    """transformers unpacks MXFP4 into bf16, which is exact, but would then compute in it."""
+    for weight in module.parameters(recurse=False):
+        if weight.dtype == torch.bfloat16:
+            weight.data = weight.data.float()
+
+
 def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    load = goldens.load
+    goldens.load = lambda case, with_adapter: load(case, with_adapter).apply(widen)
     shutil.rmtree(FIXTURES, ignore_errors=True)
     FIXTURES.mkdir()
     write_blocks(sys.argv[1])

@@ -116,11 +116,11 @@ static void schemes_are_known_or_refused_by_name(void **state) {
         const char *settings, *cause;
         ow_dtype dtype;
     } cases[] = {
-        {METHOD("gguf", ""), NULL, OW_BF16},
+        {METHOD("gguf", ""), NULL, OW_F32},
         {METHOD("fbgemm_fp8", ", \"modules_to_not_convert\": [\"mlp.up\", \"layers.1\"]"), NULL, OW_FP8},
-        {METHOD("fp8", ", \"modules_to_not_convert\": [\"model.layers.*.mlp\"]"), NULL, OW_BF16},
+        {METHOD("fp8", ", \"modules_to_not_convert\": [\"model.layers.*.mlp\"]"), NULL, OW_F32},
         {COMPRESSED("float-quantized", "\"type\": \"float\"", ""), NULL, OW_FP8},
-        {COMPRESSED("float-quantized", "\"type\": \"float\"", ", \"ignore\": [\"re:.*up_proj$\"]"), NULL, OW_BF16},
+        {COMPRESSED("float-quantized", "\"type\": \"float\"", ", \"ignore\": [\"re:.*up_proj$\"]"), NULL, OW_F32},
         {"{\"load_in_4bit\": true, \"bnb_4bit_quant_type\": \"nf4\"}", NULL, OW_NF4},
         {METHOD("gptq", ""), "gptq, which is not read; use the original model"},
         {METHOD("awq", ""), "awq"},

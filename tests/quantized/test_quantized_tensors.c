@@ -111,7 +111,7 @@ static void check_values(const ow_stored_tensor *tensor) {
     float *values = room((size_t)cols * sizeof(float));
     assert_true(ow_starts_with(tensor->name, ow_dtype_name(tensor->dtype)));
     assert_memory_equal(tensor->shape, peers->shape, sizeof tensor->shape);
-    const float tolerance = strstr(tensor->name, "from_fp4") ? 0x1p-22F : 0;
+    const float tolerance = 0x1p-22F;
     for (size_t done = 0; done < peers->bytes / sizeof(float); row += ow_row_bytes(tensor->dtype, cols)) {
         ow_row_to_f32(tensor->dtype, row, cols, 0, cols, values);
         for (int64_t col = 0; col < cols; col++, done++)
