@@ -38,15 +38,25 @@ if(ONEWAY_OPS_ONLY)
 endif()
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc yaml-0.1)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc yaml-0.1 zlib libzstd)
+find_package(Iconv REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED) # it has no pkg-config file
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 pkg_check_modules(CURL REQUIRED libcurl) # for its headers: the library is loaded when a download needs it
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|device/cpu/kernels|device/cpu/narrow|device/cuda)/")
 add_library(liboneway STATIC ${library_sources} ${kernel_objects})
 set_target_properties(liboneway PROPERTIES OUTPUT_NAME oneway)
-target_include_directories(liboneway PRIVATE ${CURL_INCLUDE_DIRS})
-target_link_libraries(liboneway PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
+target_include_directories(liboneway PRIVATE ${CURL_INCLUDE_DIRS} ${CSV_INCLUDE_DIR})
+target_link_libraries(liboneway PUBLIC PkgConfig::LIBRARIES Iconv::Iconv ${CSV_LIBRARY} Threads::Threads
+                                       ${CMAKE_DL_LIBS} m)
+
+# DuckDB reads Parquet, and is loaded only for that. `make test` builds this target, and plain `make` does not.
+set_property(SOURCE src/data/reader/duckdb.c PROPERTY COMPILE_DEFINITIONS OW_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+add_custom_target(duckdb ALL
+                  COMMAND ${CMAKE_COMMAND} -E env BUILD=${PROJECT_BINARY_DIR}
+                          bash ${PROJECT_SOURCE_DIR}/scripts/install-deps.sh parquet || echo "Parquet files will be refused.")
 
 include(cmake/cuda.cmake)
 

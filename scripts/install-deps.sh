@@ -1,16 +1,19 @@
 #!/usr/bin/env bash
-# Installs what is missing of each group named: build, emulators, lint, cudnn. With nothing missing it does nothing.
+# Installs what is missing of each group named: build, emulators, lint, cudnn, parquet. With nothing missing it does nothing.
 # It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
 # The group cudnn is the headers of NVIDIA's cudnn-frontend. Where there is an nvcc, pip puts them in $BUILD (build).
+# The group parquet is DuckDB's library, which pip puts there too, unless ONEWAY_DUCKDB names one.
 # With --check first, it only says what is missing.
 set -euo pipefail
 
 missing=() # of names for people
 apt=() dnf=() pacman=() brew=()
 frontend=${BUILD:-build}/cudnn-frontend wants_frontend=
+duckdb=${BUILD:-build}/duckdb wants_duckdb=
 
 has() { command -v "$1" >/dev/null; }
 has_library() { pkg-config --exists "$1" 2>/dev/null; }
+has_header() { "${CC:-cc}" -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
 has_venv() { python3 -c 'import ensurepip, venv' 2>/dev/null; }
 # A compiler is of no use without its C library. Takes the compiler, and the library's file.
 has_compiler() { has "$1" && [[ $("$1" -print-file-name="$2") == /* || $(uname) == Darwin ]]; }
@@ -32,6 +35,9 @@ need_build() {
     need PCRE2 libpcre2-dev pcre2-devel pcre2 pcre2 has_library libpcre2-8
     need utf8proc libutf8proc-dev utf8proc-devel libutf8proc utf8proc has_library libutf8proc
     need libyaml libyaml-dev libyaml-devel libyaml libyaml has_library yaml-0.1
+    need zlib zlib1g-dev zlib-devel zlib zlib has_library zlib
+    need zstd libzstd-dev libzstd-devel zstd zstd has_library libzstd
+    need libcsv libcsv-dev libcsv-devel libcsv libcsv has_header csv.h
     need cmocka libcmocka-dev libcmocka-devel cmocka cmocka has_library cmocka
     need libcurl "libcurl4-openssl-dev ca-certificates" libcurl-devel curl curl has_library libcurl
 }
@@ -68,6 +74,38 @@ install_frontend() {
         --target "$frontend" nvidia-cudnn-frontend==1.35.1
 }
 
+need_parquet() {
+    [[ -f $duckdb/libduckdb.so || ${ONEWAY_DUCKDB:-} ]] && return
+    [[ $(uname) == Linux ]] || give_up "Run: brew install duckdb, and set ONEWAY_DUCKDB to its libduckdb.dylib"
+    need "Python with venv" python3-venv python3 python python has_venv
+    wants_duckdb=1
+}
+
+# Debian has no DuckDB. Its makers' Python package is the whole library, with the C interface, but it also refers to
+# Python's symbols, which that interface never uses. So libduckdb.so defines those as blanks, and depends on the package.
+install_duckdb() {
+    [[ $wants_duckdb ]] || return 0
+    echo "Installing DuckDB, which reads Parquet, in $duckdb" >&2
+    local python=python3
+    if ! python3 -m pip --version >/dev/null 2>&1; then
+        python3 -m venv "$duckdb/venv"
+        python=$duckdb/venv/bin/python
+    fi
+    "$python" -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --only-binary :all: --upgrade \
+        --target "$duckdb/package" duckdb==1.5.6
+    mv "$duckdb"/package/_duckdb*.so "$duckdb/libduckdb_python.so"
+    rm -rf "$duckdb/package" "$duckdb/venv"
+    # shellcheck disable=SC2016
+    nm --dynamic --undefined-only "$duckdb/libduckdb_python.so" | awk '$2 ~ /^_?Py/ { print "char " $2 "[512];" }' |
+        "${CC:-cc}" -shared -fPIC -x c - -o "$duckdb/libduckdb.so" -L"$duckdb" -Wl,--no-as-needed,-rpath,'$ORIGIN' \
+            -lduckdb_python
+}
+
+install_with_pip() {
+    install_frontend
+    install_duckdb
+}
+
 give_up() {
     echo "$1" >&2
     exit 1
@@ -88,12 +126,12 @@ only_checks=false
 [[ ${1:-} == --check ]] && only_checks=true && shift
 for group in "${@:-build}"; do
     case $group in
-    build | emulators | lint | cudnn) "need_$group" ;;
-    *) give_up "usage: $0 [--check] [build] [emulators] [lint] [cudnn]" ;;
+    build | emulators | lint | cudnn | parquet) "need_$group" ;;
+    *) give_up "usage: $0 [--check] [build] [emulators] [lint] [cudnn] [parquet]" ;;
     esac
 done
 if [[ ${#missing[@]} == 0 ]]; then
-    $only_checks || install_frontend
+    $only_checks || install_with_pip
     exit
 fi
 
@@ -102,7 +140,7 @@ echo "Missing: ${names%, }." >&2
 if has apt-get; then
     $only_checks && give_up "Run: sudo apt-get install ${apt[*]}"
     install_with_apt
-    install_frontend
+    install_with_pip
 elif has dnf && [[ ${#dnf[@]} != 0 ]]; then
     give_up "Run: sudo dnf install ${dnf[*]}"
 elif has pacman && [[ ${#pacman[@]} != 0 ]]; then

@@ -100,14 +100,55 @@ static bool collect_spans(search *self, bool has_generation_blocks, ow_answers *
     return take_generated(answers, &taken, SIZE_MAX, SIZE_MAX);
 }
 
+static bool is_empty_answer(const json_t *message, const ow_message_marks *marks) {
+    return ow_message_is_from(message, "assistant") && ow_message_is_trained(message) &&
+           !marks->placed[OW_MARK_REASONING] && !json_object_get(message, "tool_calls") &&
+           ow_slice_trim(ow_slice_of_json(json_object_get(message, "content"))).length == 0;
+}
+
+// It is the closing tag that a model learns to skip its reasoning by.
+static void note_empty_thinking(ow_slice text, const ow_answers *answers, ow_example *example) {
+    static const char *const tags[][2] = {
+        {"<think>", "</think>"}, {"[THINK]", "[/THINK]"}, {"<|channel>thought", "<channel|>"}};
+    for (size_t kind = 0; kind < OW_COUNT(tags); kind++) {
+        const ow_slice opening = ow_slice_of_string(tags[kind][0]), closing = ow_slice_of_string(tags[kind][1]);
+        for (size_t at = 0, span = 0; (at = ow_slice_find(text, at, opening)) != OW_NOWHERE;) {
+            at += opening.length;
+            while (at < text.length && (text.data[at] == ' ' || text.data[at] == '\n'))
+                at++;
+            if (!ow_slice_starts_with(ow_slice_part(text, at, SIZE_MAX), closing))
+                continue;
+            while (span < answers->count && answers->spans[span].end <= at)
+                span++;
+            const bool trained = span < answers->count && answers->spans[span].start <= at;
+            ow_example_note(example, trained ? OW_EMPTY_THINKING_TRAINED : OW_EMPTY_THINKING_GIVEN);
+        }
+    }
+}
+
 static void note_losses(const search *self, ow_example *example) {
     for (size_t i = 0; i < json_array_size(self->messages); i++) {
         const ow_message_marks *marks = &self->marks[i];
+        if (is_empty_answer(json_array_get(self->messages, i), marks))
+            ow_example_note(example, OW_EMPTY_ANSWER);
         if (marks->placed[OW_MARK_REASONING] && marks->at[OW_MARK_REASONING] == OW_NOWHERE)
             ow_example_note(example, OW_REASONING_LEFT_OUT);
         if (marks->placed[OW_MARK_END] && marks->at[OW_MARK_END] == OW_NOWHERE)
             ow_example_note(example, OW_MESSAGE_LEFT_OUT);
     }
+}
+
+static ow_status find_spans(search *self, const ow_chat *chat, ow_answers *answers, ow_example *example,
+                            ow_error *error) {
+    bool has_generation_blocks = ow_template_marks_generation(chat->template);
+    if (!has_generation_blocks && !answers->marks.valid)
+        return ow_refuse(error, "the chat template rewrites the messages so that the answers cannot be found; put "
+                                "{%% generation %%} blocks around them (--chat-template), or use --train-on all");
+    if (!collect_spans(self, has_generation_blocks, answers))
+        return ow_out_of_memory(error);
+    if (!has_generation_blocks && !self->all_end)
+        ow_example_note(example, OW_WITHOUT_END_OF_TURN);
+    return OW_OK;
 }
 
 ow_status ow_find_answers(const ow_chat *chat, const ow_frame *frame, const ow_conversation *conversation,
@@ -124,16 +165,11 @@ ow_status ow_find_answers(const ow_chat *chat, const ow_frame *frame, const ow_c
     if (drops_tools)
         ow_example_note(example, OW_TOOLS_LEFT_OUT);
     answers->count = 0;
-    if (train_on_all)
-        return add_span(answers, (ow_span){0, SIZE_MAX}) ? OW_OK : ow_out_of_memory(error);
-    bool has_generation_blocks = ow_template_marks_generation(chat->template);
-    if (!has_generation_blocks && !answers->marks.valid)
-        return ow_refuse(error, "the chat template rewrites the messages so that the answers cannot be found; put "
-                                "{%% generation %%} blocks around them (--chat-template), or use --train-on all");
-    if (!collect_spans(&self, has_generation_blocks, answers))
+    if (train_on_all && !add_span(answers, (ow_span){0, SIZE_MAX}))
         return ow_out_of_memory(error);
-    if (!has_generation_blocks && !self.all_end)
-        ow_example_note(example, OW_WITHOUT_END_OF_TURN);
+    if (!train_on_all)
+        OW_TRY(find_spans(&self, chat, answers, example, error));
+    note_empty_thinking(self.text, answers, example);
     return OW_OK;
 }
 

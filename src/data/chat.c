@@ -6,6 +6,11 @@
 #include "data/slice.h"
 
 #define MAX_TEMPLATE_BYTES OW_MIB
+#define QUESTION "{\"role\": \"user\", \"content\": \"b\"}"
+#define ANSWER "{\"role\": \"assistant\", \"content\": \"c\", \"reasoning_content\": \"d\", \"thinking\": \"d\"}"
+#define CALL(arguments)                                                                                             \
+    "{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call00001\", \"type\": \"function\"," \
+    " \"function\": {\"name\": \"e\", \"arguments\": " arguments "}}]}"
 
 static const char *const special_tokens[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                              "pad_token", "cls_token", "mask_token"};
@@ -56,12 +61,11 @@ ow_status ow_chat_render(const ow_chat *chat, const ow_conversation *conversatio
     return status;
 }
 
-ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_rendering *rendering,
-                        ow_error *error) {
-    ow_conversation conversation = {.messages = json_loads(messages, 0, NULL)};
-    if (!conversation.messages)
-        return ow_out_of_memory(error);
-    ow_status status = ow_chat_render(chat, &conversation, prompt_answer, rendering, error);
+ow_status ow_chat_probe(const ow_chat *chat, const char *messages, json_t *variables, bool prompt_answer,
+                        ow_rendering *rendering, ow_error *error) {
+    ow_conversation conversation = {.messages = json_loads(messages, 0, NULL), .variables = json_incref(variables)};
+    ow_status status = conversation.messages ? ow_chat_render(chat, &conversation, prompt_answer, rendering, error)
+                                             : ow_out_of_memory(error);
     ow_conversation_free(&conversation);
     if (status != OW_REFUSED)
         return status;
@@ -71,11 +75,63 @@ ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_a
 
 static ow_status shows_content(const ow_chat *chat, bool *shown, ow_error *error) {
     ow_rendering rendering = {0};
-    ow_status status = ow_chat_probe(chat, "[{\"role\": \"user\", \"content\": \"7310594\"}]", true, &rendering, error);
+    ow_status status =
+        ow_chat_probe(chat, "[{\"role\": \"user\", \"content\": \"7310594\"}]", NULL, true, &rendering, error);
     ow_slice text = ow_slice_of_text(&rendering.text);
     *shown = ow_slice_find(text, 0, ow_slice_of_string("7310594")) != OW_NOWHERE &&
              ow_slice_find(text, 0, ow_slice_of_string("'7310594'}]")) == OW_NOWHERE; // a list, merely printed
     ow_rendering_free(&rendering);
+    return status;
+}
+
+static ow_status renders(const ow_chat *chat, const char *messages, bool *rendered, ow_error *error) {
+    ow_rendering rendering = {0};
+    const ow_status status = ow_chat_probe(chat, messages, NULL, false, &rendering, error);
+    *rendered = rendering.text.length > 0;
+    ow_rendering_free(&rendering);
+    return status;
+}
+
+static ow_status learn_arguments(ow_chat *chat, ow_error *error) {
+    bool takes_objects;
+    OW_TRY(renders(chat, "[" QUESTION "," CALL("{\"key\": 1}") "]", &takes_objects, error));
+    return takes_objects ? OW_OK
+                         : renders(chat, "[" QUESTION "," CALL("\"{}\"") "]", &chat->wants_arguments_as_text, error);
+}
+
+// Of the texts that the trial conversations give.
+static ow_status hash_trials(const ow_chat *chat, json_t *variables, uint64_t *hash, ow_error *error) {
+    static const char *const trials[] = {
+        "[" QUESTION "]",
+        "[" QUESTION "," ANSWER "," QUESTION "," ANSWER "]",
+        "[{\"role\": \"system\", \"content\": \"a\"}," QUESTION "," CALL("{}") "]",
+    };
+    ow_rendering rendering = {0};
+    ow_status status = OW_OK;
+    *hash = 0;
+    for (size_t i = 0; i < OW_COUNT(trials) && status == OW_OK; i++) {
+        status = ow_chat_probe(chat, trials[i], variables, i == 0, &rendering, error);
+        *hash = ow_hash(*hash, rendering.text.data, rendering.text.length);
+    }
+    ow_rendering_free(&rendering);
+    return status;
+}
+
+ow_status ow_chat_heeds(const ow_chat *chat, const char *variable, bool *heeded, ow_error *error) {
+    json_t *without = json_copy((json_t *)chat->options.arguments);
+    json_t *others = json_pack("[{s:b}, {s:b}, {s:s}]", variable, 1, variable, 0, variable, "7310594");
+    json_object_del(without, variable);
+    ow_chat bare = *chat;
+    bare.options.arguments = without;
+    uint64_t given = 0, other = 0;
+    ow_status status = without && others ? hash_trials(chat, NULL, &given, error) : ow_out_of_memory(error);
+    *heeded = false;
+    for (size_t i = 0; i <= json_array_size(others) && status == OW_OK; i++) { // the last has no value
+        status = hash_trials(&bare, json_array_get(others, i), &other, error);
+        *heeded |= other != given;
+    }
+    json_decref(without);
+    json_decref(others);
     return status;
 }
 
@@ -98,15 +154,17 @@ ow_status ow_chat_load(const ow_tokenizer *tokenizer, const ow_chat_options *opt
     *chat = (ow_chat){.options = *options, .tokenizer = tokenizer};
     OW_TRY(options->file ? load_file(options->file, &chat->template, error)
                          : ow_template_load(options->model_folder, tools, &chat->template, error));
-    bool shown = true;
-    if (chat->template)
-        OW_TRY(shows_content(chat, &shown, error));
-    if (shown)
+    if (!chat->template)
         return OW_OK;
-    chat->wants_parts = true;
+    if (options->now != 0)
+        ow_template_set_time(chat->template, options->now);
+    bool shown;
     OW_TRY(shows_content(chat, &shown, error));
-    chat->wants_parts = shown;
-    return OW_OK;
+    chat->wants_parts = !shown;
+    if (!shown)
+        OW_TRY(shows_content(chat, &shown, error));
+    chat->wants_parts &= shown;
+    return learn_arguments(chat, error);
 }
 
 void ow_chat_free(ow_chat *chat) {

@@ -1,16 +1,15 @@
 #include "data/conversation.h"
 
 #include "base/numbers.h"
-#include "data/slice.h"
+#include "data/tool_calls.h"
 
-#include <ctype.h>
 #include <string.h>
 
 static const struct {
     const char *alias, *role;
 } role_aliases[] = {
     {"human", "user"},    {"gpt", "assistant"},    {"chatgpt", "assistant"},      {"model", "assistant"},
-    {"bot", "assistant"}, {"observation", "tool"}, {"function_response", "tool"},
+    {"bot", "assistant"}, {"observation", "tool"}, {"function_response", "tool"}, {"tool_response", "tool"},
 };
 
 static const char *const known_roles[] = {"system", "developer", "user", "assistant", "tool", "ipython", "function"};
@@ -88,56 +87,15 @@ void ow_conversation_free(ow_conversation *conversation) {
     *conversation = (ow_conversation){0};
 }
 
-// ---- Tools ----
-
-// Tools and calls are often kept as JSON inside a string, and one alone without a list. *list is owned.
-static ow_status read_list(json_t *value, const char *name, json_t **list, ow_error *error) {
-    json_error_t problem = {0};
-    ow_slice text = ow_slice_of_json(value);
-    *list = json_is_string(value) ? json_loadb(text.data, text.length, JSON_ALLOW_NUL, &problem) : json_incref(value);
-    if (json_is_object(*list)) {
-        *list = json_pack("[o]", *list);
-        return *list ? OW_OK : ow_out_of_memory(error);
-    }
-    if (!json_is_array(*list))
-        return ow_refuse(error, "%s must be a list, or a string that holds one as JSON%s%s", name,
-                         problem.text[0] ? ": " : "", problem.text);
-    return OW_OK;
-}
-
-// {"name", ...} becomes {"type": "function", "function": {"name", ...}}.
-static ow_status wrap_functions(json_t *list, ow_error *error) {
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        json_t *item = json_array_get(list, i);
-        if (!ow_tool_name(item))
-            return ow_refuse(error, "a tool or a call of one has no \"name\"");
-        if (!json_object_get(item, "function") &&
-            json_array_set_new(list, i, json_pack("{s:s, s:O}", "type", "function", "function", item)) != 0)
-            return ow_out_of_memory(error);
-    }
-    return OW_OK;
-}
-
-static ow_status read_tools(const ow_fields *fields, ow_conversation *conversation, ow_error *error) {
-    json_t *tools = fields->values[OW_FIELD_TOOLS];
-    if (!tools || is_text(tools, ""))
-        return OW_OK;
-    OW_TRY(read_list(tools, "\"tools\"", &conversation->tools, error));
-    if (json_array_size(conversation->tools) == 0) { // some templates announce an empty list
-        json_decref(conversation->tools);
-        conversation->tools = NULL;
-    }
-    return fields->form == OW_FORM_SHAREGPT ? wrap_functions(conversation->tools, error) : OW_OK;
-}
-
 // ---- One message ----
 
 static void remove_empty_keys(json_t *message) {
     for (void *at = json_object_iter(message), *next; at; at = next) {
         next = json_object_iter_next(message, at);
         const json_t *value = json_object_iter_value(at);
-        if (json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0))
-            json_object_del(message, json_object_iter_key(at));
+        const char *key = json_object_iter_key(at);
+        if (json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0 && strcmp(key, "content") != 0))
+            json_object_del(message, key);
     }
 }
 
@@ -164,33 +122,33 @@ static ow_status join_parts(json_t *message, const json_t *parts, ow_error *erro
     return set(message, "content", string_from(&text), error);
 }
 
-static ow_status read_function_call(json_t *message, ow_error *error) {
-    json_t *calls;
-    ow_status status = read_list(json_object_get(message, "content"), "a function_call", &calls, error);
-    if (status == OW_OK)
-        status = wrap_functions(calls, error);
-    if (status == OW_OK)
-        status = set(message, "tool_calls", json_incref(calls), error);
+// Takes the calls out of message[key], and puts them under "tool_calls".
+static ow_status read_calls(json_t *message, const char *key, ow_error *error) {
+    json_t *calls = json_incref(json_object_get(message, key));
+    if (!calls)
+        return OW_OK;
+    json_object_del(message, key);
+    const ow_status status = ow_add_tool_calls(message, calls, error);
     json_decref(calls);
-    OW_TRY(status);
-    json_object_del(message, "content");
+    return status;
+}
+
+static ow_status read_function_call(json_t *message, ow_error *error) {
+    OW_TRY(read_calls(message, "tool_calls", error));
+    OW_TRY(read_calls(message, "content", error));
     return set(message, "role", json_string("assistant"), error);
 }
 
 // In any case, and with any white space around it.
 static bool spells(const json_t *role, const char *name) {
-    ow_slice text = ow_slice_trim(ow_slice_of_json(role));
-    size_t same = 0;
-    while (same < text.length && name[same] && tolower((unsigned char)text.data[same]) == name[same])
-        same++;
-    return same == text.length && !name[same];
+    return ow_slice_spells(ow_slice_trim(ow_slice_of_json(role)), name);
 }
 
 static ow_status normalise_role(json_t *message, ow_error *error) {
     const json_t *role = json_object_get(message, "role");
     if (!json_is_string(role))
         return ow_refuse(error, "it has no \"role\"; a message is {\"role\": \"user\", \"content\": \"...\"}");
-    if (spells(role, "function_call"))
+    if (spells(role, "function_call") || spells(role, "tool_call"))
         return read_function_call(message, error);
     for (size_t i = 0; i < OW_COUNT(known_roles); i++)
         if (spells(role, known_roles[i]))
@@ -201,6 +159,14 @@ static ow_status normalise_role(json_t *message, ow_error *error) {
     return OW_OK;
 }
 
+static bool is_structured_result(const json_t *message, const json_t *content) {
+    const json_t *first = json_array_get(content, 0);
+    const bool is_part = json_is_string(json_object_get(first, "text")) && json_object_get(first, "type");
+    const bool is_result = ow_message_is_from(message, "tool") || ow_message_is_from(message, "ipython") ||
+                           ow_message_is_from(message, "function");
+    return is_result && content && !json_is_string(content) && !is_part;
+}
+
 static ow_status normalise_message(json_t *message, ow_error *error) {
     remove_empty_keys(message);
     OW_TRY(move_key(message, "from", "role", error));
@@ -209,6 +175,10 @@ static ow_status normalise_message(json_t *message, ow_error *error) {
     const json_t *weight = json_object_get(message, "weight"), *content = json_object_get(message, "content");
     if (weight && (!json_is_number(weight) || (json_number_value(weight) != 0 && json_number_value(weight) != 1)))
         return ow_refuse(error, "its \"weight\" must be 0 or 1");
+    OW_TRY(read_calls(message, "tool_calls", error));
+    OW_TRY(read_calls(message, "function_call", error));
+    if (is_structured_result(message, content))
+        return set(message, "content", ow_json_as_text(content), error);
     if (json_is_array(content) || (!content && json_object_get(message, "tool_calls")))
         return join_parts(message, content, error);
     return json_is_string(content) ? OW_OK
@@ -219,17 +189,21 @@ static ow_status normalise_message(json_t *message, ow_error *error) {
 
 static ow_status add_messages(const ow_fields *fields, ow_field field, ow_conversation *conversation, ow_error *error) {
     const json_t *list = fields->values[field];
-    const char *name = fields->columns->names[field];
+    const char *name = fields->names[field];
     if (!json_is_array(list))
         return ow_refuse(error, "\"%s\" must be a list of messages%s", name,
                          fields->form == OW_FORM_EXCHANGE ? " or a string" : "");
+    bool has_legacy_calls = false; // OpenAI's older form, whose results have the role "function"
     for (size_t i = 0; i < json_array_size(list); i++) {
         json_t *message = json_array_get(list, i);
+        has_legacy_calls |= json_is_object(json_object_get(message, "function_call"));
         ow_status status = normalise_message(message, error);
         if (status != OW_OK) {
             ow_error_prefix(error, "message %zu of \"%s\": ", i + 1, name);
             return status;
         }
+        if (has_legacy_calls && ow_message_is_from(message, "function"))
+            OW_TRY(set(message, "role", json_string("tool"), error));
         if (field == OW_FIELD_PROMPT && ow_message_is_from(message, "assistant"))
             OW_TRY(set(message, "weight", json_integer(0), error));
         OW_TRY(append(conversation->messages, json_incref(message), error));
@@ -303,9 +277,9 @@ ow_status ow_conversation_of(const ow_fields *fields, ow_conversation *conversat
     if (!conversation->messages)
         return ow_out_of_memory(error);
     if (conversation->variables && !json_is_object(conversation->variables))
-        return ow_refuse(error, "\"%s\" must be an object", fields->columns->names[OW_FIELD_TEMPLATE_VARIABLES]);
+        return ow_refuse(error, "\"%s\" must be an object", fields->names[OW_FIELD_TEMPLATE_VARIABLES]);
     OW_TRY(ow_expect_string(fields, OW_FIELD_SYSTEM, error));
     OW_TRY(add_turns(fields, conversation, error));
     OW_TRY(add_system(fields->values[OW_FIELD_SYSTEM], conversation->messages, error));
-    return read_tools(fields, conversation, error);
+    return ow_read_tools(fields, conversation, error);
 }

@@ -1,13 +1,21 @@
 #include "data/dataset.h"
 
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "data/loader.h"
 
+// The two sides of a split share one of these.
+typedef struct {
+    ow_loaded loaded;
+    int32_t *held; // the store's records that are held out, in order
+    int32_t held_count;
+    uint64_t split_key;
+    int users;
+} contents;
+
 struct ow_dataset {
-    char *path;
-    ow_record_store store;
-    ow_markers markers;
-    uint64_t least_memory;
+    contents *all;
+    bool is_held_side;
 };
 
 ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks *report, ow_dataset **dataset,
@@ -16,12 +24,15 @@ ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks 
     if (options->max_length < 2)
         return ow_refuse(error, "--max-length must be at least 2: a token, and a target to follow it");
     ow_dataset *opened = ow_alloc(1, sizeof *opened);
-    if (!opened)
+    contents *all = ow_alloc(1, sizeof *all);
+    if (!opened || !all) {
+        ow_free(opened);
+        ow_free(all);
         return ow_out_of_memory(error);
-    opened->path = ow_strdup(options->path);
-    ow_status status =
-        opened->path ? ow_load_records(options, report, &opened->store, &opened->markers, &opened->least_memory, error)
-                     : ow_out_of_memory(error);
+    }
+    opened->all = all;
+    all->users = 1;
+    const ow_status status = ow_load_records(options, report, &all->loaded, error);
     if (status == OW_OK)
         *dataset = opened;
     else
@@ -30,44 +41,84 @@ ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks 
 }
 
 void ow_dataset_close(ow_dataset *dataset) {
-    if (!dataset)
-        return;
-    ow_record_store_free(&dataset->store);
-    ow_markers_free(&dataset->markers);
-    ow_free(dataset->path);
+    if (dataset && --dataset->all->users == 0) {
+        ow_loaded_free(&dataset->all->loaded);
+        ow_free(dataset->all->held);
+        ow_free(dataset->all);
+    }
     ow_free(dataset);
 }
 
+ow_status ow_dataset_split(ow_dataset *dataset, int32_t count, uint64_t seed, ow_dataset **held_out, ow_error *error) {
+    contents *all = dataset->all;
+    const int32_t total = ow_dataset_count(dataset);
+    *held_out = NULL;
+    if (all->held || count < 1 || count >= total)
+        return ow_fail(error, "%d of %d records cannot be held out", count, total);
+    all->held = ow_alloc((size_t)count, sizeof *all->held);
+    *held_out = all->held ? ow_alloc(1, sizeof **held_out) : NULL;
+    if (!*held_out)
+        return ow_out_of_memory(error);
+    **held_out = (ow_dataset){all, true};
+    all->users++;
+    // Each record is taken with the chance that makes every choice of `count` as likely.
+    all->split_key = ow_mix(ow_mix(ow_mix(seed, OW_FOR_SHUFFLE), UINT64_MAX), (uint64_t)count); // no epoch's key
+    for (int32_t record = 0; all->held_count < count; record++)
+        if (ow_mix(all->split_key, (uint64_t)record) % (uint64_t)(total - record) < (uint64_t)(count - all->held_count))
+            all->held[all->held_count++] = record;
+    return OW_OK;
+}
+
+static int32_t index_in_store(const ow_dataset *dataset, int32_t record) {
+    const contents *all = dataset->all;
+    if (dataset->is_held_side)
+        return all->held[record];
+    int32_t low = 0, high = all->held_count; // held[i] - i records that are kept come before held[i]
+    while (low < high) {
+        const int32_t middle = low + (high - low) / 2;
+        if (all->held[middle] - middle <= record)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return record + low;
+}
+
 uint64_t ow_dataset_least_memory(const ow_dataset *dataset) {
-    return dataset->least_memory;
+    return dataset->all->loaded.least_memory;
 }
 
 uint64_t ow_dataset_fingerprint(const ow_dataset *dataset) {
-    return dataset->store.fingerprint;
+    const contents *all = dataset->all;
+    const uint64_t whole = all->loaded.store.fingerprint;
+    return all->held_count > 0 ? ow_mix(ow_mix(whole, all->split_key), dataset->is_held_side) : whole;
 }
 
 const ow_marker *ow_dataset_markers(const ow_dataset *dataset, size_t *count) {
-    *count = dataset->markers.count;
-    return dataset->markers.items;
+    *count = dataset->all->loaded.markers.count;
+    return dataset->all->loaded.markers.items;
 }
 
 int32_t ow_dataset_count(const ow_dataset *dataset) {
-    return (int32_t)dataset->store.count;
+    const contents *all = dataset->all;
+    return dataset->is_held_side ? all->held_count : (int32_t)all->loaded.store.count - all->held_count;
 }
 
 ow_record_size ow_dataset_size_of(const ow_dataset *dataset, int32_t record) {
-    return dataset->store.entries[record].size;
+    const ow_record_entry entry = dataset->all->loaded.store.entries[index_in_store(dataset, record)];
+    return (ow_record_size){(int32_t)entry.length, entry.targets};
 }
 
 ow_status ow_dataset_read(ow_dataset *dataset, int32_t record, int32_t *ids, int32_t *labels, ow_error *error) {
-    return ow_record_store_read(&dataset->store, record, ids, labels, error);
+    return ow_record_store_read(&dataset->all->loaded.store, index_in_store(dataset, record), ids, labels, error);
 }
 
 void ow_dataset_describe(ow_dataset *dataset, int32_t record, ow_text *text) {
-    int64_t line;
+    const ow_loaded *loaded = &dataset->all->loaded;
+    int64_t place;
     ow_error ignored;
-    if (ow_record_store_line(&dataset->store, record, &line, &ignored) == OW_OK)
-        ow_text_addf(text, "%s:%lld", dataset->path, (long long)line);
+    if (ow_record_store_place(&loaded->store, index_in_store(dataset, record), &place, &ignored) == OW_OK)
+        ow_text_addf(text, "%s:%lld", OW_PLACE_IN(&loaded->files, place));
     else
-        ow_text_addf(text, "record %d of %s", record + 1, dataset->path);
+        ow_text_addf(text, "record %d", index_in_store(dataset, record) + 1);
 }

@@ -1,4 +1,4 @@
-// A data file as tokenized records. All of it is read, checked and tokenized when it is opened; the tokens then wait in
+// Data as tokenized records. All of it is read, checked and tokenized when it is opened; the tokens then wait in
 // a scratch file, so that memory holds only a few bytes per record.
 #pragma once
 
@@ -8,7 +8,10 @@
 typedef struct ow_dataset ow_dataset;
 
 typedef struct {
-    const char *path;
+    const char *path;              // a file, a folder or a hub name
+    const char *const *more_paths; // whose records follow
+    size_t more_path_count;
+    bool is_held_out;             // as for ow_find_inputs
     const char *model_folder;     // for the tokenizer and template, which are loaded only if a record needs them
     const char *chat_template;    // a file that replaces the model's, or NULL
     const char *adapter_template; // the same, where that is NULL
@@ -22,8 +25,12 @@ typedef struct {
     int32_t vocabulary; // every id must be below this
     int32_t eos;        // the model's, for a tokenizer that names none; or -1
     int threads;
-    uint64_t memory; // the cap on the process, which bounds a record's size and the threads; 0 for none
+    uint64_t memory;         // the cap on the process, which bounds a record's size and the threads; 0 for none
+    uint64_t records_beside; // of data that is already open, whose index counts against the cap
 } ow_dataset_options;
+
+// What stays in memory for each record, with its place in a stream's order.
+enum { OW_INDEX_BYTES_PER_RECORD = 13 };
 
 typedef struct {
     int32_t length, targets;
@@ -34,7 +41,11 @@ ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks 
                           ow_error *error);
 void ow_dataset_close(ow_dataset *dataset);
 
-// The least cap under which its largest record is read.
+// Moves `count` records, chosen by `seed`, to a data set of their own. Both keep their order. At least one must move
+// and one stay, and a data set is split only once. The two may be closed in any order.
+ow_status ow_dataset_split(ow_dataset *dataset, int32_t count, uint64_t seed, ow_dataset **held_out, ow_error *error);
+
+// The least cap under which it is read.
 uint64_t ow_dataset_least_memory(const ow_dataset *dataset);
 
 // A hash of every record's tokens and targets, in order. File names, formats and blank lines do not change it.

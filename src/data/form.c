@@ -7,8 +7,12 @@
 
 #define HAS(field) (1U << OW_FIELD_##field)
 #define CHAT_EXTRAS (HAS(SYSTEM) | HAS(TOOLS) | HAS(TEMPLATE_VARIABLES))
+#define TEXTS (HAS(PROMPT) | HAS(COMPLETION) | HAS(INSTRUCTION) | HAS(INPUT) | HAS(OUTPUT))
+#define STRUCTURES                                                                                      \
+    (HAS(INPUT_IDS) | HAS(LABELS) | HAS(ATTENTION_MASK) | HAS(COMPLETION_MASK) | HAS(ASSISTANT_MASKS) | \
+     HAS(MESSAGES) | HAS(CONVERSATIONS) | HAS(HISTORY) | HAS(TEMPLATE_VARIABLES))
 
-enum { MAX_COLUMNS_LISTED = 12, MAX_NAME_LISTED = 40 };
+enum { MAX_COLUMNS_LISTED = 12, MAX_NAME_LISTED = 40, MAX_ALIASES = 5 };
 
 static const char *const field_names[OW_FIELD_COUNT] = {
     [OW_FIELD_INPUT_IDS] = "input_ids",
@@ -30,10 +34,23 @@ static const char *const field_names[OW_FIELD_COUNT] = {
     [OW_FIELD_TEXT] = "text",
 };
 
+// Other names under which data sets keep a field, the likeliest first.
+static const char *const aliases[OW_FIELD_COUNT][MAX_ALIASES] = {
+    [OW_FIELD_MESSAGES] = {"conversation"},
+    [OW_FIELD_PROMPT] = {"instruction", "question", "query", "problem", "input"},
+    [OW_FIELD_COMPLETION] = {"output", "response", "solution", "answer"},
+    [OW_FIELD_INSTRUCTION] = {"prompt", "question", "query", "problem"},
+    [OW_FIELD_INPUT] = {"context"},
+    [OW_FIELD_OUTPUT] = {"completion", "response", "solution", "answer"},
+    [OW_FIELD_SYSTEM] = {"system_prompt"},
+    [OW_FIELD_TOOLS] = {"functions"},
+};
+
 // The first that fits wins: data sets often keep a rendered "text" beside the columns that it was made from.
 static const struct {
     ow_form form;
     unsigned required, optional;
+    bool by_alias; // the required fields may have other names, or another case, as the optional ones always may
 } forms[] = {
     {OW_FORM_TOKENIZED, HAS(INPUT_IDS),
      HAS(LABELS) | HAS(ATTENTION_MASK) | HAS(COMPLETION_MASK) | HAS(ASSISTANT_MASKS)},
@@ -41,8 +58,17 @@ static const struct {
     {OW_FORM_SHAREGPT, HAS(CONVERSATIONS), CHAT_EXTRAS},
     {OW_FORM_EXCHANGE, HAS(PROMPT) | HAS(COMPLETION), CHAT_EXTRAS},
     {OW_FORM_ALPACA, HAS(INSTRUCTION) | HAS(OUTPUT), HAS(INPUT) | HAS(HISTORY) | CHAT_EXTRAS},
-    {OW_FORM_TEXT, HAS(TEXT), 0},
+    {OW_FORM_MESSAGES, HAS(MESSAGES), CHAT_EXTRAS, true},
+    {OW_FORM_SHAREGPT, HAS(CONVERSATIONS), CHAT_EXTRAS, true},
+    {OW_FORM_ALPACA, HAS(INSTRUCTION) | HAS(OUTPUT) | HAS(INPUT), HAS(HISTORY) | CHAT_EXTRAS, true},
+    {OW_FORM_ALPACA, HAS(INSTRUCTION) | HAS(OUTPUT) | HAS(HISTORY), CHAT_EXTRAS, true},
+    {OW_FORM_EXCHANGE, HAS(PROMPT) | HAS(COMPLETION), CHAT_EXTRAS, true},
+    {OW_FORM_TEXT, HAS(TEXT), 0, true},
 };
+
+static bool is_renamed(const ow_columns *columns, ow_field field) {
+    return columns->renamed >> field & 1U;
+}
 
 static bool takes_renamed(size_t form, const ow_columns *columns) {
     return (columns->renamed & ~(forms[form].required | forms[form].optional)) == 0;
@@ -57,7 +83,7 @@ static ow_status rename_column(char *pair, ow_columns *columns, ow_error *error)
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
         if (strcmp(pair, field_names[field]) != 0)
             continue;
-        if (columns->renamed >> field & 1U)
+        if (is_renamed(columns, field))
             return ow_refuse(error, "--columns names \"%s\" twice", pair);
         columns->names[field] = equals + 1;
         columns->renamed |= 1U << field;
@@ -91,6 +117,16 @@ void ow_columns_free(ow_columns *columns) {
     columns->storage = NULL;
 }
 
+bool ow_column_is_known(const ow_columns *columns, ow_slice name) {
+    bool known = false;
+    for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
+        known |= ow_slice_spells(name, columns->names[field]);
+        for (size_t i = 0; i < MAX_ALIASES && aliases[field][i] && !is_renamed(columns, field); i++)
+            known |= ow_slice_spells(name, aliases[field][i]);
+    }
+    return known;
+}
+
 // `missing` is a column that --columns names, or NULL.
 static ow_status refuse_columns(json_t *record, const char *missing, ow_error *error) {
     if (!missing && json_object_get(record, "rejected"))
@@ -112,44 +148,142 @@ static ow_status refuse_columns(json_t *record, const char *missing, ow_error *e
         ow_error_set(error, "--columns names \"%s\", but the record's columns are %s", missing, found.data);
     else
         ow_error_set(error,
-                     "the record's columns are %s, which is no known form (messages; prompt and completion; text; "
+                     "the record's columns are %s, which is no known form (messages; prompt and completion; question "
+                     "and answer; text; "
                      "input_ids; alpaca; sharegpt); say what they hold, as in --columns prompt=A,completion=B",
                      found.data);
     ow_text_free(&found);
     return OW_REFUSED;
 }
 
-ow_status ow_fields_of(json_t *record, const ow_columns *columns, ow_fields *fields, ow_error *error) {
-    json_t *values[OW_FIELD_COUNT];
-    unsigned present = 0, nulls = 0;
-    bool fell_through = false;
+// Whether --columns gives the column to a field.
+static bool is_claimed(const ow_columns *columns, const char *key) {
+    for (ow_field field = 0; columns->renamed && field < OW_FIELD_COUNT; field++)
+        if (is_renamed(columns, field) && ow_slice_spells(ow_slice_of_string(key), columns->names[field]))
+            return true;
+    return false;
+}
+
+// The record's own spelling of a column's name, or NULL.
+static const char *find_key(json_t *record, const char *name) {
+    if (json_object_get(record, name))
+        return name;
+    for (void *at = json_object_iter(record); at; at = json_object_iter_next(record, at))
+        if (ow_slice_spells(ow_slice_of_string(json_object_iter_key(at)), name))
+            return json_object_iter_key(at);
+    return NULL;
+}
+
+// The column that holds the field, or NULL.
+static const char *find_column(json_t *record, const ow_columns *columns, ow_field field, bool by_alias) {
+    const char *name = columns->names[field];
+    if (is_renamed(columns, field))
+        return find_key(record, name);
+    const char *key = by_alias ? find_key(record, name) : json_object_get(record, name) ? name : NULL;
+    key = key && is_claimed(columns, key) ? NULL : key;
+    for (size_t i = 0; by_alias && !key && i < MAX_ALIASES && aliases[field][i]; i++)
+        key = is_claimed(columns, aliases[field][i]) ? NULL : find_key(record, aliases[field][i]);
+    return key;
+}
+
+// Sets the `wanted` fields. Returns those that have a value, and adds those that are null to *nulls.
+static unsigned look_up(json_t *record, unsigned wanted, bool by_alias, ow_fields *fields, unsigned *nulls) {
+    unsigned present = 0;
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
-        values[field] = json_object_get(record, columns->names[field]);
-        if (!values[field] && columns->renamed >> field & 1U)
-            return refuse_columns(record, columns->names[field], error);
-        if (values[field] && !json_is_null(values[field]))
-            present |= 1U << field;
-        else if (values[field])
-            nulls |= 1U << field;
+        const char *name = wanted >> field & 1U ? find_column(record, fields->columns, field, by_alias) : NULL;
+        json_t *value = name ? json_object_get(record, name) : NULL;
+        if (!value)
+            continue;
+        fields->names[field] = name;
+        fields->values[field] = json_is_null(value) ? NULL : value;
+        *(json_is_null(value) ? nulls : &present) |= 1U << field;
     }
+    return present;
+}
+
+ow_status ow_fields_of(json_t *record, const ow_columns *columns, ow_fields *fields, ow_error *error) {
+    for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
+        if (is_renamed(columns, field) && !find_key(record, columns->names[field]))
+            return refuse_columns(record, columns->names[field], error);
+    bool fell_through = false;
     for (size_t form = 0; form < OW_COUNT(forms); form++) {
         if (!takes_renamed(form, columns))
             continue;
-        if ((forms[form].required & ~present) != 0) {
-            fell_through |= (forms[form].required & present) && (forms[form].required & nulls);
-            continue;
-        }
-        unsigned used = present & (forms[form].required | forms[form].optional);
         *fields = (ow_fields){.form = forms[form].form, .columns = columns, .fell_through = fell_through};
-        for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
-            fields->values[field] = used >> field & 1U ? values[field] : NULL;
-        return OW_OK;
+        unsigned nulls = 0;
+        const unsigned present = look_up(record, forms[form].required, forms[form].by_alias, fields, &nulls);
+        if (present == forms[form].required) {
+            look_up(record, forms[form].optional, true, fields, &nulls);
+            return OW_OK;
+        }
+        fell_through |= present && nulls;
     }
     return refuse_columns(record, NULL, error);
 }
 
+static ow_status decode_field(json_t *record, ow_fields *fields, ow_field field, ow_error *error) {
+    json_t *value = fields->values[field];
+    const ow_slice text = ow_slice_trim(ow_slice_of_json(value));
+    if (json_is_integer(value) && TEXTS >> field & 1U) {
+        value = json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    } else if (json_is_string(value) && STRUCTURES >> field & 1U) {
+        json_error_t problem;
+        const char *empty = field == OW_FIELD_INPUT_IDS || field == OW_FIELD_MESSAGES || field == OW_FIELD_CONVERSATIONS
+                                ? "[]"
+                                : "null";
+        value = text.length > 0 ? json_loadb(text.data, text.length, JSON_ALLOW_NUL, &problem)
+                                : json_loads(empty, JSON_DECODE_ANY, &problem);
+        if (!value)
+            return ow_refuse(error, "\"%s\" is a string, which must then hold JSON, with double quotes: %s",
+                             fields->names[field], problem.text);
+    } else {
+        return OW_OK;
+    }
+    if (json_object_set_new_nocheck(record, fields->names[field], value) != 0)
+        return ow_out_of_memory(error);
+    for (ow_field other = 0; other < OW_FIELD_COUNT; other++) // --columns may give one column to two fields
+        if (fields->values[other] && strcmp(fields->names[other], fields->names[field]) == 0)
+            fields->values[other] = json_is_null(value) ? NULL : value;
+    return OW_OK;
+}
+
+ow_status ow_decode_fields(json_t *record, ow_fields *fields, ow_error *error) {
+    for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
+        OW_TRY(decode_field(record, fields, field, error));
+    return OW_OK;
+}
+
+static bool is_read(const ow_fields *fields, const char *key) {
+    for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
+        if (fields->names[field] && strcmp(fields->names[field], key) == 0)
+            return true;
+    return false;
+}
+
+void ow_describe_fields(json_t *record, const ow_fields *fields, ow_text *text) {
+    const size_t start = text->length;
+    for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
+        const char *name = fields->names[field];
+        if (name && !ow_slice_spells(ow_slice_of_string(name), fields->columns->names[field]))
+            ow_text_addf(text, "%s\"%s\" as the %s", text->length > start ? ", " : "reading ", name,
+                         field_names[field]);
+    }
+    size_t unread = 0;
+    for (void *at = json_object_iter(record); at && unread <= MAX_COLUMNS_LISTED;
+         at = json_object_iter_next(record, at)) {
+        const char *name = json_object_iter_key(at);
+        if (is_read(fields, name))
+            continue;
+        ow_text_add(text, unread > 0 ? ", " : text->length > start ? "; columns not read: " : "columns not read: ");
+        if (unread++ == MAX_COLUMNS_LISTED)
+            ow_text_add(text, "...");
+        else
+            ow_json_append_string(text, name, OW_MIN(strlen(name), MAX_NAME_LISTED));
+    }
+}
+
 ow_status ow_expect_string(const ow_fields *fields, ow_field field, ow_error *error) {
     if (fields->values[field] && !json_is_string(fields->values[field]))
-        return ow_refuse(error, "\"%s\" must be a string", fields->columns->names[field]);
+        return ow_refuse(error, "\"%s\" must be a string", fields->names[field]);
     return OW_OK;
 }

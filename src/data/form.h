@@ -1,7 +1,7 @@
 // Tells a record's form from its columns.
 #pragma once
 
-#include "format/json.h"
+#include "data/slice.h"
 
 typedef enum {
     OW_FIELD_INPUT_IDS,
@@ -43,15 +43,22 @@ typedef struct {
 // `option` is "prompt=a,completion=b", or NULL. Free the result even after a refusal.
 ow_status ow_columns_parse(const char *option, ow_columns *columns, ow_error *error);
 void ow_columns_free(ow_columns *columns);
+// Whether any form could read a column of this name.
+bool ow_column_is_known(const ow_columns *columns, ow_slice name);
 
 // It borrows from the record. A field that is missing, null or no part of the form is NULL.
 typedef struct {
     ow_form form;
     json_t *values[OW_FIELD_COUNT];
+    const char *names[OW_FIELD_COUNT]; // of their columns
     const ow_columns *columns;
     bool fell_through; // it has the columns of an earlier form, some filled and some null
 } ow_fields;
 
 ow_status ow_fields_of(json_t *record, const ow_columns *columns, ow_fields *fields, ow_error *error);
+// Mends what tables do to values: a list or an object is JSON inside a string, and an answer of digits is a number.
+ow_status ow_decode_fields(json_t *record, ow_fields *fields, ow_error *error);
+// Appends which columns were taken for fields of other names, and which are not read; nothing if there are neither.
+void ow_describe_fields(json_t *record, const ow_fields *fields, ow_text *text);
 // Refuses a field that is there but is no string.
 ow_status ow_expect_string(const ow_fields *fields, ow_field field, ow_error *error);

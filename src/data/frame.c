@@ -83,17 +83,17 @@ static void learn_ends(ow_frame *frame, ow_slice last, ow_slice earlier) {
 static ow_status probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_frame *frame, ow_slice *text,
                        ow_error *error) {
     ow_rendering rendering = {0};
-    ow_status status = ow_chat_probe(chat, messages, prompt_answer, &rendering, error);
+    ow_status status = ow_chat_probe(chat, messages, frame->variables, prompt_answer, &rendering, error);
     size_t length = rendering.text.length;
     *text = (ow_slice){ow_arena_strndup(&frame->storage, rendering.text.data, length), length};
     ow_rendering_free(&rendering);
     return text->data ? status : ow_out_of_memory(error);
 }
 
-ow_status ow_frame_learn(const ow_chat *chat, ow_frame *frame, ow_error *error) {
+ow_status ow_frame_learn(const ow_chat *chat, json_t *variables, ow_frame *frame, ow_error *error) {
     const ow_slice none = ow_slice_of_string("");
     const ow_slice eos = ow_slice_of_string(ow_tokenizer_special_text(chat->tokenizer, "eos_token"));
-    *frame = (ow_frame){none, none, {none, none, eos}, none};
+    *frame = (ow_frame){none, none, {none, none, eos}, none, json_incref(variables)};
     ow_slice turns, ended, prompted, call;
     OW_TRY(probe(chat, "[" USER(QUESTION_1) "," ASSISTANT(ANSWER_1) "," USER(QUESTION_2) "," ASSISTANT(ANSWER_2) "]",
                  false, frame, &turns, error));
@@ -117,6 +117,8 @@ ow_status ow_frame_learn(const ow_chat *chat, ow_frame *frame, ow_error *error) 
 
 void ow_frame_free(ow_frame *frame) {
     ow_arena_free(&frame->storage);
+    json_decref(frame->variables);
+    frame->variables = NULL;
 }
 
 size_t ow_frame_find_header(const ow_frame *frame, ow_slice text, size_t start) {

@@ -13,11 +13,12 @@ typedef struct {
     ow_slice after_header;       // the rest of the generation prompt, which a turn may lack: "\n<think>\n"
     ow_slice ends[OW_TURN_ENDS]; // of the last turn, of an earlier one, and the tokenizer's EOS
     ow_slice call_end;           // of a turn that calls tools, if it has none of those
+    json_t *variables;           // that it was learned with; owned
     ow_arena storage;
 } ow_frame;
 
-// Free the frame even after a failure.
-ow_status ow_frame_learn(const ow_chat *chat, ow_frame *frame, ow_error *error);
+// `variables` are a record's own, or NULL. Free the frame even after a failure.
+ow_status ow_frame_learn(const ow_chat *chat, json_t *variables, ow_frame *frame, ow_error *error);
 void ow_frame_free(ow_frame *frame);
 
 // Each returns where the thing ends in `text`, or OW_NOWHERE if it is not there from `start` on.

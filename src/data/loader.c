@@ -1,29 +1,26 @@
 // The calling thread reads a batch: a few chunks of records for each thread. The pool turns each chunk into tokens, and
-// the chunks' results are then taken in file order. Memory is one batch, however long the file is.
+// the chunks' results are then taken in file order. Memory is one batch, however long the files are.
 #include "data/loader.h"
 
-#include "base/file.h"
-#include "base/memory.h"
 #include "base/numbers.h"
 #include "base/thread.h"
 #include "data/converter.h"
-#include "data/reader.h"
+#include "data/inputs.h"
+#include "data/parse.h"
+#include "data/room.h"
 
 #include <string.h>
 
 #define CHUNK_BYTES (16 * OW_KIB)
 #define CHUNKS_PER_THREAD 16
-// Of a cap, the program and the tokenizer take their part first. The rest is the room for threads and their records.
-#define PROGRAM_BYTES (8 * OW_MIB)
-#define TOKENIZER_GROWTH 2 // times its file
 #define ROOM_PER_THREAD (24 * OW_MIB)
-// On its way to tokens a record takes up to 96 times its size, so the largest takes three quarters of the room. The
-// last quarter is for the records that the threads convert side by side.
-#define ROOM_PER_RECORD_BYTE 128
+#define PROGRESS_STEPS 1000
 
 typedef struct {
     size_t start, length; // in the batch's text
-    int64_t line;
+    int64_t place;
+    ow_record_kind kind;
+    bool opens_file;
 } record_text;
 
 typedef struct {
@@ -37,7 +34,13 @@ typedef struct {
 
 typedef struct {
     const ow_dataset_options *options;
-    ow_reader *reader;
+    const ow_callbacks *report;
+    ow_loaded *loaded;
+    ow_columns columns;
+    ow_reader_options reading;
+    ow_reader *reader; // NULL between files
+    size_t file;
+    bool file_has_records;
     ow_converter *converter;
     ow_pool *pool;
     int threads;
@@ -45,7 +48,8 @@ typedef struct {
     ow_example *examples; // [threads]
     ow_tally tally;
     bool ended;
-    size_t largest_bytes; // of a record so far
+    uint64_t reading_room; // the most that a reader has needed
+    ow_text columns_told;  // the last note on which columns are read
     // The batch:
     ow_text text;
     record_text *records;
@@ -56,43 +60,6 @@ typedef struct {
 
 // ---- In parallel ----
 
-// What other programs write and JSON does not allow, told from the parser's message; else NULL.
-static const char *known_fault(const char *text, size_t length, const json_error_t *problem) {
-    if (strstr(problem->text, "near 'NaN'") || strstr(problem->text, "near 'Infinity'") ||
-        (strstr(problem->text, "near '-'") && (size_t)problem->position < length && text[problem->position] == 'I'))
-        return "JSON has no NaN or Infinity; write null for a missing value";
-    if (ow_starts_with(problem->text, "invalid Unicode"))
-        return "this is a lone surrogate, half of a character that was cut in two; remove it";
-    if (json_error_code(problem) == json_error_end_of_input_expected && memchr(text, '\r', length - 1))
-        return OW_CR_ADVICE;
-    return NULL;
-}
-
-// Moves *line on to where the text is broken, if it is.
-static ow_status parse(const char *text, size_t length, int64_t *line, json_t **record, ow_error *error) {
-    const size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY;
-    json_error_t problem;
-    *record = json_loadb(text, length, flags, &problem);
-    if (!*record && json_error_code(&problem) == json_error_numeric_overflow) // such as a 64-bit hash in a column
-        *record = json_loadb(text, length, flags | JSON_DECODE_INT_AS_REAL, &problem);
-    if (*record)
-        return json_is_object(*record) ? OW_OK : ow_refuse(error, "a record must be a JSON object: {...}");
-    *line += OW_MAX(problem.line, 1) - 1;
-    const char *fault = known_fault(text, length, &problem);
-    if (fault)
-        return ow_refuse(error, "broken JSON: %s: %s", problem.text, fault);
-    switch (json_error_code(&problem)) {
-    case json_error_out_of_memory:
-        return ow_out_of_memory(error);
-    case json_error_invalid_utf8:
-        return ow_refuse(error, "the text is not UTF-8 (%s); save the file as UTF-8", problem.text);
-    case json_error_premature_end_of_input:
-        return ow_refuse(error, "broken JSON: %s; in JSONL each record is whole on one line", problem.text);
-    default:
-        return ow_refuse(error, "broken JSON: %s", problem.text);
-    }
-}
-
 // Of tokens [first, first + length) as a record of their own, whose first is never a target.
 static int32_t count_targets(const ow_example *example, size_t first, size_t length) {
     int32_t targets = 0;
@@ -102,7 +69,7 @@ static int32_t count_targets(const ow_example *example, size_t first, size_t len
 }
 
 // Applies --max-length, and keeps what has a target.
-static ow_status keep(ow_example *example, size_t limit, int64_t line, chunk *into, ow_error *error) {
+static ow_status keep(ow_example *example, size_t limit, int64_t place, chunk *into, ow_error *error) {
     size_t end = example->is_text ? example->length : OW_MIN(example->length, limit);
     bool kept = false;
     for (size_t first = 0; first < end; first += limit) {
@@ -110,7 +77,7 @@ static ow_status keep(ow_example *example, size_t limit, int64_t line, chunk *in
         ow_record_size size = {(int32_t)length, count_targets(example, first, length)};
         if (size.targets == 0)
             continue;
-        if (!ow_record_store_add(&into->results, line, example->ids + first, example->labels + first, size))
+        if (!ow_record_store_add(&into->results, place, example->ids + first, example->labels + first, size))
             return ow_out_of_memory(error);
         kept = true;
     }
@@ -120,23 +87,34 @@ static ow_status keep(ow_example *example, size_t limit, int64_t line, chunk *in
         ow_example_note(example, example->is_text ? OW_SPLIT : OW_CUT);
     for (ow_record_event event = 0; event < OW_EVENT_COUNT; event++)
         if (example->events >> event & 1U)
-            ow_tally_add(&into->tally, event, line);
+            ow_tally_add(&into->tally, event, place);
     return OW_OK;
+}
+
+static ow_slice text_of(const loader *self, const record_text *source) {
+    return (ow_slice){self->text.data + source->start, source->length};
+}
+
+static bool is_document(const record_text *source) {
+    return source->kind == OW_RECORD_TEXT || source->kind == OW_RECORD_TEXT_PART;
 }
 
 static ow_status convert_record(const loader *self, int worker, record_text source, chunk *into, ow_error *error) {
     ow_example *example = &self->examples[worker];
     example->is_text = false;
     example->events = 0;
-    json_t *record;
-    ow_status status = parse(self->text.data + source.start, source.length, &source.line, &record, error);
-    if (status == OW_OK)
+    const ow_slice text = text_of(self, &source);
+    json_t *record = NULL;
+    ow_status status = is_document(&source) ? ow_convert_document(self->converter, worker, text,
+                                                                  source.kind == OW_RECORD_TEXT, example, error)
+                                            : ow_parse_record(text, source.kind, &source.place, &record, error);
+    if (status == OW_OK && record)
         status = ow_convert(self->converter, worker, record, example, error);
     json_decref(record);
     if (status == OW_OK)
-        status = keep(example, (size_t)self->options->max_length, source.line, into, error);
+        status = keep(example, (size_t)self->options->max_length, source.place, into, error);
     if (status != OW_OK)
-        ow_error_prefix(error, "%s:%lld: ", self->options->path, (long long)source.line);
+        ow_error_prefix(error, "%s:%lld: ", OW_PLACE_IN(&self->loaded->files, source.place));
     return status;
 }
 
@@ -153,20 +131,41 @@ static void convert_unless_large(void *context, int64_t index, int worker) {
 
 // ---- On the calling thread ----
 
+// Goes on to the next file where one ends. After the last, `ended` is set instead of the record.
+static ow_status read_record(loader *self, record_text *record, ow_error *error) {
+    const ow_names *files = &self->loaded->files;
+    for (; self->file < files->count; self->file++) {
+        if (!self->reader)
+            OW_TRY(ow_reader_open(files->items[self->file], &self->reading, &self->reader, error));
+        ow_record_start start;
+        const size_t before = self->text.length;
+        OW_TRY(ow_reader_next(self->reader, &self->text, &start, error));
+        self->reading_room = OW_MAX(self->reading_room, ow_reader_least_room(self->reader));
+        *record = (record_text){before, self->text.length - before, ow_place(self->file, start.line), start.kind,
+                                !self->file_has_records};
+        self->file_has_records = start.line > 0;
+        if (start.line > 0)
+            return OW_OK;
+        if (record->opens_file && files->count > 1)
+            ow_warn(self->report, "%s has no records", files->items[self->file]);
+        ow_reader_close(self->reader);
+        self->reader = NULL;
+    }
+    self->ended = true;
+    return OW_OK;
+}
+
 static ow_status read_chunk(loader *self, chunk *part, ow_error *error) {
     part->first = part->end = self->record_count;
     part->tally = (ow_tally){0};
     part->runs_alone = false;
     for (size_t full = self->text.length + CHUNK_BYTES; self->text.length < full; part->end++) {
-        record_text record = {.start = self->text.length};
-        OW_TRY(ow_reader_next(self->reader, &self->text, &record.line, error));
-        self->ended = record.line == 0;
+        record_text record = {0};
+        OW_TRY(read_record(self, &record, error));
         if (self->ended)
             break;
         if (!OW_GROW(self->records, self->record_capacity, self->record_count + 1))
             return ow_out_of_memory(error);
-        record.length = self->text.length - record.start;
-        self->largest_bytes = OW_MAX(self->largest_bytes, record.length);
         part->runs_alone |= record.length > self->large_bytes;
         self->records[self->record_count++] = record;
     }
@@ -182,66 +181,85 @@ static ow_status read_batch(loader *self, ow_error *error) {
     return OW_OK;
 }
 
-static ow_status load_batch(loader *self, ow_record_store *store, ow_error *error) {
-    ow_status read_status = read_batch(self, error); // an error in a record before it comes first
-    ow_pool_run(self->pool, (int64_t)self->chunk_count, convert_unless_large, self);
-    for (size_t i = 0; i < self->chunk_count; i++) {
-        chunk *part = &self->chunks[i];
-        if (part->runs_alone) // always as one worker, so that only its buffers grow large
-            convert_chunk(self, part, 0);
-        if (part->status != OW_OK) {
-            *error = part->error;
-            return part->status;
-        }
-        OW_TRY(ow_record_store_take(store, &part->results, self->options->scratch, error));
-        ow_record_store_free(&part->results); // or each chunk would stay as large as its largest record
-        ow_tally_merge(&self->tally, &part->tally);
+// Says how a file's first record is read, unless that is plain from its columns or was said of the file before.
+static void tell_of_columns(loader *self, record_text first) {
+    json_t *record = NULL;
+    ow_text note = {0};
+    ow_fields fields;
+    ow_error ignored; // it has been converted, so only memory can fail
+    if (ow_parse_record(text_of(self, &first), first.kind, &first.place, &record, &ignored) == OW_OK &&
+        ow_fields_of(record, &self->columns, &fields, &ignored) == OW_OK)
+        ow_describe_fields(record, &fields, &note);
+    json_decref(record);
+    if (note.length > 0 && !note.failed && strcmp(note.data, ow_slice_of_text(&self->columns_told).data) != 0)
+        ow_note(self->report, "%s:%lld: %s", OW_PLACE_IN(&self->loaded->files, first.place), note.data);
+    ow_text_free(&self->columns_told);
+    self->columns_told = note;
+}
+
+static ow_status take_chunk(loader *self, chunk *part, ow_error *error) {
+    if (part->runs_alone) // always as one worker, so that only its buffers grow large
+        convert_chunk(self, part, 0);
+    if (part->status != OW_OK) {
+        *error = part->error;
+        return part->status;
     }
+    for (size_t i = part->first; i < part->end; i++)
+        if (self->records[i].opens_file && !is_document(&self->records[i]))
+            tell_of_columns(self, self->records[i]);
+    OW_TRY(ow_record_store_take(&self->loaded->store, &part->results, self->options->scratch, error));
+    ow_record_store_free(&part->results); // or each chunk would stay as large as its largest record
+    ow_tally_merge(&self->tally, &part->tally);
+    return OW_OK;
+}
+
+// From 0 to 1, as if the files were of one size.
+static double share_done(const loader *self) {
+    return ((double)self->file + (self->reader ? ow_reader_share_done(self->reader) : 0)) /
+           (double)self->loaded->files.count;
+}
+
+static ow_status check_room(const loader *self, ow_error *error) {
+    const size_t count = self->loaded->store.count;
+    if (ow_room_needed(count, self->reading_room) <= self->reading.room)
+        return OW_OK;
+    const double share = share_done(self),
+                 expected = share > 0 && share < 1 ? 1.05 * (double)count / share : (double)count;
+    const uint64_t cap = ow_cap_for_room(self->options, ow_room_needed((uint64_t)expected, self->reading_room));
+    return ow_refuse(
+        error, "%s: the index of its records, %d bytes for each, does not fit in memory; it needs %s --memory %lluM",
+        self->options->path, OW_INDEX_BYTES_PER_RECORD, share > 0 ? "about" : "more than",
+        (unsigned long long)(cap / OW_MIB + 1));
+}
+
+static ow_status load_batch(loader *self, ow_error *error) {
+    ow_error read_error; // an error in a record before it comes first
+    const ow_status read_status = read_batch(self, &read_error);
+    OW_TRY(check_room(self, error));
+    ow_pool_run(self->pool, (int64_t)self->chunk_count, convert_unless_large, self);
+    for (size_t i = 0; i < self->chunk_count; i++)
+        OW_TRY(take_chunk(self, &self->chunks[i], error));
+    if (read_status != OW_OK)
+        *error = read_error;
     return read_status;
-}
-
-static uint64_t taken_before_records(const ow_dataset_options *options) {
-    char *path = options->model_folder ? ow_format("%s/tokenizer.json", options->model_folder) : NULL;
-    ow_file *tokenizer = NULL;
-    ow_error ignored;
-    uint64_t taken = PROGRAM_BYTES;
-    if (path && ow_file_open(path, &tokenizer, &ignored) == OW_OK)
-        taken += TOKENIZER_GROWTH * ow_file_size(tokenizer);
-    ow_file_close(tokenizer);
-    ow_free(path);
-    return taken;
-}
-
-// At least a quarter of the cap, since tokenized records load no tokenizer.
-static uint64_t room_for_records(const ow_dataset_options *options) {
-    const uint64_t cap = options->memory ? options->memory : UINT64_MAX, taken = taken_before_records(options);
-    return OW_MAX(cap - OW_MIN(cap, taken), cap / 4);
-}
-
-// The least cap whose room takes such a record.
-static uint64_t cap_for_record(const ow_dataset_options *options, size_t bytes) {
-    const uint64_t room = ((uint64_t)bytes + 1) * ROOM_PER_RECORD_BYTE, taken = taken_before_records(options);
-    return OW_MIN(room + taken, 4 * room);
 }
 
 static ow_status start(loader *self, ow_error *error) {
     const ow_dataset_options *options = self->options;
-    const uint64_t room = room_for_records(options);
-    uint64_t record_limit = OW_MIN(room / ROOM_PER_RECORD_BYTE, OW_MAX_RECORD_BYTES);
-    OW_TRY(ow_reader_open(options->path, (size_t)record_limit, &self->reader, error));
-
-    uint64_t done, file_bytes, threads = OW_MIN((uint64_t)OW_MAX(options->threads, 1), room / ROOM_PER_THREAD);
-    ow_source_progress(ow_reader_source(self->reader), &done, &file_bytes);
-    if (file_bytes > 0)
-        threads = OW_MIN(threads, file_bytes / CHUNK_BYTES);
-    self->threads = (int)OW_MAX(threads, 1);
-    self->large_bytes = room / 4 / ROOM_PER_RECORD_BYTE / (uint64_t)self->threads;
+    OW_TRY(ow_columns_parse(options->columns, &self->columns, error));
+    for (size_t i = 0; i <= options->more_path_count; i++)
+        OW_TRY(ow_find_inputs(i == 0 ? options->path : options->more_paths[i - 1], options->is_held_out, self->report,
+                              &self->loaded->files, error));
+    const uint64_t room = ow_room_for_data(options);
+    self->reading = (ow_reader_options){&self->columns, room, self->report};
+    self->threads = (int)OW_MAX(OW_MIN((uint64_t)OW_MAX(options->threads, 1), room / ROOM_PER_THREAD), 1);
+    self->large_bytes = room / 4 / OW_ROOM_PER_RECORD_BYTE / (uint64_t)self->threads;
     self->chunk_capacity = (size_t)self->threads * CHUNKS_PER_THREAD;
     self->chunks = ow_alloc(self->chunk_capacity, sizeof *self->chunks);
     self->examples = ow_alloc((size_t)self->threads, sizeof *self->examples);
     if (!self->chunks || !self->examples)
         return ow_out_of_memory(error);
-    OW_TRY(ow_converter_new(options, self->threads, &self->converter, error));
+    OW_TRY(ow_converter_new(options, &self->columns, self->threads, &self->converter, error));
     return ow_pool_new(self->threads, &self->pool, error);
 }
 
@@ -257,37 +275,40 @@ static void stop(loader *self) {
     ow_free(self->chunks);
     ow_free(self->records);
     ow_text_free(&self->text);
+    ow_text_free(&self->columns_told);
+    ow_columns_free(&self->columns);
 }
 
-static void show_progress(const loader *self, const ow_callbacks *report) {
-    uint64_t done, total;
-    ow_source_progress(ow_reader_source(self->reader), &done, &total);
-    if (self->ended || done != total)
-        ow_progress(report, "reading the data", done, self->ended ? done : total);
-}
-
-static ow_status load(loader *self, const ow_callbacks *report, ow_record_store *store, ow_error *error) {
+static ow_status load(loader *self, ow_error *error) {
+    ow_loaded *loaded = self->loaded;
     OW_TRY(start(self, error));
     for (int64_t batch = 0; !self->ended; batch++) {
-        OW_TRY(ow_check_stop(report, error));
-        OW_TRY(load_batch(self, store, error));
-        if (batch > 0)
-            show_progress(self, report);
+        OW_TRY(ow_check_stop(self->report, error));
+        OW_TRY(load_batch(self, error));
+        const uint64_t steps = (uint64_t)(share_done(self) * PROGRESS_STEPS);
+        if (batch > 0 && (self->ended || steps < PROGRESS_STEPS))
+            ow_progress(self->report, "reading the data", steps, PROGRESS_STEPS);
     }
-    ow_tally_report(&self->tally, self->options, report);
-    if (store->count == 0)
-        return ow_tally_refuse_empty(&self->tally, self->options, error);
-    return ow_record_store_finish(store, error);
+    OW_TRY(check_room(self, error));
+    ow_tally_report(&self->tally, &loaded->files, self->options, self->report);
+    if (loaded->store.count == 0)
+        return ow_tally_refuse_empty(&self->tally, &loaded->files, self->options, error);
+    loaded->least_memory = ow_cap_for_room(self->options, ow_room_needed(loaded->store.count, self->reading_room));
+    OW_TRY(ow_converter_finish(self->converter, self->report, &loaded->markers, error));
+    return ow_record_store_finish(&loaded->store, error);
 }
 
-ow_status ow_load_records(const ow_dataset_options *options, const ow_callbacks *report, ow_record_store *store,
-                          ow_markers *markers, uint64_t *least_memory, ow_error *error) {
-    loader self = {.options = options};
-    ow_status status = load(&self, report, store, error);
-    if (status == OW_OK)
-        status = ow_converter_markers(self.converter, markers, error);
-    *least_memory = cap_for_record(options, self.largest_bytes);
+ow_status ow_load_records(const ow_dataset_options *options, const ow_callbacks *report, ow_loaded *loaded,
+                          ow_error *error) {
+    loader self = {.options = options, .report = report, .loaded = loaded};
+    ow_status status = load(&self, error);
     stop(&self);
     ow_memory_trim();
     return status;
+}
+
+void ow_loaded_free(ow_loaded *loaded) {
+    ow_record_store_free(&loaded->store);
+    ow_markers_free(&loaded->markers);
+    ow_names_free(&loaded->files);
 }

@@ -1,9 +1,18 @@
-// Reads a whole data file into a store, parsing and tokenizing in parallel.
+// Reads all of the data's files into a store, parsing and tokenizing in parallel.
 #pragma once
 
 #include "data/markers.h"
 #include "data/record_store.h"
 
-// The store is left finished. Records, warnings and the first error are the same for any number of threads.
-ow_status ow_load_records(const ow_dataset_options *options, const ow_callbacks *report, ow_record_store *store,
-                          ow_markers *markers, uint64_t *least_memory, ow_error *error);
+// A zeroed one is empty.
+typedef struct {
+    ow_names files;
+    ow_record_store store; // finished
+    ow_markers markers;
+    uint64_t least_memory;
+} ow_loaded;
+
+// Records, warnings and the first error are the same for any number of threads. Free the result even after a refusal.
+ow_status ow_load_records(const ow_dataset_options *options, const ow_callbacks *report, ow_loaded *loaded,
+                          ow_error *error);
+void ow_loaded_free(ow_loaded *loaded);

@@ -192,7 +192,8 @@ ow_status ow_render_and_mark(const ow_chat *chat, const ow_conversation *convers
         return ow_out_of_memory(error);
     for (size_t i = 0; i < OW_COUNT(attempts); i++) {
         clear(marks, count);
-        OW_TRY(ow_chat_render(chat, conversation, false, real, error)); // each time, as it may show the clock
+        if (i == 0 || chat->options.now == 0) // it may show the clock
+            OW_TRY(ow_chat_render(chat, conversation, false, real, error));
         OW_TRY(attempt(chat, conversation, attempts[i], ow_slice_of_text(&real->text), marks, error));
         if (marks->valid)
             return OW_OK;

@@ -1,18 +1,52 @@
-// Cuts a data file into records, each as JSON text. It parses nothing, so that parsing can run in parallel.
-// Another file format is another function behind ow_reader_next.
+// Cuts a data file into records. It parses no JSON, so that parsing can run in parallel.
 #pragma once
 
-#include "base/text.h"
-#include "data/source.h"
+#include "base/report.h"
+#include "data/form.h"
 
 #define OW_CR_ADVICE "its lines end in CR alone; save the file with LF or CRLF line ends"
 #define OW_MAX_RECORD_BYTES ((size_t)64 << 20)
+// On its way to tokens a record takes up to 96 times its size, so the largest takes three quarters of the room. The
+// last quarter is for the records that the threads convert side by side.
+#define OW_ROOM_PER_RECORD_BYTE 128
 
 typedef struct ow_reader ow_reader;
 
-// JSONL or a JSON array, told apart by content. A record of more than `limit` bytes is refused. `path` must last.
-ow_status ow_reader_open(const char *path, size_t limit, ow_reader **reader, ow_error *error);
+// What a file's name says that it holds, under any .gz or .zst.
+typedef enum {
+    OW_NAMED_OTHER,
+    OW_NAMED_JSON,
+    OW_NAMED_CSV,
+    OW_NAMED_TSV,
+    OW_NAMED_TEXT,
+    OW_NAMED_PARQUET
+} ow_named_format;
+ow_named_format ow_format_by_name(const char *path);
+
+typedef struct {
+    const ow_columns *columns; // by which a table's header is found
+    uint64_t room;             // the memory that reading and converting may take
+    const ow_callbacks *report;
+} ow_reader_options;
+
+typedef enum {
+    OW_RECORD_JSON,
+    OW_RECORD_TYPED_ROW, // JSON in which each object has the keys of all its fellows, with null for those it lacks
+    OW_RECORD_TEXT,      // UTF-8: a document, or its last part
+    OW_RECORD_TEXT_PART, // the next record goes on with it
+} ow_record_kind;
+
+typedef struct {
+    int64_t line; // that it starts on, or for Parquet its row, from 1; 0 at the end of the file
+    ow_record_kind kind;
+} ow_record_start;
+
+// `path` and `options` must last.
+ow_status ow_reader_open(const char *path, const ow_reader_options *options, ow_reader **reader, ow_error *error);
 void ow_reader_close(ow_reader *reader);
-// Appends the next record to `text`. *line is the line that it starts on, from 1, or 0 at the end of the file.
-ow_status ow_reader_next(ow_reader *reader, ow_text *text, int64_t *line, ow_error *error);
-const ow_source *ow_reader_source(const ow_reader *reader);
+// Appends the next record to `text`.
+ow_status ow_reader_next(ow_reader *reader, ow_text *text, ow_record_start *start, ow_error *error);
+// From 0 to 1; 0 for a pipe.
+double ow_reader_share_done(const ow_reader *reader);
+// The least room in which all that it has read so far could be read.
+uint64_t ow_reader_least_room(const ow_reader *reader);

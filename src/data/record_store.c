@@ -8,21 +8,34 @@
 #define TARGET_BIT 0x80000000U
 #define WORD_BYTES sizeof(uint32_t)
 #define MAX_WORDS_IN_MEMORY (OW_MIB / WORD_BYTES)
-#define LINE_WORDS (sizeof(int64_t) / WORD_BYTES)
+#define PLACE_WORDS (sizeof(int64_t) / WORD_BYTES)
+#define RECORDS_PER_OFFSET 16
 
-bool ow_record_store_add(ow_record_store *store, int64_t line, const int32_t *ids, const int32_t *labels,
+static size_t words_of(ow_record_entry entry) {
+    return PLACE_WORDS + (size_t)entry.length * (entry.has_labels ? 2 : 1);
+}
+
+static uint64_t offset_of(const ow_record_store *store, int32_t record) {
+    uint64_t offset = store->offsets[record / RECORDS_PER_OFFSET];
+    for (int32_t before = record - record % RECORDS_PER_OFFSET; before < record; before++)
+        offset += words_of(store->entries[before]);
+    return offset;
+}
+
+bool ow_record_store_add(ow_record_store *store, int64_t place, const int32_t *ids, const int32_t *labels,
                          ow_record_size size) {
     size_t length = (size_t)size.length;
     bool has_labels = false;
     for (size_t i = 1; i < length; i++)
         has_labels |= labels[i] != OW_NO_TARGET && labels[i] != ids[i];
-    size_t word_count = store->word_count + LINE_WORDS + (has_labels ? 2 : 1) * length;
+    const ow_record_entry entry = {(uint32_t)size.length, has_labels, size.targets};
+    size_t word_count = store->word_count + words_of(entry);
     if (!OW_GROW(store->entries, store->capacity, store->count + 1) ||
         !OW_GROW(store->words, store->word_capacity, word_count))
         return false;
-    store->entries[store->count++] = (ow_record_entry){store->words_in_file + store->word_count, has_labels, size};
-    memcpy(store->words + store->word_count, &line, sizeof line);
-    uint32_t *tokens = store->words + store->word_count + LINE_WORDS;
+    store->entries[store->count++] = entry;
+    memcpy(store->words + store->word_count, &place, sizeof place);
+    uint32_t *tokens = store->words + store->word_count + PLACE_WORDS;
     for (size_t i = 0; i < length; i++)
         tokens[i] = (uint32_t)ids[i] | (i > 0 && labels[i] != OW_NO_TARGET ? TARGET_BIT : 0);
     if (has_labels)
@@ -46,10 +59,10 @@ static ow_status flush(ow_record_store *store, ow_error *error) {
     return OW_OK;
 }
 
-// Of a record in memory, without its line.
+// Of a record in memory, without its place.
 static uint64_t fold_record(uint64_t hash, const uint32_t *words, const ow_record_entry *entry) {
-    const uint32_t *tokens = words + entry->offset + LINE_WORDS;
-    const size_t length = (size_t)entry->size.length;
+    const uint32_t *tokens = words + PLACE_WORDS;
+    const size_t length = entry->length;
     for (size_t i = 0; i < length; i++) {
         const uint64_t label = entry->has_labels && tokens[i] & TARGET_BIT ? tokens[length + i] : 0;
         hash = ow_mix(hash, label << 32 | tokens[i]);
@@ -63,12 +76,14 @@ ow_status ow_record_store_take(ow_record_store *store, ow_record_store *from, co
     if (store->count + from->count > INT32_MAX)
         return ow_refuse(error, "the data has more than %d records; split the file", INT32_MAX);
     if (!OW_GROW(store->entries, store->capacity, store->count + from->count) ||
+        !OW_GROW(store->offsets, store->offset_capacity, (store->count + from->count) / RECORDS_PER_OFFSET + 1) ||
         !OW_GROW(store->words, store->word_capacity, store->word_count + from->word_count))
         return ow_out_of_memory(error);
-    for (size_t i = 0; i < from->count; i++) {
-        store->fingerprint = fold_record(store->fingerprint, from->words, &from->entries[i]);
-        store->entries[store->count] = from->entries[i];
-        store->entries[store->count++].offset += store->words_in_file + store->word_count;
+    for (size_t i = 0, at = 0; i < from->count; at += words_of(from->entries[i++])) {
+        store->fingerprint = fold_record(store->fingerprint, from->words + at, &from->entries[i]);
+        if (store->count % RECORDS_PER_OFFSET == 0)
+            store->offsets[store->count / RECORDS_PER_OFFSET] = store->words_in_file + store->word_count + at;
+        store->entries[store->count++] = from->entries[i];
     }
     memcpy(store->words + store->word_count, from->words, from->word_count * WORD_BYTES);
     store->word_count += from->word_count;
@@ -93,6 +108,7 @@ ow_status ow_record_store_finish(ow_record_store *store, ow_error *error) {
 void ow_record_store_free(ow_record_store *store) {
     ow_file_close(store->file);
     ow_free(store->entries);
+    ow_free(store->offsets);
     ow_free(store->words);
     *store = (ow_record_store){0};
 }
@@ -107,8 +123,8 @@ static ow_status read_words(const ow_record_store *store, uint64_t offset, void 
 ow_status ow_record_store_read(const ow_record_store *store, int32_t record, int32_t *ids, int32_t *labels,
                                ow_error *error) {
     const ow_record_entry *entry = &store->entries[record];
-    size_t length = (size_t)entry->size.length;
-    uint64_t offset = (uint64_t)entry->offset + LINE_WORDS;
+    size_t length = entry->length;
+    uint64_t offset = offset_of(store, record) + PLACE_WORDS;
     OW_TRY(read_words(store, offset, ids, length, error));
     if (entry->has_labels)
         OW_TRY(read_words(store, offset + length, labels, length, error));
@@ -121,6 +137,6 @@ ow_status ow_record_store_read(const ow_record_store *store, int32_t record, int
     return OW_OK;
 }
 
-ow_status ow_record_store_line(const ow_record_store *store, int32_t record, int64_t *line, ow_error *error) {
-    return read_words(store, store->entries[record].offset, line, LINE_WORDS, error);
+ow_status ow_record_store_place(const ow_record_store *store, int32_t record, int64_t *place, ow_error *error) {
+    return read_words(store, offset_of(store, record), place, PLACE_WORDS, error);
 }

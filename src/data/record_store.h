@@ -4,18 +4,20 @@
 #include "base/file.h"
 #include "data/dataset.h"
 
-// At `offset` are two words for the record's line, then a word for each token, whose top bit marks a target. Labels
-// follow only if one differs from its token.
+// Records lie one after the other: two words for the record's place, then a word for each token, whose top bit marks a
+// target. Labels follow only if one differs from its token.
 typedef struct {
-    uint64_t offset : 63; // in words
-    uint64_t has_labels : 1;
-    ow_record_size size;
+    uint32_t length : 31;
+    uint32_t has_labels : 1;
+    int32_t targets;
 } ow_record_entry;
 
 // A zeroed one is empty.
 typedef struct {
     ow_record_entry *entries;
     size_t count, capacity;
+    uint64_t *offsets; // in words, of every few of the records that it has taken
+    size_t offset_capacity;
     uint32_t *words; // those after the ones in the file
     size_t word_count, word_capacity;
     ow_file *file;
@@ -24,7 +26,7 @@ typedef struct {
 } ow_record_store;
 
 // Adds in memory. labels[0] is ignored. False if memory ran out.
-bool ow_record_store_add(ow_record_store *store, int64_t line, const int32_t *ids, const int32_t *labels,
+bool ow_record_store_add(ow_record_store *store, int64_t place, const int32_t *ids, const int32_t *labels,
                          ow_record_size size);
 // Moves all the records of `from`, which has no file, to the end. `scratch` is as for ow_scratch_folder.
 ow_status ow_record_store_take(ow_record_store *store, ow_record_store *from, const char *scratch, ow_error *error);
@@ -35,4 +37,4 @@ void ow_record_store_free(ow_record_store *store);
 // Both are for a finished store.
 ow_status ow_record_store_read(const ow_record_store *store, int32_t record, int32_t *ids, int32_t *labels,
                                ow_error *error);
-ow_status ow_record_store_line(const ow_record_store *store, int32_t record, int64_t *line, ow_error *error);
+ow_status ow_record_store_place(const ow_record_store *store, int32_t record, int64_t *place, ow_error *error);

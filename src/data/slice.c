@@ -52,3 +52,14 @@ size_t ow_slice_find(ow_slice text, size_t start, ow_slice wanted) {
     }
     return OW_NOWHERE;
 }
+
+static int lower(char character) {
+    return character >= 'A' && character <= 'Z' ? character - 'A' + 'a' : character;
+}
+
+bool ow_slice_spells(ow_slice text, const char *word) {
+    size_t same = 0;
+    while (same < text.length && word[same] && lower(text.data[same]) == lower(word[same]))
+        same++;
+    return same == text.length && !word[same];
+}

@@ -21,3 +21,5 @@ ow_slice ow_slice_trim(ow_slice text);
 bool ow_slice_starts_with(ow_slice text, ow_slice prefix);
 // Where `wanted` first starts, from `start` on; OW_NOWHERE if it does not, or is empty.
 size_t ow_slice_find(ow_slice text, size_t start, ow_slice wanted);
+// Whether it is `word`, but for the case of ASCII letters.
+bool ow_slice_spells(ow_slice text, const char *word);

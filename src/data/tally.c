@@ -15,11 +15,16 @@ static const char *const warnings[] = {
     [OW_WITHOUT_TEMPLATE] = "joined as plain text, since the model has no chat template (see --chat-template, --raw)",
     [OW_UNKNOWN_ROLE] = "with an unknown role, whose message is not trained as the assistant's would be",
     [OW_FELL_TO_TEXT] = "trained whole from \"text\", since a prompt, completion, instruction or output is null",
+    [OW_EMPTY_ANSWER] = "with an empty answer, which trains the model to say nothing",
+    [OW_EMPTY_THINKING_TRAINED] =
+        "with an empty think block that is trained, which teaches the model to skip its reasoning "
+        "(--template-arg enable_thinking=false makes it part of the prompt, in most templates)",
+    [OW_EMPTY_THINKING_GIVEN] = "with an empty think block that is part of the prompt, and not trained",
 };
 
-void ow_tally_add(ow_tally *tally, ow_record_event event, int64_t line) {
+void ow_tally_add(ow_tally *tally, ow_record_event event, int64_t place) {
     if (tally->counts[event] < OW_LINES_NAMED)
-        tally->lines[event][tally->counts[event]] = line;
+        tally->places[event][tally->counts[event]] = place;
     tally->counts[event]++;
 }
 
@@ -27,30 +32,38 @@ void ow_tally_merge(ow_tally *tally, const ow_tally *later) {
     for (ow_record_event event = 0; event < OW_EVENT_COUNT; event++) {
         int64_t named = OW_MIN(later->counts[event], OW_LINES_NAMED);
         for (int64_t i = 0; i < named; i++)
-            ow_tally_add(tally, event, later->lines[event][i]);
+            ow_tally_add(tally, event, later->places[event][i]);
         tally->counts[event] += later->counts[event] - named;
     }
 }
 
-static void warn_of(const ow_tally *tally, ow_record_event event, const ow_dataset_options *options,
-                    const ow_callbacks *report) {
+static void warn_of(const ow_tally *tally, ow_record_event event, const ow_names *files,
+                    const ow_dataset_options *options, const ow_callbacks *report) {
     int64_t count = tally->counts[event];
     ow_text text = {0};
     ow_text_addf(&text, "%lld record%s ", (long long)count, count == 1 ? "" : "s");
     ow_text_addf(&text, warnings[event], options->max_length);
     for (int64_t i = 0; i < OW_MIN(count, OW_LINES_NAMED); i++)
-        ow_text_addf(&text, "%s %s:%lld", i == 0 ? ":" : ",", options->path, (long long)tally->lines[event][i]);
+        ow_text_addf(&text, "%s %s:%lld", i == 0 ? ":" : ",", OW_PLACE_IN(files, tally->places[event][i]));
     if (count > OW_LINES_NAMED)
         ow_text_addf(&text, " and %lld more", (long long)(count - OW_LINES_NAMED));
-    ow_warn(report, "%s",
-            text.failed ? "records were changed or dropped, and there is no memory to say which" : text.data);
+    (event == OW_EMPTY_THINKING_GIVEN ? ow_note : ow_warn)(
+        report, "%s", text.failed ? "records were changed or dropped, and there is no memory to say which" : text.data);
     ow_text_free(&text);
 }
 
-void ow_tally_report(const ow_tally *tally, const ow_dataset_options *options, const ow_callbacks *report) {
+void ow_tally_report(const ow_tally *tally, const ow_names *files, const ow_dataset_options *options,
+                     const ow_callbacks *report) {
     for (ow_record_event event = 0; event < OW_COUNT(warnings); event++)
         if (tally->counts[event] > 0)
-            warn_of(tally, event, options, report);
+            warn_of(tally, event, files, options, report);
+    if (options->is_held_out) // the options are there for the training data
+        return;
+    if (options->system && tally->counts[OW_USED_SYSTEM] == 0)
+        ow_warn(report, "--system has no effect: no record of %s is a conversation without a system message",
+                options->path);
+    if (options->template_arguments && tally->counts[OW_USED_TEMPLATE] == 0)
+        ow_warn(report, "--template-arg has no effect: no record of %s is rendered as a conversation", options->path);
     if (options->chat_template && tally->counts[OW_USED_TEMPLATE] == 0)
         ow_warn(report, "--chat-template has no effect: no record of %s is rendered as a conversation", options->path);
     if (!options->chat_template && options->adapter_template && tally->counts[OW_USED_TEMPLATE] > 0)
@@ -61,14 +74,15 @@ void ow_tally_report(const ow_tally *tally, const ow_dataset_options *options, c
         ow_warn(report, "--train-on has no effect: no record of %s has a prompt or messages", options->path);
 }
 
-ow_status ow_tally_refuse_empty(const ow_tally *tally, const ow_dataset_options *options, ow_error *error) {
+ow_status ow_tally_refuse_empty(const ow_tally *tally, const ow_names *files, const ow_dataset_options *options,
+                                ow_error *error) {
     if (tally->counts[OW_CUT_TO_NOTHING] > 0)
         return ow_refuse(error, "%s:%lld: no record has a target within its first %d tokens; raise --max-length",
-                         options->path, (long long)tally->lines[OW_CUT_TO_NOTHING][0], options->max_length);
+                         OW_PLACE_IN(files, tally->places[OW_CUT_TO_NOTHING][0]), options->max_length);
     if (tally->counts[OW_WITHOUT_TARGETS] > 0)
         return ow_refuse(error,
                          "%s:%lld: no record has a target to train on: a conversation needs an assistant's message "
                          "(or --train-on all), and tokens need a label other than -100 after the first",
-                         options->path, (long long)tally->lines[OW_WITHOUT_TARGETS][0]);
+                         OW_PLACE_IN(files, tally->places[OW_WITHOUT_TARGETS][0]));
     return ow_refuse(error, "%s has no records", options->path);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "data/place.h"
 
 typedef enum {
     // Each is a warning if it happened:
@@ -16,10 +17,15 @@ typedef enum {
     OW_WITHOUT_TEMPLATE,
     OW_UNKNOWN_ROLE,
     OW_FELL_TO_TEXT,
+    OW_EMPTY_ANSWER,
+    OW_EMPTY_THINKING_TRAINED,
+    // A note:
+    OW_EMPTY_THINKING_GIVEN,
     // Each shows that an option had something to act on:
     OW_USED_TEMPLATE,
     OW_USED_RAW,
     OW_USED_TRAIN_ON,
+    OW_USED_SYSTEM,
     OW_EVENT_COUNT
 } ow_record_event;
 
@@ -28,12 +34,14 @@ enum { OW_LINES_NAMED = 3 };
 // A zeroed one is empty.
 typedef struct {
     int64_t counts[OW_EVENT_COUNT];
-    int64_t lines[OW_EVENT_COUNT][OW_LINES_NAMED]; // of the first few
+    int64_t places[OW_EVENT_COUNT][OW_LINES_NAMED]; // of the first few
 } ow_tally;
 
-void ow_tally_add(ow_tally *tally, ow_record_event event, int64_t line);
+void ow_tally_add(ow_tally *tally, ow_record_event event, int64_t place);
 // `later` counts records that come after all of `tally`'s.
 void ow_tally_merge(ow_tally *tally, const ow_tally *later);
-void ow_tally_report(const ow_tally *tally, const ow_dataset_options *options, const ow_callbacks *report);
+void ow_tally_report(const ow_tally *tally, const ow_names *files, const ow_dataset_options *options,
+                     const ow_callbacks *report);
 // Refuses data of which no record is left, with the cause.
-ow_status ow_tally_refuse_empty(const ow_tally *tally, const ow_dataset_options *options, ow_error *error);
+ow_status ow_tally_refuse_empty(const ow_tally *tally, const ow_names *files, const ow_dataset_options *options,
+                                ow_error *error);

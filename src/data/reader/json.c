@@ -1,36 +1,14 @@
-#include "data/reader.h"
+// JSON records: one on each line, in one array, or indented one after the other.
+#include "data/reader/state.h"
 
-#include "base/memory.h"
-
-#include <ctype.h>
 #include <string.h>
 
 enum { END_OF_FILE = -1 };
 
-struct ow_reader {
-    const char *path;
-    size_t limit;
-    ow_source *source;
-    ow_status (*next)(ow_reader *reader, ow_text *text, int64_t *line, ow_error *error);
-    const char *at, *end; // what is left of the source's current piece
-    int64_t line;         // of `at`
-    bool has_elements;
-};
-
-// Afterwards at == end only at the end of the file.
-static ow_status refill(ow_reader *reader, ow_error *error) {
-    if (reader->at < reader->end)
-        return OW_OK;
-    size_t length;
-    OW_TRY(ow_source_next(reader->source, &reader->at, &length, error));
-    reader->end = reader->at + length;
-    return OW_OK;
-}
-
 // Stops before the next character that is not white space, and returns it in *next.
 static ow_status skip_space(ow_reader *reader, int *next, ow_error *error) {
     for (;; reader->at++) {
-        OW_TRY(refill(reader, error));
+        OW_TRY(ow_reader_refill(reader, error));
         *next = reader->at < reader->end ? (unsigned char)*reader->at : END_OF_FILE;
         if (*next != ' ' && *next != '\t' && *next != '\r' && *next != '\n')
             return OW_OK;
@@ -45,22 +23,20 @@ static ow_status take(ow_reader *reader, const char *stop, ow_text *text, size_t
     if (too_long && text->length > start && strstr(text->data + start, "}\r{"))
         return ow_refuse(error, "%s:%lld: " OW_CR_ADVICE, reader->path, (long long)line);
     if (too_long)
-        return ow_refuse(error, "%s:%lld: the record is over the limit of %s; split it%s", reader->path,
-                         (long long)line, ow_size_label(reader->limit).text,
-                         reader->limit < OW_MAX_RECORD_BYTES ? ", or raise --memory" : "");
+        return ow_reader_refuse_size(reader, line, error);
     ow_text_append(text, reader->at, length);
     reader->at = stop;
     return text->failed ? ow_out_of_memory(error) : OW_OK;
 }
 
-static ow_status next_line(ow_reader *reader, ow_text *text, int64_t *line, ow_error *error) {
+static ow_status next_line(ow_reader *reader, ow_text *text, ow_record_start *start, ow_error *error) {
     int next;
     OW_TRY(skip_space(reader, &next, error));
-    *line = next == END_OF_FILE ? 0 : reader->line;
-    for (size_t start = text->length; reader->at < reader->end && *reader->at != '\n';) {
+    start->line = next == END_OF_FILE ? 0 : reader->line;
+    for (size_t before = text->length; reader->at < reader->end && *reader->at != '\n';) {
         const char *newline = memchr(reader->at, '\n', (size_t)(reader->end - reader->at));
-        OW_TRY(take(reader, newline ? newline : reader->end, text, start, *line, error));
-        OW_TRY(refill(reader, error));
+        OW_TRY(take(reader, newline ? newline : reader->end, text, before, start->line, error));
+        OW_TRY(ow_reader_refill(reader, error));
     }
     return OW_OK;
 }
@@ -96,6 +72,16 @@ static const char *scan_element(ow_reader *reader, nesting *state) {
     return at;
 }
 
+static ow_status take_object(ow_reader *reader, ow_text *text, int64_t *line, ow_error *error) {
+    *line = reader->line;
+    nesting state = {0};
+    for (size_t start = text->length; !state.ended && reader->at < reader->end;) {
+        OW_TRY(take(reader, scan_element(reader, &state), text, start, *line, error));
+        OW_TRY(ow_reader_refill(reader, error));
+    }
+    return OW_OK;
+}
+
 static ow_status broken_array(const ow_reader *reader, int found, const char *expected, ow_error *error) {
     if (found == END_OF_FILE)
         return ow_refuse(error, "%s:%lld: broken JSON: the file ends before the array does; was it cut short?",
@@ -103,9 +89,8 @@ static ow_status broken_array(const ow_reader *reader, int found, const char *ex
     return ow_refuse(error, "%s:%lld: broken JSON: expected %s", reader->path, (long long)reader->line, expected);
 }
 
-static ow_status next_element(ow_reader *reader, ow_text *text, int64_t *line, ow_error *error) {
+static ow_status next_element(ow_reader *reader, ow_text *text, ow_record_start *start, ow_error *error) {
     int next;
-    *line = 0;
     OW_TRY(skip_space(reader, &next, error));
     if (next == ']') {
         reader->at++;
@@ -122,71 +107,30 @@ static ow_status next_element(ow_reader *reader, ow_text *text, int64_t *line, o
     if (next != '{')
         return broken_array(reader, next, "a record, which is an object: {...}", error);
     reader->has_elements = true;
-    *line = reader->line;
-    nesting state = {0};
-    for (size_t start = text->length; !state.ended && reader->at < reader->end;) {
-        OW_TRY(take(reader, scan_element(reader, &state), text, start, *line, error));
-        OW_TRY(refill(reader, error));
-    }
-    return OW_OK;
+    return take_object(reader, text, &start->line, error);
 }
 
-// ---- Choosing ----
+// ---- Indented objects ----
 
-static bool has_extension(const char *path, const char *extension) {
-    const char *dot = strrchr(path, '.');
-    for (; dot && *dot && tolower((unsigned char)*dot) == *extension; dot++)
-        extension++;
-    return dot && !*dot && !*extension;
+static ow_status next_object(ow_reader *reader, ow_text *text, ow_record_start *start, ow_error *error) {
+    int next;
+    OW_TRY(skip_space(reader, &next, error));
+    return next == '{' ? take_object(reader, text, &start->line, error) : next_line(reader, text, start, error);
 }
 
-static bool looks_like_table(const ow_reader *reader) {
-    for (const char *at = reader->at; at < reader->end && *at != '\n'; at++)
-        if (*at == ',' || *at == ';' || *at == '\t')
-            return true;
-    return has_extension(reader->path, ".csv") || has_extension(reader->path, ".tsv");
+static bool starts_indented(const ow_reader *reader) {
+    const char *newline = memchr(reader->at, '\n', (size_t)(reader->end - reader->at));
+    return newline && *reader->at == '{' &&
+           ow_slice_trim((ow_slice){reader->at, (size_t)(newline - reader->at)}).length == 1;
 }
 
-static ow_status choose_format(ow_reader *reader, ow_error *error) {
+ow_status ow_read_as_json(ow_reader *reader, ow_error *error) {
     int first;
-    OW_TRY(ow_source_open(reader->path, &reader->source, error));
     OW_TRY(skip_space(reader, &first, error));
-    reader->next = first == '[' ? next_element : next_line;
+    reader->next = first == '[' ? next_element : starts_indented(reader) ? next_object : next_line;
     reader->at += first == '[';
     if (first == '[' || first == '{' || first == END_OF_FILE)
         return OW_OK;
-    if (looks_like_table(reader))
-        return ow_refuse(error,
-                         "%s is not JSON but looks like CSV, which this version does not read; convert it to JSONL",
-                         reader->path);
     return ow_refuse(error, "%s:%lld: this is not JSON; expected a record on each line, such as {\"text\": \"...\"}",
                      reader->path, (long long)reader->line);
-}
-
-ow_status ow_reader_open(const char *path, size_t limit, ow_reader **reader, ow_error *error) {
-    *reader = ow_alloc(1, sizeof **reader);
-    if (!*reader)
-        return ow_out_of_memory(error);
-    **reader = (ow_reader){.path = path, .limit = limit, .line = 1};
-    (*reader)->at = (*reader)->end = "";
-    ow_status status = choose_format(*reader, error);
-    if (status != OW_OK) {
-        ow_reader_close(*reader);
-        *reader = NULL;
-    }
-    return status;
-}
-
-void ow_reader_close(ow_reader *reader) {
-    if (reader)
-        ow_source_close(reader->source);
-    ow_free(reader);
-}
-
-ow_status ow_reader_next(ow_reader *reader, ow_text *text, int64_t *line, ow_error *error) {
-    return reader->next(reader, text, line, error);
-}
-
-const ow_source *ow_reader_source(const ow_reader *reader) {
-    return reader->source;
 }

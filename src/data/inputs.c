@@ -1,0 +1,225 @@
+#include "data/inputs.h"
+
+#include "base/numbers.h"
+#include "base/path.h"
+#include "data/reader.h"
+#include "data/slice.h"
+#include "format/hub.h"
+
+#include <ctype.h>
+#include <string.h>
+
+typedef enum { UNNAMED, TRAIN, VALIDATION, TEST, SPLIT_COUNT } split;
+
+static const struct {
+    const char *word;
+    split split;
+} split_words[] = {
+    {"train", TRAIN},    {"training", TRAIN}, {"validation", VALIDATION}, {"valid", VALIDATION}, {"val", VALIDATION},
+    {"dev", VALIDATION}, {"test", TEST},      {"testing", TEST},          {"eval", TEST},        {"evaluation", TEST},
+};
+
+// What lies beside data, under a data file's extension.
+static const char *const not_data[] = {"readme.",        "license.",      "licence.",
+                                       "changelog.",     "requirements.", "dataset_info.",
+                                       "dataset_infos.", "dataset_dict.", "state.json"};
+
+typedef struct {
+    const char *given, *option;
+    bool held_out;
+} request;
+
+// ---- What a name says ----
+
+static bool is_data_file(const char *name) {
+    const ow_slice base = ow_slice_of_string(ow_path_name(name));
+    for (size_t i = 0; i < OW_COUNT(not_data); i++)
+        if (ow_slice_spells(ow_slice_part(base, 0, strlen(not_data[i])), not_data[i]))
+            return false;
+    return ow_format_by_name(name) != OW_NAMED_OTHER && !ow_starts_with(base.data, "~$"); // Office's lock files
+}
+
+// By the last word of the path that names one.
+static split split_of(const char *name) {
+    split found = UNNAMED;
+    for (size_t length; *name; name += OW_MAX(length, 1)) {
+        for (length = 0; isalpha((unsigned char)name[length]);)
+            length++;
+        for (size_t i = 0; i < OW_COUNT(split_words); i++)
+            found = ow_slice_spells((ow_slice){name, length}, split_words[i].word) ? split_words[i].split : found;
+    }
+    return found;
+}
+
+// Whether the name holds `words` with one of `edges`, or its own end, on each side.
+static bool holds(const char *name, ow_slice words, const char *edges) {
+    const ow_slice text = ow_slice_of_string(name);
+    for (size_t at = 0; (at = ow_slice_find(text, at, words)) != OW_NOWHERE; at++)
+        if ((at == 0 || strchr(edges, name[at - 1])) && strchr(edges, name[at + words.length]))
+            return true;
+    return false;
+}
+
+// Files form one set if they are parts of one whole, or else share a folder and a format.
+static size_t set_length(const char *name) {
+    const char *mark = ow_hub_shard_mark(name);
+    return (size_t)((mark ? mark : ow_path_name(name)) - name);
+}
+
+static bool are_one_set(const char *first, const char *second) {
+    return set_length(first) == set_length(second) && strncmp(first, second, set_length(first)) == 0 &&
+           ow_format_by_name(first) == ow_format_by_name(second);
+}
+
+// ---- Narrowing a list ----
+
+static void keep_data_files(ow_names *files) {
+    size_t kept = 0;
+    for (size_t i = 0; i < files->count; i++)
+        if (is_data_file(files->items[i]))
+            files->items[kept++] = files->items[i];
+    files->count = kept;
+}
+
+// Leaves the list as it is, and returns false, if no name holds the words.
+static bool keep_holding(ow_names *files, ow_slice words, const char *edges) {
+    size_t kept = 0;
+    for (size_t i = 0; i < files->count; i++)
+        if (holds(files->items[i], words, edges))
+            files->items[kept++] = files->items[i];
+    files->count = kept > 0 ? kept : files->count;
+    return kept > 0;
+}
+
+// The split that is wanted, if any file is named for it; else UNNAMED.
+static split wanted_split(const ow_names *files, bool held_out) {
+    bool present[SPLIT_COUNT] = {0};
+    for (size_t i = 0; i < files->count; i++)
+        present[split_of(files->items[i])] = true;
+    if (!held_out)
+        return present[TRAIN] ? TRAIN : UNNAMED;
+    return present[VALIDATION] ? VALIDATION : present[TEST] ? TEST : UNNAMED;
+}
+
+static void keep_split(ow_names *files, split wanted, bool with_unnamed) {
+    size_t kept = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        const split own = split_of(files->items[i]);
+        if (own == wanted || (own == UNNAMED && with_unnamed))
+            files->items[kept++] = files->items[i];
+    }
+    files->count = kept > 0 ? kept : files->count;
+}
+
+// ---- A hub data set ----
+
+static ow_status refuse_choice(const request *self, const char *problem, const ow_names *files, ow_error *error) {
+    ow_names sets = {0};
+    bool added = true;
+    for (size_t i = 0; i < files->count && added; i++)
+        if (i == 0 || set_length(files->items[i]) == 0 || !are_one_set(files->items[i - 1], files->items[i]))
+            added = ow_names_add(&sets, files->items[i]);
+    ow_error_set(error, "%s %s: %s; choose as in %.*s:WORD or :WORD/WORD, by words from: %s", self->option, self->given,
+                 problem, (int)strcspn(self->given, ":@"), self->given, ow_names_listed(&sets).text);
+    ow_names_free(&sets);
+    return added ? OW_REFUSED : ow_out_of_memory(error);
+}
+
+static ow_status choose_from_hub(void *user, const char *part, ow_names *files, ow_error *error) {
+    const request *self = user;
+    keep_data_files(files);
+    if (files->count == 0)
+        return ow_refuse(error, "%s %s has no JSON, CSV, text or Parquet files", self->option, self->given);
+    for (const char *rest = part ? part : ""; *rest; rest += *rest == '/') {
+        const ow_slice words = {rest, strcspn(rest, "/")};
+        if (!keep_holding(files, words, "/") && !keep_holding(files, words, "/-.") &&
+            !keep_holding(files, words, "/-._"))
+            return refuse_choice(self, "no file has that in its name", files, error);
+        rest += words.length;
+    }
+    const split wanted = wanted_split(files, self->held_out);
+    keep_split(files, wanted, false);
+    if (wanted == UNNAMED && (!part || split_of(part) == UNNAMED) && split_of(files->items[0]) != UNNAMED)
+        return refuse_choice(self, self->held_out ? "it has no validation or test split" : "it has no train split",
+                             files, error);
+    for (size_t i = 1; i < files->count; i++)
+        if (!are_one_set(files->items[0], files->items[i]))
+            return refuse_choice(self, "it has several subsets", files, error);
+    return OW_OK;
+}
+
+// ---- A folder ----
+
+static ow_status warn_of_others(const char *folder, const ow_names *chosen, const ow_callbacks *report,
+                                ow_error *error) {
+    ow_names all = {0};
+    const ow_status status = ow_folder_tree(folder, &all, error);
+    ow_names_sort(&all);
+    size_t others = 0;
+    for (size_t i = 0, next = 0; i < all.count; i++) {
+        if (next < chosen->count && strcmp(all.items[i], chosen->items[next]) == 0)
+            next++;
+        else
+            all.items[others++] = all.items[i];
+    }
+    all.count = others;
+    if (status == OW_OK && others > 0)
+        ow_warn(report, "not read from %s, as no data or another split: %s", folder, ow_names_listed(&all).text);
+    ow_names_free(&all);
+    return status;
+}
+
+static ow_status choose_from_folder(const request *self, const ow_callbacks *report, ow_names *files, ow_error *error) {
+    OW_TRY(ow_folder_tree(self->given, files, error));
+    ow_names_sort(files);
+    keep_data_files(files);
+    if (files->count == 0)
+        return ow_refuse(error, "%s %s: the folder has no .jsonl, .json, .csv, .tsv, .txt, .md or .parquet file",
+                         self->option, self->given);
+    const split wanted = wanted_split(files, self->held_out);
+    if (wanted != UNNAMED)
+        keep_split(files, wanted, !self->held_out);
+    return warn_of_others(self->given, files, report, error);
+}
+
+// ---- Any ----
+
+// A file that is missing is not looked for on the hub.
+static bool is_hub_name(const char *given) {
+    const size_t length = strcspn(given, ":@");
+    const char *slash = memchr(given, '/', length);
+    return !ow_path_exists(given) && slash && !strchr("./~", given[0]) &&
+           !memchr(slash + 1, '/', length - (size_t)(slash + 1 - given)) &&
+           (given[length] || ow_format_by_name(given) == OW_NAMED_OTHER);
+}
+
+static ow_status add_all(const char *folder, const ow_names *names, ow_names *files, ow_error *error) {
+    for (size_t i = 0; i < names->count; i++) {
+        char *path = ow_format("%s%s%s", folder, ow_ends_with(folder, "/") ? "" : "/", names->items[i]);
+        const bool added = path && ow_names_add(files, path);
+        ow_free(path);
+        if (!added)
+            return ow_out_of_memory(error);
+    }
+    return OW_OK;
+}
+
+ow_status ow_find_inputs(const char *given, bool held_out, const ow_callbacks *report, ow_names *files,
+                         ow_error *error) {
+    request self = {given, held_out ? "--eval-data" : "--data", held_out};
+    if (!ow_path_is_folder(given) && !is_hub_name(given))
+        return ow_names_add(files, given) ? OW_OK : ow_out_of_memory(error);
+    ow_names chosen = {0};
+    char *snapshot = NULL;
+    ow_status status = ow_path_is_folder(given)
+                           ? choose_from_folder(&self, report, &chosen, error)
+                           : ow_hub_fetch_data(&(ow_hub_data_request){self.option, given, choose_from_hub, &self},
+                                               report, &snapshot, &chosen, error);
+    if (status == OW_OK) {
+        ow_note(report, "reading from %s: %s", given, ow_names_listed(&chosen).text);
+        status = add_all(snapshot ? snapshot : given, &chosen, files, error);
+    }
+    ow_free(snapshot);
+    ow_names_free(&chosen);
+    return status;
+}

@@ -1,0 +1,10 @@
+// From what --data names to the files that are read: a file or pipe itself, a folder's data files, or a hub data set's.
+#pragma once
+
+#include "base/folder_tree.h"
+#include "base/report.h"
+
+// Adds the paths to `files`. `held_out` is for --eval-data: where files are named by split, it takes the validation
+// split, or else the test split, instead of the training one.
+ow_status ow_find_inputs(const char *given, bool held_out, const ow_callbacks *report, ow_names *files,
+                         ow_error *error);

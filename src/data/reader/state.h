@@ -1,0 +1,56 @@
+// What the readers of all formats share. Each format has a function that takes over a reader by setting `next`.
+#pragma once
+
+#include "base/text_source.h"
+#include "data/reader.h"
+#include "data/slice.h"
+
+struct ow_reader {
+    const char *path;
+    const ow_reader_options *options;
+    size_t limit; // on a record's bytes
+    size_t largest;
+
+    ow_status (*next)(ow_reader *reader, ow_text *text, ow_record_start *start, ow_error *error);
+    void *format; // the format's own state, or NULL
+    void (*free_format)(void *format);
+
+    // For the formats that are text:
+    ow_source *source;
+    const char *at, *end; // what is left of the source's current piece
+    int64_t line;         // of `at`
+    bool has_elements;    // of a JSON array
+
+    // For the one that is not:
+    double share_done;
+    uint64_t library_room;
+};
+
+// ---- reader.c ----
+
+// Afterwards at == end only at the end of the file.
+ow_status ow_reader_refill(ow_reader *reader, ow_error *error);
+ow_status ow_reader_refuse_size(const ow_reader *reader, int64_t line, ow_error *error);
+// Moves on by some bytes of the piece, and counts LF, CRLF and CR as one line each. *after_cr is kept between calls.
+void ow_reader_pass(ow_reader *reader, size_t bytes, bool *after_cr);
+// Appends text with its line ends made LF. Refuses what is not UTF-8 text; `line` is where it starts.
+ow_status ow_reader_append_clean(const ow_reader *reader, ow_slice from, int64_t line, ow_text *to, ow_error *error);
+
+// ---- One for each format. Those for text start with the first piece read. ----
+
+ow_status ow_read_as_json(ow_reader *reader, ow_error *error);
+ow_status ow_read_as_text(ow_reader *reader, ow_error *error);
+ow_status ow_read_as_parquet(ow_reader *reader, ow_error *error);
+
+typedef struct {
+    char delimiter;
+    bool trims;    // a space follows each delimiter
+    size_t titles; // rows above the header that are not empty
+    size_t names;  // cells of the header that are not empty; 0 if there is no row
+    bool fits;     // they are those of a form of record
+} ow_table_layout;
+
+// From the start of a file. `usual` is the delimiter that its name suggests.
+ow_status ow_find_table_layout(ow_slice text, char usual, const ow_columns *columns, ow_table_layout *layout,
+                               ow_error *error);
+ow_status ow_read_as_table(ow_reader *reader, const ow_table_layout *layout, ow_error *error);

@@ -1,0 +1,155 @@
+// CSV and TSV: each row below the header becomes a JSON object of strings.
+#include "data/reader/state.h"
+
+#include "base/folder_tree.h"
+#include "base/table_parser.h"
+
+#include <string.h>
+
+typedef struct {
+    ow_table_parser *parser;
+    ow_names header; // "" for a column without a name
+    ow_text cell;
+    int64_t row_line;
+    bool after_cr, ended;
+} table;
+
+static void free_table(void *format) {
+    table *self = format;
+    ow_table_parser_free(self->parser);
+    ow_names_free(&self->header);
+    ow_text_free(&self->cell);
+    ow_free(self);
+}
+
+static bool is_blank(const char *cell) {
+    return ow_slice_trim(ow_slice_of_string(cell)).length == 0;
+}
+
+// How many cells the row has, without the blank ones at its end.
+static size_t width_of(const ow_table_row *row) {
+    size_t width = 0;
+    const char *cell = row->cells.data;
+    for (size_t i = 0; i < row->count; i++, cell += strlen(cell) + 1)
+        width = is_blank(cell) ? width : i + 1;
+    return width;
+}
+
+// The next row that is not blank, or NULL at the end.
+static ow_status read_row(ow_reader *reader, table *self, const ow_table_row **found, ow_error *error) {
+    const ow_table_row *row = ow_table_row_of(self->parser);
+    *found = NULL;
+    for (size_t bytes = 0, taken; !self->ended && !*found;) {
+        OW_TRY(ow_reader_refill(reader, error));
+        self->ended = reader->at == reader->end;
+        self->row_line = bytes == 0 ? reader->line : self->row_line;
+        const ow_status status =
+            ow_table_parse_line(self->parser, reader->at, (size_t)(reader->end - reader->at), &taken, error);
+        if (status != OW_OK) {
+            ow_error_prefix(error, "%s:%lld: ", reader->path, (long long)self->row_line);
+            return status;
+        }
+        const bool is_empty_line = bytes == 0 && ow_slice_trim((ow_slice){reader->at, taken}).length == 0;
+        bytes = row->ended || (is_empty_line && taken == 1) ? 0 : bytes + taken;
+        ow_reader_pass(reader, taken, &self->after_cr);
+        if (bytes > reader->limit)
+            return ow_reader_refuse_size(reader, self->row_line, error);
+        if (row->ended && width_of(row) > 0)
+            *found = row;
+    }
+    return OW_OK;
+}
+
+static ow_status clean_cell(const ow_reader *reader, table *self, ow_slice cell, ow_error *error) {
+    ow_text_truncate(&self->cell, 0);
+    return ow_reader_append_clean(reader, cell, self->row_line, &self->cell, error);
+}
+
+// A column that is read may not be there twice. Any other that is loses its name.
+static ow_status add_name(const ow_reader *reader, table *self, json_t *seen, ow_error *error) {
+    const char *name = ow_slice_of_text(&self->cell).data;
+    const bool repeats = json_object_get(seen, name) != NULL;
+    if (repeats && ow_column_is_known(reader->options->columns, ow_slice_of_string(name)))
+        return ow_refuse(error, "%s:%lld: two columns are named \"%.60s\"; rename one", reader->path,
+                         (long long)self->row_line, name);
+    if (json_object_set_new(seen, name, json_true()) != 0 || !ow_names_add(&self->header, repeats ? "" : name))
+        return ow_out_of_memory(error);
+    return OW_OK;
+}
+
+static ow_status read_header(ow_reader *reader, table *self, size_t titles, ow_error *error) {
+    const ow_table_row *row = NULL;
+    for (size_t i = 0; i <= titles; i++)
+        OW_TRY(read_row(reader, self, &row, error));
+    if (!row)
+        return OW_OK;
+    if (titles > 0)
+        ow_note(reader->options->report, "%s:%lld is the header; the %s above it %s not read", reader->path,
+                (long long)self->row_line, titles == 1 ? "row" : "rows", titles == 1 ? "is" : "are");
+    json_t *seen = json_object();
+    ow_status status = OW_OK;
+    const char *cell = row->cells.data;
+    for (size_t i = 0, width = width_of(row); i < width && status == OW_OK; i++, cell += strlen(cell) + 1) {
+        status = clean_cell(reader, self, ow_slice_trim(ow_slice_of_string(cell)), error);
+        if (status == OW_OK)
+            status = add_name(reader, self, seen, error);
+    }
+    json_decref(seen);
+    return status;
+}
+
+// As where files were joined.
+static bool repeats_header(const table *self, const ow_table_row *row) {
+    const char *cell = row->cells.data;
+    size_t same = 0;
+    for (; same < row->count && same < self->header.count && strcmp(cell, self->header.items[same]) == 0; same++)
+        cell += strlen(cell) + 1;
+    return same > 1 && same == self->header.count;
+}
+
+static ow_status next_row(ow_reader *reader, ow_text *text, ow_record_start *start, ow_error *error) {
+    table *self = reader->format;
+    const ow_table_row *row;
+    OW_TRY(read_row(reader, self, &row, error));
+    for (; row && repeats_header(self, row);) {
+        ow_note(reader->options->report, "%s:%lld repeats the header, and is not read", reader->path,
+                (long long)self->row_line);
+        OW_TRY(read_row(reader, self, &row, error));
+    }
+    if (!row)
+        return OW_OK;
+    if (width_of(row) > self->header.count)
+        return ow_refuse(error,
+                         "%s:%lld: the row has %zu cells, but the header has %zu; put quotes around a cell that holds "
+                         "the delimiter",
+                         reader->path, (long long)self->row_line, width_of(row), self->header.count);
+    *start = (ow_record_start){self->row_line, OW_RECORD_JSON};
+    const char *cell = row->cells.data, *separator = "";
+    ow_text_add(text, "{");
+    for (size_t i = 0; i < self->header.count; i++) { // cells that the row lacks are empty
+        const char *name = self->header.items[i];
+        const ow_slice value = ow_slice_of_string(i < row->count ? cell : NULL);
+        cell += i < row->count ? value.length + 1 : 0;
+        if (!*name)
+            continue;
+        OW_TRY(clean_cell(reader, self, value, error));
+        ow_text_add(text, separator);
+        ow_json_append_string(text, name, strlen(name));
+        ow_text_add(text, ":");
+        ow_json_append_string(text, self->cell.data, self->cell.length);
+        separator = ",";
+    }
+    ow_text_add(text, "}");
+    return OW_OK;
+}
+
+ow_status ow_read_as_table(ow_reader *reader, const ow_table_layout *layout, ow_error *error) {
+    table *self = ow_alloc(1, sizeof *self);
+    if (!self)
+        return ow_out_of_memory(error);
+    reader->format = self;
+    reader->free_format = free_table;
+    reader->next = next_row;
+    self->parser = ow_table_parser_new(layout->delimiter, layout->trims);
+    return self->parser ? read_header(reader, self, layout->titles, error) : ow_out_of_memory(error);
+}

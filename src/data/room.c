@@ -1,0 +1,38 @@
+#include "data/room.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+
+#define PROGRAM_BYTES (8 * OW_MIB)
+#define TOKENIZER_GROWTH 2 // times its file
+
+static uint64_t taken_before_records(const ow_dataset_options *options) {
+    char *path = options->model_folder ? ow_format("%s/tokenizer.json", options->model_folder) : NULL;
+    ow_file *tokenizer = NULL;
+    ow_error ignored;
+    uint64_t taken = PROGRAM_BYTES;
+    if (path && ow_file_open(path, &tokenizer, &ignored) == OW_OK)
+        taken += TOKENIZER_GROWTH * ow_file_size(tokenizer);
+    ow_file_close(tokenizer);
+    ow_free(path);
+    return taken;
+}
+
+uint64_t ow_room_for_data(const ow_dataset_options *options) {
+    const uint64_t whole = options->memory ? options->memory : UINT64_MAX;
+    const uint64_t cap = whole - OW_MIN(whole, options->records_beside * OW_INDEX_BYTES_PER_RECORD);
+    const uint64_t taken = taken_before_records(options);
+    return OW_MAX(cap - OW_MIN(cap, taken), cap / 4);
+}
+
+uint64_t ow_cap_for_room(const ow_dataset_options *options, uint64_t room) {
+    const uint64_t taken = taken_before_records(options);
+    return OW_MIN(room + taken, 4 * room) + options->records_beside * OW_INDEX_BYTES_PER_RECORD;
+}
+
+// A reader uses at most three quarters of the room that it asks for, and the threads' buffers an eighth of all.
+uint64_t ow_room_needed(uint64_t records, uint64_t reading) {
+    const uint64_t used = records * OW_INDEX_BYTES_PER_RECORD + reading / 4 * 3;
+    return OW_MAX(reading, used + used / 7 + 1);
+}
