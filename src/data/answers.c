@@ -19,14 +19,14 @@ static size_t first_mark(const ow_message_marks *marks) {
 }
 
 static size_t last_mark(const ow_message_marks *marks) {
-    return marks->at[OW_MARK_END] != OW_NOWHERE ? marks->at[OW_MARK_END] : marks->at[OW_MARK_REASONING];
+    return marks->at[OW_MARK_END] != OW_NOT_FOUND ? marks->at[OW_MARK_END] : marks->at[OW_MARK_REASONING];
 }
 
 // The text up to the next marked message.
 static ow_slice text_before_next(search *self, size_t index) {
     size_t count = json_array_size(self->messages);
     self->next_message = OW_MAX(self->next_message, index + 1);
-    while (self->next_message < count && first_mark(&self->marks[self->next_message]) == OW_NOWHERE)
+    while (self->next_message < count && first_mark(&self->marks[self->next_message]) == OW_NOT_FOUND)
         self->next_message++;
     size_t end = self->next_message < count ? first_mark(&self->marks[self->next_message]) : SIZE_MAX;
     return ow_slice_part(self->text, 0, end);
@@ -35,11 +35,11 @@ static ow_slice text_before_next(search *self, size_t index) {
 static size_t find_start(const search *self, ow_slice text, const ow_message_marks *marks, bool calls_tools) {
     size_t first = first_mark(marks);
     size_t start = ow_frame_find_header(self->frame, ow_slice_part(text, 0, first), self->done);
-    if (start != OW_NOWHERE || first != OW_NOWHERE || !calls_tools)
+    if (start != OW_NOT_FOUND || first != OW_NOT_FOUND || !calls_tools)
         return OW_MIN(start, first);
     // A call that follows a tool's result may have no header, only the tag that closes the result.
     ow_slice tag = ow_leading_tag(ow_slice_part(text, self->done, SIZE_MAX));
-    return tag.length > 0 ? (size_t)(tag.data - text.data) + tag.length : OW_NOWHERE;
+    return tag.length > 0 ? (size_t)(tag.data - text.data) + tag.length : OW_NOT_FOUND;
 }
 
 // Empty if the message is not in the text.
@@ -48,16 +48,16 @@ static ow_span find_answer(search *self, size_t index) {
     const ow_message_marks *marks = &self->marks[index];
     bool calls_tools = json_object_get(message, "tool_calls") != NULL;
     size_t last = last_mark(marks);
-    if (marks->placed[OW_MARK_END] && last == OW_NOWHERE && !calls_tools)
+    if (marks->placed[OW_MARK_END] && last == OW_NOT_FOUND && !calls_tools)
         return (ow_span){0};
     ow_slice text = text_before_next(self, index);
     size_t start = find_start(self, text, marks, calls_tools);
-    if (start == OW_NOWHERE)
+    if (start == OW_NOT_FOUND)
         return (ow_span){0};
-    size_t content_end = last != OW_NOWHERE ? last : start;
+    size_t content_end = last != OW_NOT_FOUND ? last : start;
     size_t end = ow_frame_find_end(self->frame, text, content_end, calls_tools);
-    self->all_end &= end != OW_NOWHERE || !ow_message_is_trained(message);
-    self->done = end != OW_NOWHERE ? end : content_end;
+    self->all_end &= end != OW_NOT_FOUND || !ow_message_is_trained(message);
+    self->done = end != OW_NOT_FOUND ? end : content_end;
     return (ow_span){start, self->done};
 }
 
@@ -84,7 +84,7 @@ static bool collect_spans(search *self, bool has_generation_blocks, ow_answers *
         const json_t *message = json_array_get(self->messages, i);
         if (!ow_message_is_from(message, "assistant")) {
             // Not the furthest so far: some templates move the system prompt into the last question.
-            if (last_mark(&self->marks[i]) != OW_NOWHERE)
+            if (last_mark(&self->marks[i]) != OW_NOT_FOUND)
                 self->done = last_mark(&self->marks[i]);
             continue;
         }
@@ -112,7 +112,7 @@ static void note_empty_thinking(ow_slice text, const ow_answers *answers, ow_exa
         {"<think>", "</think>"}, {"[THINK]", "[/THINK]"}, {"<|channel>thought", "<channel|>"}};
     for (size_t kind = 0; kind < OW_COUNT(tags); kind++) {
         const ow_slice opening = ow_slice_of_string(tags[kind][0]), closing = ow_slice_of_string(tags[kind][1]);
-        for (size_t at = 0, span = 0; (at = ow_slice_find(text, at, opening)) != OW_NOWHERE;) {
+        for (size_t at = 0, span = 0; (at = ow_slice_find(text, at, opening)) != OW_NOT_FOUND;) {
             at += opening.length;
             while (at < text.length && (text.data[at] == ' ' || text.data[at] == '\n'))
                 at++;
@@ -131,9 +131,9 @@ static void note_losses(const search *self, ow_example *example) {
         const ow_message_marks *marks = &self->marks[i];
         if (is_empty_answer(json_array_get(self->messages, i), marks))
             ow_example_note(example, OW_EMPTY_ANSWER);
-        if (marks->placed[OW_MARK_REASONING] && marks->at[OW_MARK_REASONING] == OW_NOWHERE)
+        if (marks->placed[OW_MARK_REASONING] && marks->at[OW_MARK_REASONING] == OW_NOT_FOUND)
             ow_example_note(example, OW_REASONING_LEFT_OUT);
-        if (marks->placed[OW_MARK_END] && marks->at[OW_MARK_END] == OW_NOWHERE)
+        if (marks->placed[OW_MARK_END] && marks->at[OW_MARK_END] == OW_NOT_FOUND)
             ow_example_note(example, OW_MESSAGE_LEFT_OUT);
     }
 }

@@ -61,8 +61,8 @@ ow_status ow_chat_render(const ow_chat *chat, const ow_conversation *conversatio
     return status;
 }
 
-ow_status ow_chat_probe(const ow_chat *chat, const char *messages, json_t *variables, bool prompt_answer,
-                        ow_rendering *rendering, ow_error *error) {
+ow_status ow_chat_probe_with(const ow_chat *chat, const char *messages, json_t *variables, bool prompt_answer,
+                             ow_rendering *rendering, ow_error *error) {
     ow_conversation conversation = {.messages = json_loads(messages, 0, NULL), .variables = json_incref(variables)};
     ow_status status = conversation.messages ? ow_chat_render(chat, &conversation, prompt_answer, rendering, error)
                                              : ow_out_of_memory(error);
@@ -73,20 +73,24 @@ ow_status ow_chat_probe(const ow_chat *chat, const char *messages, json_t *varia
     return OW_OK;
 }
 
+ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_rendering *rendering,
+                        ow_error *error) {
+    return ow_chat_probe_with(chat, messages, NULL, prompt_answer, rendering, error);
+}
+
 static ow_status shows_content(const ow_chat *chat, bool *shown, ow_error *error) {
     ow_rendering rendering = {0};
-    ow_status status =
-        ow_chat_probe(chat, "[{\"role\": \"user\", \"content\": \"7310594\"}]", NULL, true, &rendering, error);
+    ow_status status = ow_chat_probe(chat, "[{\"role\": \"user\", \"content\": \"7310594\"}]", true, &rendering, error);
     ow_slice text = ow_slice_of_text(&rendering.text);
-    *shown = ow_slice_find(text, 0, ow_slice_of_string("7310594")) != OW_NOWHERE &&
-             ow_slice_find(text, 0, ow_slice_of_string("'7310594'}]")) == OW_NOWHERE; // a list, merely printed
+    *shown = ow_slice_find(text, 0, ow_slice_of_string("7310594")) != OW_NOT_FOUND &&
+             ow_slice_find(text, 0, ow_slice_of_string("'7310594'}]")) == OW_NOT_FOUND; // a list, merely printed
     ow_rendering_free(&rendering);
     return status;
 }
 
 static ow_status renders(const ow_chat *chat, const char *messages, bool *rendered, ow_error *error) {
     ow_rendering rendering = {0};
-    const ow_status status = ow_chat_probe(chat, messages, NULL, false, &rendering, error);
+    const ow_status status = ow_chat_probe(chat, messages, false, &rendering, error);
     *rendered = rendering.text.length > 0;
     ow_rendering_free(&rendering);
     return status;
@@ -110,7 +114,7 @@ static ow_status hash_trials(const ow_chat *chat, json_t *variables, uint64_t *h
     ow_status status = OW_OK;
     *hash = 0;
     for (size_t i = 0; i < OW_COUNT(trials) && status == OW_OK; i++) {
-        status = ow_chat_probe(chat, trials[i], variables, i == 0, &rendering, error);
+        status = ow_chat_probe_with(chat, trials[i], variables, i == 0, &rendering, error);
         *hash = ow_hash(*hash, rendering.text.data, rendering.text.length);
     }
     ow_rendering_free(&rendering);

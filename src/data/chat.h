@@ -30,9 +30,11 @@ void ow_chat_free(ow_chat *chat);
 // Threads may share a chat. `prompt_answer` is add_generation_prompt.
 ow_status ow_chat_render(const ow_chat *chat, const ow_conversation *conversation, bool prompt_answer,
                          ow_rendering *rendering, ow_error *error);
-// The same for messages given as JSON, to see what the template does. `variables` are as a record's. One that it
-// refuses gives no text.
-ow_status ow_chat_probe(const ow_chat *chat, const char *messages, json_t *variables, bool prompt_answer,
-                        ow_rendering *rendering, ow_error *error);
+// The same for messages given as JSON, to see what the template does. One that it refuses gives no text.
+ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_rendering *rendering,
+                        ow_error *error);
+// With variables as a record has them, or NULL.
+ow_status ow_chat_probe_with(const ow_chat *chat, const char *messages, json_t *variables, bool prompt_answer,
+                             ow_rendering *rendering, ow_error *error);
 // Whether a trial conversation comes out otherwise as the variable is given, left out, or has other values.
 ow_status ow_chat_heeds(const ow_chat *chat, const char *variable, bool *heeded, ow_error *error);

@@ -1,5 +1,6 @@
 #include "data/converter.h"
 
+#include "base/numbers.h"
 #include "data/answers.h"
 #include "data/formats.h"
 #include "data/plain.h"

@@ -35,12 +35,12 @@ static size_t last_tag_start(ow_slice text) {
 
 // How many bytes the two start with alike, not counting a tag that they differ in.
 static size_t common_start(ow_slice first, ow_slice second) {
-    size_t same = 0, open_tag = OW_NOWHERE;
+    size_t same = 0, open_tag = OW_NOT_FOUND;
     for (; same < first.length && same < second.length && first.data[same] == second.data[same]; same++) {
         if (first.data[same] == '<' || first.data[same] == '[')
             open_tag = same;
         else if (first.data[same] == '>' || first.data[same] == ']')
-            open_tag = OW_NOWHERE;
+            open_tag = OW_NOT_FOUND;
     }
     return OW_MIN(same, open_tag);
 }
@@ -49,7 +49,7 @@ static size_t common_start(ow_slice first, ow_slice second) {
 static ow_slice between(ow_slice text, const char *after, const char *before) {
     size_t start = ow_slice_find(text, 0, ow_slice_of_string(after));
     size_t end = before ? ow_slice_find(text, start, ow_slice_of_string(before)) : text.length;
-    if (start == OW_NOWHERE || end == OW_NOWHERE || end - start > MAX_FRAME_BYTES)
+    if (start == OW_NOT_FOUND || end == OW_NOT_FOUND || end - start > MAX_FRAME_BYTES)
         return ow_slice_of_string("");
     return ow_slice_part(text, start + strlen(after), end);
 }
@@ -83,7 +83,7 @@ static void learn_ends(ow_frame *frame, ow_slice last, ow_slice earlier) {
 static ow_status probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_frame *frame, ow_slice *text,
                        ow_error *error) {
     ow_rendering rendering = {0};
-    ow_status status = ow_chat_probe(chat, messages, frame->variables, prompt_answer, &rendering, error);
+    ow_status status = ow_chat_probe_with(chat, messages, frame->variables, prompt_answer, &rendering, error);
     size_t length = rendering.text.length;
     *text = (ow_slice){ow_arena_strndup(&frame->storage, rendering.text.data, length), length};
     ow_rendering_free(&rendering);
@@ -110,7 +110,7 @@ ow_status ow_frame_learn(const ow_chat *chat, json_t *variables, ow_frame *frame
                  answered.length ? answered : between(turns, QUESTION_2, ANSWER_2));
     learn_ends(frame, between(turns, ANSWER_2, NULL), between(turns, ANSWER_1, QUESTION_2));
     call = between(call, ANSWER_1, NULL);
-    if (ow_frame_find_end(frame, call, 0, false) == OW_NOWHERE)
+    if (ow_frame_find_end(frame, call, 0, false) == OW_NOT_FOUND)
         frame->call_end = ow_leading_tag(ow_slice_part(call, last_tag_start(call), SIZE_MAX));
     return OW_OK;
 }
@@ -123,17 +123,17 @@ void ow_frame_free(ow_frame *frame) {
 
 size_t ow_frame_find_header(const ow_frame *frame, ow_slice text, size_t start) {
     size_t at = ow_slice_find(text, start, frame->header);
-    if (at == OW_NOWHERE)
+    if (at == OW_NOT_FOUND)
         return at;
     at += frame->header.length;
     return at + common_start(ow_slice_part(text, at, SIZE_MAX), frame->after_header);
 }
 
 size_t ow_frame_find_end(const ow_frame *frame, ow_slice text, size_t start, bool calls_tools) {
-    size_t first = OW_NOWHERE, end = OW_NOWHERE;
-    for (size_t at = start; calls_tools && (at = ow_slice_find(text, at, frame->call_end)) != OW_NOWHERE;)
+    size_t first = OW_NOT_FOUND, end = OW_NOT_FOUND;
+    for (size_t at = start; calls_tools && (at = ow_slice_find(text, at, frame->call_end)) != OW_NOT_FOUND;)
         end = at += frame->call_end.length; // of the last call
-    if (end != OW_NOWHERE)
+    if (end != OW_NOT_FOUND)
         return end;
     for (int i = 0; i < OW_TURN_ENDS; i++) {
         size_t at = ow_slice_find(text, start, frame->ends[i]);

@@ -21,7 +21,7 @@ typedef struct {
 ow_status ow_frame_learn(const ow_chat *chat, json_t *variables, ow_frame *frame, ow_error *error);
 void ow_frame_free(ow_frame *frame);
 
-// Each returns where the thing ends in `text`, or OW_NOWHERE if it is not there from `start` on.
+// Each returns where the thing ends in `text`, or OW_NOT_FOUND if it is not there from `start` on.
 size_t ow_frame_find_header(const ow_frame *frame, ow_slice text, size_t start);
 size_t ow_frame_find_end(const ow_frame *frame, ow_slice text, size_t start, bool calls_tools);
 

@@ -54,7 +54,7 @@ static split split_of(const char *name) {
 // Whether the name holds `words` with one of `edges`, or its own end, on each side.
 static bool holds(const char *name, ow_slice words, const char *edges) {
     const ow_slice text = ow_slice_of_string(name);
-    for (size_t at = 0; (at = ow_slice_find(text, at, words)) != OW_NOWHERE; at++)
+    for (size_t at = 0; (at = ow_slice_find(text, at, words)) != OW_NOT_FOUND; at++)
         if ((at == 0 || strchr(edges, name[at - 1])) && strchr(edges, name[at + words.length]))
             return true;
     return false;

@@ -26,7 +26,7 @@ static void choose_signature(marker *self, ow_slice real) {
         self->signature[0] = '9';
         for (uint64_t i = 1, rest = bits; i < SIGNATURE_DIGITS; i++, rest /= 9)
             self->signature[i] = (char)('0' + rest % 9);
-        if (ow_slice_find(real, 0, (ow_slice){self->signature, SIGNATURE_DIGITS}) == OW_NOWHERE)
+        if (ow_slice_find(real, 0, (ow_slice){self->signature, SIGNATURE_DIGITS}) == OW_NOT_FOUND)
             return;
     }
 }
@@ -71,18 +71,18 @@ static ow_span stripped(ow_slice text) {
     return kept;
 }
 
-// Where the reasoning in "<think> reasoning </think> answer" ends; OW_NOWHERE if there is none.
+// Where the reasoning in "<think> reasoning </think> answer" ends; OW_NOT_FOUND if there is none.
 static size_t inline_reasoning_end(ow_slice content) {
     size_t close = ow_slice_find(content, 0, ow_slice_of_string("</think>"));
-    if (close == OW_NOWHERE)
+    if (close == OW_NOT_FOUND)
         return close;
     ow_span kept = stripped(ow_slice_part(content, 0, close));
     ow_slice reasoning = ow_slice_part(content, kept.start, kept.end);
-    return reasoning.length == 0 || ow_slice_starts_with(ow_slice_of_string("<think>"), reasoning) ? OW_NOWHERE
+    return reasoning.length == 0 || ow_slice_starts_with(ow_slice_of_string("<think>"), reasoning) ? OW_NOT_FOUND
                                                                                                    : kept.end;
 }
 
-// Sets message[key] to `text` with a mark at each of the places, which are in the text's order or OW_NOWHERE.
+// Sets message[key] to `text` with a mark at each of the places, which are in the text's order or OW_NOT_FOUND.
 static bool set_marked(const marker *self, json_t *message, size_t index, const char *key, ow_slice text,
                        const size_t places[OW_MARK_KINDS]) {
     static const ow_mark in_order[] = {OW_MARK_START, OW_MARK_REASONING, OW_MARK_END};
@@ -91,7 +91,7 @@ static bool set_marked(const marker *self, json_t *message, size_t index, const 
     size_t done = 0;
     for (size_t i = 0; i < OW_MARK_KINDS; i++) {
         size_t place = places[in_order[i]];
-        if (place == OW_NOWHERE)
+        if (place == OW_NOT_FOUND)
             continue;
         ow_text_append(marked, text.data + done, place - done);
         add_mark(self, index, in_order[i]);
@@ -111,19 +111,19 @@ static bool mark_message(const marker *self, json_t *message, size_t index, bool
             continue;
         has_reasoning = true;
         if (!set_marked(self, message, index, reasoning_keys[i], reasoning,
-                        (size_t[]){OW_NOWHERE, OW_NOWHERE, kept.end}))
+                        (size_t[]){OW_NOT_FOUND, OW_NOT_FOUND, kept.end}))
             return false;
     }
     ow_slice content = ow_slice_of_json(json_object_get(message, "content"));
     ow_span kept = stripped(content);
-    size_t reasoning_end = is_assistant && !has_reasoning ? inline_reasoning_end(content) : OW_NOWHERE;
+    size_t reasoning_end = is_assistant && !has_reasoning ? inline_reasoning_end(content) : OW_NOT_FOUND;
     return kept.start == kept.end ||
            set_marked(self, message, index, "content", content, (size_t[]){kept.start, kept.end, reasoning_end});
 }
 
 static void clear(ow_marks *marks, size_t count) {
     for (size_t i = 0; i < count; i++)
-        marks->messages[i] = (ow_message_marks){.at = {OW_NOWHERE, OW_NOWHERE, OW_NOWHERE}};
+        marks->messages[i] = (ow_message_marks){.at = {OW_NOT_FOUND, OW_NOT_FOUND, OW_NOT_FOUND}};
 }
 
 // NULL if memory ran out.
@@ -141,12 +141,12 @@ static json_t *marked_copy(const marker *self, const json_t *messages, unsigned 
     return copies;
 }
 
-// OW_NOWHERE if the mark was damaged.
+// OW_NOT_FOUND if the mark was damaged.
 static size_t read_number(ow_slice digits) {
     size_t number = 0;
     for (size_t i = 0; i < NUMBER_DIGITS; i++) {
         if (i == digits.length || digits.data[i] < '0' || digits.data[i] > '9')
-            return OW_NOWHERE;
+            return OW_NOT_FOUND;
         number = number * 10 + (size_t)(digits.data[i] - '0');
     }
     return number;
@@ -161,7 +161,7 @@ static bool read_marks(const marker *self, size_t message_count, ow_slice real) 
         if (!ow_slice_starts_with(ow_slice_part(real, matched, SIZE_MAX), piece))
             return false;
         matched += piece.length;
-        if (mark == OW_NOWHERE)
+        if (mark == OW_NOT_FOUND)
             return matched == real.length;
         size_t number = read_number(ow_slice_part(marked, mark + SIGNATURE_DIGITS, SIZE_MAX));
         if (number / OW_MARK_KINDS >= message_count)
@@ -245,7 +245,8 @@ static ow_status find_missing_mark(const marker *self, ow_slice text, size_t cou
     bool *seen = ow_alloc(count, sizeof *seen);
     if (!seen)
         return ow_out_of_memory(error);
-    for (size_t at = 0; (at = ow_slice_find(text, at, (ow_slice){self->signature, SIGNATURE_DIGITS})) != OW_NOWHERE;) {
+    for (size_t at = 0;
+         (at = ow_slice_find(text, at, (ow_slice){self->signature, SIGNATURE_DIGITS})) != OW_NOT_FOUND;) {
         at += SIGNATURE_DIGITS;
         size_t number = read_number(ow_slice_part(text, at, SIZE_MAX));
         if (number < count)

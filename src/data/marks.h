@@ -15,7 +15,7 @@ typedef enum {
 
 typedef struct {
     bool placed[OW_MARK_KINDS];
-    size_t at[OW_MARK_KINDS]; // in the real text; OW_NOWHERE if it was not placed, or the template dropped it
+    size_t at[OW_MARK_KINDS]; // in the real text; OW_NOT_FOUND if it was not placed, or the template dropped it
 } ow_message_marks;
 
 // A zeroed one is empty, and one may be used again and again.

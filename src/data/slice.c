@@ -41,7 +41,7 @@ bool ow_slice_starts_with(ow_slice text, ow_slice prefix) {
 
 size_t ow_slice_find(ow_slice text, size_t start, ow_slice wanted) {
     if (wanted.length == 0 || wanted.length > text.length)
-        return OW_NOWHERE;
+        return OW_NOT_FOUND;
     for (size_t end = text.length - wanted.length + 1; start < end; start++) {
         const char *candidate = memchr(text.data + start, wanted.data[0], end - start);
         if (!candidate)
@@ -50,7 +50,7 @@ size_t ow_slice_find(ow_slice text, size_t start, ow_slice wanted) {
         if (memcmp(candidate, wanted.data, wanted.length) == 0)
             return start;
     }
-    return OW_NOWHERE;
+    return OW_NOT_FOUND;
 }
 
 static int lower(char character) {

@@ -3,7 +3,7 @@
 
 #include "format/json.h"
 
-#define OW_NOWHERE SIZE_MAX
+#define OW_NOT_FOUND SIZE_MAX
 
 typedef struct {
     const char *data;
@@ -19,7 +19,7 @@ ow_slice ow_slice_part(ow_slice text, size_t start, size_t end);
 // Without the ASCII white space at its ends.
 ow_slice ow_slice_trim(ow_slice text);
 bool ow_slice_starts_with(ow_slice text, ow_slice prefix);
-// Where `wanted` first starts, from `start` on; OW_NOWHERE if it does not, or is empty.
+// Where `wanted` first starts, from `start` on; OW_NOT_FOUND if it does not, or is empty.
 size_t ow_slice_find(ow_slice text, size_t start, ow_slice wanted);
 // Whether it is `word`, but for the case of ASCII letters.
 bool ow_slice_spells(ow_slice text, const char *word);

@@ -3,6 +3,8 @@
 
 #include "base/numbers.h"
 
+#include <math.h>
+
 enum { DEFAULT_MAX_LENGTH = 4096 };
 
 // NULL, or why records may not share prefixes though the user did not forbid it.
@@ -24,6 +26,30 @@ int32_t ow_session_max_length(const ow_session *session) {
     return chosen > 0 ? (int32_t)chosen : OW_MIN(DEFAULT_MAX_LENGTH, session->model.max_positions);
 }
 
+// A share takes at least one record.
+static ow_status split_data(ow_session *session, ow_error *error) {
+    const double split = session->options->eval_split;
+    const int32_t total = ow_dataset_count(session->dataset);
+    const double count = split >= 1 ? split : fmax(round(split * total), 1);
+    if (count >= total)
+        return ow_refuse(error, "--eval-split %g would leave none of the data's %d record%s to train on", split, total,
+                         total == 1 ? "" : "s");
+    ow_note(session->report, "holding out %d of %d records", (int32_t)count, total);
+    return ow_dataset_split(session->dataset, (int32_t)count, (uint64_t)session->options->seed, &session->held_out,
+                            error);
+}
+
+static ow_status read_held_out(ow_session *session, ow_dataset_options reading, ow_error *error) {
+    reading.path = session->options->eval_data;
+    reading.more_path_count = 0;
+    reading.is_held_out = true;
+    reading.records_beside = (uint64_t)ow_dataset_count(session->dataset);
+    OW_TRY(ow_dataset_open(&reading, session->report, &session->held_out, error));
+    if (ow_dataset_fingerprint(session->held_out) == ow_dataset_fingerprint(session->dataset))
+        ow_warn(session->report, "--eval-data has the same records as --data, so nothing is really held out");
+    return OW_OK;
+}
+
 ow_status ow_session_read_data(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
     const ow_model *model = &session->model;
@@ -32,9 +58,14 @@ ow_status ow_session_read_data(ow_session *session, ow_error *error) {
                 ow_session_max_length(session), model->max_positions);
     const ow_dataset_options reading = {
         .path = options->data,
+        .more_paths = options->more_data,
+        .more_path_count = options->more_data_count,
         .model_folder = session->folder,
         .chat_template = options->chat_template,
         .adapter_template = options->raw ? NULL : session->adapter.chat_template,
+        .system = options->system,
+        .template_arguments = options->template_arguments,
+        .now = session->started,
         .columns = options->columns,
         .scratch = options->scratch,
         .raw = options->raw,
@@ -45,14 +76,17 @@ ow_status ow_session_read_data(ow_session *session, ow_error *error) {
         .threads = session->threads,
         .memory = session->cap,
     };
-    return ow_dataset_open(&reading, session->report, &session->dataset, error);
+    OW_TRY(ow_dataset_open(&reading, session->report, &session->dataset, error));
+    if (options->eval_data)
+        return read_held_out(session, reading, error);
+    return options->eval_split > 0 ? split_data(session, error) : OW_OK;
 }
 
 ow_status ow_session_stream(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
     if (!options->no_share_prefix && obstacle_to_sharing(session))
         ow_note(session->report, "records do not share prefixes, since %s", obstacle_to_sharing(session));
-    const ow_stream_options streaming = {
+    ow_stream_options streaming = {
         .epochs = ow_session_trains(session) ? options->epochs : 1,
         .steps = ow_session_trains(session) ? options->steps : 0,
         .batch_size = options->batch_size,
@@ -62,9 +96,26 @@ ow_status ow_session_stream(ow_session *session, ow_error *error) {
         .share_prefixes = ow_session_shares_prefixes(session),
         .seed = (uint64_t)options->seed,
     };
-    return ow_stream_open(session->dataset, &streaming, session->report, &session->stream, error);
+    OW_TRY(ow_stream_open(session->dataset, &streaming, session->report, &session->stream, error));
+    if (!session->held_out)
+        return OW_OK;
+    streaming.epochs = 1;
+    streaming.steps = 0;
+    streaming.shuffle = false;
+    return ow_stream_open(session->held_out, &streaming, session->report, &session->held_out_stream, error);
 }
 
 ow_pack_bounds ow_session_bounds(const ow_session *session) {
-    return *ow_stream_bounds(session->stream);
+    ow_pack_bounds bounds = *ow_stream_bounds(session->stream);
+    if (!session->held_out_stream)
+        return bounds;
+    const ow_pack_bounds *held = ow_stream_bounds(session->held_out_stream);
+    bounds.packs = OW_MAX(bounds.packs, held->packs);
+    bounds.rows = OW_MAX(bounds.rows, held->rows);
+    bounds.targets = OW_MAX(bounds.targets, held->targets);
+    bounds.segments = OW_MAX(bounds.segments, held->segments);
+    bounds.pack_rows = OW_MAX(bounds.pack_rows, held->pack_rows);
+    bounds.pack_targets = OW_MAX(bounds.pack_targets, held->pack_targets);
+    bounds.pack_keys = OW_MAX(bounds.pack_keys, held->pack_keys);
+    return bounds;
 }

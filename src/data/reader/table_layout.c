@@ -1,6 +1,7 @@
 // Finds a table's delimiter and its header, by parsing its first rows with each delimiter that people use.
 #include "data/reader/state.h"
 
+#include "base/memory.h"
 #include "base/numbers.h"
 #include "base/table_parser.h"
 
