@@ -21,13 +21,13 @@ typedef struct {
 
 struct ow_converter {
     const ow_dataset_options *options;
-    const ow_columns *columns;
+    const ow_column_map *columns;
     ow_formats *formats;
     workspace *workspaces;
     int workers;
 };
 
-ow_status ow_converter_new(const ow_dataset_options *options, const ow_columns *columns, int workers,
+ow_status ow_converter_new(const ow_dataset_options *options, const ow_column_map *columns, int workers,
                            ow_converter **converter, ow_error *error) {
     ow_converter *self = *converter = ow_alloc(1, sizeof *self);
     if (!self)

@@ -7,7 +7,7 @@
 typedef struct ow_converter ow_converter;
 
 // `options` and `columns` must last.
-ow_status ow_converter_new(const ow_dataset_options *options, const ow_columns *columns, int workers,
+ow_status ow_converter_new(const ow_dataset_options *options, const ow_column_map *columns, int workers,
                            ow_converter **converter, ow_error *error);
 void ow_converter_free(ow_converter *converter);
 // Threads may call these two at once, each as another `worker`. It may change `record`.

@@ -7,10 +7,6 @@
 
 #define HAS(field) (1U << OW_FIELD_##field)
 #define CHAT_EXTRAS (HAS(SYSTEM) | HAS(TOOLS) | HAS(TEMPLATE_VARIABLES))
-#define TEXTS (HAS(PROMPT) | HAS(COMPLETION) | HAS(INSTRUCTION) | HAS(INPUT) | HAS(OUTPUT))
-#define STRUCTURES                                                                                      \
-    (HAS(INPUT_IDS) | HAS(LABELS) | HAS(ATTENTION_MASK) | HAS(COMPLETION_MASK) | HAS(ASSISTANT_MASKS) | \
-     HAS(MESSAGES) | HAS(CONVERSATIONS) | HAS(HISTORY) | HAS(TEMPLATE_VARIABLES))
 
 enum { MAX_COLUMNS_LISTED = 12, MAX_NAME_LISTED = 40, MAX_ALIASES = 5 };
 
@@ -66,15 +62,15 @@ static const struct {
     {OW_FORM_TEXT, HAS(TEXT), 0, true},
 };
 
-static bool is_renamed(const ow_columns *columns, ow_field field) {
+static bool is_renamed(const ow_column_map *columns, ow_field field) {
     return columns->renamed >> field & 1U;
 }
 
-static bool takes_renamed(size_t form, const ow_columns *columns) {
+static bool takes_renamed(size_t form, const ow_column_map *columns) {
     return (columns->renamed & ~(forms[form].required | forms[form].optional)) == 0;
 }
 
-static ow_status rename_column(char *pair, ow_columns *columns, ow_error *error) {
+static ow_status rename_column(char *pair, ow_column_map *columns, ow_error *error) {
     pair += strspn(pair, " ");
     char *equals = strchr(pair, '=');
     if (!equals || !equals[1])
@@ -95,8 +91,8 @@ static ow_status rename_column(char *pair, ow_columns *columns, ow_error *error)
                      pair);
 }
 
-ow_status ow_columns_parse(const char *option, ow_columns *columns, ow_error *error) {
-    *columns = (ow_columns){.storage = option ? ow_strdup(option) : NULL};
+ow_status ow_columns_parse(const char *option, ow_column_map *columns, ow_error *error) {
+    *columns = (ow_column_map){.storage = option ? ow_strdup(option) : NULL};
     memcpy((void *)columns->names, (const void *)field_names, sizeof field_names);
     if (option && !columns->storage)
         return ow_out_of_memory(error);
@@ -112,12 +108,12 @@ ow_status ow_columns_parse(const char *option, ow_columns *columns, ow_error *er
     return ow_refuse(error, "--columns %s mixes the fields of different forms of record", option);
 }
 
-void ow_columns_free(ow_columns *columns) {
+void ow_columns_free(ow_column_map *columns) {
     ow_free(columns->storage);
     columns->storage = NULL;
 }
 
-bool ow_column_is_known(const ow_columns *columns, ow_slice name) {
+bool ow_column_is_known(const ow_column_map *columns, ow_slice name) {
     bool known = false;
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
         known |= ow_slice_spells(name, columns->names[field]);
@@ -157,7 +153,7 @@ static ow_status refuse_columns(json_t *record, const char *missing, ow_error *e
 }
 
 // Whether --columns gives the column to a field.
-static bool is_claimed(const ow_columns *columns, const char *key) {
+static bool is_claimed(const ow_column_map *columns, const char *key) {
     for (ow_field field = 0; columns->renamed && field < OW_FIELD_COUNT; field++)
         if (is_renamed(columns, field) && ow_slice_spells(ow_slice_of_string(key), columns->names[field]))
             return true;
@@ -175,7 +171,7 @@ static const char *find_key(json_t *record, const char *name) {
 }
 
 // The column that holds the field, or NULL.
-static const char *find_column(json_t *record, const ow_columns *columns, ow_field field, bool by_alias) {
+static const char *find_column(json_t *record, const ow_column_map *columns, ow_field field, bool by_alias) {
     const char *name = columns->names[field];
     if (is_renamed(columns, field))
         return find_key(record, name);
@@ -201,7 +197,7 @@ static unsigned look_up(json_t *record, unsigned wanted, bool by_alias, ow_field
     return present;
 }
 
-ow_status ow_fields_of(json_t *record, const ow_columns *columns, ow_fields *fields, ow_error *error) {
+ow_status ow_fields_of(json_t *record, const ow_column_map *columns, ow_fields *fields, ow_error *error) {
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
         if (is_renamed(columns, field) && !find_key(record, columns->names[field]))
             return refuse_columns(record, columns->names[field], error);
@@ -219,38 +215,6 @@ ow_status ow_fields_of(json_t *record, const ow_columns *columns, ow_fields *fie
         fell_through |= present && nulls;
     }
     return refuse_columns(record, NULL, error);
-}
-
-static ow_status decode_field(json_t *record, ow_fields *fields, ow_field field, ow_error *error) {
-    json_t *value = fields->values[field];
-    const ow_slice text = ow_slice_trim(ow_slice_of_json(value));
-    if (json_is_integer(value) && TEXTS >> field & 1U) {
-        value = json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
-    } else if (json_is_string(value) && STRUCTURES >> field & 1U) {
-        json_error_t problem;
-        const char *empty = field == OW_FIELD_INPUT_IDS || field == OW_FIELD_MESSAGES || field == OW_FIELD_CONVERSATIONS
-                                ? "[]"
-                                : "null";
-        value = text.length > 0 ? json_loadb(text.data, text.length, JSON_ALLOW_NUL, &problem)
-                                : json_loads(empty, JSON_DECODE_ANY, &problem);
-        if (!value)
-            return ow_refuse(error, "\"%s\" is a string, which must then hold JSON, with double quotes: %s",
-                             fields->names[field], problem.text);
-    } else {
-        return OW_OK;
-    }
-    if (json_object_set_new_nocheck(record, fields->names[field], value) != 0)
-        return ow_out_of_memory(error);
-    for (ow_field other = 0; other < OW_FIELD_COUNT; other++) // --columns may give one column to two fields
-        if (fields->values[other] && strcmp(fields->names[other], fields->names[field]) == 0)
-            fields->values[other] = json_is_null(value) ? NULL : value;
-    return OW_OK;
-}
-
-ow_status ow_decode_fields(json_t *record, ow_fields *fields, ow_error *error) {
-    for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
-        OW_TRY(decode_field(record, fields, field, error));
-    return OW_OK;
 }
 
 static bool is_read(const ow_fields *fields, const char *key) {
@@ -280,10 +244,4 @@ void ow_describe_fields(json_t *record, const ow_fields *fields, ow_text *text) 
         else
             ow_json_append_string(text, name, OW_MIN(strlen(name), MAX_NAME_LISTED));
     }
-}
-
-ow_status ow_expect_string(const ow_fields *fields, ow_field field, ow_error *error) {
-    if (fields->values[field] && !json_is_string(fields->values[field]))
-        return ow_refuse(error, "\"%s\" must be a string", fields->names[field]);
-    return OW_OK;
 }

@@ -38,24 +38,24 @@ typedef struct {
     const char *names[OW_FIELD_COUNT];
     unsigned renamed; // a bit for each field that --columns names
     char *storage;
-} ow_columns;
+} ow_column_map;
 
 // `option` is "prompt=a,completion=b", or NULL. Free the result even after a refusal.
-ow_status ow_columns_parse(const char *option, ow_columns *columns, ow_error *error);
-void ow_columns_free(ow_columns *columns);
+ow_status ow_columns_parse(const char *option, ow_column_map *columns, ow_error *error);
+void ow_columns_free(ow_column_map *columns);
 // Whether any form could read a column of this name.
-bool ow_column_is_known(const ow_columns *columns, ow_slice name);
+bool ow_column_is_known(const ow_column_map *columns, ow_slice name);
 
 // It borrows from the record. A field that is missing, null or no part of the form is NULL.
 typedef struct {
     ow_form form;
     json_t *values[OW_FIELD_COUNT];
     const char *names[OW_FIELD_COUNT]; // of their columns
-    const ow_columns *columns;
+    const ow_column_map *columns;
     bool fell_through; // it has the columns of an earlier form, some filled and some null
 } ow_fields;
 
-ow_status ow_fields_of(json_t *record, const ow_columns *columns, ow_fields *fields, ow_error *error);
+ow_status ow_fields_of(json_t *record, const ow_column_map *columns, ow_fields *fields, ow_error *error);
 // Mends what tables do to values: a list or an object is JSON inside a string, and an answer of digits is a number.
 ow_status ow_decode_fields(json_t *record, ow_fields *fields, ow_error *error);
 // Appends which columns were taken for fields of other names, and which are not read; nothing if there are neither.

@@ -36,7 +36,7 @@ typedef struct {
     const ow_dataset_options *options;
     const ow_callbacks *report;
     ow_loaded *loaded;
-    ow_columns columns;
+    ow_column_map columns;
     ow_reader_options reading;
     ow_reader *reader; // NULL between files
     size_t file;

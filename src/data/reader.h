@@ -24,8 +24,8 @@ typedef enum {
 ow_named_format ow_format_by_name(const char *path);
 
 typedef struct {
-    const ow_columns *columns; // by which a table's header is found
-    uint64_t room;             // the memory that reading and converting may take
+    const ow_column_map *columns; // by which a table's header is found
+    uint64_t room;                // the memory that reading and converting may take
     const ow_callbacks *report;
 } ow_reader_options;
 

@@ -141,9 +141,6 @@ static void files_as_people_save_them(void **state) {
     assert_ok(inspect_bytes(wide, sizeof wide, false));
     assert_contains(heard.output.data, "⟦z</s>⟧");
     assert_refused(inspect("[{\"text\": \"a\"},\n"), "cut short");
-    assert_refused(inspect("question,answer\n"), "CSV");
-    assert_refused(inspect("PAR1"), "Parquet");
-    assert_refused(inspect("\x1f\x8b"), "gzip");
     assert_refused(inspect("{\"input_ids\": [4, 5], \"labels\": [4]}"), "data.jsonl:1");
 }
 

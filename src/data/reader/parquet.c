@@ -82,7 +82,7 @@ static void add_identifier(ow_text *query, ow_slice name) {
     ow_text_add(query, "\"");
 }
 
-static ow_status write_query(const parquet *self, const ow_columns *columns, ow_text *query, ow_error *error) {
+static ow_status write_query(const parquet *self, const ow_column_map *columns, ow_text *query, ow_error *error) {
     OW_TRY(ow_database_query(self->database, "SELECT column_name FROM (DESCRIBE FROM " SCAN ")", self->pattern.data,
                              error));
     ow_text_add(query, "SELECT to_json(struct_pack(");

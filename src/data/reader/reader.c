@@ -118,7 +118,7 @@ static ow_status choose_text_format(ow_reader *reader, ow_error *error) {
     const ow_slice start = {reader->at, (size_t)(reader->end - reader->at)}, visible = ow_slice_trim(start);
     const ow_named_format named = ow_format_by_name(reader->path);
     const bool has_bracket = visible.length == 0 || visible.data[0] == '{' || visible.data[0] == '[';
-    if (looks_like_json(start) || named == OW_NAMED_JSON || (named == OW_NAMED_OTHER && has_bracket))
+    if (looks_like_json(start) || (has_bracket && (named == OW_NAMED_JSON || named == OW_NAMED_OTHER)))
         return ow_read_as_json(reader, error);
     ow_table_layout layout;
     OW_TRY(ow_find_table_layout(start, named == OW_NAMED_TSV ? '\t' : ',', reader->options->columns, &layout, error));
@@ -129,6 +129,8 @@ static ow_status choose_text_format(ow_reader *reader, ow_error *error) {
                                                                      : ow_read_as_text(reader, error);
     if (layout.fits)
         return ow_read_as_table(reader, &layout, error);
+    if (named == OW_NAMED_JSON)
+        return ow_read_as_json(reader, error);
     return ow_refuse(error,
                      "%s is neither JSON nor a table with known columns; give a table's with --columns, or end the "
                      "name of plain text in .txt",

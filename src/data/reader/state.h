@@ -51,6 +51,6 @@ typedef struct {
 } ow_table_layout;
 
 // From the start of a file. `usual` is the delimiter that its name suggests.
-ow_status ow_find_table_layout(ow_slice text, char usual, const ow_columns *columns, ow_table_layout *layout,
+ow_status ow_find_table_layout(ow_slice text, char usual, const ow_column_map *columns, ow_table_layout *layout,
                                ow_error *error);
 ow_status ow_read_as_table(ow_reader *reader, const ow_table_layout *layout, ow_error *error);

@@ -12,7 +12,7 @@ enum { ROWS_TRIED = 20 };
 static const char unit_separator = '\x1f'; // in no ordinary text, so a line is one cell
 
 // The row as a header. *known counts the names that a form of record has.
-static ow_status judge(const ow_table_row *row, const ow_columns *columns, ow_table_layout *layout, size_t *known,
+static ow_status judge(const ow_table_row *row, const ow_column_map *columns, ow_table_layout *layout, size_t *known,
                        ow_error *error) {
     json_t *record = json_object();
     const char *cell = row->cells.data;
@@ -38,8 +38,8 @@ static ow_status judge(const ow_table_row *row, const ow_columns *columns, ow_ta
 }
 
 // Improves `best`, if a row does better with this delimiter. A header that fits beats any other; then the widest wins.
-static ow_status try_rows(ow_table_parser *parser, ow_slice text, ow_table_layout row_layout, const ow_columns *columns,
-                          ow_table_layout *best, ow_error *error) {
+static ow_status try_rows(ow_table_parser *parser, ow_slice text, ow_table_layout row_layout,
+                          const ow_column_map *columns, ow_table_layout *best, ow_error *error) {
     size_t widest_above = 0;
     for (size_t at = 0, taken = 1; taken > 0 && row_layout.titles < ROWS_TRIED; at += taken) {
         ow_error cause; // if this is the delimiter, the fault is met again on its line
@@ -61,7 +61,7 @@ static ow_status try_rows(ow_table_parser *parser, ow_slice text, ow_table_layou
     return OW_OK;
 }
 
-ow_status ow_find_table_layout(ow_slice text, char usual, const ow_columns *columns, ow_table_layout *layout,
+ow_status ow_find_table_layout(ow_slice text, char usual, const ow_column_map *columns, ow_table_layout *layout,
                                ow_error *error) {
     const char delimiters[] = {unit_separator, usual, ',', ';', '\t', '|'};
     *layout = (ow_table_layout){.delimiter = usual};
