@@ -34,7 +34,7 @@ static ow_status show_answer(ow_answerer *a, ow_error *error) {
     const ow_status status = rest.failed ? ow_out_of_memory(error) : OW_OK;
     ow_output(session->report, rest.data, rest.failed ? 0 : rest.length);
     ow_text_free(&rest);
-    if (a->outcome == OW_ANSWER_CUT)
+    if (a->outcome == OW_ANSWER_CUT && a->streams)
         ow_note(session->report, "the answer was cut after %d token%s, %s", a->count, a->count == 1 ? "" : "s",
                 a->count == session->options->max_new_tokens ? "by --max-new-tokens"
                 : session->options->prompt                   ? "where the model has no more room"

@@ -148,7 +148,7 @@ static void recall_line(void *context, int64_t step, const json_t *line) {
                                    ? ow_reading_of_update(&metrics)
                                    : ow_reading_of_held_out(step, number_in(line, "eval_loss", NAN));
     ow_history_add(&j->account.history, &reading);
-    if (step > j->events.last_step) { // the event file was lost, or its end
+    if (step > j->events.last_step) {
         const double time = fmin((double)j->account.session->started + j->account.history.seconds, now(j));
         tolerate(j, EVENTS, ow_events_add_reading(&j->events, time, &reading, &j->problem));
     }
@@ -179,12 +179,14 @@ ow_status ow_journal_begin(ow_journal *j, int64_t updates_done, ow_error *error)
 
     tolerate(j, RUN, ow_option_file_write(j->paths[RUN], account->options, session->report, &j->problem));
     tolerate(j, EVENTS, ow_events_open(j->paths[EVENTS], updates_done > 0, now(j), &j->events, &j->problem));
+    if (updates_done > 0) { // what followed that update, its samples and its held-out loss, is made again
+        tolerate(j, EVENTS, ow_events_restart(&j->events, now(j), updates_done, &j->problem));
+        j->events.last_step = OW_MIN(j->events.last_step, updates_done - 1);
+        tolerate(j, METRICS, recall(j, updates_done, &j->problem));
+    }
+    account->history.step = updates_done;
     if (account->samples.count > 0)
         tolerate(j, SAMPLES, ow_samples_begin(&account->samples, j->paths[SAMPLES], updates_done, &j->problem));
-    tolerate(j, METRICS, recall(j, updates_done, &j->problem));
-    account->history.step = updates_done;
-    if (updates_done > 0)
-        tolerate(j, EVENTS, ow_events_restart(&j->events, now(j), updates_done + 1, &j->problem));
     write_report(j);
     if (!j->warned[REPORT])
         ow_note(session->report, "follow the run in %s", j->paths[REPORT]);

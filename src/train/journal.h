@@ -11,7 +11,7 @@ typedef struct ow_journal ow_journal;
 json_t *ow_journal_names(const ow_session *session);
 
 // After the data is read and before ow_session_plan, in `plan` too: claims all of its memory, and writes nothing.
-// It must be closed whatever this returns.
+// It may be closed after the plan, and opened again before ow_session_start. It must be closed whatever this returns.
 ow_status ow_journal_open(ow_session *session, ow_journal **journal, ow_error *error);
 // Once the engine is open and the output folder is ready. The first `updates_done` are read from metrics.jsonl.
 // This and ow_journal_update may run the model for samples, and so may fail or be interrupted.

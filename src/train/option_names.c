@@ -61,6 +61,25 @@ static const struct {
     {"resume-from-checkpoint", "resume"},
     {"save-steps", "save-every"},
     {"eval-steps", "eval-every"},
+    {"eval-strategy", "eval-every"},
+    {"save-strategy", "save-every"},
+    {"eval-dataset", "eval-data"},
+    {"dataset-test-split", "eval-data"},
+    {"validation-file", "eval-data"},
+    {"val-set-size", "eval-split"},
+    {"test-size", "eval-split"},
+    {"micro-batch-size", "pack-tokens"},
+    {"sequence-len", "max-length"},
+    {"ctx-size", "max-length"},
+    {"system-prompt", "system"},
+    {"chat-template-kwargs", "template-arg"},
+    {"modules-to-save", "train-embeddings"},
+    {"lora-modules-to-save", "train-embeddings"},
+    {"torch-dtype", "precision"},
+    {"dtype", "precision"},
+    {"do-sample", "temperature"},
+    {"outtype", "type"},
+    {"outfile", "output"},
 };
 
 // Their options that need no counterpart.
@@ -71,6 +90,10 @@ static const struct {
     {"gradient-checkpointing", "activations are recomputed as far as --memory requires"},
     {"packing", "records are always packed; --pack-tokens sets the size of a pack"},
     {"logging-steps", "every update is written to metrics.jsonl"},
+    {"logging-dir", "TensorBoard's events are written to the output folder"},
+    {"report-to", "every run writes report.html and TensorBoard's events to its output folder"},
+    {"save-total-limit", "older checkpoints are removed as new ones are whole"},
+    {"trust-remote-code", "no code that comes with a model is ever run"},
 };
 
 // The closest name so far to `typed`, which has at most LONGEST_NAME bytes.

@@ -100,17 +100,13 @@ static ow_options resolve(const ow_session *session) {
     options.targets = options.targets ? options.targets : "all-linear";
     options.overwrite = options.resume = false;
     options.config = NULL;
-    const char *snapshot = ow_path_name(session->folder); // a hub model's folder is named after its commit
-    if (strlen(snapshot) == COMMIT_DIGITS && strspn(snapshot, "0123456789abcdef") == COMMIT_DIGITS)
-        options.revision = snapshot;
     return options;
 }
 
-static json_t *collect(const ow_session *session, json_t *(*text_of)(const ow_options *, const ow_option *)) {
-    const ow_options options = resolve(session);
+static json_t *collect(const ow_options *options, json_t *(*text_of)(const ow_options *, const ow_option *)) {
     json_t *object = json_object();
     for (const ow_option *option = ow_option_table; option < ow_option_table + ow_option_count; option++) {
-        json_t *text = ow_option_is_for(option, OW_TRAIN) ? text_of(&options, option) : json_null();
+        json_t *text = ow_option_is_for(option, OW_TRAIN) ? text_of(options, option) : json_null();
         if (!json_is_null(text) && json_object_set_new(object, option->info.name, text) != 0) {
             json_decref(object);
             return NULL;
@@ -137,10 +133,31 @@ static json_t *defining_text(const ow_options *options, const ow_option *option)
     return json_is_null(text) ? json_string("") : json_is_true(text) ? json_string("true") : text;
 }
 
+// The commit that a hub model's files came from, as the cache's path has it, or NULL.
+static const char *commit_of(const ow_session *session) {
+    static const char mark[] = "/snapshots/";
+    if (ow_path_exists(session->options->model_name))
+        return NULL;
+    for (const char *at = session->folder; (at = strstr(at, mark)); at++)
+        if (strspn(at + strlen(mark), "0123456789abcdef") == COMMIT_DIGITS)
+            return at + strlen(mark);
+    return NULL;
+}
+
 json_t *ow_resolved_options(const ow_session *session) {
-    return collect(session, repeating_text);
+    ow_options options = resolve(session);
+    ow_arena strings = {0};
+    const char *commit = commit_of(session);
+    if (commit) {
+        options.model_name = ow_arena_strndup(&strings, options.model_name, strcspn(options.model_name, "@"));
+        options.revision = ow_arena_strndup(&strings, commit, COMMIT_DIGITS);
+    }
+    json_t *object = options.model_name && (options.revision || !commit) ? collect(&options, repeating_text) : NULL;
+    ow_arena_free(&strings);
+    return object;
 }
 
 json_t *ow_defining_options(const ow_session *session) {
-    return collect(session, defining_text);
+    const ow_options options = resolve(session);
+    return collect(&options, defining_text);
 }

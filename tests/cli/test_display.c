@@ -1,5 +1,6 @@
 // The program's display, on a terminal and a clock that the test controls. Its files are not in the library.
 #include "cli/display.c"
+#include "cli/input.c"
 #include "cli/printable.c"
 #include "cli/progress.c"
 
@@ -26,6 +27,20 @@ int terminal_columns(FILE *stream) {
 
 bool terminal_stop_requested(void) {
     return signalled;
+}
+
+static const char *typed_text;
+
+bool terminal_is_typed_at(void) {
+    return width > 0;
+}
+
+// Three bytes at a time, so that lines span reads.
+long terminal_read(char *bytes, size_t size) {
+    const size_t count = strnlen(typed_text, OW_MIN(size, 3));
+    memcpy(bytes, typed_text, count);
+    typed_text += count;
+    return (long)count;
 }
 
 static display shown;
@@ -110,10 +125,12 @@ static void a_log_gets_few_plain_lines(void **state) {
     begin(0, open_output(O_WRONLY));
     for (int step = 1; step <= 15; step++)
         update(step, 15);
+    to.held_out(to.user, 15, 1.5);
     assert_int_equal(end(OW_OK, ""), 0);
     assert_string_equal(written, "update  1/15  loss 1.2500  200 tokens/s  1.5 GiB  0:07 left\n"
                                  "update 11/15  loss 1.2500  200 tokens/s  1.5 GiB  0:02 left\n"
-                                 "update 15/15  loss 1.2500  200 tokens/s  1.5 GiB\n");
+                                 "update 15/15  loss 1.2500  200 tokens/s  1.5 GiB\n"
+                                 "held-out loss 1.5000 after update 15\n");
 }
 
 static void a_message_takes_the_place_of_the_bar(void **state) {
@@ -173,12 +190,25 @@ static void a_signal_stops_the_command(void **state) {
     assert_true(!before && after);
 }
 
+static void a_chat_reads_a_turn_from_each_line(void **state) {
+    (void)state;
+    ow_text turns = {0};
+    typed_text = "\xef\xbb\xbf" "one\r\n \ntwo\\\r\nlines\nlast";
+    begin(40, open_output(O_WRONLY));
+    for (const char *line; (line = to.input(to.user));)
+        ow_text_addf(&turns, "[%s]", line);
+    assert_int_equal(end(OW_OK, ""), 0);
+    assert_string_equal(turns.data, "[one][two\nlines][last]");
+    assert_contains(written, "Ctrl-D quits\n> > > . > \n");
+    ow_text_free(&turns);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(control_characters_become_escapes), cmocka_unit_test(a_line_fits_every_width),
         cmocka_unit_test(a_log_gets_few_plain_lines),        cmocka_unit_test(a_message_takes_the_place_of_the_bar),
         cmocka_unit_test(only_long_tasks_are_shown),         cmocka_unit_test(a_lost_result_stops_the_command),
-        cmocka_unit_test(a_signal_stops_the_command),
+        cmocka_unit_test(a_signal_stops_the_command), cmocka_unit_test(a_chat_reads_a_turn_from_each_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

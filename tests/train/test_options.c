@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "support/test.h"
+#include "train/option_sources.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -134,9 +135,11 @@ static void unknown_names_get_advice(void **state) {
         {"modle", "--model?"},
         {"quant", "--quantize?"},
         {"gradient_accumulation_steps", "--batch-size is the whole update"},
-        {"save_steps", "--save-every? That is not available"},
-        {"resume", "--resume is not available in this version"},
-        {"config=run.yaml", "--config is not available in this version"},
+        {"save_steps", "--save-every?"},
+        {"eval_dataset", "--eval-data?"},
+        {"report_to", "report.html"},
+        {"group_size", "--group-size? That is not available"},
+        {"beta", "--beta is not available in this version"},
         {"temperature=1", "not an option of train; it belongs to generate"},
         {"a-name-that-is-longer-than-any-which-the-table-holds-by-far", "oneway train --help"},
     };
@@ -148,7 +151,6 @@ static void unknown_names_get_advice(void **state) {
     assert_ok(ow_command_find("inspect", &command, &test_error));
     assert_int_equal(command, OW_INSPECT);
     assert_refused(ow_command_find("trian", &command, &test_error), "did you mean 'train'?");
-    assert_refused(ow_command_find("export", &command, &test_error), "not available in this version");
     assert_null(ow_options_new(OW_COMMAND_COUNT));
 }
 
@@ -158,7 +160,9 @@ static void what_is_missing_or_ignored_is_refused(void **state) {
     assert_refused(check(OW_PLAN, ""), "plan needs --model");
     assert_refused(check(OW_EVAL, "model=m"), "--data");
     assert_refused(check(OW_INSPECT, "model=m"), "--data");
-    assert_refused(check(OW_GENERATE, "model=m"), "--prompt");
+    assert_refused(check(OW_EXPORT, "model=m"), "--output");
+    assert_refused(check(OW_EXPORT, "model=m output=o format=gguf-lora"), "needs --adapter");
+    assert_refused(check(OW_GENERATE, "model=m temperature=0 top-p=0.5"), "--top-p cannot");
     assert_refused(check(OW_GENERATE, "model=m prompt=p raw chat-template=t"), "--chat-template cannot");
     assert_refused(check(OW_PLAN, "model=m columns=prompt=a"), "without --data");
     static const char *const cases[][2] = {
@@ -171,6 +175,11 @@ static void what_is_missing_or_ignored_is_refused(void **state) {
         {JOB "method=full quantize=int8", "--quantize"},
         {JOB "method=full offload=simplex", "duplex"},
         {JOB "offload=none offload-fraction=0.5", "--offload-fraction"},
+        {JOB "eval-every=5", "without --eval-data"},
+        {JOB "eval-split=2.5", "whole number of records"},
+        {JOB "sample-every=5", "without --sample-prompt"},
+        {JOB "resume overwrite", "--overwrite cannot be used with --resume"},
+        {JOB "model=. revision=v1", "no revisions"},
     };
     for (size_t i = 0; i < OW_COUNT(cases); i++)
         assert_refused(check(OW_TRAIN, cases[i][0]), cases[i][1]);
@@ -191,6 +200,120 @@ static void sensible_combinations_pass(void **state) {
         assert_true(ow_option_is_for(ow_option_find(option->name), OW_PLAN));
 }
 
+static void some_options_repeat(void **state) {
+    (void)state;
+    assert_ok(set(OW_TRAIN, "model=a/b revision=v2 data=replaced data=0 template-arg=think=False system="));
+    for (int i = 1; i < 6; i++)
+        assert_ok(ow_options_add(options, "data", (char[]){(char)('0' + i), 0}, &test_error));
+    assert_string_equal(options->model, "a/b@v2");
+    assert_string_equal(options->data, "0");
+    assert_int_equal(options->more_data_count, 5);
+    for (int i = 1; i < 6; i++)
+        assert_int_equal(options->more_data[i - 1][0], '0' + i);
+    assert_null(options->system);
+
+    assert_ok(ow_options_add(options, "template-arg", "date=26 Jul 2024", &test_error));
+    assert_refused(ow_options_add(options, "template-arg", "think=true", &test_error), "think twice");
+    assert_refused(ow_options_add(options, "template-arg", "think", &test_error), "NAME=VALUE");
+    assert_refused(ow_options_add(options, "system", "caf\xe9", &test_error), "not UTF-8");
+    assert_ok(ow_options_add(options, "template-arg", "n=3", &test_error));
+    json_t *expected = json_pack("{sb ss si}", "think", 0, "date", "26 Jul 2024", "n", 3);
+    assert_true(json_equal(options->template_arguments, expected));
+    json_decref(expected);
+}
+
+static ow_options *complete;
+static test_listener heard;
+
+// The flags, completed with a run.yaml that `option` leads to.
+static ow_status complete_with(ow_command command, const char *flags, const char *option, const char *yaml) {
+    ow_options_free(complete);
+    complete = NULL;
+    test_listener_free(&heard);
+    test_listen(&heard);
+    const char *path = test_write("run.yaml", yaml);
+    assert_ok(set(command, flags));
+    assert_ok(ow_options_set(options, option, strcmp(option, "config") == 0 ? path : test_path("."), &test_error));
+    return ow_options_complete(options, &heard.callbacks, &complete, &test_error);
+}
+
+#define FILE_JOB "model: a/b\ndata: d\noutput: o\n"
+
+static void a_file_gives_options_and_flags_win(void **state) {
+    (void)state;
+    assert_ok(complete_with(OW_TRAIN, "lr=0.5 epochs=2", "config",
+                            "\xef\xbb\xbf# saved on Windows\r\nmodel: a/b\r\noutput: C:\\new\\train\r\n"
+                            "data: ['D:\\a\\b', \"D:\\\\n\", \"B\\xE4ume\"]\r\nlr: 1e-4\r\nsteps: 9\r\nseed:\r\n"
+                            "targets: [q_proj, v_proj]\r\ntemplate-arg: {a: false, b: 'false'}\r\nraw: no\r\n"
+                            "no-shuffle: true\r\nsystem: |-\r\n  One.\r\n  Two.\r\n"));
+    assert_string_equal(complete->output, "C:\\new\\train");
+    assert_string_equal(complete->data, "D:\\a\\b");
+    assert_string_equal(complete->more_data[0], "D:\\n");
+    assert_string_equal(complete->more_data[1], "Bäume");
+    assert_string_equal(complete->targets, "q_proj,v_proj");
+    assert_string_equal(complete->system, "One.\nTwo.");
+    assert_true(json_is_false(json_object_get(complete->template_arguments, "a")));
+    assert_true(json_is_string(json_object_get(complete->template_arguments, "b")));
+    assert_true(complete->lr == 0.5 && complete->epochs == 2 && complete->steps == 0 && complete->no_shuffle && !complete->raw);
+
+    assert_ok(complete_with(OW_TRAIN, "method=full data=mine model=c/d", "config", FILE_JOB "rank: 4\nrevision: v1\n"));
+    assert_contains(heard.messages.data, "run.yaml:4: rank is left out");
+    assert_string_equal(complete->model, "c/d");
+    assert_true(strcmp(complete->data, "mine") == 0 && complete->more_data_count == 0);
+    assert_ok(complete_with(OW_TRAIN, "eval-split=0.1", "config", FILE_JOB "eval-every: 5\neval-data: e\n"));
+    assert_true(complete->eval_every == 5 && !complete->eval_data);
+}
+
+static void a_files_mistakes_name_their_line(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {FILE_JOB "learning_rate: 1e-4", "did you mean --lr?"},
+        {FILE_JOB "lr: fast", "'fast' is not allowed"},
+        {FILE_JOB "data: e", "set twice"},
+        {FILE_JOB "raw: maybe", "true or false"},
+        {FILE_JOB "lr: [1, 2]", "plain value"},
+        {FILE_JOB "version: 2", "newer oneway"},
+        {FILE_JOB "config: other.yaml", "cannot name another"},
+        {FILE_JOB "eval-every: 5", "without --eval-data"},
+        {FILE_JOB "system: Note: be brief", "single quotes"},
+        {FILE_JOB "system: 'open\nlr: 1\n", "broken YAML"},
+        {FILE_JOB "system: caf\xe9 au lait\n", "UTF-8"},
+        {FILE_JOB "---\nlr: 1", "second document"},
+        {FILE_JOB "scratch: \"C:\\new\\train\"", "Windows path"},
+        {FILE_JOB "scratch: \"C:\\Users\"", "Windows path"},
+        {FILE_JOB "scratch: \"runs\\Lora\"", "Windows path"},
+        {FILE_JOB "scratch: \"C:\\x64\"", "Windows path"},
+        {FILE_JOB "scratch: \"runs\\01\"", "Windows path"},
+    };
+    for (size_t i = 0; i < OW_COUNT(cases); i++) {
+        assert_refused(complete_with(OW_TRAIN, "", "config", cases[i][0]), cases[i][1]);
+        assert_contains(test_error.message, "run.yaml:4: ");
+    }
+    assert_refused(complete_with(OW_PLAN, "", "config", ""), "run.yaml:1: expected an option");
+}
+
+static void a_result_is_prompted_as_it_was_trained(void **state) {
+    (void)state;
+    const char *trained = FILE_JOB "system: Be brief.\ntemplate-arg: [think=false]\n";
+    assert_ok(complete_with(OW_GENERATE, "model=m", "adapter", trained));
+    assert_string_equal(complete->system, "Be brief.");
+    assert_true(json_is_false(json_object_get(complete->template_arguments, "think")));
+    assert_contains(heard.messages.data, "using --system 'Be brief.', as in training");
+    assert_ok(complete_with(OW_EVAL, "model=m data=d system=", "adapter", trained));
+    assert_true(!complete->system && complete->template_arguments);
+    assert_ok(complete_with(OW_GENERATE, "model=m raw", "adapter", trained));
+    assert_true(!complete->system && !complete->template_arguments);
+
+    assert_ok(complete_with(OW_EXPORT, "output=o", "model", "method: full\nraw: true\n"));
+    assert_true(complete->raw);
+    assert_ok(complete_with(OW_GENERATE, "system=Hello", "model", "method: full\nraw: true\n"));
+    assert_false(complete->raw);
+    assert_ok(complete_with(OW_GENERATE, "", "model", "method: lora\nraw: true\n"));
+    assert_false(complete->raw);
+    assert_ok(complete_with(OW_GENERATE, "model=m", "adapter", "lora_r: 8\n"));
+    assert_contains(heard.messages.data, "not taken over");
+}
+
 // A row of the manual starts with the option and its value, and ends with the initials of its commands.
 static void the_manual_has_every_option(void **state) {
     (void)state;
@@ -207,7 +330,7 @@ static void the_manual_has_every_option(void **state) {
         char initials[OW_COMMAND_COUNT + 1] = "";
         for (int command = 0; command < OW_COMMAND_COUNT; command++)
             if (ow_option_is_for(option, (ow_command)command))
-                initials[strlen(initials)] = ow_command_name((ow_command)command)[0];
+                initials[strlen(initials)] = ow_command_name((ow_command)command)[command == OW_EXPORT];
         snprintf(expected, sizeof expected, "%s | %s |", option->info.initial ? option->info.initial : "", initials);
         assert_contains(row, expected);
     }
@@ -220,8 +343,14 @@ int main(void) {
         cmocka_unit_test(sizes_are_powers_of_1024),         cmocka_unit_test(bad_values_name_flag_value_and_range),
         cmocka_unit_test(unknown_names_get_advice),         cmocka_unit_test(what_is_missing_or_ignored_is_refused),
         cmocka_unit_test(sensible_combinations_pass),       cmocka_unit_test(the_manual_has_every_option),
+        cmocka_unit_test(some_options_repeat),
+        cmocka_unit_test(a_file_gives_options_and_flags_win),
+        cmocka_unit_test(a_files_mistakes_name_their_line),
+        cmocka_unit_test(a_result_is_prompted_as_it_was_trained),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    ow_options_free(complete);
+    test_listener_free(&heard);
     ow_options_free(options);
     return failures;
 }

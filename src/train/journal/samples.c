@@ -64,7 +64,7 @@ ow_status ow_samples_begin(ow_samples *samples, const char *path, int64_t update
         OW_TRY(ow_path_remove(path, error));
     OW_TRY(ow_file_create(path, true, &samples->file, error));
     uint64_t end;
-    OW_TRY(drop_file_unless(ow_replay(samples->file, updates_done, keep_line, samples, &end, error), samples));
+    OW_TRY(drop_file_unless(ow_replay(samples->file, updates_done - 1, keep_line, samples, &end, error), samples));
     return drop_file_unless(ow_file_truncate(samples->file, end, error), samples);
 }
 
