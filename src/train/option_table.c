@@ -122,7 +122,7 @@ const ow_option ow_option_table[] = {
     {{"train-embeddings", NULL, "also train the embedding and the head, as new or unused tokens need", lora},
      TRAINING, FLAG(train_embeddings)},
 
-    {{"save-every", "N", "write a checkpoint after every N updates (default: by the clock)", watching},
+    {{"save-every", "N", "write a checkpoint after every N updates (default: about every 10 minutes)", watching},
      TRAINING, INTEGER(save_every, 1, BILLION), FREE},
     {{"resume", NULL, "go on from the newest checkpoint in the output folder, or start afresh if it has none",
       watching},
@@ -131,7 +131,7 @@ const ow_option ow_option_table[] = {
      TRAINING, TEXT(eval_data), PATH},
     {{"eval-split", "X", "instead, hold out this share of --data, or from 1 this many records", watching},
      TRAINING, REAL(eval_split, 0, BILLION), .above_least = true},
-    {{"eval-every", "N", "measure the held-out loss after every N updates (default: as often as costs little)",
+    {{"eval-every", "N", "measure the held-out loss after every N updates (default: up to 10 times in the run)",
       watching},
      TRAINING, INTEGER(eval_every, 1, BILLION), FREE},
 
