@@ -1,17 +1,18 @@
-// Writes inputs for measurements: a Llama of any shape with random bf16 weights, or tokenized records.
+// Writes inputs for measurements: a model of any shape with random bf16 weights, or tokenized records.
 #include "base/numbers.h"
 #include "base/path.h"
-#include "format/safetensors.h"
+#include "model/model.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 static const char usage[] =
     "usage: bench_make_inputs model FOLDER HIDDEN FEED_FORWARD LAYERS HEADS KV_HEADS VOCABULARY tied|untied\n"
+    "       bench_make_inputs like FOLDER FOLDER_WITH_A_CONFIG\n"
     "       bench_make_inputs records FILE VOCABULARY PREFIX LENGTH...\n"
     "The first PREFIX tokens of every record are the same. The first 2/5 of a record are not trained on.";
 
-enum { POOL = 1 << 22, PIECE = 1 << 19, TENSORS_PER_BLOCK = 9, LARGEST_NUMBER = 1 << 20 };
+enum { POOL = 1 << 22, PIECE = 1 << 19, LARGEST_NUMBER = 1 << 20 };
 
 typedef struct {
     int hidden, feed_forward, layers, heads, kv_heads, vocabulary;
@@ -27,37 +28,15 @@ static ow_status read_number(const char *text, int least, int *number, ow_error 
     return OW_OK;
 }
 
-// A vector has no columns.
-static ow_stored_tensor tensor_of(const char *name, int rows, int cols) {
-    return (ow_stored_tensor){name, "BF16", cols ? 2 : 1, {rows, cols}, .bytes = 2 * (uint64_t)rows * OW_MAX(cols, 1)};
-}
-
-// Returns how many it listed, or 0 if memory ran out.
-static size_t list_tensors(const shape *s, ow_arena *arena, ow_stored_tensor *tensors) {
-    const int kv = s->hidden / s->heads * s->kv_heads;
-    const ow_stored_tensor block[TENSORS_PER_BLOCK] = {
-        tensor_of("input_layernorm", s->hidden, 0),
-        tensor_of("self_attn.q_proj", s->hidden, s->hidden),
-        tensor_of("self_attn.k_proj", kv, s->hidden),
-        tensor_of("self_attn.v_proj", kv, s->hidden),
-        tensor_of("self_attn.o_proj", s->hidden, s->hidden),
-        tensor_of("post_attention_layernorm", s->hidden, 0),
-        tensor_of("mlp.gate_proj", s->feed_forward, s->hidden),
-        tensor_of("mlp.up_proj", s->feed_forward, s->hidden),
-        tensor_of("mlp.down_proj", s->hidden, s->feed_forward),
-    };
+static size_t list_tensors(const ow_graph *graph, ow_stored_tensor *tensors) {
     size_t count = 0;
-    tensors[count++] = tensor_of("model.embed_tokens.weight", s->vocabulary, s->hidden);
-    for (int layer = 0; layer < s->layers; layer++)
-        for (int i = 0; i < TENSORS_PER_BLOCK; i++) {
-            tensors[count] = block[i];
-            tensors[count].name = ow_arena_format(arena, "model.layers.%d.%s.weight", layer, block[i].name);
-            if (!tensors[count++].name)
-                return 0;
-        }
-    tensors[count++] = tensor_of("model.norm.weight", s->hidden, 0);
-    if (!s->tied)
-        tensors[count++] = tensor_of("lm_head.weight", s->vocabulary, s->hidden);
+    for (const ow_value *v = graph->values; v < graph->values + graph->value_count; v++)
+        if (v->name)
+            tensors[count++] = (ow_stored_tensor){v->name,
+                                                  "BF16",
+                                                  v->vector ? 1 : 2,
+                                                  {v->vector ? v->cols : v->rows, v->cols},
+                                                  .bytes = 2 * (uint64_t)v->rows * (uint64_t)v->cols};
     return count;
 }
 
@@ -77,9 +56,9 @@ static ow_status write_values(const ow_stored_tensor *tensors, size_t count, ow_
     return OW_OK;
 }
 
-static ow_status write_weights(const char *folder, const shape *s, ow_arena *arena, ow_error *error) {
-    ow_stored_tensor *tensors = ow_arena_alloc(arena, (size_t)s->layers * TENSORS_PER_BLOCK + 3, sizeof *tensors);
-    const size_t count = tensors ? list_tensors(s, arena, tensors) : 0;
+static ow_status write_weights(const char *folder, const ow_graph *graph, ow_arena *arena, ow_error *error) {
+    ow_stored_tensor *tensors = ow_arena_alloc(arena, graph->value_count, sizeof *tensors);
+    const size_t count = tensors ? list_tensors(graph, tensors) : 0;
     const char *path = ow_arena_format(arena, "%s/model.safetensors", folder);
     json_t *metadata = json_pack("{ss}", "format", "pt");
     ow_file *file = NULL;
@@ -94,7 +73,24 @@ static ow_status write_weights(const char *folder, const shape *s, ow_arena *are
     return status;
 }
 
-static ow_status make_model(char **words, ow_arena *arena, ow_error *error) {
+// The config comes last, so a folder that has one is whole.
+static ow_status make_like(const char *folder, const char *original, ow_arena *arena, ow_error *error) {
+    ow_model model;
+    ow_status status = ow_model_open(original, &(ow_callbacks){0}, &model, error);
+    if (status == OW_OK)
+        status = ow_folder_make(folder, error);
+    if (status == OW_OK)
+        status = write_weights(folder, &model.graph, arena, error);
+    char *config = status == OW_OK ? json_dumps(model.config, JSON_INDENT(1)) : NULL;
+    const char *path = ow_arena_format(arena, "%s/config.json", folder);
+    if (status == OW_OK)
+        status = config && path ? ow_write_whole_file(path, config, strlen(config), error) : ow_out_of_memory(error);
+    free(config);
+    ow_model_close(&model);
+    return status;
+}
+
+static ow_status make_llama(char **words, ow_arena *arena, ow_error *error) {
     shape s = {.tied = strcmp(words[7], "tied") == 0};
     int *const numbers[] = {&s.hidden, &s.feed_forward, &s.layers, &s.heads, &s.kv_heads, &s.vocabulary};
     for (size_t i = 0; i < OW_COUNT(numbers); i++)
@@ -103,10 +99,8 @@ static ow_status make_model(char **words, ow_arena *arena, ow_error *error) {
         return ow_refuse(error, "%s", usage);
     if (s.hidden % s.heads || s.heads % s.kv_heads)
         return ow_refuse(error, "KV_HEADS must divide HEADS, and HEADS must divide HIDDEN");
-    OW_TRY(ow_folder_make(words[0], error));
-    OW_TRY(write_weights(words[0], &s, arena, error));
-    // The config comes last, so a folder that has one is whole.
-    const char *path = ow_arena_format(arena, "%s/config.json", words[0]);
+    const char *original = ow_arena_format(arena, "%s/shape", words[0]),
+               *path = ow_arena_format(arena, "%s/shape/config.json", words[0]);
     const char *config = ow_arena_format(
         arena,
         "{\"architectures\": [\"LlamaForCausalLM\"], \"model_type\": \"llama\", \"hidden_size\": %d,\n"
@@ -115,7 +109,11 @@ static ow_status make_model(char **words, ow_arena *arena, ow_error *error) {
         " \"max_position_embeddings\": 32768, \"rms_norm_eps\": 1e-5, \"rope_theta\": 100000.0,\n"
         " \"torch_dtype\": \"bfloat16\", \"bos_token_id\": 1, \"eos_token_id\": 2}\n",
         s.hidden, s.feed_forward, s.layers, s.heads, s.kv_heads, s.vocabulary, s.tied ? "true" : "false");
-    return path && config ? ow_write_whole_file(path, config, strlen(config), error) : ow_out_of_memory(error);
+    if (!original || !path || !config)
+        return ow_out_of_memory(error);
+    OW_TRY(ow_folder_make(original, error));
+    OW_TRY(ow_write_whole_file(path, config, strlen(config), error));
+    return make_like(words[0], original, arena, error);
 }
 
 static void add_record(ow_text *text, int record, int length, int prefix, int vocabulary) {
@@ -146,7 +144,9 @@ int main(int count, char **words) {
     ow_text text = {0};
     ow_status status;
     if (count == 10 && strcmp(words[1], "model") == 0)
-        status = make_model(words + 2, &arena, &error);
+        status = make_llama(words + 2, &arena, &error);
+    else if (count == 4 && strcmp(words[1], "like") == 0)
+        status = make_like(words[2], words[3], &arena, &error);
     else if (count >= 6 && strcmp(words[1], "records") == 0)
         status = make_records(words + 2, count - 2, &text, &error);
     else

@@ -2,18 +2,21 @@
 
 Run it with torch, transformers, peft and tokenizers installed. A new family is one more row of CASES: the C tests
 find each case's folder by its expected.json, which lists the options of every run and what must come of them.
+Arguments name the cases to write; without any, all are.
 """
 
 import json
 import random
 import shutil
 import string
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, get_scheduler
 
@@ -34,6 +37,7 @@ SIZES = {
     "max_position_embeddings": 256,
     "bos_token_id": None,
     "eos_token_id": None,
+    "pad_token_id": None,
 }
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -45,6 +49,51 @@ LLAMA3_ROPE = {
 }
 LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 1e4, "factor": 3.0}
 YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 64}
+LONGROPE = {
+    "original_max_position_embeddings": 50,  # between the records' lengths, and within what is decoded
+    "hidden_size": 32,
+    "partial_rotary_factor": 0.75,
+    "rope_parameters": {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0], "long_factor": [1.2, 4.0, 9.0]},
+}
+GEMMA = {"sliding_window": 19, "query_pre_attn_scalar": 5}
+GEMMA3_TEXT = {
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rope_parameters": {"sliding_attention": {"rope_type": "default", "rope_theta": 50.0}, "full_attention": LINEAR_ROPE},
+}
+VISION = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+GEMMA3 = {
+    "text_config": SIZES | GEMMA | GEMMA3_TEXT,
+    "vision_config": VISION | {"image_size": 4, "patch_size": 2},
+    "mm_tokens_per_image": 1,
+}
+GEMMA4 = {"global_head_dim": 16, "sliding_window": 19, "final_logit_softcapping": 2.0}
+SHARING = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "intermediate_size": 12,
+    "hidden_size_per_layer_input": 12,
+    "vocab_size_per_layer_input": len(SYMBOLS),
+}
+EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 6}
+GEMMA4_EXPERTS = {
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 6,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+}
+DELTA_NET = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 6,
+    "linear_value_head_dim": 5,
+}
+TABLES = {"modules_to_save": ["embed_tokens", "lm_head"]}
 
 # name: model_type, how its weights are stored, what its config changes, what its adapter's config changes
 CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
@@ -59,6 +108,21 @@ CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
     "mistral": ("mistral", torch.bfloat16, {"sliding_window": 19}, {}),
     "qwen2": ("qwen2", torch.bfloat16, {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}, {}),
     "qwen3_yarn": ("qwen3", torch.bfloat16, {"rope_parameters": YARN}, {}),
+    "qwen3_moe": ("qwen3_moe", torch.float32, EXPERTS, TABLES),
+    "qwen3_5": ("qwen3_5_text", torch.float32, DELTA_NET, {}),
+    "qwen3_5_moe": (
+        "qwen3_5_moe_text",
+        torch.bfloat16,
+        DELTA_NET | EXPERTS | {"shared_expert_intermediate_size": 7},
+        {},
+    ),
+    "gemma2": ("gemma2", torch.bfloat16, GEMMA | {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 2.0}, {}),
+    "gemma3_multimodal": ("gemma3", torch.bfloat16, GEMMA3, {"target_modules": r".*language_model.*_proj"}),
+    "gemma4": ("gemma4_text", torch.float32, GEMMA4 | SHARING, {}),
+    "gemma4_moe": ("gemma4_text", torch.float32, GEMMA4 | GEMMA4_EXPERTS, {}),
+    "phi3": ("phi3", torch.bfloat16, LONGROPE, {}),
+    "gpt2": ("gpt2", torch.float32, {"n_inner": 28, "scale_attn_by_inverse_layer_idx": True}, {}),
+    "gpt_oss": ("gpt_oss", torch.float32, {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 19}, {}),
 }
 
 # One step of SGD changes each weight by its gradient. The rate is large so that rounding the result hides little.
@@ -111,15 +175,21 @@ def make_tokenizer() -> Tokenizer:
 
 def save_model(folder: Path, model_type: str, dtype: torch.dtype, config: Settings) -> None:
     """Norm weights and biases are random too: their usual ones and zeros hide mistakes."""
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SIZES | config))
+    settings = config if "text_config" in config else SIZES | config
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **settings))
     for weight in model.parameters():
         weight.data = 0.2 * torch.randn_like(weight) + (weight.data if weight.ndim == 1 else 0)
+    for name, tensor in model.state_dict().items():
+        if name.endswith("layer_scalar"):
+            tensor.uniform_(0.5, 1.5)
+        if model_type == "gemma4_text" and "q_norm" in name:
+            tensor *= 0.25  # its scores have no scale of their own, and a sharp softmax magnifies rounding
     model.to(dtype).save_pretrained(folder, max_shard_size="30KB")
     make_tokenizer().save(str(folder / "tokenizer.json"), pretty=False)
 
 
 def load(case: Path, with_adapter: bool) -> Any:
-    model = AutoModelForCausalLM.from_pretrained(case / "model", dtype=torch.float32, attn_implementation="eager")
+    model = AutoModelForCausalLM.from_pretrained(case / "model", dtype=torch.float32, attn_implementation="eager", experts_implementation="eager")
     return (PeftModel.from_pretrained(model, case / "adapter", is_trainable=True) if with_adapter else model).eval()
 
 
@@ -136,9 +206,16 @@ def save_adapter(case: Path, config: Settings) -> None:
 
 
 def mean_loss(model: Any, records: list[Record]) -> torch.Tensor:
-    logits = [model(input_ids=torch.tensor([record["input_ids"]])).logits[0, :-1] for record in records]
+    logits = [model(input_ids=torch.tensor([record["input_ids"]]), use_cache=False).logits[0, :-1] for record in records]
     labels = [label for record in records for label in record["labels"][1:]]
     return torch.nn.functional.cross_entropy(torch.cat(logits), torch.tensor(labels))
+
+
+def as_stored(model: Any) -> dict[str, torch.Tensor]:
+    """transformers renames and splits some tensors as it saves them."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        return {name: tensor.clone() for name, tensor in load_file(Path(folder) / "model.safetensors").items()}
 
 
 def train(case: Path, name: str, options: Settings, records: list[Record]) -> Settings:
@@ -157,9 +234,9 @@ def train(case: Path, name: str, options: Settings, records: list[Record]) -> Se
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-    trained = get_peft_model_state_dict(model, save_embedding_layers=False) if lora else weights
+    trained = get_peft_model_state_dict(model, save_embedding_layers=False) if lora else as_stored(model)
     save_file(
-        {key: weight.detach() for key, weight in trained.items() if not lora or "lora_" in key},
+        {key: weight.detach() for key, weight in trained.items() if "base_layer" not in key},
         case / f"{name}.safetensors",
     )
     return {"options": {key: str(value) for key, value in options.items()}, "updates": updates}
@@ -182,6 +259,8 @@ def main() -> None:
     records = make_records()
     (HERE / "records.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     for name, (model_type, dtype, config, adapter_config) in CASES.items():
+        if sys.argv[1:] and name not in sys.argv[1:]:
+            continue
         case = HERE / name
         shutil.rmtree(case, ignore_errors=True)
         torch.manual_seed(0)

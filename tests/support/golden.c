@@ -15,11 +15,12 @@ static ow_arena arena; // of one case
 struct golden {
     const char *folder, *variant;
     const json_t *expected;
+    bool adamw; // it scales every gradient to about 1, and with a small one its rounding
 };
 
 // bf16 keeps 8 bits of each factor, and a gradient passes through many products.
 static double tolerance(const golden *g, double in_f32, double in_bf16) {
-    return strstr(g->variant, "precision=bf16") ? in_bf16 : in_f32;
+    return strstr(g->variant, "precision=bf16") ? in_bf16 : g->adamw ? 10 * in_f32 : in_f32;
 }
 
 static const char *inside(const char *folder, const char *name) {
@@ -94,7 +95,8 @@ static void check_metrics(const golden *g, const json_t *updates, const char *ou
     const json_t *first = json_array_get(lines, 0);
     if (strstr(g->variant, "no-share-prefix"))
         assert_true(test_number(first, "computed_tokens") == test_number(first, "tokens"));
-    else if (test_number(first, "packs") == 1 && test_number(first, "records") > 2)
+    else if (!strstr(g->folder, "qwen3_5") && !strstr(g->folder, "phi3") && // these cannot share
+             test_number(first, "packs") == 1 && test_number(first, "records") > 2)
         assert_true(test_number(first, "computed_tokens") < test_number(first, "tokens"));
     json_decref(lines);
 }
@@ -126,8 +128,9 @@ void golden_check_training(const golden *g) {
         assert_ok(ow_options_set(options, "output", output, &test_error));
         test_set_options(options, "no-shuffle overwrite");
         assert_ok(ow_run(options, NULL, &test_error));
-        check_metrics(g, json_object_get(run, "updates"), output);
-        check_weights(g, name, lora, output);
+        const golden judged = {g->folder, g->variant, g->expected, strstr(name, "adamw") != NULL};
+        check_metrics(&judged, json_object_get(run, "updates"), output);
+        check_weights(&judged, name, lora, output);
         ow_options_free(options);
     }
 }
