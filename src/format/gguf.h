@@ -89,5 +89,6 @@ void ow_gguf_put_text(ow_gguf_writer *writer, const char *text, size_t length);
 // `type` is U32, I32, F32 or BOOL.
 void ow_gguf_put_number(ow_gguf_writer *writer, ow_gguf_type type, double number);
 // Ends the header with these tensors, whose name, shape, dtype and bytes are set; sets their file and offset, and
-// claims their room. The caller then writes their data. It frees what the writer holds, so it must always be called.
+// claims their room. The caller then writes their data. It frees `pending`; a caller that gives up earlier does so
+// itself.
 ow_status ow_gguf_finish(ow_gguf_writer *writer, ow_stored_tensor *tensors, size_t count);

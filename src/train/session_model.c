@@ -3,6 +3,7 @@
 
 #include "base/path.h"
 #include "format/hub.h"
+#include "model/gguf.h"
 
 static bool is_local(const ow_session *session) {
     return ow_path_is_folder(session->options->model);
@@ -13,10 +14,40 @@ static ow_status bind_weights(ow_session *session, ow_error *error) {
     return ow_model_bind(&session->model, session->report, error);
 }
 
+static ow_status open_gguf(ow_session *session, ow_gguf *gguf, ow_error *error) {
+    OW_TRY(ow_gguf_unpack(gguf, session->options->scratch, session->report, &session->folder, error));
+    const ow_status status = ow_model_open(session->folder, session->report, &session->model, error);
+    if (status != OW_OK)
+        ow_error_prefix(error, "%s, as unpacked into ", gguf->path);
+    if (status != OW_OK || session->options->command == OW_INSPECT)
+        return status;
+    OW_TRY(ow_gguf_give_tensors(gguf, &session->model, error));
+    return bind_weights(session, error);
+}
+
+// Any file is taken for GGUF, whatever its name: Ollama's have no ending.
+static ow_status open_file(ow_session *session, const char *path, ow_error *error) {
+    ow_gguf gguf;
+    ow_status status = ow_gguf_open(path, &gguf, error);
+    if (status == OW_OK)
+        status = open_gguf(session, &gguf, error);
+    ow_gguf_close(&gguf);
+    return status;
+}
+
 // A hub model's weights are fetched only once the run is known to fit, so that no mistake costs a download.
 ow_status ow_session_open_model(ow_session *session, ow_error *error) {
     const ow_command command = session->options->command;
-    OW_TRY(ow_hub_resolve(session->options->model, false, session->report, &session->folder, error));
+    if (ow_path_exists(session->options->model) && !is_local(session))
+        return open_file(session, session->options->model, error);
+    char *path;
+    OW_TRY(ow_hub_resolve(session->options->model, false, session->report, &path, error));
+    if (!ow_path_is_folder(path)) {
+        const ow_status status = open_file(session, path, error);
+        ow_free(path);
+        return status;
+    }
+    session->folder = path;
     OW_TRY(ow_model_open(session->folder, session->report, &session->model, error));
     if (command == OW_INSPECT || !is_local(session) || (command == OW_PLAN && !ow_checkpoint_exists(session->folder)))
         return OW_OK;

@@ -1,0 +1,219 @@
+// Where llama.cpp has each of transformers' weights, and what it has done to them.
+#include "model/gguf/mapping.h"
+
+#include "base/numbers.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef enum {
+    MATRIX = 0,
+    EXACT = 1 << 0,
+    SENSITIVE = 1 << 1,
+    NORM = 1 << 2,
+    ROTATED = 1 << 3,       // its rows are heads that the rope turns
+    SCALES_SCORES = 1 << 4, // the last weight that queries pass: it takes up a scale that llama.cpp lacks
+    VALUE_ROWS = 1 << 5,    // its last rows belong to the value heads of a recurrent layer
+    HEAD_ROWS = 1 << 6,     // it has a row for each of those heads
+    VALUE_COLS = 1 << 7,
+    MINUS_EXP = 1 << 8,
+    FIRST_HALF = 1 << 9, // of each expert's part of the tensor
+    SECOND_HALF = 1 << 10,
+    NO_ADAPTER = 1 << 11,
+} treatment;
+
+// A module, to both of whose names ".weight" or ".bias" is added; or else one tensor. The first row that fits counts.
+typedef struct {
+    const char *name_end; // "#" is an expert's number
+    const char *gguf_name;
+    uint32_t treatment, traits;
+    const char *odd_rows; // the name under which llama.cpp has them, apart from the even ones
+} rule;
+
+static const rule outside_blocks[] = {
+    {"embed_tokens", "token_embd"},
+    {"wte", "token_embd"},
+    {"wpe", "position_embd", EXACT},
+    {"norm", "output_norm", NORM},
+    {"ln_f", "output_norm"},
+    {"lm_head", "output", SENSITIVE},
+    {"embed_tokens_per_layer", "per_layer_token_embd"},
+    {"per_layer_model_projection", "per_layer_model_proj", SENSITIVE | NO_ADAPTER},
+    {"per_layer_projection_norm", "per_layer_proj_norm"},
+};
+
+static const rule inside_blocks[] = {
+    {"input_layernorm", "attn_norm", NORM},
+    {"post_attention_layernorm", "post_attention_norm", NORM, OW_GGUF_POST_NORM},
+    {"post_attention_layernorm", "ffn_norm"},
+    {"pre_feedforward_layernorm", "ffn_norm", NORM},
+    {"post_feedforward_layernorm", "post_ffw_norm", NORM},
+
+    {"q_proj", "attn_q", MATRIX, OW_GGUF_HEAD_NORMS},
+    {"q_proj", "attn_q", ROTATED | SCALES_SCORES},
+    {"k_proj", "attn_k", ROTATED},
+    {"v_proj", "attn_v", SENSITIVE},
+    {"qkv_proj", "attn_qkv"},
+    {"o_proj", "attn_output"},
+    {"q_norm", "attn_q_norm", NORM | SCALES_SCORES},
+    {"k_norm", "attn_k_norm", NORM},
+    {"sinks", "attn_sinks.weight"},
+
+    {"mlp.gate_proj", "ffn_gate"},
+    {"mlp.up_proj", "ffn_up"},
+    {"mlp.gate_up_proj", "ffn_up"},
+    {"mlp.down_proj", "ffn_down"},
+
+    {"mlp.gate", "ffn_gate_inp", EXACT},
+    {"mlp.router", "ffn_gate_inp", EXACT},
+    {"experts.#.gate_proj", "ffn_gate_up_exps", FIRST_HALF, OW_GGUF_FUSED_GATE_UP},
+    {"experts.#.up_proj", "ffn_gate_up_exps", SECOND_HALF, OW_GGUF_FUSED_GATE_UP},
+    {"experts.#.gate_proj", "ffn_gate_exps"},
+    {"experts.#.up_proj", "ffn_up_exps"},
+    {"experts.#.gate_up_proj", "ffn_gate_exps", .odd_rows = "ffn_up_exps"},
+    {"experts.#.down_proj", "ffn_down_exps"},
+    {"shared_expert.gate_proj", "ffn_gate_shexp"},
+    {"shared_expert.up_proj", "ffn_up_shexp"},
+    {"shared_expert.down_proj", "ffn_down_shexp"},
+    {"shared_expert_gate", "ffn_gate_inp_shexp", EXACT},
+
+    {"in_proj_qkv", "attn_qkv", VALUE_ROWS},
+    {"in_proj_z", "attn_gate", VALUE_ROWS},
+    {"in_proj_a", "ssm_alpha", HEAD_ROWS | SENSITIVE},
+    {"in_proj_b", "ssm_beta", HEAD_ROWS | SENSITIVE},
+    {"conv1d", "ssm_conv1d", VALUE_ROWS | EXACT},
+    {"dt_bias", "ssm_dt.bias", HEAD_ROWS},
+    {"A_log", "ssm_a", HEAD_ROWS | MINUS_EXP},
+    {"linear_attn.norm", "ssm_norm"},
+    {"out_proj", "ssm_out", VALUE_COLS},
+
+    {"per_layer_input_gate", "inp_gate"},
+    {"per_layer_projection", "proj"},
+    {"post_per_layer_input_norm", "post_norm"},
+    {"layer_scalar", "layer_output_scale.weight"},
+    {"router.proj", "ffn_gate_inp", EXACT},
+    {"router.scale", "ffn_gate_inp.scale"},
+    {"router.per_expert_scale", "ffn_down_exps.scale"},
+    {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
+    {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
+    {"post_feedforward_layernorm_2", "post_ffw_norm_2"},
+
+    {"ln_1", "attn_norm"},
+    {"attn.c_attn", "attn_qkv"},
+    {"attn.c_proj", "attn_output"},
+    {"ln_2", "ffn_norm"},
+    {"mlp.c_fc", "ffn_up"},
+    {"mlp.c_proj", "ffn_down"},
+};
+
+// The first part of the name that is a number, or -1. *rest gets what follows its dot.
+static int32_t number_in(const char *name, const char **rest) {
+    for (const char *dot = name; (dot = strchr(dot, '.')); dot++) {
+        if (isdigit((unsigned char)dot[1])) {
+            char *end;
+            const long number = strtol(dot + 1, &end, 10);
+            *rest = end + (*end == '.');
+            return (int32_t)number;
+        }
+    }
+    return -1;
+}
+
+int32_t ow_expert_in_name(const char *name, const char **rest) {
+    const char *experts = strstr(name, ".experts.");
+    return experts ? number_in(experts, rest) : -1;
+}
+
+static const rule *find_rule(const char *module, bool in_block, uint32_t traits) {
+    const rule *rules = in_block ? inside_blocks : outside_blocks;
+    const size_t length = strlen(module);
+    for (const rule *r = rules; r < rules + (in_block ? OW_COUNT(inside_blocks) : OW_COUNT(outside_blocks)); r++)
+        if ((r->traits & ~traits) == 0 && ow_ends_with(module, r->name_end) &&
+            (length == strlen(r->name_end) || module[length - strlen(r->name_end) - 1] == '.'))
+            return r;
+    return NULL;
+}
+
+// transformers keeps together the value heads that share a key head; llama.cpp deals them out in turn.
+static ow_order dealt_heads(const ow_gguf_outline *outline, int32_t length, int32_t unit) {
+    if (outline->value_heads == outline->key_heads)
+        return (ow_order){0};
+    return (ow_order){length - outline->value_heads * unit, outline->key_heads,
+                      outline->value_heads / outline->key_heads, unit};
+}
+
+static float score_correction(const ow_gguf_outline *o) {
+    const int32_t assumed = ow_gguf_query_scalar(o->architecture, o->layer_count, o->hidden, o->heads, o->head_size);
+    const float factor = o->score_scale * sqrtf((float)assumed);
+    return fabsf(factor - 1) > 1e-6F ? factor : 0;
+}
+
+static ow_gguf_changes changes_of(const ow_gguf_outline *outline, const rule *r, int32_t rows, int32_t cols) {
+    ow_gguf_changes changes = {.plus_one = r->treatment & NORM && outline->traits & OW_GGUF_NORMS_PLUS_ONE,
+                               .minus_exp = r->treatment & MINUS_EXP};
+    if (r->treatment & ROTATED && outline->traits & OW_GGUF_NEIGHBOURS_ROTATE)
+        changes.rows = (ow_order){0, 2, outline->head_size / 2, 1};
+    if (r->odd_rows)
+        changes.rows = (ow_order){0, rows / 2, 2, 1};
+    if (r->treatment & (VALUE_ROWS | HEAD_ROWS))
+        changes.rows = dealt_heads(outline, rows, r->treatment & VALUE_ROWS ? outline->value_size : 1);
+    if (r->treatment & VALUE_COLS)
+        changes.cols = dealt_heads(outline, cols, outline->value_size);
+    if (r->treatment & SCALES_SCORES && outline->traits & OW_GGUF_QUERY_SCALAR)
+        changes.factor = score_correction(outline);
+    return changes;
+}
+
+ow_status ow_gguf_place_of(const ow_gguf_outline *outline, const ow_value *weight, const char *name,
+                           ow_gguf_place *place, ow_error *error) {
+    const char *ending = ow_ends_with(name, ".weight") ? ".weight" : ow_ends_with(name, ".bias") ? ".bias" : "";
+    const char *rest = name;
+    *place = (ow_gguf_place){.layer = number_in(name, &rest)};
+    const int32_t expert = ow_expert_in_name(name, &rest);
+    char module[128], block[32] = "";
+    snprintf(module, sizeof module, "%s%.*s", expert < 0 ? "" : "experts.#.", (int)(strlen(rest) - strlen(ending)),
+             rest);
+    const rule *r = find_rule(module, place->layer >= 0, outline->traits);
+    if (!r || (strcmp(ending, ".bias") == 0 && !(outline->traits & OW_GGUF_BIASES)))
+        return ow_refuse(error, "llama.cpp's %s has no place for %s", outline->architecture->name, name);
+
+    const bool turned = weight->vector || weight->transposed;
+    place->rows = turned ? weight->cols : weight->rows;
+    place->cols = turned ? weight->rows : weight->cols;
+    place->changes = changes_of(outline, r, place->rows, place->cols);
+    place->parts = r->odd_rows ? 2 : 1;
+    if (place->layer >= 0)
+        snprintf(block, sizeof block, "blk.%d.", place->layer);
+    for (int part = 0; part < place->parts; part++)
+        snprintf(place->names[part], sizeof place->names[part], "%s%s%s", block, part ? r->odd_rows : r->gguf_name,
+                 ending);
+
+    const int64_t rows = place->rows / place->parts * (r->treatment & (FIRST_HALF | SECOND_HALF) ? 2 : 1);
+    place->first_row = OW_MAX(expert, 0) * rows + (r->treatment & SECOND_HALF ? place->rows : 0);
+    if (expert >= 0)
+        place->shape[place->dimensions++] = outline->experts;
+    place->shape[place->dimensions++] = rows;
+    if (!weight->vector)
+        place->shape[place->dimensions++] = place->cols;
+    place->care = weight->vector || r->treatment & EXACT ? OW_GGUF_EXACT
+                  : r->treatment & SENSITIVE             ? OW_GGUF_SENSITIVE
+                                                         : OW_GGUF_ORDINARY;
+    place->takes_no_adapter = r->treatment & NO_ADAPTER;
+    return OW_OK;
+}
+
+void ow_gguf_change(const ow_gguf_changes *changes, float *values, int64_t count) {
+    for (int64_t i = 0; ow_gguf_changes_values(changes) && i < count; i++) {
+        values[i] = changes->minus_exp ? -expf(values[i]) : values[i] + (float)changes->plus_one;
+        values[i] *= changes->factor != 0 ? changes->factor : 1;
+    }
+}
+
+void ow_gguf_change_back(const ow_gguf_changes *changes, float *values, int64_t count) {
+    for (int64_t i = 0; ow_gguf_changes_values(changes) && i < count; i++) {
+        values[i] /= changes->factor != 0 ? changes->factor : 1;
+        values[i] = changes->minus_exp ? logf(-values[i]) : values[i] - (float)changes->plus_one;
+    }
+}

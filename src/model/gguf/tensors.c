@@ -1,0 +1,175 @@
+// A GGUF file's tensors under transformers' names. Most are read in place; one that llama.cpp has reordered or changed
+// is read through a view that undoes that.
+#include "model/gguf.h"
+
+#include "base/numbers.h"
+#include "model/gguf/mapping.h"
+
+// A view works on the stack, so that threads can share it.
+enum { WINDOW_BYTES = 96 << 10, VALUES_AT_ONCE = 256 };
+
+typedef struct {
+    int32_t rows, cols;
+    ow_gguf_changes changes;
+    bool widened; // to f32; else it keeps the file's blocks
+    int parts;
+    ow_source part[2];
+} view;
+
+// The bytes of a view that one call wants.
+typedef struct {
+    uint64_t start, end;
+    char *data;
+} request;
+
+static void deliver(const request *wanted, uint64_t at, const void *bytes, size_t count) {
+    const uint64_t start = OW_MAX(at, wanted->start), end = OW_MIN(at + count, wanted->end);
+    if (start < end)
+        memcpy(wanted->data + (start - wanted->start), (const char *)bytes + (start - at), end - start);
+}
+
+static size_t view_row_bytes(const view *v) {
+    return ow_row_bytes(v->widened ? OW_F32 : v->part[0].dtype, v->cols);
+}
+
+static void deliver_row(const view *v, const request *wanted, int64_t row, const char *stored, ow_dtype dtype) {
+    const ow_order back = ow_order_inverse(v->changes.cols);
+    const uint64_t start = (uint64_t)row * view_row_bytes(v);
+    const int64_t unit = back.unit ? back.unit : v->cols;
+    for (int64_t col = 0, count; col < v->cols; col += count) {
+        const int64_t to = ow_order_apply(back, col);
+        count = v->widened ? OW_MIN(unit - col % unit, VALUES_AT_ONCE) : unit;
+        if (!v->widened) {
+            deliver(wanted, start + ow_row_bytes(dtype, to), stored + ow_row_bytes(dtype, col),
+                    ow_row_bytes(dtype, count));
+            continue;
+        }
+        float values[VALUES_AT_ONCE];
+        ow_row_to_f32(dtype, stored, v->cols, col, count, values);
+        ow_gguf_change_back(&v->changes, values, count);
+        deliver(wanted, start + (uint64_t)to * sizeof(float), values, (size_t)count * sizeof(float));
+    }
+}
+
+// Goes through the file's rows in their own order, so that reads are long however the rows are shuffled.
+static ow_status read_view(void *context, uint64_t offset, void *data, size_t bytes, ow_error *error) {
+    const view *v = context;
+    const request wanted = {offset, offset + bytes, data};
+    const size_t row_bytes = view_row_bytes(v);
+    const int64_t first = (int64_t)(offset / row_bytes);
+    const int64_t end = OW_MIN((int64_t)((wanted.end + row_bytes - 1) / row_bytes), v->rows);
+    const int64_t part_rows = v->rows / v->parts;
+    const ow_order back = ow_order_inverse(v->changes.rows);
+    char window[WINDOW_BYTES];
+    for (int64_t next = 0, left = end - first; left > 0;) {
+        const int64_t row = ow_order_apply(back, next);
+        if (row < first || row >= end) {
+            next++;
+            continue;
+        }
+        const ow_source *part = &v->part[next / part_rows];
+        const size_t stored = ow_row_bytes(part->dtype, v->cols);
+        const int64_t count = OW_MIN((int64_t)(sizeof window / stored), part_rows - next % part_rows);
+        OW_TRY(ow_file_read(part->file, part->offset + (uint64_t)(next % part_rows) * stored, window,
+                            (size_t)count * stored, error));
+        for (int64_t i = 0; i < count; i++, next++) {
+            const int64_t to = ow_order_apply(back, next);
+            if (to >= first && to < end) {
+                deliver_row(v, &wanted, to, window + (size_t)i * stored, part->dtype);
+                left--;
+            }
+        }
+    }
+    return OW_OK;
+}
+
+// Dimensions of 1 do not count.
+static bool has_shape(const ow_stored_tensor *tensor, const ow_gguf_place *place) {
+    int own = 0, expected = 0;
+    for (;; own++, expected++) {
+        while (own < tensor->dimensions && tensor->shape[own] == 1)
+            own++;
+        while (expected < place->dimensions && place->shape[expected] == 1)
+            expected++;
+        if (own == tensor->dimensions || expected == place->dimensions)
+            return own == tensor->dimensions && expected == place->dimensions;
+        if (tensor->shape[own] != place->shape[expected])
+            return false;
+    }
+}
+
+static ow_status find_part(ow_checkpoint *checkpoint, const ow_gguf_place *place, int part, ow_source *source,
+                           ow_error *error) {
+    const char *path = ow_file_path(checkpoint->files[0]);
+    const ow_stored_tensor *tensor = ow_checkpoint_find(checkpoint, place->names[part]);
+    if (!tensor)
+        return ow_refuse(error, "%s: its metadata calls for the tensor %s, which it lacks", path, place->names[part]);
+    if (!has_shape(tensor, place) || place->cols % ow_block_values(tensor->dtype) != 0 ||
+        (place->cols == 1 && ow_has_blocks(tensor->dtype)))
+        return ow_refuse(error, "%s: the shape or type of %s is not what its metadata calls for", path, tensor->name);
+    *source = (ow_source){tensor->file,
+                          tensor->offset + (uint64_t)place->first_row * ow_row_bytes(tensor->dtype, place->cols),
+                          tensor->dtype};
+    ow_checkpoint_hide(checkpoint, tensor);
+    return OW_OK;
+}
+
+static ow_status add_view(ow_checkpoint *checkpoint, view v, ow_source *source, ow_error *error) {
+    const char *path = ow_file_path(v.part[0].file);
+    const ow_dtype dtype = v.part[0].dtype, other = v.part[v.parts - 1].dtype;
+    if (OW_MAX(ow_row_bytes(dtype, v.cols), ow_row_bytes(other, v.cols)) > WINDOW_BYTES)
+        return ow_refuse(error, "%s: it has reordered rows of over %s", path, ow_size_label(WINDOW_BYTES).text);
+    v.widened =
+        ow_gguf_changes_values(&v.changes) || dtype != other || v.changes.cols.unit % ow_block_values(dtype) != 0;
+    view *kept = ow_arena_alloc(&checkpoint->strings, 1, sizeof *kept);
+    if (!kept)
+        return ow_out_of_memory(error);
+    *kept = v;
+    *source = (ow_source){.dtype = v.widened ? OW_F32 : dtype};
+    return ow_checkpoint_add_view(checkpoint, path, (ow_view){read_view, kept}, &source->file, error);
+}
+
+static ow_status add_weight(ow_checkpoint *checkpoint, const ow_gguf_outline *outline, const ow_value *weight,
+                            ow_error *error) {
+    ow_gguf_place place;
+    OW_TRY(ow_gguf_place_of(outline, weight, weight->name, &place, error));
+    view v = {place.rows, place.cols, place.changes, .parts = place.parts};
+    for (int part = 0; part < place.parts; part++)
+        OW_TRY(find_part(checkpoint, &place, part, &v.part[part], error));
+    ow_source source = v.part[0];
+    if (v.changes.rows.unit || v.changes.cols.unit || ow_gguf_changes_values(&v.changes))
+        OW_TRY(add_view(checkpoint, v, &source, error));
+    ow_stored_tensor tensor = {weight->name, .file = source.file, .offset = source.offset};
+    if (!weight->vector)
+        tensor.shape[tensor.dimensions++] = weight->rows;
+    if (ow_ends_with(weight->name, ".conv1d.weight"))
+        tensor.shape[tensor.dimensions++] = 1;
+    tensor.shape[tensor.dimensions++] = weight->cols;
+    return ow_checkpoint_add_tensor(checkpoint, tensor, source.dtype, error);
+}
+
+// The rope's divisors are in the config by now, and layers that borrow their keys still have tensors for them.
+static void hide_needless(ow_checkpoint *checkpoint, const ow_gguf_outline *outline) {
+    for (const ow_stored_tensor *t = checkpoint->tensors; t < checkpoint->tensors + checkpoint->tensor_count; t++)
+        if (ow_starts_with(t->name, "rope_") ||
+            (outline->shared_layers > 0 && (strstr(t->name, ".attn_k") || strstr(t->name, ".attn_v"))))
+            ow_checkpoint_hide(checkpoint, t);
+}
+
+ow_status ow_gguf_give_tensors(ow_gguf *gguf, ow_model *model, ow_error *error) {
+    ow_checkpoint *checkpoint = &model->checkpoint;
+    const ow_graph *graph = &model->graph;
+    *checkpoint = gguf->checkpoint;
+    gguf->checkpoint = (ow_checkpoint){0};
+    ow_gguf_outline outline;
+    ow_status status = ow_gguf_measure(model, &outline, error);
+    if (ow_checkpoint_find(checkpoint, "blk.0.ffn_gate_up_exps.weight"))
+        outline.traits |= OW_GGUF_FUSED_GATE_UP;
+    hide_needless(checkpoint, &outline);
+    for (size_t id = 0; status == OW_OK && id < graph->value_count; id++)
+        if (graph->values[id].name)
+            status = add_weight(checkpoint, &outline, &graph->values[id], error);
+    ow_gguf_outline_free(&outline);
+    OW_TRY(status);
+    return ow_checkpoint_settle(checkpoint, error);
+}

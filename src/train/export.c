@@ -1,0 +1,176 @@
+#include "train/export.h"
+
+#include "base/numbers.h"
+#include "base/path.h"
+#include "train/export/exporter.h"
+
+#include <ctype.h>
+
+// For a header with a large vocabulary, or the tokenizer's files.
+#define SPARE_DISK (48 * OW_MIB)
+
+ow_status ow_export_add_tensor(ow_exporter *out, ow_stored_tensor tensor, ow_dtype dtype) {
+    static const char *const floats[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
+    tensor.name = ow_arena_format(&out->arena, "%s", tensor.name);
+    tensor.dtype = dtype;
+    if (!tensor.type) {
+        tensor.type = dtype <= OW_BF16 ? floats[dtype] : ow_dtype_name(dtype);
+        tensor.bytes = ow_row_bytes(dtype, tensor.dimensions > 0 ? tensor.shape[tensor.dimensions - 1] : 1);
+        for (int i = 0; i < tensor.dimensions - 1; i++)
+            tensor.bytes *= (uint64_t)tensor.shape[i];
+    }
+    if (!tensor.name || !OW_GROW(out->tensors, out->tensor_capacity, out->tensor_count + 1))
+        return ow_out_of_memory(out->error);
+    out->tensors[out->tensor_count++] = tensor;
+    return OW_OK;
+}
+
+size_t ow_export_find_recent(const ow_exporter *out, const char *name) {
+    for (size_t i = out->tensor_count; i > 0 && i + 4 > out->tensor_count; i--)
+        if (strcmp(out->tensors[i - 1].name, name) == 0)
+            return i - 1;
+    return out->tensor_count;
+}
+
+ow_status ow_export_add_piece(ow_exporter *out, ow_piece piece) {
+    if (!OW_GROW(out->pieces, out->piece_capacity, out->piece_count + 1))
+        return ow_out_of_memory(out->error);
+    out->pieces[out->piece_count++] = piece;
+    return OW_OK;
+}
+
+ow_piece ow_export_piece_of(const ow_exporter *out, ow_id weight, bool as_head) {
+    const ow_value *value = &out->session->model.graph.values[weight];
+    const ow_adapter *adapter = &out->session->adapter;
+    ow_piece piece = {value->name, value->source, value->rows, value->cols, .by_input = value->transposed, .parts = 1};
+    for (const ow_adapted_layer *layer = adapter->adapted; layer && layer < adapter->adapted + adapter->layers; layer++)
+        if (layer->weight == weight && (as_head || weight != ow_model_embedding(&out->session->model)))
+            piece.adapted = layer;
+    return piece;
+}
+
+bool ow_export_has_own_head(const ow_exporter *out) {
+    const ow_model *model = &out->session->model;
+    return ow_model_head(model) != ow_model_embedding(model) ||
+           ow_export_piece_of(out, ow_model_head(model), true).adapted;
+}
+
+static bool is_in(const ow_checkpoint *checkpoint, const char *path) {
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        if (ow_path_same(path, ow_file_path(checkpoint->files[i])))
+            return true;
+    return false;
+}
+
+ow_status ow_export_check_target(const ow_exporter *out, const char *path) {
+    const ow_session *session = out->session;
+    if (!path)
+        return ow_out_of_memory(out->error);
+    if (is_in(&session->model.checkpoint, path) || is_in(&session->adapter.start, path))
+        return ow_refuse(out->error, "%s is an input, which is only ever read; name another --output", path);
+    if (ow_path_is_folder(path))
+        return ow_refuse(out->error, "%s is a folder, and this export is to be a file; name another --output", path);
+    if (ow_path_exists(path) && !session->options->overwrite)
+        return ow_refuse(out->error, "%s exists; name another --output, or replace it with --overwrite", path);
+    return OW_OK;
+}
+
+uint64_t ow_export_bytes(const ow_exporter *out) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < out->tensor_count; i++)
+        bytes += out->tensors[i].bytes;
+    return bytes;
+}
+
+ow_status ow_export_make_room(ow_exporter *out, const char *folder) {
+    const uint64_t needed = ow_export_bytes(out) + SPARE_DISK;
+    uint64_t free_bytes;
+    if (ow_folder_check(folder, &free_bytes, out->error) != OW_OK) {
+        ow_error_prefix(out->error, "--output: ");
+        return OW_REFUSED;
+    }
+    if (needed > free_bytes)
+        return ow_refuse(out->error, "--output %s has %s free, and the export takes %s", out->output,
+                         ow_size_label(free_bytes).text, ow_size_label(needed).text);
+    OW_TRY(ow_export_check_memory(out));
+    return ow_folder_make(folder, out->error);
+}
+
+ow_status ow_export_keep(ow_exporter *out, ow_file *file) {
+    if (!OW_GROW(out->staged, out->staged_capacity, out->staged_count + 1)) {
+        ow_file_close(file);
+        return ow_out_of_memory(out->error);
+    }
+    out->staged[out->staged_count++] = file;
+    return OW_OK;
+}
+
+ow_status ow_export_stage(ow_exporter *out, const char *path, ow_file **file) {
+    if (!path)
+        return ow_out_of_memory(out->error);
+    OW_TRY(ow_file_stage(path, file, out->error));
+    return ow_export_keep(out, *file);
+}
+
+ow_status ow_export_commit(ow_exporter *out) {
+    for (size_t i = 0; i < out->staged_count; i++)
+        OW_TRY(ow_file_commit(out->staged[i], out->error));
+    ow_note(out->session->report, "wrote %s (%s)", out->output, ow_size_label(ow_export_bytes(out)).text);
+    return OW_OK;
+}
+
+static bool is_named(const char *text, const char *name) {
+    for (; *name && tolower((unsigned char)*text) == *name; name++)
+        text++;
+    return !*text && !*name;
+}
+
+static ow_status read_type(ow_exporter *out) {
+    static const ow_dtype types[] = {OW_F32, OW_F16, OW_BF16, OW_Q8_0, OW_Q6_K, OW_Q5_K, OW_Q4_K, OW_Q4_0};
+    const ow_options *options = out->session->options;
+    const bool quantizes = options->format == OW_FORMAT_GGUF;
+    if (!options->type)
+        return OW_OK;
+    ow_text known = {0};
+    for (size_t i = 0; i < OW_COUNT(types) && !out->has_type && (quantizes || types[i] <= OW_BF16); i++) {
+        out->type = types[i];
+        out->has_type = is_named(options->type, ow_dtype_name(types[i]));
+        ow_text_addf(&known, "%s%s", i ? ", " : "", ow_dtype_name(types[i]));
+    }
+    if (!out->has_type)
+        ow_error_set(out->error, "--type %s: this format takes %s%s", options->type, known.failed ? "" : known.data,
+                     quantizes ? "; llama-quantize makes other types from f16" : "");
+    ow_text_free(&known);
+    return out->has_type ? OW_OK : OW_REFUSED;
+}
+
+static ow_status run(ow_exporter *out) {
+    ow_session *session = out->session;
+    const ow_options *options = session->options;
+    OW_TRY(read_type(out));
+    if (options->format == OW_FORMAT_SAFETENSORS && ow_ends_with(out->output, ".gguf"))
+        return ow_refuse(out->error, "--output %s would be a folder of safetensors; add --format gguf", out->output);
+    if (options->format == OW_FORMAT_GGUF_LORA) {
+        if (!options->adapter)
+            return ow_refuse(out->error, "--format gguf-lora needs an --adapter");
+    } else if (!session->has_weights) {
+        OW_TRY(ow_session_fetch_weights(session, out->error));
+    }
+    if (session->has_weights)
+        OW_TRY(ow_adapter_check_copies(&session->adapter, &session->model, out->error));
+    if (options->format != OW_FORMAT_GGUF && options->system && *options->system)
+        ow_note(session->report, "this format holds no system message; give the trained one with each conversation");
+    return options->format == OW_FORMAT_SAFETENSORS ? ow_export_folder(out) : ow_export_gguf(out);
+}
+
+ow_status ow_export(ow_session *session, ow_error *error) {
+    ow_exporter out = {session, session->options->output, .error = error};
+    const ow_status status = run(&out);
+    for (size_t i = 0; i < out.staged_count; i++)
+        ow_file_close(out.staged[i]);
+    ow_free(out.staged);
+    ow_free(out.tensors);
+    ow_free(out.pieces);
+    ow_arena_free(&out.arena);
+    return status;
+}
