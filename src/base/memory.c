@@ -12,15 +12,27 @@
 #include <malloc.h>
 #endif
 
+static _Atomic uint64_t failures;
+
+static void *counting_failure(void *memory) {
+    if (!memory)
+        failures++;
+    return memory;
+}
+
+uint64_t ow_failed_allocations(void) {
+    return failures;
+}
+
 void *ow_alloc(size_t count, size_t size) {
-    return calloc(count ? count : 1, size ? size : 1);
+    return counting_failure(calloc(count ? count : 1, size ? size : 1));
 }
 
 void *ow_realloc(void *memory, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes))
         return NULL;
-    return realloc(memory, bytes ? bytes : 1);
+    return counting_failure(realloc(memory, bytes ? bytes : 1));
 }
 
 void ow_free(void *memory) {

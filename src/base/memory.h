@@ -9,6 +9,8 @@ void *ow_realloc(void *memory, size_t count, size_t size);
 void ow_free(void *memory);
 char *ow_strdup(const char *text);
 char *ow_format(const char *format, ...) OW_PRINTF(1, 2);
+// How often the heap has had no room, in the whole process.
+uint64_t ow_failed_allocations(void);
 
 // Makes room for `needed` items in a growing array, which stays valid on failure. New items are not zeroed.
 #define OW_GROW(array, capacity, needed) ow_grow((void *)&(array), &(capacity), needed, sizeof *(array))

@@ -5,6 +5,8 @@
 
 bool ow_path_exists(const char *path);
 bool ow_path_is_folder(const char *path);
+// 0 if it does not exist.
+uint64_t ow_path_size(const char *path);
 // True if both exist and are one file or folder, whatever links lead there.
 bool ow_path_same(const char *first, const char *second);
 // True if both exist and draw on the same free space.

@@ -1,7 +1,36 @@
-// The mean loss of a data set's targets.
+#include "train/evaluate.h"
+
+#include "base/numbers.h"
 #include "train/commands.h"
 
 #include <math.h>
+
+// By default a run has at most ten measurements, and they read at most a quarter as many tokens as it trains on.
+// A token costs them under half of what it costs training.
+enum { MOST_MEASUREMENTS = 10, TRAINED_PER_HELD_OUT_TOKEN = 4 };
+
+ow_status ow_mean_loss(ow_session *session, ow_stream *stream, double *mean, ow_error *error) {
+    const int64_t batches = ow_stream_update_count(stream);
+    double total = 0;
+    for (int64_t index = 0; index < batches; index++) {
+        ow_update batch;
+        double loss;
+        OW_TRY(ow_stream_get(stream, index, &batch, error));
+        OW_TRY(ow_session_score(session, &(ow_batch){batch.packs, batch.pack_count, .no_dropout = true}, &loss, error));
+        total += loss;
+        ow_progress(session->report, "evaluating", (uint64_t)index + 1, (uint64_t)batches);
+    }
+    *mean = total / (double)ow_stream_totals_of(stream)->target_tokens;
+    return OW_OK;
+}
+
+int64_t ow_held_out_period(const ow_session *session) {
+    if (session->options->eval_every > 0)
+        return session->options->eval_every;
+    const int64_t affordable = ow_stream_totals_of(session->stream)->tokens / TRAINED_PER_HELD_OUT_TOKEN /
+                               ow_stream_totals_of(session->held_out_stream)->tokens;
+    return ow_ceil_div(ow_stream_update_count(session->stream), OW_MIN(OW_MAX(affordable, 1), MOST_MEASUREMENTS));
+}
 
 ow_status ow_evaluate(ow_session *session, ow_error *error) {
     OW_TRY(ow_session_read_data(session, error));
@@ -9,18 +38,9 @@ ow_status ow_evaluate(ow_session *session, ow_error *error) {
     OW_TRY(ow_session_plan(session, ow_stream_bounds(session->stream), error));
     ow_announce_session(session);
     OW_TRY(ow_session_start(session, error));
-    const int64_t batches = ow_stream_update_count(session->stream);
-    double total = 0;
-    for (int64_t index = 0; index < batches; index++) {
-        ow_update batch;
-        double loss;
-        OW_TRY(ow_stream_get(session->stream, index, &batch, error));
-        OW_TRY(ow_session_score(session, &(ow_batch){batch.packs, batch.pack_count}, &loss, error));
-        total += loss;
-        ow_progress(session->report, "evaluating", (uint64_t)index + 1, (uint64_t)batches);
-    }
+    double mean;
+    OW_TRY(ow_mean_loss(session, session->stream, &mean, error));
     const long long targets = ow_stream_totals_of(session->stream)->target_tokens;
-    const double mean = total / (double)targets;
     if (!isfinite(mean))
         return ow_fail(error, "the loss is not finite; check the files of the model and the adapter");
     if (session->options->json)

@@ -1,21 +1,25 @@
 #include "train/output.h"
 
 #include "base/path.h"
+#include "train/checkpoint_folder.h"
+#include "train/journal.h"
+#include "train/metrics.h"
 #include "train/save.h"
-
-#include <stdio.h>
+#include "train/shortage.h"
 
 #define MANIFEST "oneway-run.json"
-#define METRICS "metrics.jsonl"
+#define LOCK "%s/.oneway-lock"
 
 enum { MANIFEST_VERSION = 1 };
 
 typedef struct {
     const ow_session *session;
     const char *folder;
-    json_t *earlier; // the manifest that the folder holds, or NULL
-    json_t *names;   // of the files that this run writes
+    json_t *earlier;       // the manifest that the folder holds, or NULL
+    json_t *names;         // of the files that this run writes
+    json_t *journal_names; // those among them that hold nothing of their own
     ow_arena arena;
+    uint64_t failures; // of allocations, before: after another, a name or a path may be missing
 } output;
 
 static const char *path_of(output *out, const char *name) {
@@ -24,10 +28,14 @@ static const char *path_of(output *out, const char *name) {
 }
 
 static ow_status open_output(const ow_session *session, output *out, ow_error *error) {
-    *out = (output){session, session->options->output, .names = ow_saved_names(session)};
-    if (json_array_append_new(out->names, json_string(METRICS)) != 0)
+    *out = (output){session, session->options->output, .failures = ow_failed_allocations()};
+    out->names = ow_saved_names(session);
+    out->journal_names = ow_journal_names(session);
+    if (json_array_append_new(out->names, json_string(OW_METRICS_FILE)) != 0 ||
+        json_array_extend(out->names, out->journal_names) != 0)
         return ow_out_of_memory(error);
     OW_TRY(ow_json_read_optional(out->folder, MANIFEST, &out->earlier, error));
+    OW_TRY(ow_check_no_shortage(out->failures, error));
     const json_t *files = json_object_get(out->earlier, "files");
     bool valid = json_integer_value(json_object_get(out->earlier, "version")) == MANIFEST_VERSION;
     for (size_t i = 0; i < json_array_size(files); i++) {
@@ -39,10 +47,13 @@ static ow_status open_output(const ow_session *session, output *out, ow_error *e
     return OW_OK;
 }
 
-static void close_output(output *out) {
+static ow_status close_output(output *out, ow_status status, ow_error *error) {
+    json_decref(out->journal_names);
     json_decref(out->earlier);
     json_decref(out->names);
     ow_arena_free(&out->arena);
+    OW_TRY(ow_check_no_shortage(out->failures, error));
+    return status;
 }
 
 // NULL past the last.
@@ -57,26 +68,37 @@ static bool lists(const json_t *names, const char *name) {
     return false;
 }
 
-static uint64_t size_of(const char *path) {
-    ow_file *file;
-    ow_error ignored;
-    const uint64_t size = ow_file_open(path, &file, &ignored) == OW_OK ? ow_file_size(file) : 0;
-    ow_file_close(file);
-    return size;
+static bool is_input(const ow_options *options, const char *path) {
+    for (size_t i = 0; i < options->data_list.count; i++)
+        if (ow_path_same(path, options->data_list.items[i]))
+            return true;
+    return (options->eval_data && ow_path_same(path, options->eval_data)) ||
+           (options->chat_template && ow_path_same(path, options->chat_template));
+}
+
+static ow_status check_earlier_run(output *out, ow_error *error) {
+    const ow_options *options = out->session->options;
+    ow_checkpoint_list checkpoints;
+    const ow_status status = ow_checkpoint_list_read(out->folder, &checkpoints, error);
+    bool holds_run = checkpoints.count > 0; // one that ended before its first update left nothing to lose
+    ow_checkpoint_list_free(&checkpoints);
+    OW_TRY(status);
+    for (size_t i = 0; earlier_name(out, i); i++) {
+        const char *name = earlier_name(out, i), *path = path_of(out, name);
+        holds_run = holds_run || (ow_path_size(path) > 0 && !lists(out->journal_names, name));
+        if (is_input(options, path))
+            return ow_refuse(error, "%s is an input, and this run would replace it; name another --output", path);
+    }
+    if (holds_run && !options->overwrite && !options->resume)
+        return ow_refuse(error,
+                         "--output %s already holds a run; go on with it with --resume, replace it with --overwrite, "
+                         "or name another folder",
+                         out->folder);
+    return OW_OK;
 }
 
 static ow_status check_files(output *out, uint64_t free_bytes, ow_error *error) {
-    const ow_options *options = out->session->options;
-    uint64_t earlier_bytes = 0;
-    for (size_t i = 0; earlier_name(out, i); i++) {
-        const char *path = path_of(out, earlier_name(out, i));
-        earlier_bytes += size_of(path);
-        if (ow_path_same(path, options->data) || (options->chat_template && ow_path_same(path, options->chat_template)))
-            return ow_refuse(error, "%s is an input, and this run would replace it; name another --output", path);
-    }
-    if (earlier_bytes > 0 && !options->overwrite) // a run that ended before its first update left nothing to lose
-        return ow_refuse(error, "--output %s already holds a run; name another folder, or replace it with --overwrite",
-                         out->folder);
+    OW_TRY(check_earlier_run(out, error));
     for (size_t n = 0; n < json_array_size(out->names); n++) {
         const char *name = json_string_value(json_array_get(out->names, n));
         if (!lists(json_object_get(out->earlier, "files"), name) && ow_path_exists(path_of(out, name)))
@@ -98,23 +120,59 @@ ow_status ow_output_check(const ow_session *session, ow_error *error) {
     if (is_model || (options->adapter && ow_path_same(options->output, options->adapter)))
         return ow_refuse(error, "--output %s is the folder of the %s, which is only ever read; name another",
                          options->output, is_model ? "model" : "starting adapter");
-    if (options->chat_template && ow_path_exists(options->chat_template) && size_of(options->chat_template) == 0)
+    if (is_input(options, options->output))
+        return ow_refuse(error, "--output %s is where the data is, which is only ever read; name another",
+                         options->output);
+    if (options->chat_template && ow_path_exists(options->chat_template) && ow_path_size(options->chat_template) == 0)
         return ow_refuse(error, "--chat-template %s is empty or a pipe; name a file, since it is saved with the result",
                          options->chat_template);
     uint64_t free_bytes;
-    if (ow_folder_check(options->output, &free_bytes, error) != OW_OK)
-        return ow_refuse(error, "--output: %s; name another folder", error->message);
+    ow_status status = ow_folder_check(options->output, &free_bytes, error);
+    if (status != OW_OK)
+        return status == OW_REFUSED ? ow_refuse(error, "--output: %s; name another folder", error->message) : status;
     output out;
-    ow_status status = open_output(session, &out, error);
+    status = open_output(session, &out, error);
     if (status == OW_OK)
         status = check_files(&out, free_bytes, error);
-    close_output(&out);
-    return status;
+    return close_output(&out, status, error);
+}
+
+static ow_status take_lock(const ow_session *session, ow_output_lock *lock, ow_error *error) {
+    const char *folder = session->options->output;
+    if (ow_lock_try(lock->path, &lock->lock, error) != OW_OK) // some network file systems have no locks
+        ow_warn(session->report, "%s; see to it that no other run uses %s", error->message, folder);
+    else if (!lock->lock)
+        return ow_refuse(error, "--output %s is in use by a run that has not ended; stop it, or name another folder",
+                         folder);
+    return ow_output_check(session, error); // another run may have come and gone since the last check
+}
+
+ow_status ow_output_lock_take(const ow_session *session, ow_output_lock *lock, ow_error *error) {
+    const char *folder = session->options->output;
+    *lock = (ow_output_lock){ow_format(LOCK, folder), .made = ow_path_exists(folder) ? NULL : folder};
+    if (!lock->path)
+        return ow_out_of_memory(error);
+    OW_TRY(ow_folder_make(folder, error));
+    return take_lock(session, lock, error);
+}
+
+void ow_output_lock_release(ow_output_lock *lock) {
+    ow_error ignored;
+    if (lock->lock)
+        (void)ow_path_remove(lock->path, &ignored);
+    ow_lock_release(lock->lock);
+    if (lock->made) // it goes only if it is empty
+        (void)ow_path_remove(lock->made, &ignored);
+    ow_free(lock->path);
 }
 
 static ow_status write_manifest(output *out, ow_error *error) {
+    if (json_equal(json_object_get(out->earlier, "files"), out->names))
+        return OW_OK;
+    const char *path = path_of(out, MANIFEST);
+    OW_TRY(ow_check_no_shortage(out->failures, error));
     ow_file *file;
-    OW_TRY(ow_file_stage(path_of(out, MANIFEST), &file, error));
+    OW_TRY(ow_file_stage(path, &file, error));
     json_t *manifest = json_pack("{si sO}", "version", MANIFEST_VERSION, "files", out->names);
     ow_status status = ow_json_write(file, manifest, error);
     if (status == OW_OK)
@@ -124,25 +182,29 @@ static ow_status write_manifest(output *out, ow_error *error) {
     return status;
 }
 
-static ow_status claim(output *out, ow_file **metrics, ow_error *error) {
-    OW_TRY(ow_folder_make(out->folder, error));
+static void remove_abandoned(output *out, const char *name) {
+    const char *path = path_of(out, name);
+    if (*path)
+        ow_remove_abandoned(path);
+}
+
+static ow_status list_files(output *out, ow_error *error) {
     for (size_t i = 0; earlier_name(out, i); i++) {
         const char *name = earlier_name(out, i);
         if (!lists(out->names, name) && json_array_append_new(out->names, json_string(name)) != 0)
             return ow_out_of_memory(error);
+        remove_abandoned(out, name);
     }
-    OW_TRY(write_manifest(out, error));
-    OW_TRY(ow_path_remove(path_of(out, METRICS), error));
-    return ow_file_create(path_of(out, METRICS), false, metrics, error);
+    remove_abandoned(out, MANIFEST);
+    return write_manifest(out, error);
 }
 
-ow_status ow_output_begin(const ow_session *session, ow_file **metrics, ow_error *error) {
+ow_status ow_output_begin(const ow_session *session, ow_error *error) {
     output out;
     ow_status status = open_output(session, &out, error);
     if (status == OW_OK)
-        status = claim(&out, metrics, error);
-    close_output(&out);
-    return status;
+        status = list_files(&out, error);
+    return close_output(&out, status, error);
 }
 
 static ow_status remove_stale(output *out, ow_error *error) {
@@ -157,8 +219,7 @@ ow_status ow_output_finish(const ow_session *session, ow_error *error) {
     ow_status status = open_output(session, &out, error);
     if (status == OW_OK)
         status = remove_stale(&out, error);
-    close_output(&out);
-    return status;
+    return close_output(&out, status, error);
 }
 
 uint64_t ow_output_fingerprint(const ow_session *session) {
@@ -173,20 +234,5 @@ uint64_t ow_output_fingerprint(const ow_session *session) {
             sum += ow_file_fingerprint(file);
         ow_file_close(file);
     }
-    close_output(&out);
-    return sum;
-}
-
-ow_status ow_output_metrics(ow_file *file, const ow_metrics *m, bool skipped, ow_error *error) {
-    char outcome[96] = "\"skipped\": true", line[512];
-    if (!skipped)
-        snprintf(outcome, sizeof outcome, "\"loss\": %.9g, \"grad_norm\": %.9g", m->loss, m->grad_norm);
-    snprintf(line, sizeof line,
-             "{\"step\": %lld, %s, \"lr\": %.9g, \"records\": %lld, \"packs\": %lld, \"tokens\": %lld, "
-             "\"target_tokens\": %lld, \"computed_tokens\": %lld, \"seconds\": %.6f, \"stall_seconds\": %.6f, "
-             "\"bytes_in\": %llu, \"bytes_out\": %llu, \"peak_bytes\": %llu, \"version\": 1}\n",
-             (long long)m->step, outcome, m->lr, (long long)m->records, (long long)m->packs, (long long)m->tokens,
-             (long long)m->target_tokens, (long long)m->computed_tokens, m->seconds, m->stall_seconds,
-             (unsigned long long)m->bytes_in, (unsigned long long)m->bytes_out, (unsigned long long)m->peak_bytes);
-    return ow_file_append(file, line, strlen(line), error);
+    return close_output(&out, OW_OK, &ignored) == OW_OK ? sum : 0;
 }

@@ -1,20 +1,29 @@
-// The output folder: which files are ours to replace, and the metrics.
+// The output folder: which files are ours to replace, and who may write there.
 //
 // A run lists the files that it will write in oneway-run.json: {"version": 1, "files": [names]}. No other file is ever
-// replaced or removed.
+// replaced or removed, but for the lock, the checkpoints and the model card, which are known by their own marks.
 #pragma once
 
+#include "base/shared_folder.h"
 #include "train/session.h"
 
-// Refuses a folder that is an input, that cannot take the result, that holds a run and may not be overwritten, or in
-// which a file of the user's is in the way. Touches nothing.
+// Refuses a folder that is an input, that cannot take the result, that holds a run and may neither go on nor be
+// overwritten, or in which a file of the user's is in the way. Touches nothing.
 ow_status ow_output_check(const ow_session *session, ow_error *error);
 
-// Makes the folder and starts the metrics. An earlier run's other files stay, and are listed with this run's.
-ow_status ow_output_begin(const ow_session *session, ow_file **metrics, ow_error *error);
+typedef struct {
+    char *path;
+    ow_lock *lock;
+    const char *made; // the folder, if it was made for this
+} ow_output_lock;
+
+// Makes the folder, refuses it if another run has it, and checks it again. Release it whatever this returns.
+ow_status ow_output_lock_take(const ow_session *session, ow_output_lock *lock, ow_error *error);
+void ow_output_lock_release(ow_output_lock *lock);
+
+// Lists this run's files, before any is written. An earlier run's other files stay, and are listed with them.
+ow_status ow_output_begin(const ow_session *session, ow_error *error);
 // After the save: removes the earlier run's files that it did not replace.
 ow_status ow_output_finish(const ow_session *session, ow_error *error);
 // Of the weights that a run has left in the folder; 0 if there are none.
 uint64_t ow_output_fingerprint(const ow_session *session);
-// A skipped update, whose loss or gradient was not finite, gets a line without those two.
-ow_status ow_output_metrics(ow_file *file, const ow_metrics *metrics, bool skipped, ow_error *error);

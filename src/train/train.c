@@ -1,125 +1,129 @@
-// The update loop.
+// A training run: preparing it, the loop over its updates, and what it leaves however it ends.
 #include "base/numbers.h"
 #include "base/system.h"
+#include "train/checkpoint.h"
 #include "train/commands.h"
+#include "train/evaluate.h"
+#include "train/journal.h"
+#include "train/metrics.h"
 #include "train/output.h"
 #include "train/save.h"
-#include "train/schedule.h"
+#include "train/shortage.h"
 
 #include <math.h>
 
-enum { FEW_UPDATES = 20, MOST_SKIPS_IN_A_ROW = 5, MOST_RECORDS_NAMED = 16 };
+enum { FEW_UPDATES = 20, MOST_SKIPS_IN_A_ROW = 5 };
 
 typedef struct {
     ow_session *session;
+    ow_position at;
+    ow_checkpoints checkpoints;
+    ow_journal *journal;
     ow_file *metrics;
-    int64_t updates, applied;
-    int64_t last_applied; // its number, which counts skipped updates too
-    int skips_in_a_row;
+    bool sound; // the weights are those of update at.done, and come from the model that the run began with
 } trainer;
 
-// The objective: the mean loss of the update's targets. Every target has the factor -1, gradients are summed over all
-// packs, and the one division, by the number of targets, is left to the step.
-static ow_status compute_gradient(trainer *t, const ow_update *update, ow_step *step, ow_metrics *metrics,
-                                  ow_error *error) {
-    ow_session *session = t->session;
-    const uint64_t key = ow_mix(ow_mix((uint64_t)session->options->seed, OW_FOR_DROPOUT), (uint64_t)metrics->step);
-    step->gradient_scale = 1 / (double)update->target_tokens;
-    // Until one update has ended there is no speed to show, and for a big model that takes minutes.
-    const ow_batch batch = {update->packs, update->pack_count, key, metrics->step == 1 ? "first update" : NULL};
-    OW_TRY(ow_session_score(session, &batch, &metrics->loss, error));
-    metrics->loss *= step->gradient_scale;
-    if (!isfinite(metrics->loss))
-        return OW_OK;
-    for (int64_t target = 0; target < update->target_tokens; target++)
-        session->factors[target] = -1;
-    OW_TRY(ow_engine_backward(session->engine, session->factors, step, &metrics->grad_norm, error));
-    metrics->grad_norm *= step->gradient_scale;
-    return OW_OK;
-}
+// ow_failed_allocations when the last run ended. The next one's session reads files before any code here is called.
+static _Atomic uint64_t earlier_failures;
 
-static ow_status skip_update(trainer *t, const ow_update *update, int64_t number, ow_error *error) {
-    ow_text records = {0};
-    for (int32_t i = 0; i < OW_MIN(update->record_count, MOST_RECORDS_NAMED); i++) {
-        ow_text_add(&records, i ? ", " : "");
-        ow_dataset_describe(t->session->dataset, update->records[i], &records);
-    }
-    ow_warn(t->session->report, "update %lld is skipped, since its loss or gradient is not finite; its records: %s%s",
-            (long long)number, records.failed ? "" : records.data,
-            update->record_count > MOST_RECORDS_NAMED ? " and more" : "");
-    ow_text_free(&records);
-    if (++t->skips_in_a_row < MOST_SKIPS_IN_A_ROW)
-        return OW_OK;
-    return ow_fail(error, "%d updates in a row were not finite; try a lower --lr, or check the model's files",
-                   t->skips_in_a_row);
-}
+// ---- The loop ----
 
-static ow_status run_update(trainer *t, int64_t index, ow_error *error) {
-    ow_session *session = t->session;
-    const ow_options *options = session->options;
-    const double start = ow_seconds();
-    const ow_traffic before = ow_engine_traffic(session->engine);
-    ow_update update;
-    OW_TRY(ow_stream_get(session->stream, index, &update, error));
-    ow_metrics metrics = {index + 1,
-                          t->updates,
-                          .lr = ow_learning_rate(options, index, t->updates),
-                          .records = update.record_count,
-                          .packs = update.pack_count,
-                          .tokens = update.tokens,
-                          .target_tokens = update.target_tokens,
-                          .computed_tokens = update.computed_tokens};
-    ow_step step = {.rate = metrics.lr,
-                    .decay = options->weight_decay,
-                    .beta1 = 0.9,
-                    .beta2 = 0.999,
-                    .epsilon = 1e-8,
-                    .number = t->applied + 1};
-    OW_TRY(compute_gradient(t, &update, &step, &metrics, error));
-    const bool finite = isfinite(metrics.loss) && isfinite(metrics.grad_norm);
-    if (finite) {
-        if (options->max_grad_norm > 0)
-            step.gradient_scale *= fmin(options->max_grad_norm / (metrics.grad_norm + 1e-6), 1);
-        OW_TRY(ow_engine_step(session->engine, &step, error));
-        t->applied++;
-        t->last_applied = metrics.step;
-        t->skips_in_a_row = 0;
-    }
-    const ow_traffic after = ow_engine_traffic(session->engine);
-    metrics.seconds = ow_seconds() - start;
-    metrics.stall_seconds = after.stall_seconds - before.stall_seconds;
-    metrics.bytes_in = after.bytes_in - before.bytes_in;
-    metrics.bytes_out = after.bytes_out - before.bytes_out;
-    metrics.peak_bytes = ow_peak_resident_bytes();
-    OW_TRY(ow_output_metrics(t->metrics, &metrics, !finite, error));
-    if (!finite)
-        return skip_update(t, &update, metrics.step, error);
-    if (session->report->update)
-        session->report->update(session->report->user, &metrics);
-    return OW_OK;
-}
-
-// Lest the weights of the run that --overwrite was to replace be taken for this one's.
-static ow_status run_stage(ow_status (*stage)(ow_session *, ow_error *), ow_session *session, ow_error *error) {
-    const uint64_t earlier = ow_output_fingerprint(session);
-    const ow_status status = stage(session, error);
-    if (status != OW_OK && status != OW_REFUSED && earlier != 0 && ow_output_fingerprint(session) == earlier)
-        ow_warn(session->report, "nothing was saved: the weights in %s are still the earlier run's",
-                session->options->output);
+static ow_status check_model(trainer *t, ow_error *error) {
+    const ow_status status = ow_check_model_unchanged(t->session, &t->checkpoints.identity, error);
+    t->sound = status == OW_OK;
     return status;
 }
 
-static ow_status prepare(ow_session *session, ow_error *error) {
-    OW_TRY(ow_output_check(session, error));
-    OW_TRY(ow_session_read_data(session, error));
-    OW_TRY(ow_session_stream(session, error));
-    OW_TRY(ow_session_plan(session, ow_stream_bounds(session->stream), error));
-    return ow_output_check(session, error); // again, now that the model's files are known
+static ow_status measure_if_due(trainer *t, ow_error *error) {
+    ow_session *session = t->session;
+    const int64_t step = t->at.done;
+    if (!session->held_out_stream || step == 0 || (step < t->at.updates && step % ow_held_out_period(session) != 0))
+        return OW_OK;
+    const double start = ow_seconds();
+    double loss;
+    OW_TRY(ow_mean_loss(session, session->held_out_stream, &loss, error));
+    OW_TRY(ow_metrics_add_held_out(t->metrics, step, loss, ow_stream_totals_of(session->held_out_stream)->target_tokens,
+                                   ow_seconds() - start, error));
+    if (!isfinite(loss))
+        ow_warn(session->report, "the held-out loss after update %lld is not finite", (long long)step);
+    return ow_journal_held_out(t->journal, step, loss, error);
 }
 
-ow_status ow_prepare_training(ow_session *session, ow_error *error) {
-    return run_stage(prepare, session, error);
+// The checkpoint comes before all that only watches the run, which a resumed run can do again.
+static ow_status advance(trainer *t, ow_error *error) {
+    const ow_callbacks *report = t->session->report;
+    ow_metrics metrics;
+    const ow_status status = ow_make_update(t->session, &t->at, &metrics, error);
+    t->sound = status == OW_OK || status == OW_INTERRUPTED;
+    OW_TRY(status);
+    OW_TRY(check_model(t, error));
+    const bool skipped = t->at.skips_in_a_row > 0;
+    OW_TRY(ow_metrics_add_update(t->metrics, &metrics, skipped, error));
+    if (!skipped && report->update)
+        report->update(report->user, &metrics);
+    if (t->at.skips_in_a_row >= MOST_SKIPS_IN_A_ROW)
+        return ow_fail(error, "%d updates in a row were not finite; try a lower --lr, or check the model's files",
+                       MOST_SKIPS_IN_A_ROW);
+    if (ow_checkpoint_is_due(&t->checkpoints, &t->at, ow_seconds()))
+        OW_TRY(ow_checkpoints_save(&t->checkpoints, &t->at, t->metrics, error));
+    OW_TRY(ow_journal_update(t->journal, &metrics, error));
+    return measure_if_due(t, error);
 }
+
+static ow_status run_updates(trainer *t, ow_error *error) {
+    OW_TRY(ow_journal_begin(t->journal, t->at.done, error));
+    OW_TRY(measure_if_due(t, error));
+    while (t->at.done < t->at.updates)
+        OW_TRY(advance(t, error));
+    if (t->at.applied == 0)
+        return ow_fail(error, "no update was finite, so nothing was trained; check the model's files");
+    return OW_OK;
+}
+
+// ---- The end ----
+
+static ow_status save_result(trainer *t, bool gave_up, ow_error *error) {
+    ow_session *session = t->session;
+    const uint64_t failures = ow_failed_allocations();
+    OW_TRY(ow_save(session, error));
+    OW_TRY(ow_check_no_shortage(failures, error));
+    ow_note(session->report, "saved the %s after update %lld%s in %s", session->job.full ? "model" : "adapter",
+            (long long)t->at.last_applied, gave_up ? ", the last that was finite," : "", session->options->output);
+    return ow_output_finish(session, error);
+}
+
+// An update that was dropped midway changed no weight, and nor did a skipped one. So a run that was interrupted, that
+// gave up, or that failed only after its last update, has weights to save. The latest failure is the one returned.
+static ow_status save_what_there_is(trainer *t, ow_status status, ow_error *error) {
+    const bool gave_up = t->at.skips_in_a_row >= MOST_SKIPS_IN_A_ROW, stopped = status == OW_INTERRUPTED;
+    if (!t->sound || t->at.applied == 0 || !(stopped || gave_up || t->at.done == t->at.updates))
+        return status;
+    OW_TRY(check_model(t, error));
+    if (stopped && ow_checkpoints_save(&t->checkpoints, &t->at, t->metrics, error) != OW_OK)
+        status = OW_FAILED;
+    OW_TRY(save_result(t, gave_up, error));
+    return status;
+}
+
+static ow_status run(trainer *t, ow_error *error) {
+    ow_session *session = t->session;
+    t->at = t->checkpoints.at;
+    t->at.updates = ow_stream_update_count(session->stream);
+    t->sound = true;
+    // In this order, a kill leaves no checkpoint without its metrics.
+    OW_TRY(ow_output_begin(session, error));
+    OW_TRY(ow_checkpoints_begin(&t->checkpoints, error));
+    OW_TRY(ow_metrics_open(session->options->output, t->at.done, session->report, &t->metrics, error));
+    ow_status status = save_what_there_is(t, run_updates(t, error), error);
+    if (status == OW_REFUSED) // that would say that nothing was touched
+        status = OW_FAILED;
+    if (status != OW_OK && t->checkpoints.at.done > 0 && t->at.skips_in_a_row < MOST_SKIPS_IN_A_ROW)
+        ow_note(session->report, "the checkpoint of update %lld is whole; --resume%s goes on from there",
+                (long long)t->checkpoints.at.done, session->options->overwrite ? ", in place of --overwrite," : "");
+    return ow_journal_finish(t->journal, status, error);
+}
+
+// ---- The start ----
 
 static void announce(const ow_session *session, int64_t updates) {
     const ow_options *options = session->options;
@@ -142,28 +146,65 @@ static void announce(const ow_session *session, int64_t updates) {
                 options->warmup == 1 ? "" : "s");
 }
 
-static ow_status train(ow_session *session, ow_error *error) {
-    trainer t = {session, .updates = ow_stream_update_count(session->stream)};
-    announce(session, t.updates);
+static ow_status start(trainer *t, ow_error *error) {
+    ow_session *session = t->session;
+    OW_TRY(ow_checkpoints_open(session, &t->checkpoints, error));
+    announce(session, ow_stream_update_count(session->stream));
+    OW_TRY(ow_journal_open(session, &t->journal, error));
     OW_TRY(ow_session_start(session, error));
-    OW_TRY(ow_output_begin(session, &t.metrics, error));
-    ow_status status = OW_OK;
-    int64_t index = 0;
-    while (index < t.updates && (status = run_update(&t, index, error)) == OW_OK)
-        index++;
+    OW_TRY(ow_checkpoints_restore(&t->checkpoints, error));
+    return ow_check_no_shortage(earlier_failures, error);
+}
+
+static ow_status train(ow_session *session, ow_error *error) {
+    trainer t = {session};
+    ow_output_lock lock;
+    ow_status status = ow_output_lock_take(session, &lock, error);
+    if (status == OW_OK)
+        status = start(&t, error);
+    if (status == OW_OK)
+        status = run(&t, error);
     ow_file_close(t.metrics);
-    if (status == OW_OK && t.applied == 0)
-        return ow_fail(error, "no update was finite, so nothing was trained; check the model's files");
-    // An update that was dropped midway changed no weight, so an interrupted run has its last finished one to save.
-    // Nor did a skipped one.
-    const bool gave_up = t.skips_in_a_row == MOST_SKIPS_IN_A_ROW;
-    if (status != OW_OK && ((status != OW_INTERRUPTED && !gave_up) || t.applied == 0))
-        return status;
-    OW_TRY(ow_save(session, error));
-    ow_note(session->report, "saved the %s after update %lld%s in %s", session->job.full ? "model" : "adapter",
-            (long long)t.last_applied, gave_up ? ", the last that was finite," : "", session->options->output);
-    OW_TRY(ow_output_finish(session, error));
+    ow_journal_close(t.journal);
+    ow_checkpoints_close(&t.checkpoints);
+    ow_output_lock_release(&lock);
     return status;
+}
+
+// With a journal open, so that the plan counts its memory.
+static ow_status plan(ow_session *session, ow_error *error) {
+    const ow_pack_bounds bounds = ow_session_bounds(session);
+    ow_journal *journal = NULL;
+    ow_status status = ow_journal_open(session, &journal, error);
+    if (status == OW_OK)
+        status = ow_session_plan(session, &bounds, error);
+    ow_journal_close(journal);
+    return status;
+}
+
+static ow_status prepare(ow_session *session, ow_error *error) {
+    OW_TRY(ow_output_check(session, error));
+    OW_TRY(ow_checkpoints_recall(session, error));
+    OW_TRY(ow_session_read_data(session, error));
+    OW_TRY(ow_session_stream(session, error));
+    OW_TRY(plan(session, error));
+    return ow_output_check(session, error); // again, now that the model's files are known
+}
+
+// Lest the weights of the run that --overwrite was to replace be taken for this one's.
+static ow_status run_stage(ow_status (*stage)(ow_session *, ow_error *), ow_session *session, ow_error *error) {
+    const uint64_t earlier = ow_output_fingerprint(session);
+    const ow_status status = stage(session, error);
+    if (status != OW_OK && status != OW_REFUSED && earlier != 0 && ow_output_fingerprint(session) == earlier)
+        ow_warn(session->report, "nothing was saved: the weights in %s are still the earlier run's",
+                session->options->output);
+    if (status != OW_OK || stage == train)
+        earlier_failures = ow_failed_allocations();
+    return status;
+}
+
+ow_status ow_prepare_training(ow_session *session, ow_error *error) {
+    return run_stage(prepare, session, error);
 }
 
 ow_status ow_train(ow_session *session, ow_error *error) {

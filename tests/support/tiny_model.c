@@ -96,14 +96,19 @@ const char *tiny_records_write(const char *name, int vocabulary, const int *leng
     return path;
 }
 
-void test_set_options(ow_options *options, const char *words) {
-    char word[128];
-    for (int used = 0; sscanf(words, "%127s%n", word, &used) == 1; words += used) {
+ow_status test_try_options(ow_options *options, const char *words) {
+    char word[512];
+    for (int used = 0; sscanf(words, "%511s%n", word, &used) == 1; words += used) {
         char *equals = strchr(word, '=');
         if (equals)
             *equals = 0;
-        assert_ok(ow_options_set(options, word, equals ? equals + 1 : NULL, &test_error));
+        OW_TRY(ow_options_set(options, word, equals ? equals + 1 : NULL, &test_error));
     }
+    return OW_OK;
+}
+
+void test_set_options(ow_options *options, const char *words) {
+    assert_ok(test_try_options(options, words));
 }
 
 uint64_t test_weights_hash(const char *folder) {

@@ -20,6 +20,8 @@ const char *tiny_records_write(const char *name, int vocabulary, const int *leng
 
 // Sets options from words such as "lr=0.1 no-shuffle".
 void test_set_options(ow_options *options, const char *words);
+// The same, leaving a failure in test_error.
+ow_status test_try_options(ow_options *options, const char *words);
 // A hash of the safetensors files in a folder, of which there must be one at least.
 uint64_t test_weights_hash(const char *folder);
 // The lines of the folder's metrics.jsonl, as an array.

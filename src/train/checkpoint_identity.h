@@ -1,0 +1,25 @@
+// What makes a run that run: its options, its arithmetic, and the contents of its model, starting adapter and data.
+// No path is part of it, so that all of these may be moved, copied or downloaded again.
+#pragma once
+
+#include "train/session.h"
+
+// A zeroed one is empty.
+typedef struct {
+    json_t *description; // the keys of a checkpoint's description that hold it
+    uint64_t weights;    // the hash of the model's
+    uint64_t files;      // the sum of its files' fingerprints when that was taken
+} ow_identity;
+
+// Of a planned session. It must be freed whatever this returns.
+ow_status ow_identify(const ow_session *session, ow_identity *identity, ow_error *error);
+void ow_identity_free(ow_identity *identity);
+
+// Each refuses by name what differs from a checkpoint's description. The first needs only an open session.
+ow_status ow_compare_options(const ow_session *session, const json_t *stored, ow_error *error);
+// Also warns of what the run can go on with, but not as it was.
+ow_status ow_compare_identity(const ow_session *session, const ow_identity *identity, const json_t *stored,
+                              ow_error *error);
+
+// Fails if a file of the model has changed or vanished since it was opened. Cheap enough for every update.
+ow_status ow_check_model_unchanged(const ow_session *session, ow_identity *identity, ow_error *error);

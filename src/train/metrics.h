@@ -1,0 +1,16 @@
+// Writing metrics.jsonl: a line for each update, and after it one for a held-out loss. docs/options.md has the keys.
+#pragma once
+
+#include "base/file.h"
+#include "base/report.h"
+
+#define OW_METRICS_FILE "metrics.jsonl"
+
+// Opens the folder's file for appending, cut back so that it ends with the line of update `done`.
+// *file must be closed whatever this returns.
+ow_status ow_metrics_open(const char *folder, int64_t done, const ow_callbacks *report, ow_file **file,
+                          ow_error *error);
+// A skipped update, whose loss or gradient was not finite, gets a line without those two.
+ow_status ow_metrics_add_update(ow_file *file, const ow_metrics *metrics, bool skipped, ow_error *error);
+ow_status ow_metrics_add_held_out(ow_file *file, int64_t step, double loss, int64_t target_tokens, double seconds,
+                                  ow_error *error);

@@ -1,0 +1,83 @@
+#include "train/update.h"
+
+#include "base/numbers.h"
+#include "base/system.h"
+#include "train/schedule.h"
+
+#include <math.h>
+
+enum { MOST_RECORDS_NAMED = 16 };
+
+// The objective: the mean loss of the update's targets. Every target has the factor -1, gradients are summed over all
+// packs, and the one division, by the number of targets, is left to the step.
+static ow_status compute_gradient(ow_session *session, const ow_update *update, ow_step *step, ow_metrics *metrics,
+                                  ow_error *error) {
+    const uint64_t key = ow_mix(ow_mix((uint64_t)session->options->seed, OW_FOR_DROPOUT), (uint64_t)metrics->step);
+    step->gradient_scale = 1 / (double)update->target_tokens;
+    // Until one update has ended there is no speed to show, and for a big model that takes minutes.
+    const bool first = session->engine->stages_enqueued == 0 || metrics->step == 1;
+    const ow_batch batch = {update->packs, update->pack_count, key, first ? "first update" : NULL};
+    OW_TRY(ow_session_score(session, &batch, &metrics->loss, error));
+    metrics->loss *= step->gradient_scale;
+    if (!isfinite(metrics->loss))
+        return OW_OK;
+    for (int64_t target = 0; target < update->target_tokens; target++)
+        session->factors[target] = -1;
+    OW_TRY(ow_engine_backward(session->engine, session->factors, step, &metrics->grad_norm, error));
+    metrics->grad_norm *= step->gradient_scale;
+    return OW_OK;
+}
+
+static void warn_of_skip(const ow_session *session, const ow_update *update, int64_t number) {
+    ow_text records = {0};
+    for (int32_t i = 0; i < OW_MIN(update->record_count, MOST_RECORDS_NAMED); i++) {
+        ow_text_add(&records, i ? ", " : "");
+        ow_dataset_describe(session->dataset, update->records[i], &records);
+    }
+    ow_warn(session->report, "update %lld is skipped, since its loss or gradient is not finite; its records: %s%s",
+            (long long)number, records.failed ? "" : records.data,
+            update->record_count > MOST_RECORDS_NAMED ? " and more" : "");
+    ow_text_free(&records);
+}
+
+ow_status ow_make_update(ow_session *session, ow_position *at, ow_metrics *metrics, ow_error *error) {
+    const ow_options *options = session->options;
+    const double start = ow_seconds();
+    const ow_traffic before = ow_engine_traffic(session->engine);
+    ow_update update;
+    OW_TRY(ow_stream_get(session->stream, at->done, &update, error));
+    *metrics = (ow_metrics){at->done + 1,
+                            at->updates,
+                            .lr = ow_learning_rate(options, at->done, at->updates),
+                            .records = update.record_count,
+                            .packs = update.pack_count,
+                            .tokens = update.tokens,
+                            .target_tokens = update.target_tokens,
+                            .computed_tokens = update.computed_tokens};
+    ow_step step = {.rate = metrics->lr,
+                    .decay = options->weight_decay,
+                    .beta1 = 0.9,
+                    .beta2 = 0.999,
+                    .epsilon = 1e-8,
+                    .number = at->applied + 1};
+    OW_TRY(compute_gradient(session, &update, &step, metrics, error));
+    if (isfinite(metrics->loss) && isfinite(metrics->grad_norm)) {
+        if (options->max_grad_norm > 0)
+            step.gradient_scale *= fmin(options->max_grad_norm / (metrics->grad_norm + 1e-6), 1);
+        OW_TRY(ow_engine_step(session->engine, &step, error));
+        at->applied++;
+        at->last_applied = metrics->step;
+        at->skips_in_a_row = 0;
+    } else {
+        warn_of_skip(session, &update, metrics->step);
+        at->skips_in_a_row++;
+    }
+    at->done++;
+    const ow_traffic after = ow_engine_traffic(session->engine);
+    metrics->seconds = ow_seconds() - start;
+    metrics->stall_seconds = after.stall_seconds - before.stall_seconds;
+    metrics->bytes_in = after.bytes_in - before.bytes_in;
+    metrics->bytes_out = after.bytes_out - before.bytes_out;
+    metrics->peak_bytes = ow_peak_resident_bytes();
+    return OW_OK;
+}
