@@ -1,6 +1,7 @@
 // The library's entry point.
 #include "base/numbers.h"
 #include "train/commands.h"
+#include "train/export.h"
 #include "train/inspect.h"
 #include "train/journal.h"
 #include "train/option_sources.h"
@@ -27,7 +28,7 @@ static ow_status run_in_session(ow_session *session, ow_error *error) {
     case OW_GENERATE:
         return ow_generate(session, error);
     case OW_EXPORT:
-        return ow_refuse(error, "the command 'export' is not available in this version");
+        return ow_export(session, error);
     default:
         OW_TRY(ow_session_read_data(session, error));
         return ow_inspect_dataset(session->dataset, session->folder, session->options->json, session->report, error);
