@@ -110,7 +110,7 @@ static ow_status start_afresh(ow_model *model, const ow_adapter_options *options
 
 // ---- Either ----
 
-// Tied tables stay tied.
+// Tied tables stay tied. Both are listed all the same, or some versions of PEFT would keep the base model's head.
 static ow_status save_both_tables(ow_model *model, ow_adapter *adapter, ow_error *error) {
     const bool tied = ow_model_head(model) == ow_model_embedding(model);
     adapter->holds[OW_EMBEDDING] = adapter->holds[OW_HEAD] = adapter->trains[OW_EMBEDDING] = adapter->trains[OW_HEAD] =

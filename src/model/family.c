@@ -25,10 +25,17 @@ ow_activation ow_configured_activation(ow_config *config, const char *key, const
     return OW_SILU;
 }
 
-void ow_skip_dropout(ow_config *config, const char *key) {
-    double rate = ow_config_number(config, config->root, key, 0);
-    if (rate > 0 && config->status == OW_OK)
-        ow_warn(config->report, "%s: %s is %g, but the model runs without it", config->path, key, rate);
+void ow_skip_dropout(ow_config *config) {
+    static const char *const keys[] = {"attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop"};
+    ow_text named = {0};
+    for (size_t i = 0; i < OW_COUNT(keys); i++) {
+        const double rate = ow_config_number(config, config->root, keys[i], 0);
+        if (rate > 0)
+            ow_text_addf(&named, "%s%s %g", named.length ? ", " : "", keys[i], rate);
+    }
+    if (named.data && config->status == OW_OK)
+        ow_warn(config->report, "%s asks for dropout (%s), but the model runs without it", config->path, named.data);
+    ow_text_free(&named);
 }
 
 void ow_refuse_if_set(ow_config *config, const char *key) {

@@ -31,7 +31,7 @@ bool ow_layer_is(ow_config *config, int32_t layer, const char *other, bool usual
 int32_t ow_configured_window(ow_config *config, int32_t layer, bool usually_slides);
 ow_activation ow_configured_activation(ow_config *config, const char *key, const char *fallback);
 // Warns if the config asks for a dropout in the model itself, which training here leaves out.
-void ow_skip_dropout(ow_config *config, const char *key);
+void ow_skip_dropout(ow_config *config);
 // Refuses a key that is true, or not zero, or text.
 void ow_refuse_if_set(ow_config *config, const char *key);
 

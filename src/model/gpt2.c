@@ -43,9 +43,7 @@ static gpt2 read_gpt2(ow_config *config, ow_graph *graph) {
     m.activation = ow_configured_activation(config, "activation_function", "gelu_new");
     m.transposed = !ow_config_get(config->root, "quantization_config"); // quantizers turn the matrices round
     ow_refuse_if_set(config, "add_cross_attention");
-    ow_skip_dropout(config, "embd_pdrop");
-    ow_skip_dropout(config, "attn_pdrop");
-    ow_skip_dropout(config, "resid_pdrop");
+    ow_skip_dropout(config);
     return m;
 }
 

@@ -27,7 +27,6 @@ void ow_phi3(ow_config *config, ow_graph *graph) {
                                "\"original_max_position_embeddings\": 4096}");
     ow_transformer t = ow_read_transformer(config, graph, "hidden_act");
     const int32_t width = ow_config_size(config, "intermediate_size", OW_REQUIRED, OW_MAX_WIDTH);
-    ow_skip_dropout(config, "resid_pdrop");
     ow_id x = ow_embed_tokens(&t, 1);
     ow_id rotations = ow_configured_rope(config, graph, (ow_rope_request){t.head_size, .partial = true});
     for (int32_t i = 0; i < t.layers; i++) {

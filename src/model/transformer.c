@@ -14,7 +14,7 @@ ow_transformer ow_read_transformer(ow_config *config, ow_graph *graph, const cha
     t.norm.epsilon = (float)ow_config_number(config, config->root, "rms_norm_eps", 1e-6);
     t.activation = ow_configured_activation(config, activation_key, "silu");
     t.score_scale = 1 / sqrtf((float)t.head_size);
-    ow_skip_dropout(config, "attention_dropout");
+    ow_skip_dropout(config);
     if (t.heads % t.kv_heads != 0)
         ow_config_refuse(config, "num_attention_heads must be a multiple of num_key_value_heads");
     return t;

@@ -5,8 +5,10 @@
 
 #include <math.h>
 
-enum { SAMPLED_ROWS = 32, MOST_NAMED = 6 };
-static const double least_share_of_usual_norm = 0.02, least_distance_from_a_twin = 0.02;
+enum { SAMPLED_ROWS = 32, NEIGHBOURS = 8, MOST_NAMED = 6 };
+// As shares of a usual row's norm. SmolLM2's markers lie 0.02 from their twins in the base model and 0.12 in the
+// instruct model; 999 in 1,000 of its rows lie over 0.66 from the next.
+static const double least_norm = 0.02, least_distance = 0.06;
 
 typedef struct {
     const ow_value *table;
@@ -42,12 +44,13 @@ static ow_status usual_norm(const probe *p, double *norm) {
 
 // Its twins would be the spare rows at the table's end, or the reserved tokens beside it.
 static ow_status looks_untrained(const probe *p, int32_t id, double usual, bool *untrained) {
-    const int32_t last = p->table->rows - 1, twins[] = {last, OW_MIN(id + 1, last), OW_MAX(id - 1, 0)};
+    const int32_t last = p->table->rows - 1;
     OW_TRY(read_row(p, id, p->row));
-    *untrained = distance(p, NULL) < least_share_of_usual_norm * usual;
-    for (size_t i = 0; i < OW_COUNT(twins); i++) {
-        OW_TRY(read_row(p, twins[i], p->other));
-        *untrained |= twins[i] != id && distance(p, p->other) < least_distance_from_a_twin * usual;
+    *untrained = distance(p, NULL) < least_norm * usual;
+    for (int32_t near = OW_MAX(id - NEIGHBOURS, 0); near <= id + NEIGHBOURS + 1; near++) {
+        const int32_t twin = near > id + NEIGHBOURS ? last : OW_MIN(near, last);
+        OW_TRY(read_row(p, twin, p->other));
+        *untrained |= twin != id && distance(p, p->other) < least_distance * usual;
     }
     return OW_OK;
 }
