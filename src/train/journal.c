@@ -215,7 +215,7 @@ static void name_next_commands(ow_journal *j) {
     ow_text *commands = blank_page(j);
     ow_add_next_commands(commands, &j->account);
     if (!commands->failed)
-        ow_note(report, "to try the result, and to convert it for llama.cpp and Ollama:");
+        ow_note(report, "to try the result (without --prompt it chats), and to convert it for llama.cpp and Ollama:");
     for (const char *line = commands->data; !commands->failed && *line; line += strcspn(line, "\n") + 1)
         ow_note(report, "  %.*s", (int)strcspn(line, "\n"), line);
 }

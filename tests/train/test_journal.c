@@ -78,21 +78,24 @@ static const char *read_file(const char *name) {
 
 static int count_in(const char *name, const char *part) {
     int count = 0;
-    for (const char *at = read_file(name); (at = memmem(at, content_size - (size_t)(at - content), part, strlen(part))); at++)
+    for (const char *at = read_file(name); (at = memmem(at, content_size - (size_t)(at - content), part, strlen(part)));
+         at++)
         count++;
     return count;
 }
 
 static void run_yaml_repeats_the_run_and_samples_do_not_change_it(void **state) {
     (void)state;
-    assert_ok(TRAIN("first", SHORT "dropout=0.1 weight-decay=1e-5 seed=7 template-arg=a=1 eval-split=2", "system", MARKUP "\t🙂 "));
+    assert_ok(TRAIN("first", SHORT "dropout=0.1 weight-decay=1e-5 seed=7 template-arg=a=1 eval-split=2", "system",
+                    MARKUP "\t🙂 "));
     assert_contains(heard.messages.data, "held out at 4: a loss");
     assert_contains(read_file("first/report.html"), "--sample-prompt TEXT");
     assert_contains(read_file("first/run.yaml"), "\nversion: 1\n");
     assert_contains(content, "\nweight-decay: 1.0e-05\n");
     assert_contains(content, "\nmax-length: 256\n");
     assert_contains(content, "\nattention: flash\n");
-    assert_ok(TRAIN("again", "sample-every=2 sample-tokens=3", "config", test_path("first/run.yaml"), "sample-prompt", MARKUP));
+    assert_ok(TRAIN("again", "sample-every=2 sample-tokens=3", "config", test_path("first/run.yaml"), "sample-prompt",
+                    MARKUP));
     assert_int_equal(test_weights_hash(test_path("first")), test_weights_hash(test_path("again")));
     assert_int_equal(count_in("again/samples.jsonl", "\n"), 3);
 
@@ -101,7 +104,8 @@ static void run_yaml_repeats_the_run_and_samples_do_not_change_it(void **state) 
     assert_contains(content, "<b>Finished</b>");
     assert_true(!strstr(content, "<script") && !strstr(content, "refresh"));
     assert_contains(read_file("again/README.md"), "\n    ```\n    # x");
-    assert_true(!strstr(content, test_path("again")) && !strstr(content, SOURCE_FOLDER) && !strstr(content, "base_model"));
+    assert_true(!strstr(content, test_path("again")) && !strstr(content, SOURCE_FOLDER) &&
+                !strstr(content, "base_model"));
 }
 
 static void a_resumed_run_has_its_whole_history(void **state) {
@@ -120,7 +124,8 @@ static void a_resumed_run_has_its_whole_history(void **state) {
         assert_int_equal(count_in(events, "train/loss"), 4);
         assert_int_equal(count_in(events, "eval/loss"), 4);
         assert_string_equal(read_file(lost ? "lost/samples.jsonl" : "torn/samples.jsonl"), samples);
-        assert_int_equal(count_in(lost ? "lost/report.html" : "torn/report.html", "<title>update 1:"), OW_MEASURE_COUNT + 1);
+        assert_int_equal(count_in(lost ? "lost/report.html" : "torn/report.html", "<title>update 1:"),
+                         OW_MEASURE_COUNT + 1);
     }
     ow_free(samples);
 }
@@ -129,12 +134,12 @@ static void a_resumed_run_has_its_whole_history(void **state) {
 // version, the start, and an eval/loss of 2.5 at step 300.
 static void events_are_encoded_as_tensorboard_reads_them(void **state) {
     (void)state;
-    static const char expected[] = 
-"\x1a\x00\x00\x00\x00\x00\x00\x00\x12\x9b\xd8\x2d\x09\x00\x00\x00\x00\x65\xcd\xcd\x41\x10\x00\x1a\x0d\x62"
-"\x72\x61\x69\x6e\x2e\x45\x76\x65\x6e\x74\x3a\x32\xfa\x9c\xa4\x32\x0f\x00\x00\x00\x00\x00\x00\x00\x6d\x53"
-"\x2b\x09\x09\x00\x00\x00\x00\x65\xcd\xcd\x41\x10\x00\x3a\x02\x08\x01\xeb\x3d\x2c\xfa\x20\x00\x00\x00\x00"
-"\x00\x00\x00\x29\xed\xa9\x50\x09\x00\x00\x00\x00\x65\xcd\xcd\x41\x10\xac\x02\x2a\x12\x0a\x10\x0a\x09\x65"
-"\x76\x61\x6c\x2f\x6c\x6f\x73\x73\x15\x00\x00\x20\x40\x59\x81\x76\x52";
+    static const char expected[] =
+        "\x1a\x00\x00\x00\x00\x00\x00\x00\x12\x9b\xd8\x2d\x09\x00\x00\x00\x00\x65\xcd\xcd\x41\x10\x00\x1a\x0d\x62"
+        "\x72\x61\x69\x6e\x2e\x45\x76\x65\x6e\x74\x3a\x32\xfa\x9c\xa4\x32\x0f\x00\x00\x00\x00\x00\x00\x00\x6d\x53"
+        "\x2b\x09\x09\x00\x00\x00\x00\x65\xcd\xcd\x41\x10\x00\x3a\x02\x08\x01\xeb\x3d\x2c\xfa\x20\x00\x00\x00\x00"
+        "\x00\x00\x00\x29\xed\xa9\x50\x09\x00\x00\x00\x00\x65\xcd\xcd\x41\x10\xac\x02\x2a\x12\x0a\x10\x0a\x09\x65"
+        "\x76\x61\x6c\x2f\x6c\x6f\x73\x73\x15\x00\x00\x20\x40\x59\x81\x76\x52";
     ow_events events;
     const ow_reading reading = ow_reading_of_held_out(300, 2.5);
     assert_ok(ow_events_open(test_path("events"), false, 1e9, &events, &test_error));
@@ -195,7 +200,8 @@ static void the_card_spares_the_users_file_and_a_lost_report_the_run(void **stat
     after_update = block_the_report;
     assert_ok(TRAIN("it's", "steps=2 memory=60G"));
     assert_contains(heard.messages.data, "warning: the run goes on without report.html");
-    assert_contains(heard.messages.data, "/it'\\''s' --memory 60G --device cpu\n  oneway export --model ");
+    assert_contains(heard.messages.data,
+                    "/it'\\''s' --memory 60G --device cpu --prompt Hello\n  oneway export --model ");
     assert_contains(heard.messages.data, "/it'\\''s.gguf'\n");
 }
 

@@ -47,6 +47,7 @@ void ow_add_next_commands(ow_text *text, const ow_account *account) {
     const ow_options *options = account->session->options;
     add_command(text, OW_GENERATE, options, options->output);
     add_limits(text, OW_GENERATE, account);
+    add_option(text, "prompt", "Hello"); // a chat's longer cache may not fit the run's cap
     ow_text_add(text, "\n");
 
     // The file goes beside the folder, and is named after it.

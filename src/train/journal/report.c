@@ -31,7 +31,7 @@ static const char style[] =
     "table{border-collapse:collapse;width:100%;table-layout:fixed}tr+tr{border-top:1px solid var(--rule)}\n"
     "th{width:min(150px,36vw);text-align:left;padding:5px 10px 5px 0}th,td{vertical-align:baseline}\n"
     "td{padding:5px 0}td,pre,.prompt{white-space:pre-wrap}.prompt{margin-bottom:6px}\n"
-    "code,pre,.options td{font:13px/1.5 ui-monospace,monospace}pre{margin:4px 0}\n";
+    "code,pre,.options td{font:13px/1.5 ui-monospace,monospace}pre{margin:4px 0}code{white-space:nowrap}\n";
 
 static const struct {
     const char *name, *unit;
