@@ -62,7 +62,7 @@ ow_status ow_answerer_encode(ow_answerer *a, const json_t *messages, ow_error *e
     return a->prompt.count > 0 ? OW_OK : ow_refuse(error, "the prompt has no tokens");
 }
 
-ow_status ow_answerer_ask(ow_answerer *a, const char *option, const char *text, ow_error *error) {
+ow_status ow_answerer_ask(ow_answerer *a, const char *label, const char *text, ow_error *error) {
     json_t *messages = json_array();
     ow_status status = ow_add_turn(messages, "user", text, strlen(text), error);
     if (status == OW_OK)
@@ -70,7 +70,7 @@ ow_status ow_answerer_ask(ow_answerer *a, const char *option, const char *text, 
     json_decref(messages);
     const int32_t positions = a->session->model.max_positions;
     if (status == OW_OK && a->prompt.count >= (size_t)positions)
-        return ow_refuse(error, "--%s has %zu tokens; the model takes from 1 to %d", option, a->prompt.count,
+        return ow_refuse(error, "%s has %zu tokens; the model takes from 1 to %d", label, a->prompt.count,
                          positions - 1);
     return status;
 }

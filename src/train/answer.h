@@ -29,8 +29,8 @@ ow_status ow_answerer_open(ow_session *session, ow_answerer *answerer, ow_error 
 ow_status ow_add_turn(json_t *messages, const char *role, const char *text, size_t length, ow_error *error);
 // Makes the messages the prompt.
 ow_status ow_answerer_encode(ow_answerer *answerer, const json_t *messages, ow_error *error);
-// The same for a single turn. `option` is what messages call it. One that leaves no room for an answer is refused.
-ow_status ow_answerer_ask(ow_answerer *answerer, const char *option, const char *text, ow_error *error);
+// The same for a single turn. `label` is what messages call it. One that leaves no room for an answer is refused.
+ow_status ow_answerer_ask(ow_answerer *answerer, const char *label, const char *text, ow_error *error);
 // Before ow_session_plan: makes room for a prompt and its answer, which have up to `capacity` tokens together.
 ow_status ow_answerer_reserve(ow_answerer *answerer, int32_t capacity, int32_t longest_prompt, ow_error *error);
 // Answers the prompt with at most `limit` tokens, or as many as there is room for. If the prompt goes on from the last

@@ -44,7 +44,7 @@ static ow_status show_answer(ow_answerer *a, ow_error *error) {
 
 static ow_status answer_prompt(ow_answerer *a, ow_error *error) {
     const ow_session *session = a->session;
-    OW_TRY(ow_answerer_ask(a, "prompt", session->options->prompt, error));
+    OW_TRY(ow_answerer_ask(a, "--prompt", session->options->prompt, error));
     const int32_t length = (int32_t)a->prompt.count;
     OW_TRY(start(a, (int32_t)OW_MIN(length + session->options->max_new_tokens, session->model.max_positions), length,
                  error));
@@ -60,7 +60,7 @@ static ow_status add_question(ow_answerer *a, json_t *messages, const char *turn
         return ow_refuse(error, "it is not UTF-8 text");
     const bool huge = strlen(turn) > capacity * MOST_BYTES_PER_TOKEN;
     if (!huge)
-        OW_TRY(ow_answerer_ask(a, "prompt", turn, error));
+        OW_TRY(ow_answerer_ask(a, "it", turn, error));
     if (huge || a->prompt.count >= capacity)
         return ow_refuse(error, "it leaves no room for an answer in the %zu tokens of --max-length", capacity);
     OW_TRY(ow_add_turn(messages, "user", turn, strlen(turn), error));
@@ -81,7 +81,7 @@ static ow_status chat(ow_answerer *a, json_t *messages, ow_error *error) {
     const ow_session *session = a->session;
     const ow_callbacks *report = session->report;
     const int32_t capacity = OW_MIN(ow_session_max_length(session), session->model.max_positions);
-    OW_TRY(ow_answerer_ask(a, "system", "Hi", error)); // so that what the template refuses costs no loading
+    OW_TRY(ow_answerer_ask(a, "--system", "Hi", error)); // so that what the template refuses costs no loading
     OW_TRY(start(a, capacity, capacity, error));
     ow_note(report, "there is no --prompt, so each line of input is %s",
             a->converses ? "a turn of a chat" : "continued, on its own");

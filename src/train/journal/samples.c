@@ -22,7 +22,7 @@ ow_status ow_samples_open(ow_session *session, ow_samples *samples, ow_error *er
     OW_TRY(ow_answerer_open(session, answerer, error));
     int32_t longest = 0;
     for (size_t i = 0; i < texts->count; i++) {
-        OW_TRY(ow_answerer_ask(answerer, "sample-prompt", texts->items[i], error));
+        OW_TRY(ow_answerer_ask(answerer, "--sample-prompt", texts->items[i], error));
         longest = OW_MAX(longest, (int32_t)answerer->prompt.count);
         samples->prompts[samples->count++] = (ow_sample_prompt){texts->items[i], answerer->prompt};
         answerer->prompt = (ow_tokens){0};
