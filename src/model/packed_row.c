@@ -7,6 +7,7 @@
 #include <math.h>
 
 typedef uint8_t bytes16 __attribute__((vector_size(16)));
+typedef uint64_t words2 __attribute__((vector_size(16)));
 
 // Twelve times bitsandbytes' FP4 levels are E4M3 numbers: 0, 1/16, 8, 12, 4, 6, 2, 3, and their negatives.
 static const uint8_t fp4_as_fp8[16] = {0x00, 0x18, 0x50, 0x54, 0x48, 0x4c, 0x40, 0x44,
@@ -24,11 +25,16 @@ ow_dtype ow_packed_dtype(const ow_packed *tensor) {
     return tensor->packing == OW_PACKED_NF4 ? OW_NF4 : OW_FP8;
 }
 
+// Through a word: copied into half a vector, the bytes would stall on their way through the stack.
+static inline bytes16 load_eight(const uint8_t *from) {
+    uint64_t word;
+    memcpy(&word, from, sizeof word);
+    return (bytes16)(words2){word, 0};
+}
+
 // Takes 16 codes from each of two places. Byte i of the result has the first's code i low, and the second's high.
 static inline void pair_codes(const uint8_t *first, const uint8_t *second, bool high_half_first, uint8_t *to) {
-    bytes16 a = {0}, b = {0};
-    memcpy(&a, first, 8);
-    memcpy(&b, second, 8);
+    const bytes16 a = load_eight(first), b = load_eight(second);
     const bytes16 of_lows = (a & 15) | b << 4, of_highs = a >> 4 | (b & 0xf0);
     const bytes16 even = high_half_first ? of_highs : of_lows, odd = high_half_first ? of_lows : of_highs;
 #if defined(__clang__)
@@ -67,9 +73,7 @@ static bool has_nan(const uint8_t *codes, int64_t count) {
         memcpy(&some, codes + at, sizeof some);
         found |= (bytes16)((some | 0x80) == 0xff);
     }
-    uint64_t halves[2];
-    memcpy(halves, &found, sizeof halves);
-    return halves[0] | halves[1];
+    return ((words2)found)[0] | ((words2)found)[1];
 }
 
 // Our fp8 has no code for NaN, so such a group gets it as its scale.
