@@ -109,7 +109,9 @@ def quantize_with_bitsandbytes(folder: Path) -> None:
         bnb_4bit_use_double_quant=True,
         llm_int8_skip_modules=["lm_head", "model.layers.1.self_attn.k_proj"],
     )
-    model = AutoModelForCausalLM.from_pretrained(folder, quantization_config=settings, dtype=torch.float32, device_map="cpu")
+    model = AutoModelForCausalLM.from_pretrained(
+        folder, quantization_config=settings, dtype=torch.float32, device_map="cpu"
+    )
     for path in folder.glob("*.safetensors*"):
         path.unlink()
     model.save_pretrained(folder)

@@ -37,6 +37,10 @@ void check_block_cases(const op_subject *subjects, size_t subject_count) {
             op_case c = {.shape = readers[i].shape, .variant = (int)dtype, .op = {.kind = readers[i].kind}};
             snprintf(c.name, sizeof c.name, "%s in %s", ow_op_signature_of(c.op.kind)->name, ow_dtype_name(dtype));
             op_make_operands(&c);
+            if (c.op.kind == OW_OP_HEAD) // a cap would hide differences in the largest logits
+                c.op.attributes.head.soft_cap = 0;
+            if (c.op.kind == OW_OP_EMBED)
+                c.op.attributes.embed.by_position = false;
             convert(&c, &c.op.operand[readers[i].matrix], dtype);
             assert_ok(op_check_case(&c, subjects, subject_count, &test_error));
             op_case_free(&c);
