@@ -2,7 +2,11 @@
 # kernel file becomes a fat binary that the program embeds, and hands to the driver that it loads.
 option(ONEWAY_CUDA "Build the CUDA device where nvcc is found" ON)
 # A card also runs the code of an earlier minor version, and compiles the PTX of any earlier architecture.
-set(ONEWAY_CUDA_ARCHITECTURES "75;80;90;100;120" CACHE STRING "The GPU architectures to compile for")
+set(usual_architectures 75 80 90 100 120)
+if(ONEWAY_SANITIZE) # which check only the host's code
+  set(usual_architectures 80)
+endif()
+set(ONEWAY_CUDA_ARCHITECTURES "${usual_architectures}" CACHE STRING "The GPU architectures to compile for")
 
 set(cuda_folder ${PROJECT_SOURCE_DIR}/src/device/cuda)
 if(ONEWAY_CUDA)

@@ -2,7 +2,7 @@
 option(ONEWAY_FUZZ "Build the fuzzer, which needs clang and ONEWAY_SANITIZE=address,undefined" OFF)
 
 file(GLOB target_sources CONFIGURE_DEPENDS targets/*.c)
-add_library(fuzz_targets STATIC ${target_sources} fuzzer.c)
+add_library(fuzz_targets STATIC ${target_sources} fuzzer.c mutator.c) # the last two only for the linters
 target_link_libraries(fuzz_targets PUBLIC test_support)
 target_link_libraries(test_fuzz_inputs PRIVATE fuzz_targets)
 if(NOT ONEWAY_FUZZ)
@@ -21,6 +21,6 @@ foreach(property COMPILE_DEFINITIONS INCLUDE_DIRECTORIES LINK_LIBRARIES)
   endif()
 endforeach()
 
-add_executable(fuzzer fuzzer.c ${target_sources} ../support/test.c)
+add_executable(fuzzer fuzzer.c mutator.c ${target_sources} ../support/test.c)
 target_include_directories(fuzzer PRIVATE ..)
 target_link_libraries(fuzzer PRIVATE readers PkgConfig::CMOCKA -fsanitize=fuzzer -Wl,--wrap=ow_arena_alloc)

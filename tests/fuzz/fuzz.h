@@ -41,6 +41,9 @@ void fuzz_write_bundle(const fuzz_bundle *bundle);
 // True for OW_OK. Any other status must be a refusal, with a message in test_error.
 bool fuzz_accepted(ow_status status);
 
+// For mutator.c: the words of a dictionary file.
+void fuzz_learn_words(const char *dictionary);
+
 void fuzz_template(const fuzz_bundle *bundle);
 void fuzz_tokenizer(const fuzz_bundle *bundle);
 void fuzz_safetensors(const fuzz_bundle *bundle);

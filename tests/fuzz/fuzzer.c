@@ -27,7 +27,9 @@ void *__wrap_ow_arena_alloc(ow_arena *arena, size_t count, size_t size) {
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
-    (void)argc, (void)argv;
+    for (int i = 1; i < *argc; i++)
+        if (ow_starts_with((*argv)[i], "-dict="))
+            fuzz_learn_words((*argv)[i] + strlen("-dict="));
     const char *name = getenv("FUZZ_TARGET");
     for (target = fuzz_targets; target->name; target++)
         if (name && strcmp(name, target->name) == 0)
