@@ -15,6 +15,7 @@ BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
 SANITIZE ?=
+CMAKE_FLAGS ?=
 TESTS ?=
 FUZZ_SECONDS ?= 60
 
@@ -30,15 +31,16 @@ oneway: configure
 
 configure:
 	@bash scripts/install-deps.sh build
-	@cmake -S . -B $(BUILD) --log-level=WARNING -DONEWAY_WERROR=$(WERROR) -DONEWAY_SANITIZE=$(SANITIZE)
+	@cmake -S . -B $(BUILD) --log-level=WARNING -DONEWAY_WERROR=$(WERROR) -DONEWAY_SANITIZE=$(SANITIZE) $(CMAKE_FLAGS)
 
 test: configure
 	@$(compile) $(or $(TESTS),all)
 	@cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS) \
 		$(if $(TESTS),--tests-regex '^($(subst $(space),|,$(strip $(TESTS))))$$')
 
-test-isa:
-	@bash scripts/install-deps.sh build emulators
+test-isa: configure
+	@bash scripts/install-deps.sh emulators
+	@$(compile) cross_ops
 	@bash scripts/test-isa.sh $(BUILD) $(JOBS) $(WERROR)
 
 fuzz:

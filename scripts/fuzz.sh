@@ -10,19 +10,32 @@ folder=$1 jobs=$2 seconds=$3
 targets=("${@:4}")
 [[ ${#targets[@]} != 0 ]] || read -r -a targets <<<"$(cd tests/fuzz/inputs && echo *)"
 
-# Each test fixture is a seed too: a model's folder as a bundle (tests/fuzz/fuzz.h), with headers but no tensors.
+# Prints files as a bundle (tests/fuzz/fuzz.h). Tensors are left out, unless bitsandbytes keeps its settings in them.
+bundle() {
+    local file end
+    for file in "$@"; do
+        [[ -f $file ]] || continue
+        printf '\n-- %s --\n' "${file##*/}"
+        if [[ $file != *.safetensors ]]; then
+            tr -d ' \n' <"$file"
+            continue
+        fi
+        end=$((8 + $(od -An -N4 -tu4 "$file")))
+        head -c $end "$file" | tail -c +9
+        if grep -q quant_state "$file"; then
+            printf '\0'
+            tail -c +$((end + 1)) "$file"
+        fi
+    done
+}
+
+# The tests' models are seeds too, alone and with their adapters.
 seed_models() {
-    local model file
-    for model in tests/golden/*/model; do
-        for file in "$model"/{config.json,*.index.json,*.safetensors}; do
-            [[ -f $file ]] || continue
-            printf '\n-- %s --\n' "${file##*/}"
-            if [[ $file == *.safetensors ]]; then
-                head -c $((8 + $(od -An -N4 -tu4 "$file"))) "$file" | tail -c +9
-            else
-                tr -d ' \n' <"$file"
-            fi
-        done >"$folder/corpus/safetensors/${model//\//-}"
+    local model seed
+    for model in tests/golden/*/model tests/quantized/fixtures/*/model; do
+        seed=$folder/corpus/safetensors/${model//\//-}
+        bundle "$model"/{config.json,*.index.json,*.safetensors} >"$seed"
+        bundle "$model"/config.json "$model"/../adapter/adapter_* >"$seed-adapter"
     done
 }
 
@@ -32,7 +45,10 @@ dictionary() {
     case $1 in
     template) sources=(src/format/jinja) ;;
     tokenizer) sources=(src/format/tokenizer) ;;
-    safetensors) sources=(src/format/safetensors* src/model) ;;
+    safetensors) sources=(src/format/safetensors* src/model/*.c) ;;
+    gguf) sources=(src/format/gguf src/model/gguf) ;;
+    checkpoint) sources=(src/train/checkpoint.c) ;;
+    records) sources=(src/data) ;;
     esac
     cat "tests/fuzz/dictionaries/$1"
     grep -rhoE '"[A-Za-z_][A-Za-z0-9_.]{1,40}"' "${sources[@]}" | sort -u
@@ -55,6 +71,7 @@ cmake -S . -B "$folder" --log-level=WARNING -DCMAKE_C_COMPILER=clang -DONEWAY_FU
 cmake --build "$folder" --parallel "$jobs" --target fuzzer
 mkdir -p "$folder"/{found,corpus/safetensors}
 seed_models
+[[ -w /dev/shm ]] && export TMPDIR=/dev/shm # each input is written as files
 for target in "${targets[@]}"; do
     mkdir -p "$folder/corpus/$target"
     fuzz "$target"

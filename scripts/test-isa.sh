@@ -8,23 +8,21 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 folder=$1 jobs=$2 werror=$3
 
-build() {
-    local cross=()
-    if [[ $1 != "$(uname -m)" ]]; then
-        cross=(-DCMAKE_SYSTEM_NAME=Linux "-DCMAKE_SYSTEM_PROCESSOR=$1" "-DCMAKE_C_COMPILER=$1-linux-gnu-gcc")
-    fi
-    cmake -S . -B "$folder/$1" --log-level=WARNING -DONEWAY_OPS_ONLY=ON "-DONEWAY_WERROR=$werror" "${cross[@]}"
-    cmake --build "$folder/$1" --parallel "$jobs"
-}
+# This machine's own architecture has its program in the ordinary build.
+native=$(uname -m)
+other=$([[ $native == x86_64 ]] && echo aarch64 || echo x86_64)
 
 # emulate ARCHITECTURE PROCESSOR ARGUMENTS...
 emulate() {
+    local program=$folder/$1/cross_ops
+    [[ $1 == "$other" ]] || program=$folder/tests/cross_ops
     echo "== $1, $2"
-    "qemu-$1" -cpu "$2" "$folder/$1/cross_ops" "${@:3}" | tail -n 1
+    "qemu-$1" -cpu "$2" "$program" "${@:3}" | tail -n 1
 }
 
-build x86_64
-build aarch64
+cmake -S . -B "$folder/$other" --log-level=WARNING -DONEWAY_OPS_ONLY=ON "-DONEWAY_WERROR=$werror" \
+    -DCMAKE_SYSTEM_NAME=Linux "-DCMAKE_SYSTEM_PROCESSOR=$other" "-DCMAKE_C_COMPILER=$other-linux-gnu-gcc"
+cmake --build "$folder/$other" --parallel "$jobs"
 emulate x86_64 qemu64 --quick --best portable
 emulate x86_64 qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+xsave,+avx,+avx2,+fma,+f16c --quick --best avx2 avx2
 emulate aarch64 cortex-a53 --best neon neon

@@ -11,7 +11,7 @@ endif()
 
 # The library again, with counters for libFuzzer, and without the kernels: clang takes minutes to instrument those.
 file(GLOB_RECURSE reader_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
-list(FILTER reader_sources INCLUDE REGEX "/src/(base|format|op|graph|model|data)/")
+list(FILTER reader_sources INCLUDE REGEX "/src/((base|format|op|graph|model|data)/|train/checkpoint_file)")
 add_library(readers STATIC ${reader_sources})
 target_compile_options(readers PRIVATE -fsanitize=fuzzer-no-link)
 foreach(property COMPILE_DEFINITIONS INCLUDE_DIRECTORIES LINK_LIBRARIES)
@@ -20,6 +20,8 @@ foreach(property COMPILE_DEFINITIONS INCLUDE_DIRECTORIES LINK_LIBRARIES)
     set_target_properties(readers PROPERTIES ${property} "${value}" INTERFACE_${property} "${value}")
   endif()
 endforeach()
+
+target_compile_definitions(readers PRIVATE OW_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
 
 add_executable(fuzzer fuzzer.c mutator.c ${target_sources} ../support/test.c)
 target_include_directories(fuzzer PRIVATE ..)

@@ -33,13 +33,17 @@ void fuzz_run(const fuzz_target *target, const char *data, size_t size);
 
 // The folder that fuzz_write fills. It is emptied after each input.
 const char *fuzz_folder(void);
-// Returns the path, which lasts as long as the file.
+// Paths last until then too.
+const char *fuzz_path(const char *name);
 const char *fuzz_write(const char *name, const void *data, size_t size);
-// A .safetensors file that starts with "{" is a bare header: it gets its length before it, and zeros after it.
+// So that inputs need hold no tensors, zeros are put after a .gguf file, and after a .safetensors file that starts with
+// "{". That one is a header, and perhaps a NUL and tensors, and also gets the header's length put before it.
 void fuzz_write_bundle(const fuzz_bundle *bundle);
 
 // True for OW_OK. Any other status must be a refusal, with a message in test_error.
 bool fuzz_accepted(ow_status status);
+// Loads the folder's tokenizer, and encodes and decodes the text.
+void fuzz_check_tokenizer(const char *folder, const char *text, size_t length);
 
 // For mutator.c: the words of a dictionary file.
 void fuzz_learn_words(const char *dictionary);
@@ -47,3 +51,6 @@ void fuzz_learn_words(const char *dictionary);
 void fuzz_template(const fuzz_bundle *bundle);
 void fuzz_tokenizer(const fuzz_bundle *bundle);
 void fuzz_safetensors(const fuzz_bundle *bundle);
+void fuzz_gguf(const fuzz_bundle *bundle);
+void fuzz_checkpoint(const fuzz_bundle *bundle);
+void fuzz_records(const fuzz_bundle *bundle);

@@ -16,9 +16,29 @@ enum { MAX_WORDS = 2048, WORD_BYTES = 64 };
 static char words[MAX_WORDS][WORD_BYTES]; // each in quotes
 static size_t word_count;
 
-static const char *const values[] = {
-    "0", "1", "2", "3", "8", "32", "-1", "0.5", "65536", "1048576", "2147483647", "4294967296", "9223372036854775807",
-    "1e308", "1e-320", "true", "false", "null", "[]", "{}", "[1,2]", "\"\"", "\"\\u0000\""};
+static const char *const values[] = {"0",
+                                     "1",
+                                     "2",
+                                     "3",
+                                     "8",
+                                     "32",
+                                     "-1",
+                                     "0.5",
+                                     "65536",
+                                     "1048576",
+                                     "2147483647",
+                                     "4294967296",
+                                     "9223372036854775807",
+                                     "1e308",
+                                     "1e-320",
+                                     "true",
+                                     "false",
+                                     "null",
+                                     "[]",
+                                     "{}",
+                                     "[1,2]",
+                                     "\"\"",
+                                     "\"\\u0000\""};
 
 typedef struct {
     size_t start, end;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "format/tokenizer/characters.h"
 
 #include <string.h>
 #include <utf8proc.h>
@@ -251,6 +252,8 @@ json_t *ow_scan_tree(ow_scanner *scanner) {
 }
 
 void ow_scan_keep_member(ow_scanner *scanner, json_t *object) {
+    if (ow_utf8_valid_prefix(scanner->string.data, scanner->string.length) < scanner->string.length)
+        expected(scanner, "a key in UTF-8");
     json_t *value = ow_scan_tree(scanner);
     if (value && json_object_set_new_nocheck(object, scanner->string.data, value) != 0)
         ow_scan_check(scanner, ow_out_of_memory(scanner->error));

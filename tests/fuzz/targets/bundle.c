@@ -1,17 +1,21 @@
 #include "fuzz/fuzz.h"
 
 #include "base/file.h"
+#include "base/numbers.h"
 #include "base/path.h"
 
 #include <ctype.h>
 #include <string.h>
 
-enum { TENSOR_BYTES = 1 << 20 }; // after a bare header
+enum { TENSOR_BYTES = 256 << 10 }; // of zeros, after a header
 
 const fuzz_target fuzz_targets[] = {
     {"template", fuzz_template},
     {"tokenizer", fuzz_tokenizer},
     {"safetensors", fuzz_safetensors},
+    {"gguf", fuzz_gguf},
+    {"checkpoint", fuzz_checkpoint},
+    {"records", fuzz_records},
     {0},
 };
 
@@ -28,7 +32,7 @@ const char *fuzz_folder(void) {
 
 static ow_file *create(const char *name) {
     ow_file *file;
-    assert_ok(ow_file_create(ow_arena_format(&paths, "%s/%s", fuzz_folder(), name), false, &file, &test_error));
+    assert_ok(ow_file_create(fuzz_path(name), false, &file, &test_error));
     return file;
 }
 
@@ -36,35 +40,59 @@ const char *fuzz_write(const char *name, const void *data, size_t size) {
     ow_file *file = create(name);
     assert_ok(ow_file_write(file, 0, data, size, &test_error));
     ow_file_close(file);
-    return ow_arena_format(&paths, "%s/%s", fuzz_folder(), name);
+    return fuzz_path(name);
 }
 
-static void write_bare_header(const fuzz_file *header) {
-    const uint64_t length = header->size;
-    ow_file *file = create(header->name);
-    assert_ok(ow_file_write(file, 0, &length, sizeof length, &test_error));
-    assert_ok(ow_file_write(file, sizeof length, header->data, length, &test_error));
-    assert_ok(ow_file_write(file, sizeof length + length + TENSOR_BYTES - 1, "", 1, &test_error));
+static void pad(ow_file *file, uint64_t end) {
+    assert_ok(ow_file_write(file, end + TENSOR_BYTES - 1, "", 1, &test_error));
     ow_file_close(file);
+}
+
+static void write_safetensors(const fuzz_file *parts) {
+    const uint64_t length = strnlen(parts->data, parts->size), rest = OW_MIN(length + 1, parts->size);
+    ow_file *file = create(parts->name);
+    assert_ok(ow_file_write(file, 0, &length, sizeof length, &test_error));
+    assert_ok(ow_file_write(file, sizeof length, parts->data, length, &test_error));
+    assert_ok(ow_file_write(file, sizeof length + length, parts->data + rest, parts->size - rest, &test_error));
+    pad(file, sizeof length + parts->size);
+}
+
+static void write_padded(const fuzz_file *start) {
+    ow_file *file = create(start->name);
+    assert_ok(ow_file_write(file, 0, start->data, start->size, &test_error));
+    pad(file, start->size);
 }
 
 void fuzz_write_bundle(const fuzz_bundle *bundle) {
     for (const fuzz_file *file = bundle->files; file < bundle->files + bundle->count; file++) {
         if (ow_ends_with(file->name, ".safetensors") && file->size > 0 && file->data[0] == '{')
-            write_bare_header(file);
+            write_safetensors(file);
+        else if (ow_ends_with(file->name, ".gguf"))
+            write_padded(file);
         else
             fuzz_write(file->name, file->data, file->size);
     }
 }
 
-static void empty_folder(void) {
+const char *fuzz_path(const char *name) {
+    return ow_arena_format(&paths, "%s/%s", fuzz_folder(), name);
+}
+
+static void remove_contents(const char *folder) {
     char **names;
     size_t count;
-    if (paths.used == 0)
-        return;
-    assert_ok(ow_folder_list(fuzz_folder(), &paths, &names, &count, &test_error));
-    for (size_t i = 0; i < count; i++)
-        assert_ok(ow_path_remove(ow_arena_format(&paths, "%s/%s", fuzz_folder(), names[i]), &test_error));
+    assert_ok(ow_folder_list(folder, &paths, &names, &count, &test_error));
+    for (size_t i = 0; i < count; i++) {
+        const char *path = ow_arena_format(&paths, "%s/%s", folder, names[i]);
+        if (ow_path_is_folder(path))
+            remove_contents(path);
+        assert_ok(ow_path_remove(path, &test_error));
+    }
+}
+
+static void empty_folder(void) {
+    if (paths.used > 0)
+        remove_contents(fuzz_folder());
     ow_arena_free(&paths);
 }
 

@@ -16,19 +16,17 @@ static void check_tokens(const ow_tokenizer *tokenizer, const ow_tokens *tokens,
     ow_text_free(&decoded);
 }
 
-void fuzz_tokenizer(const fuzz_bundle *bundle) {
-    const fuzz_file *text = &bundle->preface;
+void fuzz_check_tokenizer(const char *folder, const char *text, size_t length) {
     ow_tokenizer *tokenizer;
-    fuzz_write_bundle(bundle);
-    if (!fuzz_accepted(ow_tokenizer_load(fuzz_folder(), &tokenizer, &test_error)))
+    if (!fuzz_accepted(ow_tokenizer_load(folder, &tokenizer, &test_error)))
         return;
     assert_true(ow_tokenizer_special_id(tokenizer, "eos_token") < ow_tokenizer_size(tokenizer));
     ow_encoder *encoder;
     ow_tokens tokens = {0}, cached = {0};
     assert_ok(ow_encoder_new(tokenizer, &encoder, &test_error));
-    if (fuzz_accepted(ow_encode(encoder, text->data, text->size, true, &tokens, &test_error))) {
-        check_tokens(tokenizer, &tokens, text->size);
-        assert_ok(ow_encode(encoder, text->data, text->size, true, &cached, &test_error));
+    if (fuzz_accepted(ow_encode(encoder, text, length, true, &tokens, &test_error))) {
+        check_tokens(tokenizer, &tokens, length);
+        assert_ok(ow_encode(encoder, text, length, true, &cached, &test_error));
         assert_int_equal(cached.count, tokens.count);
         assert_memory_equal(cached.ids, tokens.ids, tokens.count * sizeof *tokens.ids);
         assert_memory_equal(cached.ends, tokens.ends, tokens.count * sizeof *tokens.ends);
@@ -37,4 +35,9 @@ void fuzz_tokenizer(const fuzz_bundle *bundle) {
     ow_tokens_free(&cached);
     ow_encoder_free(encoder);
     ow_tokenizer_free(tokenizer);
+}
+
+void fuzz_tokenizer(const fuzz_bundle *bundle) {
+    fuzz_write_bundle(bundle);
+    fuzz_check_tokenizer(fuzz_folder(), bundle->preface.data, bundle->preface.size);
 }

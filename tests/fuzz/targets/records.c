@@ -1,0 +1,80 @@
+// The first file is data, in the format that its name and contents give it. Words in the preface set options.
+#include "fuzz/fuzz.h"
+
+#include "base/numbers.h"
+#include "data/dataset.h"
+
+#include <string.h>
+
+enum { VOCABULARY = 300, MAX_LENGTH = 256 };
+
+static const char chat_template[] =
+    "{{ tools | tojson if tools }}{% for m in messages %}<|s|>{{ m.role }}\n"
+    "{% if m.reasoning_content and loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+    "{{ m.content | trim }}{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}<|e|>\n"
+    "{% endfor %}{{ '<|s|>assistant\n' if add_generation_prompt }}";
+
+// A token for each byte, and one merge.
+static const char *model_folder(void) {
+    static const char *folder;
+    if (folder)
+        return folder;
+    ow_text json = {0};
+    ow_text_add(&json, "{\"decoder\":{\"type\":\"ByteFallback\"},\"model\":{\"byte_fallback\":true,\"vocab\":{");
+    for (int byte = 0; byte < 256; byte++)
+        ow_text_addf(&json, "\"<0x%02X>\":%d,", byte, byte);
+    ow_text_add(&json, "\"\\n\":256,\"a\":257,\"\\na\":258},\"merges\":[[\"\\n\",\"a\"]]}}");
+    test_write("model/tokenizer.json", json.data);
+    ow_text_free(&json);
+    test_write("model/tokenizer_config.json", "{\"eos_token\":\"<|e|>\",\"additional_special_tokens\":[\"<|s|>\"]}");
+    test_write("model/chat_template.jinja", chat_template);
+    return folder = test_path("model");
+}
+
+static bool says(const fuzz_file *preface, const char *word) {
+    return memmem(preface->data, preface->size, word, strlen(word)) != NULL;
+}
+
+static void check_record(ow_dataset *dataset, int32_t record) {
+    int32_t ids[MAX_LENGTH], labels[MAX_LENGTH], targets = 0;
+    const ow_record_size size = ow_dataset_size_of(dataset, record);
+    assert_in_range(size.length, 2, MAX_LENGTH);
+    assert_ok(ow_dataset_read(dataset, record, ids, labels, &test_error));
+    assert_int_equal(labels[0], OW_NO_TARGET);
+    for (int32_t i = 0; i < size.length; i++) {
+        assert_in_range(ids[i], 0, VOCABULARY - 1);
+        assert_true(labels[i] == OW_NO_TARGET || (labels[i] >= 0 && labels[i] < VOCABULARY));
+        targets += labels[i] != OW_NO_TARGET;
+    }
+    assert_true(targets > 0);
+    assert_int_equal(targets, size.targets);
+    ow_text place = {0};
+    ow_dataset_describe(dataset, record, &place);
+    assert_true(place.length > 0);
+    ow_text_free(&place);
+}
+
+void fuzz_records(const fuzz_bundle *bundle) {
+    const fuzz_file *file = bundle->files, *preface = &bundle->preface;
+    if (bundle->count == 0)
+        return;
+    const ow_dataset_options options = {.path = fuzz_write(file->name, file->data, file->size),
+                                        .model_folder = model_folder(),
+                                        .system = says(preface, "system") ? "Be brief." : NULL,
+                                        .columns = says(preface, "columns") ? "prompt=a,completion=b" : NULL,
+                                        .scratch = fuzz_folder(),
+                                        .raw = says(preface, "raw"),
+                                        .train_on_all = says(preface, "all"),
+                                        .max_length = says(preface, "short") ? 16 : MAX_LENGTH,
+                                        .vocabulary = VOCABULARY,
+                                        .eos = -1,
+                                        .threads = 1,
+                                        .memory = says(preface, "cap") ? 32 * OW_MIB : 0};
+    ow_dataset *dataset;
+    if (!fuzz_accepted(ow_dataset_open(&options, &(ow_callbacks){0}, &dataset, &test_error)))
+        return;
+    assert_true(ow_dataset_count(dataset) > 0);
+    for (int32_t record = 0; record < ow_dataset_count(dataset); record++)
+        check_record(dataset, record);
+    ow_dataset_close(dataset);
+}
