@@ -1,21 +1,78 @@
-// Queries through DuckDB, which reads Parquet for us. It is loaded when a database is first opened, and building needs
-// no header of it. A database lives in memory, runs on the calling thread, and can load no extension, so that it has no
-// way to reach the network.
+// The part of DuckDB's stable C interface that we use, so that building needs no header of it.
 #pragma once
 
-#include "data/slice.h"
+#include "base/error.h"
 
-typedef struct ow_database ow_database;
+typedef struct {
+    uint64_t counts[3];
+    void *pointers[3];
+} duckdb_result;
 
-// A missing library is OW_REFUSED, with the command that installs it. Close the result even after a failure.
-ow_status ow_database_open(uint64_t memory_limit, ow_database **database, ow_error *error);
-void ow_database_close(ow_database *database);
+enum { DUCKDB_INLINE_BYTES = 12 };
 
-// Starts a query with one column, of text, in which $1 stands for `parameter`. It ends the one before it.
-// A failure is OW_REFUSED, with DuckDB's own message.
-ow_status ow_database_query(ow_database *database, const char *query, const char *parameter, ow_error *error);
-// The next row, which lasts until the next call. Its data is NULL at the end, and a null is empty.
-ow_status ow_database_next(ow_database *database, ow_slice *row, ow_error *error);
+typedef struct {
+    uint32_t length;
+    char prefix[4]; // a string of up to DUCKDB_INLINE_BYTES starts here, and runs on over the pointer
+    const char *pointer;
+} duckdb_string;
 
-// Rows are made this many at a time.
-enum { OW_DATABASE_CHUNK_ROWS = 2048 };
+typedef struct {
+    uint64_t offset, length;
+} duckdb_list_entry;
+
+typedef enum {
+    DUCKDB_BOOLEAN = 1,
+    DUCKDB_INT8,
+    DUCKDB_INT16,
+    DUCKDB_INT32,
+    DUCKDB_INT64,
+    DUCKDB_UINT8,
+    DUCKDB_UINT16,
+    DUCKDB_UINT32,
+    DUCKDB_UINT64,
+    DUCKDB_FLOAT,
+    DUCKDB_DOUBLE,
+    DUCKDB_VARCHAR = 17,
+    DUCKDB_LIST = 24,
+    DUCKDB_STRUCT = 25,
+    DUCKDB_NULL = 36,
+} duckdb_type;
+
+// Each is the function duckdb_NAME. Those that return an int return 0 for success. A `char *` is for `free`.
+typedef struct {
+    void (*free)(void *memory);
+    int (*create_config)(void **config);
+    int (*set_config)(void *config, const char *name, const char *value);
+    void (*destroy_config)(void **config);
+    int (*open_ext)(const char *path, void **database, void *config, char **message);
+    void (*close)(void **database);
+    int (*connect)(void *database, void **connection);
+    void (*disconnect)(void **connection);
+
+    int (*prepare)(void *connection, const char *query, void **statement);
+    const char *(*prepare_error)(void *statement);
+    void (*destroy_prepare)(void **statement);
+    int (*bind_varchar)(void *statement, uint64_t index, const char *value);
+    int (*execute_prepared_streaming)(void *statement, duckdb_result *result);
+    const char *(*result_error)(duckdb_result *result);
+    void (*destroy_result)(duckdb_result *result);
+
+    void *(*fetch_chunk)(duckdb_result result);
+    void (*destroy_data_chunk)(void **chunk);
+    uint64_t (*data_chunk_get_size)(void *chunk);
+    void *(*data_chunk_get_vector)(void *chunk, uint64_t column);
+    void *(*vector_get_data)(void *vector);
+    uint64_t *(*vector_get_validity)(void *vector);
+    void *(*list_vector_get_child)(void *vector);
+    void *(*struct_vector_get_child)(void *vector, uint64_t index);
+
+    void *(*vector_get_column_type)(void *vector);
+    void (*destroy_logical_type)(void **type);
+    duckdb_type (*get_type_id)(void *type);
+    char *(*logical_type_get_alias)(void *type);
+    uint64_t (*struct_type_child_count)(void *type);
+    char *(*struct_type_child_name)(void *type, uint64_t index);
+} ow_duckdb;
+
+// A missing library is OW_REFUSED, with the command that installs it.
+ow_status ow_duckdb_load(ow_duckdb *duckdb, ow_error *error);

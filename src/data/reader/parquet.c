@@ -1,38 +1,51 @@
-// Parquet: DuckDB turns each row into a JSON object. Columns that no form reads, which may hold pictures, are not
+// Parquet: each row becomes a JSON object. Columns that no form reads, which may hold pictures, are not
 // decoded; they are there as `true`, so that messages can name them.
 //
-// Half of the room is DuckDB's. Its own limit counts only some of what it takes, hence UNCOUNTED_FACTOR.
+// Two thirds of the room are DuckDB's: the library itself, and working memory. Its own limit, at two thirds of the
+// latter, does not count the two chunks of rows that it hands out, which a dictionary can make far larger than the
+// file. So a first pass measures the largest chunk.
 #include "data/reader/state.h"
 
 #include "base/numbers.h"
 #include "base/path.h"
-#include "data/reader/duckdb.h"
+#include "data/reader/database.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#define LIBRARY_BYTES (48 * OW_MIB) // its code, and an empty database
-#define LEAST_WORKING_BYTES (16 * OW_MIB)
-#define UNCOUNTED_FACTOR 2
-#define WORKING_BYTES_PER_CHUNK_BYTE 16 // at most, of a chunk's JSON; measured
+#define LIBRARY_BYTES (36 * OW_MIB) // its code, and an empty database
+#define LEAST_WORKING_BYTES (30 * OW_MIB)
+#define WORKING_BYTES_PER_CHUNK_BYTE 8
+#define MAX_SCHEMA_BYTES OW_MIB
 #define SCAN "read_parquet($1, binary_as_string = true, hive_partitioning = false)"
 
 typedef struct {
     ow_database *database;
-    ow_text pattern;
+    ow_text pattern, rows_query;
     int64_t rows, done;
-    uint64_t chunk_bytes;
 } parquet;
 
 static void free_parquet(void *format) {
     parquet *self = format;
     ow_database_close(self->database);
     ow_text_free(&self->pattern);
+    ow_text_free(&self->rows_query);
     ow_free(self);
 }
 
 static uint64_t room_for(uint64_t working_bytes) {
-    return 2 * (LIBRARY_BYTES + OW_MAX(working_bytes, LEAST_WORKING_BYTES));
+    return (LIBRARY_BYTES + OW_MAX(working_bytes, LEAST_WORKING_BYTES)) / 2 * 3;
+}
+
+static ow_status claim_room(ow_reader *reader, uint64_t working_bytes, ow_error *error) {
+    const uint64_t room = reader->options->room;
+    reader->library_room = room_for(working_bytes);
+    if (room >= reader->library_room)
+        return OW_OK;
+    return ow_refuse(error,
+                     "its rows, which are read %d at a time, do not fit in memory; raise --memory by %s%lluM, or "
+                     "convert it to JSONL",
+                     OW_DATABASE_CHUNK_ROWS, working_bytes ? "" : "at least ",
+                     (unsigned long long)(reader->library_room - room) / OW_MIB + 1);
 }
 
 static ow_status explain(const ow_reader *reader, ow_status status, ow_error *error) {
@@ -49,18 +62,12 @@ static ow_status explain(const ow_reader *reader, ow_status status, ow_error *er
 
 static ow_status next_row(ow_reader *reader, ow_text *text, ow_record_start *start, ow_error *error) {
     parquet *self = reader->format;
-    ow_slice row;
-    OW_TRY(explain(reader, ow_database_next(self->database, &row, error), error));
-    if (!row.data)
+    bool found;
+    OW_TRY(explain(reader, ow_database_next(self->database, reader->limit, text, &found, error), error));
+    if (!found)
         return OW_OK;
-    self->chunk_bytes = (self->done % OW_DATABASE_CHUNK_ROWS ? self->chunk_bytes : 0) + row.length;
     *start = (ow_record_start){++self->done, OW_RECORD_TYPED_ROW};
     reader->share_done = (double)self->done / (double)OW_MAX(self->rows, self->done);
-    const uint64_t room = OW_MIN(room_for(WORKING_BYTES_PER_CHUNK_BYTE * self->chunk_bytes), reader->options->room);
-    reader->library_room = OW_MAX(reader->library_room, room);
-    if (row.length > reader->limit)
-        return ow_reader_refuse_size(reader, self->done, error);
-    ow_text_append(text, row.data, row.length);
     return OW_OK;
 }
 
@@ -75,73 +82,108 @@ static ow_status make_pattern(const char *path, ow_text *pattern, ow_error *erro
     return pattern->failed ? ow_out_of_memory(error) : OW_OK;
 }
 
-static void add_identifier(ow_text *query, ow_slice name) {
-    ow_text_add(query, "\"");
-    for (size_t i = 0; i < name.length; i++)
-        ow_text_addf(query, name.data[i] == '"' ? "\"\"" : "%c", name.data[i]);
-    ow_text_add(query, "\"");
-}
-
-static ow_status write_query(const parquet *self, const ow_column_map *columns, ow_text *query, ow_error *error) {
-    OW_TRY(ow_database_query(self->database, "SELECT column_name FROM (DESCRIBE FROM " SCAN ")", self->pattern.data,
-                             error));
-    ow_text_add(query, "SELECT to_json(struct_pack(");
-    for (const char *separator = "";; separator = ", ") {
-        ow_slice name;
-        OW_TRY(ow_database_next(self->database, &name, error));
-        if (!name.data)
-            break;
-        ow_text_add(query, separator);
-        add_identifier(query, name);
-        ow_text_add(query, " := ");
-        if (ow_column_is_known(columns, name))
-            add_identifier(query, name);
-        else
-            ow_text_add(query, "true");
-    }
-    ow_text_add(query, ")) FROM " SCAN);
-    return query->failed ? ow_out_of_memory(error) : OW_OK;
-}
-
-static ow_status count_rows(parquet *self, ow_error *error) {
-    ow_slice count;
-    OW_TRY(ow_database_query(self->database, "SELECT num_rows::VARCHAR FROM parquet_file_metadata($1)",
-                             self->pattern.data, error));
-    OW_TRY(ow_database_next(self->database, &count, error));
-    for (size_t i = 0; i < OW_MIN(count.length, 18); i++)
-        self->rows = self->rows * 10 + (count.data[i] - '0');
-    return OW_OK;
-}
-
-static ow_status start_scan(const ow_reader *reader, parquet *self, ow_error *error) {
-    OW_TRY(make_pattern(reader->path, &self->pattern, error));
-    OW_TRY(count_rows(self, error));
-    ow_text query = {0};
-    ow_status status = write_query(self, reader->options->columns, &query, error);
+// The one value that the query gives.
+static ow_status ask(const parquet *self, const char *query, json_t **answer, ow_error *error) {
+    ow_text text = {0};
+    bool found = false;
+    ow_status status = ow_database_query(self->database, query, self->pattern.data, error);
     if (status == OW_OK)
-        status = ow_database_query(self->database, query.data, self->pattern.data, error);
+        status = ow_database_next(self->database, MAX_SCHEMA_BYTES, &text, &found, error);
+    *answer = status == OW_OK && found ? json_loadb(text.data, text.length, JSON_DECODE_ANY, NULL) : NULL;
+    ow_text_free(&text);
+    return status == OW_OK && !*answer ? ow_refuse(error, "its list of columns is too long, or broken") : status;
+}
+
+// Whether the type, as SQL spells it, may hold one that only DuckDB can write as JSON.
+static bool has_rare_type(const char *type) {
+    static const char *const rare[] = {"TIME",     "DATE", "DECIMAL", "UUID", "BLOB",
+                                       "INTERVAL", "ENUM", "HUGEINT", "MAP",  "VARIANT"};
+    for (size_t i = 0; type && i < OW_COUNT(rare); i++)
+        if (strstr(type, rare[i]))
+            return true;
+    return false;
+}
+
+static void add_column(const json_t *column, const ow_column_map *columns, ow_text *query) {
+    const ow_slice name = ow_slice_of_json(json_array_get(column, 0));
+    ow_append_sql_name(query, name.data);
+    if (!ow_column_is_known(columns, name)) {
+        ow_text_add(query, " := true");
+        return;
+    }
+    ow_text_add(query, has_rare_type(json_string_value(json_array_get(column, 1))) ? " := to_json(" : " := (");
+    ow_append_sql_name(query, name.data);
+    ow_text_add(query, ")");
+}
+
+static ow_status write_rows_query(parquet *self, const ow_column_map *columns, ow_error *error) {
+    json_t *schema;
+    OW_TRY(ask(self, "SELECT list([column_name, column_type]) FROM (DESCRIBE FROM " SCAN ")", &schema, error));
+    ow_text_add(&self->rows_query, "SELECT struct_pack(");
+    for (size_t i = 0; i < json_array_size(schema); i++) {
+        ow_text_add(&self->rows_query, i > 0 ? ", " : "");
+        add_column(json_array_get(schema, i), columns, &self->rows_query);
+    }
+    ow_text_add(&self->rows_query, ") AS record FROM " SCAN);
+    json_decref(schema);
+    return self->rows_query.failed ? ow_out_of_memory(error) : OW_OK;
+}
+
+// Counts the rows too. A chunk may start anywhere, so it is bounded by nine neighbouring eighths of one.
+static ow_status measure_chunks(parquet *self, uint64_t *largest, ow_error *error) {
+    ow_text query = {0}, first_row = {0};
+    bool found = false;
+    json_t *answer = NULL;
+    ow_text_addf(&query, "%s LIMIT 1", self->rows_query.data);
+    ow_status status = query.failed ? ow_out_of_memory(error)
+                                    : ow_database_query(self->database, query.data, self->pattern.data, error);
+    if (status == OW_OK)
+        status = ow_database_next(self->database, 0, &first_row, &found, error);
+    if (status == OW_OK && found) {
+        ow_text_truncate(&query, 0);
+        ow_text_addf(&query, "WITH sizes AS (SELECT row_number() OVER () // %d AS eighth, ",
+                     OW_DATABASE_CHUNK_ROWS / 8);
+        ow_vector_append_size(ow_database_values(self->database), "record", &query);
+        ow_text_addf(&query,
+                     " AS bytes FROM (%s)), runs AS (SELECT count(*) AS size, sum(sum(bytes)) OVER (ORDER BY eighth "
+                     "ROWS 8 PRECEDING) AS bytes FROM sizes GROUP BY eighth) "
+                     "SELECT [sum(size)::BIGINT, max(bytes)::BIGINT] FROM runs",
+                     self->rows_query.data);
+        status = query.failed ? ow_out_of_memory(error) : ask(self, query.data, &answer, error);
+    }
+    self->rows = json_integer_value(json_array_get(answer, 0));
+    *largest = (uint64_t)json_integer_value(json_array_get(answer, 1));
+    json_decref(answer);
     ow_text_free(&query);
+    ow_text_free(&first_row);
+    return status;
+}
+
+static ow_status survey(const ow_reader *reader, parquet *self, uint64_t *chunk_bytes, ow_error *error) {
+    OW_TRY(make_pattern(reader->path, &self->pattern, error));
+    OW_TRY(write_rows_query(self, reader->options->columns, error));
+    return measure_chunks(self, chunk_bytes, error);
+}
+
+static ow_status name_file(const ow_reader *reader, ow_status status, ow_error *error) {
+    if (status != OW_OK)
+        ow_error_prefix(error, "%s: ", reader->path);
     return status;
 }
 
 ow_status ow_read_as_parquet(ow_reader *reader, ow_error *error) {
-    const uint64_t room = reader->options->room;
-    reader->library_room = room_for(0);
-    if (room < reader->library_room)
-        return ow_refuse(error,
-                         "%s: reading Parquet takes more memory; raise --memory by %lluM, or convert it to JSONL",
-                         reader->path, (unsigned long long)(reader->library_room - room) / OW_MIB + 1);
+    OW_TRY(name_file(reader, claim_room(reader, 0, error), error));
     parquet *self = ow_alloc(1, sizeof *self);
     if (!self)
         return ow_out_of_memory(error);
+    const uint64_t room = reader->options->room, working_bytes = room / 3 * 2 - LIBRARY_BYTES;
     reader->format = self;
     reader->free_format = free_parquet;
     reader->next = next_row;
-    reader->limit = (size_t)OW_MIN(room / 2 / OW_ROOM_PER_RECORD_BYTE, reader->limit);
-    const ow_status status = ow_database_open((room / 2 - LIBRARY_BYTES) / UNCOUNTED_FACTOR, &self->database, error);
-    if (status != OW_OK) {
-        ow_error_prefix(error, "%s: ", reader->path);
-        return status;
-    }
-    return explain(reader, start_scan(reader, self, error), error);
+    reader->limit = (size_t)OW_MIN(room / OW_PARQUET_RECORD_DIVISOR / OW_ROOM_PER_RECORD_BYTE, reader->limit);
+    OW_TRY(name_file(reader, ow_database_open(working_bytes / 3 * 2, &self->database, error), error));
+    uint64_t chunk_bytes = 0;
+    OW_TRY(explain(reader, survey(reader, self, &chunk_bytes, error), error));
+    OW_TRY(name_file(reader, claim_room(reader, WORKING_BYTES_PER_CHUNK_BYTE * chunk_bytes, error), error));
+    return explain(reader, ow_database_query(self->database, self->rows_query.data, self->pattern.data, error), error);
 }

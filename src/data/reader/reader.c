@@ -204,5 +204,5 @@ double ow_reader_share_done(const ow_reader *reader) {
 
 uint64_t ow_reader_least_room(const ow_reader *reader) {
     const uint64_t for_records = ((uint64_t)reader->largest + 1) * OW_ROOM_PER_RECORD_BYTE;
-    return OW_MAX(reader->source ? for_records : 2 * for_records, reader->library_room);
+    return OW_MAX(reader->source ? for_records : OW_PARQUET_RECORD_DIVISOR * for_records, reader->library_room);
 }

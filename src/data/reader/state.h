@@ -5,6 +5,9 @@
 #include "data/reader.h"
 #include "data/slice.h"
 
+// The library takes most of the room, so a row of Parquet may be only this part of what another record may.
+enum { OW_PARQUET_RECORD_DIVISOR = 4 };
+
 struct ow_reader {
     const char *path;
     const ow_reader_options *options;
