@@ -1,9 +1,9 @@
 // Files and forms of record, as inspect shows them.
-#include "support/test.h"
+#include "inspecting.h"
 
-#include "train/inspect.h"
-
-#include <string.h>
+#include "base/numbers.h"
+#include "data/prompt.h"
+#include "train/session.h"
 
 #define CHATML                                                                                     \
     "{{ bos_token }}{% for m in messages %}<{{ m.role }}>{{ m.content | trim }}</s>\n{% endfor %}" \
@@ -12,49 +12,8 @@
 #define A(content) "{\"role\": \"assistant\", \"content\": \"" content "\"}"
 #define CHAT(messages) "{\"messages\": [" messages "]}"
 
-static test_listener heard;
-static ow_dataset_options options;
-
-// A token for each ASCII character, one for " r", and a BOS that the tokenizer adds.
-static int set_up(void **state) {
-    (void)state;
-    ow_text text = {0};
-    ow_text_add(&text, "{\"model\": {\"type\": \"BPE\", \"merges\": [[\" \", \"r\"]], \"vocab\": {");
-    for (int code = 1; code < 128; code++)
-        ow_text_addf(&text, "\"\\u%04x\": %d, ", code, code);
-    ow_text_add(&text,
-                "\" r\": 0, \"<s>\": 128, \"</s>\": 129}}, \"decoder\": {\"type\": \"Fuse\"}, \"added_tokens\": ["
-                "{\"id\": 128, \"content\": \"<s>\", \"special\": true},"
-                "{\"id\": 129, \"content\": \"</s>\", \"special\": true}],"
-                "\"post_processor\": {\"type\": \"TemplateProcessing\", \"single\": [{\"SpecialToken\": {\"id\": "
-                "\"<s>\"}}, {\"Sequence\": {\"id\": \"A\"}}], \"special_tokens\": {\"<s>\": {\"ids\": [128]}}}}");
-    test_write("model/tokenizer.json", text.data);
-    test_write("model/tokenizer_config.json",
-               "{\"bos_token\": \"<s>\", \"eos_token\": \"</s>\", \"pad_token\": \"</s>\"}");
-    ow_text_free(&text);
-    options = (ow_dataset_options){.model_folder = test_path("model"),
-                                   .scratch = test_path("model"),
-                                   .max_length = 300,
-                                   .vocabulary = 130,
-                                   .threads = 3};
-    return 0;
-}
-
-static int tear_down(void **state) {
-    (void)state;
-    test_listener_free(&heard);
-    return 0;
-}
-
 static ow_status inspect_bytes(const char *data, size_t size, bool json) {
-    test_listener_free(&heard);
-    test_listen(&heard);
-    options.path = test_write_bytes("data.jsonl", data, size);
-    ow_dataset *dataset;
-    OW_TRY(ow_dataset_open(&options, &heard.callbacks, &dataset, &test_error));
-    ow_status status = ow_inspect_dataset(dataset, options.model_folder, json, &heard.callbacks, &test_error);
-    ow_dataset_close(dataset);
-    return status;
+    return inspect_path(test_write_bytes("data.jsonl", data, size), json);
 }
 
 static ow_status inspect(const char *data) {
@@ -62,12 +21,7 @@ static ow_status inspect(const char *data) {
 }
 
 static const char *shown(const char *data) {
-    assert_ok(inspect(data));
-    return heard.output.data;
-}
-
-static void use_template(const char *source) {
-    options.chat_template = test_write("chat.jinja", source);
+    return shown_file("data.jsonl", data);
 }
 
 static void one_conversation_in_every_form(void **state) {
@@ -224,7 +178,167 @@ static void common_slips_are_named(void **state) {
     assert_refused(ow_dataset_open(&options, &heard.callbacks, &dataset, &test_error), "/dev/stdin");
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+static void other_names_are_recognised_aloud(void **state) {
+    (void)state;
+    use_template(CHATML);
+    assert_contains(shown("{\"Question\": \"a\", \"answer\": 42, \"id\": 1, \"text\": \"x\"}"),
+                    "<user>a</s>\n<assistant>⟦42</s>⟧");
+    assert_contains(
+        heard.messages.data,
+        "reading \"Question\" as the prompt, \"answer\" as the completion; columns not read: \"id\", \"text\"");
+    assert_contains(shown("{\"instruction\": \"a\", \"context\": \"c\", \"response\": \"b\"}"), "<user>a\n\nc</s>");
+    assert_contains(shown("{\"system_prompt\": \"s\", \"input\": \"a\", \"output\": \"\"}"),
+                    "<system>s</s>\n<user>a</s>");
+    assert_contains(heard.messages.data, "1 record with an empty answer");
+    options.columns = "completion=context";
+    assert_contains(shown("{\"question\": \"a\", \"context\": \"c\", \"answer\": \"b\"}"),
+                    "<user>a</s>\n<assistant>⟦c</s>⟧");
+}
+
+#define CALLING(call) "{\"messages\": [" U("a") ", {\"role\": \"assistant\", \"content\": null, " call "}]}"
+#define WRITING_CALLS(arguments)                                                                            \
+    "{{ tools[0].function.name if tools }}{% for m in messages %}<{{ m.role }}>{{ m.content }}{% for c in " \
+    "m.tool_calls %}"                                                                                       \
+    "{{ c.function.name }}{{ " arguments " }}{% endfor %}</s>{% endfor %}"
+
+static void tool_calls_in_every_form(void **state) {
+    (void)state;
+    const char *const forms[] = {
+        CALLING("\"tool_calls\": [{\"function\": {\"name\": \"f\", \"arguments\": {\"x\": 0.1}}}]"),
+        CALLING("\"tool_calls\": [{\"function\": {\"name\": \"f\", \"arguments\": \"{\\\"x\\\":0.1}\"}}]"),
+        CALLING("\"tool_calls\": [{\"id\": \"1\", \"name\": \"f\", \"arguments\": {\"x\": 0.1}}]"),
+        CALLING("\"tool_calls\": \"[{\\\"name\\\": \\\"f\\\", \\\"arguments\\\": {\\\"x\\\": 0.1}}]\""),
+        CALLING("\"function_call\": {\"name\": \"f\", \"arguments\": \"{\\\"x\\\": 0.1}\"}"),
+        CHAT(U("a") ", {\"from\": \"function_call\", \"value\": \"{\\\"name\\\": \\\"f\\\", \\\"arguments\\\": "
+                    "{\\\"x\\\": 0.1}}\"}"),
+    };
+    const char *const templates[] = {WRITING_CALLS("'' + c.function.arguments"),
+                                     WRITING_CALLS("c.function.arguments | tojson")};
+    for (size_t template = 0; template <OW_COUNT(templates); template ++) {
+        use_template(templates[template]);
+        for (size_t i = 0; i < OW_COUNT(forms); i++)
+            assert_contains(shown(forms[i]), "<assistant>⟦f{\"x\": 0.1}</s>⟧");
+    }
+    assert_contains(
+        shown("{\"functions\": [{\"name\": \"g\"}], \"messages\": [" U(
+            "a") ", {\"role\": \"assistant\", \"function_call\": "
+                 "{\"name\": \"g\", \"arguments\": \"\"}}, {\"role\": \"function\", \"content\": {\"y\": [1]}}]}"),
+        "\ng<user>a</s><assistant>⟦g{}</s>⟧<tool>{\"y\": [1]}</s>");
+}
+
+#define THINKING                                                                                                      \
+    "{% for m in messages %}<{{ m.role }}>{% if m.role == 'assistant' %}<think>\n</think>{% endif %}{{ m.content "    \
+    "}}</s>{% endfor %}"                                                                                              \
+    "{% if add_generation_prompt %}<assistant>{% if enable_thinking is false %}<think>\n</think>{% endif %}{% endif " \
+    "%}"
+
+static void the_run_says_whether_empty_thinking_is_trained(void **state) {
+    (void)state;
+    use_template(THINKING);
+    assert_contains(shown(CHAT(U("a") "," A("b"))), "<assistant>⟦<think>\n</think>b</s>⟧");
+    assert_contains(heard.messages.data, "empty think block that is trained");
+    assert_contains(
+        shown("{\"prompt\": \"a\", \"completion\": \"b\", \"chat_template_kwargs\": {\"enable_thinking\": false}}"),
+        "</think>⟦b</s>⟧");
+    json_t *arguments = json_pack("{s:b, s:b}", "enable_thinking", 0, "enable_thinkng", 0);
+    options.template_arguments = arguments;
+    assert_contains(shown(CHAT(U("a") "," A("b"))), "</think>⟦b</s>⟧");
+    assert_contains(heard.messages.data, "part of the prompt, and not trained");
+    assert_contains(heard.messages.data, "enable_thinkng seems to have no effect");
+    assert_null(strstr(heard.messages.data, "enable_thinking seems"));
+    json_decref(arguments);
+}
+
+static void a_prompt_is_the_start_of_its_record(void **state) {
+    (void)state;
+    use_template("{{ strftime_now('%Y') }}" THINKING);
+    options.system = "be brief";
+    options.now = 1000000000;
+    assert_contains(shown("{\"system\": \"own\", \"prompt\": \"a\", \"completion\": \"b\"}"),
+                    "\n2001<system>own</s><user>");
+    assert_contains(heard.messages.data, "--system has no effect");
+    assert_contains(shown(CHAT(U("a") "," A("b"))), "\n2001<system>be brief</s><user>");
+
+    ow_dataset *dataset;
+    ow_tokenizer *tokenizer;
+    ow_tokens trained = {0}, asked = {0};
+    json_t *messages = json_loads("[" U("a") "]", 0, NULL);
+    const ow_chat_options chat = {options.model_folder, options.chat_template, options.system, NULL, options.now};
+    assert_ok(open_path(options.path, &dataset));
+    assert_ok(ow_tokenizer_load(options.model_folder, &tokenizer, &test_error));
+    assert_ok(ow_prompt_of_record(dataset, 0, &trained, &test_error));
+    assert_ok(ow_prompt_encode_chat(tokenizer, &chat, false, messages, &asked, &test_error));
+    assert_int_equal(asked.count, trained.count);
+    assert_memory_equal(asked.ids, trained.ids, asked.count * sizeof *asked.ids);
+    assert_refused(ow_prompt_encode_chat(tokenizer, &chat, true, messages, &asked, &test_error), "--system");
+
+    size_t count;
+    const ow_marker *markers = ow_dataset_markers(dataset, &count);
+    assert_int_equal(count, 2);
+    assert_true(markers[0].id == 129 && markers[0].is_target);
+    assert_string_equal(markers[1].text, "<think>");
+    json_decref(messages);
+    ow_tokens_free(&trained);
+    ow_tokens_free(&asked);
+    ow_tokenizer_free(tokenizer);
+    ow_dataset_close(dataset);
+}
+
+// Returns the held-out records, a bit for each. Each is on one side, once, and in order.
+static uint64_t split_with(uint64_t seed) {
+    ow_dataset *sides[2];
+    uint64_t found[2] = {0};
+    assert_ok(open_path(test_path("data.jsonl"), &sides[0]));
+    assert_ok(ow_dataset_split(sides[0], 9, seed, &sides[1], &test_error));
+    assert_int_equal(ow_dataset_count(sides[1]), 9);
+    assert_int_not_equal(ow_dataset_fingerprint(sides[0]), ow_dataset_fingerprint(sides[1]));
+    for (int side = 0; side < 2; side++) {
+        for (int32_t record = 0, ids[3], labels[3]; record < ow_dataset_count(sides[side]); record++) {
+            assert_ok(ow_dataset_read(sides[side], record, ids, labels, &test_error));
+            assert_int_equal(ow_dataset_size_of(sides[side], record).length, 2 + ids[0] % 2);
+            assert_true(found[side] >> ids[0] == 0);
+            found[side] |= (uint64_t)1 << ids[0];
+        }
+        ow_dataset_close(sides[side]);
+    }
+    assert_true((found[0] & found[1]) == 0 && (found[0] | found[1]) == ((uint64_t)1 << 50) - 1);
+    return found[1];
+}
+
+static void a_split_is_seeded_and_disjoint(void **state) {
+    (void)state;
+    ow_text text = {0};
+    for (int i = 0; i < 50; i++)
+        ow_text_addf(&text, "{\"input_ids\": [%d, 1%s]}\n", i, i % 2 ? ", 2" : "");
+    test_write("data.jsonl", text.data);
+    ow_text_free(&text);
+    assert_int_equal(split_with(1), split_with(1));
+    assert_int_not_equal(split_with(1), split_with(2));
+}
+
+static void bounds_cover_the_held_out_data(void **state) {
+    (void)state;
+    test_listen(&heard);
+    ow_options run = {.command = OW_TRAIN,
+                      .epochs = 3,
+                      .batch_size = 8,
+                      .pack_tokens = 64,
+                      .data = test_write("train.jsonl", "{\"input_ids\": [1, 2]}\n{\"input_ids\": [3, 4]}"),
+                      .eval_data = test_write("held.jsonl", "{\"input_ids\": [1, 2, 3, 4, 5, 6, 7]}")};
+    ow_session session = {&run, &heard.callbacks, 1, .model = {.vocabulary = 8, .max_positions = 8}};
+    assert_ok(ow_session_read_data(&session, &test_error));
+    assert_ok(ow_session_stream(&session, &test_error));
+    assert_int_equal(ow_stream_update_count(session.held_out_stream), 1);
+    const ow_pack_bounds bounds = ow_session_bounds(&session);
+    assert_true(bounds.pack_keys == 7 && bounds.targets == 6 && bounds.segments == 2);
+    ow_session_close(&session);
+
+    run.eval_data = NULL;
+    run.eval_split = 0.9;
+    session = (ow_session){&run, &heard.callbacks, 1, .model = {.vocabulary = 8, .max_positions = 8}};
+    assert_refused(ow_session_read_data(&session, &test_error), "would leave none");
+    ow_session_close(&session);
+}
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -240,6 +354,12 @@ int main(void) {
         TEST(dropped_tools_are_reported_whatever_their_names),
         TEST(masks_choose_the_targets_of_tokens),
         TEST(common_slips_are_named),
+        TEST(other_names_are_recognised_aloud),
+        TEST(tool_calls_in_every_form),
+        TEST(the_run_says_whether_empty_thinking_is_trained),
+        TEST(a_prompt_is_the_start_of_its_record),
+        TEST(a_split_is_seeded_and_disjoint),
+        TEST(bounds_cover_the_held_out_data),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/shared_folder.h"
+#include "data/inputs.h"
 #include "mock_hub.h"
 
 #define NEXT_COMMIT "fedcba9876543210fedcba9876543210fedcba98"
@@ -473,6 +474,53 @@ static void downloads_no_weights_of_other_formats(void **state) {
         assert_int_equal(mock_find(others[i])->downloads, 0);
 }
 
+#define DATA_SNAPSHOT "hub/datasets--acme--tiny/snapshots/" MOCK_COMMIT
+
+// `expected` is what the chosen files hold, one after the other.
+static ow_status fetch_data(const char *name, bool held_out, const char *expected) {
+    ow_names files = {0};
+    ow_text all = {0};
+    mock_synchronize();
+    const ow_status status = ow_find_inputs(name, held_out, &listener.callbacks, &files, &test_error);
+    mock_synchronize();
+    for (size_t i = 0, size; i < files.count; i++) {
+        char *data;
+        assert_true(ow_starts_with(files.items[i], in_home(DATA_SNAPSHOT)));
+        assert_ok(ow_read_whole_file(files.items[i], OW_MIB, &data, &size, &test_error));
+        ow_text_add(&all, data);
+        ow_free(data);
+    }
+    assert_string_equal(all.data ? all.data : "", expected);
+    ow_text_free(&all);
+    ow_names_free(&files);
+    return status;
+}
+
+static void fetches_one_split_of_a_data_set(void **state) {
+    (void)state;
+    hub.file_count = 0;
+    mock_put("README.md", "about");
+    mock_put("main/train-00001-of-00002.parquet", "2");
+    mock_put("main/train-00000-of-00002.parquet", "1");
+    mock_put("main/test-00000-of-00001.parquet", "t");
+    mock_put("main_extra/train.jsonl.gz", "x");
+    mock_put("main/../../../../train.jsonl", "outside");
+    assert_refused(fetch_data("acme/tiny", false, ""), "several subsets");
+    assert_contains(test_error.message, "main/train-00000-of-00002.parquet, main_extra/train.jsonl.gz");
+    assert_refused(fetch_data("acme/tiny:other", false, ""), "no file has that");
+    assert_refused(fetch_data("acme/huge", false, ""), "found no data set acme/huge");
+    assert_ok(fetch_data("acme/tiny@main:main", true, "t"));
+    assert_ok(fetch_data("acme/tiny:main/test", false, "t"));
+
+    setenv("HF_HUB_OFFLINE", "1", 1); // the cached test split must not pass for the training one
+    assert_refused(fetch_data("acme/tiny:main", false, ""), "no whole copy");
+    unsetenv("HF_HUB_OFFLINE");
+    assert_ok(fetch_data("acme/tiny:main", false, "12"));
+    assert_int_equal(mock_find("main_extra/train.jsonl.gz")->downloads, 0);
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    assert_ok(fetch_data("acme/tiny:main", false, "12"));
+}
+
 #define HUB_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
@@ -499,6 +547,7 @@ int main(void) {
         HUB_TEST(waits_for_another_process),
         HUB_TEST(tells_paths_from_names),
         HUB_TEST(resolves_gguf_files),
+        HUB_TEST(fetches_one_split_of_a_data_set),
         HUB_TEST(downloads_no_weights_of_other_formats),
     };
     return cmocka_run_group_tests(tests, mock_start, mock_stop);

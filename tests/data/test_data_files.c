@@ -1,0 +1,219 @@
+// Formats, encodings, archives and folders: each gives the records of the clean file, or says what is wrong and where.
+#include "inspecting.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+
+#include <stdlib.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#define CLEAN                                                                                                              \
+    "{\"prompt\": \"a, \\\"b\\\";\\nc\", \"completion\": \"007\"}\n{\"prompt\": \"Größe’\", \"completion\": \" 5\\\" " \
+    "d\"}\n"
+#define CSV "prompt,completion\n\"a, \"\"b\"\";\nc\",007\nGröße’, 5\" d\n"
+
+static ow_status open_file(const char *name, const void *data, size_t size, uint64_t *fingerprint) {
+    ow_dataset *dataset;
+    OW_TRY(open_path(test_write_bytes(name, data, size), &dataset));
+    *fingerprint = ow_dataset_fingerprint(dataset);
+    ow_dataset_close(dataset);
+    return OW_OK;
+}
+
+static ow_status try_text(const char *name, const char *text) {
+    uint64_t ignored;
+    return open_file(name, text, strlen(text), &ignored);
+}
+
+static uint64_t fingerprint_of_bytes(const char *name, const void *data, size_t size) {
+    uint64_t fingerprint = 0;
+    assert_ok(open_file(name, data, size, &fingerprint));
+    return fingerprint;
+}
+
+static uint64_t fingerprint_of(const char *name, const char *text) {
+    return fingerprint_of_bytes(name, text, strlen(text));
+}
+
+static void tables_as_people_save_them(void **state) {
+    (void)state;
+    const char *const files[][2] = {
+        {"plain.csv", CSV},
+        {"no extension", CSV},
+        {"misnamed.jsonl", CSV},
+        {"Bäume 木 [v2].CSV", "\xef\xbb\xbf" CSV},
+        {"windows.csv", "prompt,completion\r\n\"a, \"\"b\"\";\r\nc\",007\r\n\r\nGr\xf6\xdf\x65\x92, 5\" d\r\n"},
+        {"mac.csv", "prompt,completion\r\"a, \"\"b\"\";\rc\",007\rGröße’, 5\" d"},
+        {"semicolons.csv", "sep=;\nid;Question ;ANSWER;\n1,5;\"a, \"\"b\"\";\nc\";007;\n;;;\n2;Größe’; 5\" d;\n"},
+        {"excel.txt", "prompt\tcompletion\n\"a, \"\"b\"\";\nc\"\t007\nGröße’\t 5\" d\n"},
+        {"titled.csv", "Text,\n[draft] sums, all of them,so far\n,\n" CSV ",\n"},
+        {"spaced.csv", "prompt, completion\n\"a, \"\"b\"\";\nc\", 007\nGröße’, \" 5\"\" d\"\n"},
+        {"joined.csv", "prompt,completion\n\"a, \"\"b\"\";\nc\",007\nprompt,completion\nGröße’, 5\" d\n"},
+        {"indented.json", "{\n\"prompt\": \"a, \\\"b\\\";\\nc\",\n\"completion\": \"007\"\n}\n{\n\"prompt\": "
+                          "\"Größe’\", \"completion\": \" 5\\\" d\"}"},
+    };
+    const uint64_t clean = fingerprint_of("clean.jsonl", CLEAN);
+    assert_int_not_equal(fingerprint_of("short.csv", "prompt,completion\nGröße’, 5\" d\n"), clean);
+    for (size_t i = 0; i < OW_COUNT(files); i++)
+        if (fingerprint_of(files[i][0], files[i][1]) != clean)
+            fail_msg("%s is misread", files[i][0]);
+    assert_int_equal(fingerprint_of("one.csv", "text\na, b; c\n\"d\"\n"),
+                     fingerprint_of("one.jsonl", "{\"text\": \"a, b; c\"}\n{\"text\": \"d\"}"));
+    assert_contains(shown_file("cells.csv", "n,input_ids,labels\n1,\"[97, 98]\",\n"), "a⟦b⟧");
+}
+
+static void broken_tables_are_refused_on_their_line(void **state) {
+    (void)state;
+    assert_refused(try_text("t.csv", CSV "a,b,c\n"), "t.csv:5: the row has 3 cells");
+    assert_refused(try_text("t.csv", CSV "\n\"a\" b,c\n"), "t.csv:6: a cell that starts with a quote");
+    assert_refused(try_text("t.csv", CSV "a,\"b\nc,d\n"), "t.csv:5: a cell's opening quote is never closed");
+    assert_refused(try_text("t.csv", CSV "a,\xff\n"), "t.csv:5: the text is not UTF-8");
+    assert_refused(try_text("t.csv", "text\n\xcf\xf0\xe8\xe2\xe5\xf2\n"), "not UTF-8"); // Windows-1251
+    assert_refused(try_text("t.csv", "prompt,completion,prompt\na,b,c\n"), "two columns are named \"prompt\"");
+    assert_refused(try_text("t.csv", "Title\nfrage;antwort\ntext;b\n"), "\"frage\", \"antwort\"");
+    assert_refused(try_text("t.csv", "messages\n\"[{'role': 'user'}]\"\n"), "double quotes");
+    assert_refused(try_text("t.csv", "prompt,completion\n"), "no records");
+    assert_refused(try_text("t.xlsx", "PK\3\4"), "save it as CSV");
+}
+
+// Every kind of character falls across the end of a piece somewhere.
+static void long_text_is_one_document_in_any_encoding(void **state) {
+    (void)state;
+    ow_text clean = {0}, windows = {0}, wide = {0};
+    ow_text_append(&wide, "\xfe\xff", 2);
+    for (int i = 0; i < 75000; i++) {
+        const bool plain = i < 65530;
+        ow_text_add(&clean, plain ? "a" : "é’ \n");
+        ow_text_add(&windows, plain ? "a" : "\xe9\x92 \r\n");
+        ow_text_append(&wide, plain ? "\0a" : "\0\xe9\x20\x19\0 \0\r\0\n", plain ? 2 : 10);
+    }
+    options.max_length = 1 << 20;
+    const uint64_t expected = fingerprint_of("a.txt", clean.data);
+    assert_int_equal(fingerprint_of_bytes("b.txt", wide.data, wide.length), expected);
+    assert_int_equal(fingerprint_of("c.txt", windows.data), expected);
+    assert_contains(heard.messages.data, "read as Windows-1252");
+    const char *text = shown_file("a.txt", clean.data), *eos = strstr(text, "</s>");
+    assert_true(eos && eos > strstr(text, "a.txt:9364:") && !strstr(eos + 1, "</s>"));
+    assert_contains(shown_file("story.txt", "[1] Text, answer\n\nb\n"), "<s>⟦[1] Text, answer\n\nb\n</s>⟧");
+    ow_text_free(&clean);
+    ow_text_free(&windows);
+    ow_text_free(&wide);
+}
+
+static size_t gzip(const char *text, size_t length, uint8_t *packed, size_t room) {
+    z_stream stream = {.next_in = (Bytef *)text, .avail_in = (uInt)length, .next_out = packed, .avail_out = (uInt)room};
+    assert_int_equal(deflateInit2(&stream, 1, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY), Z_OK);
+    assert_int_equal(deflate(&stream, Z_FINISH), Z_STREAM_END);
+    deflateEnd(&stream);
+    return room - stream.avail_out;
+}
+
+static size_t zstd(const char *text, size_t length, uint8_t *packed, size_t room) {
+    return ZSTD_compress(packed, room, text, length, 1);
+}
+
+static void archives_are_unpacked_whole_or_refused(void **state) {
+    (void)state;
+    size_t (*const packers[])(const char *, size_t, uint8_t *, size_t) = {gzip, zstd};
+    ow_text text = {0};
+    ow_text_add(&text, "prompt,completion,padding\n");
+    for (uint64_t i = 0; i < 2000; i++)
+        ow_text_addf(&text, "a,%d,%llx%llx%llx%llx%llx\n", (int)i, (unsigned long long)ow_mix(1, i),
+                     (unsigned long long)ow_mix(2, i), (unsigned long long)ow_mix(3, i),
+                     (unsigned long long)ow_mix(4, i), (unsigned long long)ow_mix(5, i));
+    uint64_t clean = fingerprint_of("clean.csv", text.data), ignored;
+    uint8_t *packed = ow_alloc(text.length, 1);
+    for (size_t i = 0; i < OW_COUNT(packers); i++) {
+        size_t size = packers[i](text.data, 1000, packed, text.length); // two archives, joined
+        size += packers[i](text.data + 1000, text.length - 1000, packed + size, text.length - size);
+        assert_int_equal(fingerprint_of_bytes("packed", packed, size), clean);
+        assert_refused(open_file("packed", packed, size - 1, &ignored), "cut short");
+    }
+    ow_free(packed);
+    ow_text_free(&text);
+}
+
+static void a_folder_gives_its_files_in_order(void **state) {
+    (void)state;
+    test_write("set/b/train.csv", "prompt,completion\nc,d\n");
+    test_write("set/a.jsonl", "\n{\"text\": \"a\"}");
+    test_write("set/test.jsonl", "{\"text\": \"held\"}");
+    test_write("set/README.md", "about");
+    test_write("set/.cache/x.jsonl", "broken");
+    const char *more = test_write("last.txt", "e");
+    options.more_paths = &more;
+    options.more_path_count = 1;
+    assert_ok(inspect_path(test_path("set"), false));
+    const char *second = strstr(heard.output.data, "set/b/train.csv:2: ");
+    assert_true(second && strstr(heard.output.data, "set/a.jsonl:2: ") < second && strstr(second, "last.txt:1: "));
+    assert_contains(heard.output.data, "3 records");
+    assert_contains(heard.messages.data, "another split: README.md, test.jsonl");
+    options.more_path_count = 0;
+    options.is_held_out = true;
+    assert_ok(inspect_path(test_path("set"), false));
+    assert_contains(heard.output.data, "⟦held</s>⟧\n\n1 record");
+    assert_refused(inspect_path(test_path("set/missing.jsonl"), false), "cannot read");
+}
+
+static void the_index_stays_under_the_cap(void **state) {
+    (void)state;
+    options.memory = 16 * OW_MIB;
+    options.records_beside = (options.memory - 100 * OW_KIB) / OW_INDEX_BYTES_PER_RECORD;
+    ow_text text = {0};
+    for (int i = 0; i < 3000; i++)
+        ow_text_add(&text, "{\"input_ids\":[1,2]}\n");
+    assert_refused(try_text("many.jsonl", text.data), "it needs about --memory 17M");
+    options.memory = 17 * OW_MIB;
+    assert_ok(try_text("many.jsonl", text.data));
+    ow_text_free(&text);
+}
+
+static void parquet_needs_its_library(void **state) {
+    (void)state;
+    const char *chosen = getenv("ONEWAY_DUCKDB");
+    char *kept = ow_strdup(chosen ? chosen : "");
+    setenv("ONEWAY_DUCKDB", test_path("missing.so"), 1);
+    const ow_status status = try_text("a.parquet", "PAR1");
+    setenv("ONEWAY_DUCKDB", kept, 1);
+    ow_free(kept);
+    assert_refused(status, "--target duckdb");
+}
+
+static void parquet_keeps_its_nested_columns(void **state) {
+    (void)state;
+    char *data;
+    size_t size;
+    assert_ok(ow_read_whole_file(SOURCE_FOLDER "/tests/data/chats.parquet", OW_MIB, &data, &size, &test_error));
+    const char *path = test_write_bytes("it's [v2]*.parquet", data, size),
+               *cut = test_write_bytes("cut.parquet", data, size / 2);
+    ow_free(data);
+    use_template("{{ day }}{% for m in messages %}<{{ m.role }}>{{ m.content }}"
+                 "{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %}</s>{% endfor %}");
+    const ow_status status = inspect_path(path, false);
+    if (status == OW_REFUSED && strstr(test_error.message, "--target duckdb") && !getenv("CI"))
+        skip(); // a machine without a network could not install it
+    assert_ok(status);
+    assert_contains(heard.output.data, "\n2024-01-02<user>a \"quoted\"\nquestion</s><assistant>⟦b</s>⟧");
+    assert_contains(heard.output.data, "⟦{\"n\": 3, \"x\": 0.1}</s>⟧");
+    assert_contains(heard.output.data, "⟦{\"on\": true}</s>⟧\n\n4 records");
+    assert_contains(heard.messages.data, "columns not read: \"picture\"");
+    assert_refused(inspect_path(cut, false), "cut.parquet cannot be read as Parquet");
+    options.memory = 64 * OW_MIB;
+    assert_refused(inspect_path(path, false), "raise --memory");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(tables_as_people_save_them),
+        TEST(broken_tables_are_refused_on_their_line),
+        TEST(long_text_is_one_document_in_any_encoding),
+        TEST(archives_are_unpacked_whole_or_refused),
+        TEST(a_folder_gives_its_files_in_order),
+        TEST(the_index_stays_under_the_cap),
+        TEST(parquet_needs_its_library),
+        TEST(parquet_keeps_its_nested_columns),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
