@@ -137,6 +137,10 @@ int32_t ow_expert_in_name(const char *name, const char **rest);
 
 // ---- settings.c and rope.c ----
 
+// Before keys of our own, with their version. They hold settings that llama.cpp has no key for, so that a model comes
+// back as it was.
+#define OW_GGUF_OWN "oneway1."
+
 // A tensor of the rope's divisors, which GGUF holds among the weights.
 typedef struct {
     const char *name; // NULL if there is none

@@ -15,6 +15,7 @@
 #define CONTEXT "rope.scaling.original_context_length"
 #define SCALE "rope.scaling.attn_factor"
 #define ORIGINAL "original_max_position_embeddings"
+#define TRUNCATE OW_GGUF_OWN "yarn_truncate"
 #define DIVISORS "rope_freqs.weight"
 #define STILL 1e30F // the divisor of a pair that does not turn
 
@@ -78,6 +79,7 @@ static double put_yarn(const ow_gguf_outline *outline, ow_config *problems, json
     ow_gguf_set(problems, values, FACTOR, json_real(factor));
     ow_gguf_set(problems, values, CONTEXT, json_integer((json_int_t)context));
     bool usual = ow_config_flag(problems, rope, "truncate", true);
+    ow_gguf_set(problems, values, TRUNCATE, json_boolean(usual));
     for (size_t i = 0; i < OW_COUNT(yarn_keys); i++) {
         const double standard = i == 0 ? 32 : 1, turns = ow_config_number(problems, rope, yarn_keys[i][1], standard);
         ow_gguf_set(problems, values, yarn_keys[i][0], json_real(turns));
@@ -216,7 +218,7 @@ static json_t *read_yarn(const ow_gguf_architecture *architecture, ow_config *pr
                                           ow_config_number(problems, settings, SCALE, 1) * yarn_scale(factor));
     if (scale != yarn_scale(factor))
         ow_gguf_set(problems, rope, "attention_factor", json_real(scale));
-    if (architecture->traits & OW_GGUF_GPT_OSS) // as it was trained; GGUF has no key for this
+    if (!ow_config_flag(problems, settings, TRUNCATE, !(architecture->traits & OW_GGUF_GPT_OSS))) // as that was trained
         ow_gguf_set(problems, rope, "truncate", json_false());
     return rope;
 }

@@ -12,8 +12,7 @@
 #define INTERVAL "full_attention_interval"
 #define KV_HEADS "attention.head_count_kv"
 #define FEED_FORWARD "feed_forward_length"
-// A key of our own, by which the weights that took up this setting can be given back as they were.
-#define QUERY_SCALAR "oneway1.query_pre_attn_scalar"
+#define QUERY_SCALAR OW_GGUF_OWN "query_pre_attn_scalar"
 
 typedef struct {
     const char *key, *config_key; // the second is NULL for a key that only llama.cpp needs
@@ -100,8 +99,8 @@ static void put_layer_kinds(const ow_gguf_outline *outline, ow_config *problems,
         if (outline->window > 0 && outline->window < outline->positions)
             ow_warn(problems->report, "llama.cpp runs %s without its sliding window, so results differ past %d tokens",
                     architecture->model_type, outline->window);
-        if (is_full(outline->full)) // the key would stand for every layer
-            json_object_del(values, WINDOW);
+        if (outline->window > 0 && is_full(outline->full))
+            ow_gguf_set(problems, values, PATTERN, each_layer(outline, offsetof(ow_gguf_layer, window), true));
         return;
     }
     if (outline->window == 0 && !(outline->traits & OW_GGUF_DELTA))
@@ -137,8 +136,12 @@ static void check_fit(const ow_gguf_outline *o, ow_config *problems) {
     if (caps_scores ? o->score_cap == 0 || o->logit_cap == 0 : o->score_cap != 0)
         ow_config_refuse(problems, "llama.cpp's %s %s has attn_logit_softcapping%s", name,
                          caps_scores ? "always" : "never", caps_scores ? " and final_logit_softcapping" : "");
+    if (o->traits & OW_GGUF_GEMMA4 && o->logit_cap != 30)
+        ow_warn(problems->report,
+                "some builds of llama.cpp, such as 8646, take gemma4's final_logit_softcapping to be 30");
     if (o->key_size != o->value_size)
-        ow_config_refuse(problems, "llama.cpp needs linear_key_head_dim and linear_value_head_dim to be equal");
+        ow_warn(problems->report,
+                "llama.cpp will not load this %s, since linear_key_head_dim is not linear_value_head_dim", name);
     if (!(o->traits & (OW_GGUF_QUERY_SCALAR | OW_GGUF_GEMMA4)) &&
         fabsf(o->score_scale * sqrtf((float)o->head_size) - 1) > 1e-5F)
         ow_config_refuse(problems, "llama.cpp's %s always divides scores by the root of the head's size", name);
@@ -271,9 +274,9 @@ static void read_implied(reader *in, int64_t vocabulary) {
     set(in, "num_hidden_layers", json_integer(layers));
     set(in, "head_dim", json_integer(head_size));
     set(in, "num_key_value_heads", json_integer(size_of(in, "num_key_value_heads", heads, OW_MAX_HEADS)));
-    if (architecture->period > 0)
+    if (architecture->period > 0 || json_object_get(settings, PATTERN))
         read_layer_kinds(in, OW_MAX(layers, 0));
-    else if (json_object_get(in->config, "sliding_window") && ow_starts_with(architecture->name, "qwen"))
+    if (json_object_get(in->config, "sliding_window") && ow_starts_with(architecture->name, "qwen"))
         json_object_update_new(in->config, json_pack("{sb si}", "use_sliding_window", true, "max_window_layers", 0));
     if (strcmp(architecture->model_type, "llama") == 0) {
         set(in, "attention_bias", json_boolean(has_tensor(in, "blk.0.attn_q.bias")));
@@ -286,7 +289,9 @@ static void read_implied(reader *in, int64_t vocabulary) {
             scalar == floor(scalar) && scalar < 1e9 ? json_integer((json_int_t)scalar) : json_real(scalar));
     }
     if (architecture->traits & OW_GGUF_DELTA)
-        set(in, "linear_value_head_dim", json_integer(size_of(in, "linear_key_head_dim", OW_REQUIRED, OW_MAX_WIDTH)));
+        set(in, "linear_value_head_dim",
+            json_integer(ow_config_size(&in->problems, "ssm.inner_size", OW_REQUIRED, OW_MAX_WIDTH) /
+                         size_of(in, "linear_num_value_heads", OW_REQUIRED, OW_MAX_HEADS)));
     if (architecture->traits & OW_GGUF_GEMMA4) {
         set(in, "vocab_size_per_layer_input", json_integer(vocabulary));
         set(in, "enable_moe_block", json_boolean(json_object_get(in->config, "num_experts")));
@@ -302,7 +307,7 @@ static void warn_of_unknown(const reader *in) {
     static const char *const read_elsewhere[] = {"rope.",
                                                  PATTERN,
                                                  INTERVAL,
-                                                 QUERY_SCALAR,
+                                                 OW_GGUF_OWN,
                                                  "vocab_size",
                                                  "expert_count",
                                                  "expert_used_count",
