@@ -1,4 +1,4 @@
-// The `doctor` command: each device, with every operation of a small model's training compared with `ref`.
+// The `doctor` command: each device, with every operation compared with `ref`.
 #include "base/system.h"
 #include "device/cuda.h"
 #include "graph/backward.h"
@@ -8,6 +8,7 @@
 #include "train/compute.h"
 #include "train/rates.h"
 #include "train/self_test.h"
+#include "train/small_op.h"
 
 #include <math.h>
 
@@ -17,6 +18,45 @@ typedef struct {
     ow_text words, json;
     bool ok; // of the device in hand
 } examination;
+
+// The operations that a Llama has no use for. An operand is {cols} for an activation, or {cols, rows} for a weight.
+static void add_other_nodes(ow_graph *graph) {
+    static const struct {
+        ow_op_kind kind;
+        ow_attributes attributes;
+        int32_t operands[OW_MAX_OPERANDS][2];
+    } others[] = {
+        {OW_OP_EMBED, {1, .embed.by_position = true}, {{48}, {48, 64}}},
+        {OW_OP_RMSNORM, {.norm = {1e-5F, .centered = true}}, {{48}, {48}, {48, 1}}},
+        {OW_OP_RMSNORM_BACK, {.norm = {1e-5F, .centered = true}}, {{48}, {48, 1}, {48}, {48}, {48, 1}}},
+        {OW_OP_ROPE_TABLE, {1, .rope_table = {4096}}, {{16}, {8, 2}}},
+        {OW_OP_GLU, {.glu = {OW_SIGMOID}}, {{40}, {40}}},
+        {OW_OP_GLU_BACK, {.glu = {OW_CLAMPED_SILU}}, {{40}, {40}, {40}, {40}, {40}}},
+        {OW_OP_SINK, {0}, {{4096}, {64}, {4096}, {64}, {64, 1}}},
+        {OW_OP_SINK_GRAD, {0}, {{64, 1}, {4096}, {4096}, {64}, {64, 1}}},
+        {OW_OP_CONVOLVE, {0}, {{8192}, {8192, 3}, {8192}, {4, 8192}}},
+        {OW_OP_CONVOLVE_BACK, {0}, {{8192}, {4, 8192}, {8192}, {8192}, {4, 8192}}},
+        {OW_OP_DELTA, {1, .delta = {16, 16}}, {{768}, {24, 512}, {1280}, {32}, {32}, {32, 1}}},
+        {OW_OP_DELTA_BACK, {1, .delta = {16, 16}}, {{1280}, {32}, {32}, {32, 1}, {768}, {1280}, {32}, {32}, {32, 1}}},
+        {OW_OP_ROUTE, {.route = {2, true}}, {{512}, {2}, {512}, {512, 1}}},
+        {OW_OP_ROUTE_BACK, {.route = {2}}, {{512}, {512, 1}, {512}, {512}, {512, 1}}},
+        {OW_OP_DISPATCH, {0}, {{1}, {512}, {8}}},
+        {OW_OP_COMBINE, {0}, {{2048}, {2048}, {8}}},
+        {OW_OP_COLUMNS, {.columns = {256, 256, 512}}, {{4096}, {8192}}},
+        {OW_OP_COLUMNS, {.columns = {1, 1, 2, true}}, {{5760}, {2880}}},
+        {OW_OP_SCALE_ROWS, {1}, {{48}, {48}, {1, 1}, {48, 1}, {48}}},
+        {OW_OP_ROW_DOT, {1}, {{1}, {48}, {48}}},
+    };
+    for (size_t i = 0; i < OW_COUNT(others); i++) {
+        ow_node node = {others[i].kind, .attributes = others[i].attributes};
+        for (int j = 0; j < OW_MAX_OPERANDS && others[i].operands[j][0]; j++) {
+            const int32_t cols = others[i].operands[j][0], rows = others[i].operands[j][1];
+            node.operand[j] =
+                ow_graph_add_value(graph, (ow_value){rows ? OW_WEIGHT : OW_TOKEN_ROWS, OW_F32, rows, cols});
+        }
+        ow_graph_add_node(graph, node);
+    }
+}
 
 static ow_status build_model(ow_graph *graph, const ow_callbacks *report, ow_error *error) {
     json_t *sizes = json_pack("{si si si si si si si sb}", "hidden_size", 128, "intermediate_size", 200, "head_dim", 64,
@@ -29,6 +69,7 @@ static ow_status build_model(ow_graph *graph, const ow_callbacks *report, ow_err
     for (size_t id = 0; id < graph->value_count; id++)
         graph->values[id].trainable = graph->values[id].name != NULL;
     ow_graph_derive_backward(graph, &(ow_backward_options){.adamw = true});
+    add_other_nodes(graph);
     return graph->failed ? ow_out_of_memory(error) : config.status;
 }
 
@@ -48,9 +89,9 @@ static ow_status examine_operations(examination *e, ow_precision precision, ow_e
         const bool multiplies = node->kind == OW_OP_LINEAR || node->kind == OW_OP_LINEAR_BACK ||
                                 node->kind == OW_OP_WEIGHT_GRAD || node->kind == OW_OP_HEAD ||
                                 node->kind == OW_OP_HEAD_GRAD;
-        const bool attends = node->kind == OW_OP_ATTENTION || node->kind == OW_OP_ATTENTION_BACK;
         node->attributes.precision = multiplies ? precision : OW_PRECISION_F32;
-        if (attends || (!multiplies && precision != OW_PRECISION_F32) || !ow_is_first_of_its_kind(&e->graph, node))
+        if (ow_attends(node->kind) || (!multiplies && precision != OW_PRECISION_F32) ||
+            !ow_is_first_of_its_kind(&e->graph, node))
             continue;
         ow_verdict one;
         OW_TRY(ow_test_node(e->device, &e->graph, node, &one, error));

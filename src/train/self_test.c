@@ -1,11 +1,11 @@
 #include "train/self_test.h"
 
 #include "device/executor.h"
+#include "train/small_op.h"
 
 #include <math.h>
 
-// The pack has four segments, and each of its rows is a target.
-enum { ROWS = 160, SEGMENTS = 4, WIDEST = 320, ALIGNMENT = 256 };
+enum { ROWS = OW_SMALL_ROWS, SEGMENTS = OW_SMALL_SEGMENTS, ALIGNMENT = 256 };
 
 typedef struct {
     ow_op op; // its operands' addresses are set for each run
@@ -18,59 +18,8 @@ typedef struct {
 
 static const ow_pack_bounds bounds = {1, ROWS, ROWS, ROWS, ROWS, ROWS, SEGMENTS};
 
-// Equal sizes stay equal, so the operands still fit each other.
-static int32_t shrunk(int32_t size) {
-    return size <= WIDEST ? size : WIDEST - OW_GROUP + size % OW_GROUP;
-}
-
-static bool attends(const ow_node *node) {
-    return node->kind == OW_OP_ATTENTION || node->kind == OW_OP_ATTENTION_BACK;
-}
-
-// Attention keeps its head size, with two heads of keys and, if they are grouped, four of queries.
-static int32_t small_cols(const ow_graph *graph, const ow_node *node, int operand) {
-    const int32_t cols = graph->values[node->operand[operand]].cols;
-    if (node->kind == OW_OP_ROPE_TABLE || (node->kind == OW_OP_ROPE && operand == OW_ROPE_TABLE))
-        return cols;
-    if (node->kind == OW_OP_ROPE)
-        return 2 * node->attributes.rope.head_size;
-    if (node->kind == OW_OP_RMSNORM || node->kind == OW_OP_RMSNORM_BACK) { // a norm over heads keeps two of them
-        const int32_t size =
-            graph->values[node->operand[node->kind == OW_OP_RMSNORM ? OW_NORM_W : OW_NORM_BACK_W]].cols;
-        return (cols == size ? 1 : 2) * shrunk(size);
-    }
-    if (!attends(node))
-        return shrunk(cols);
-    const ow_id *forward = node->operand + (node->kind == OW_OP_ATTENTION ? 0 : OW_ATTN_BACK_O);
-    const int32_t key_cols = graph->values[forward[OW_ATTN_K]].cols, size = node->attributes.attention.head_size;
-    const int32_t heads = graph->values[forward[OW_ATTN_Q]].cols > key_cols ? 4 : 2;
-    return node->operand[operand] == forward[OW_ATTN_LSE] ? heads : cols == key_cols ? 2 * size : heads * size;
-}
-
-static ow_op small_op(const ow_graph *graph, const ow_node *node) {
-    ow_op op = {node->kind, node->add, .attributes = node->attributes};
-    for (int i = 0; i < OW_MAX_OPERANDS; i++) {
-        const ow_value *value = &graph->values[node->operand[i]];
-        const bool has_pack_rows = ow_is_activation(value) || attends(node) || node->kind == OW_OP_CACHE_WRITE;
-        if (node->operand[i])
-            op.operand[i] = (ow_tensor){NULL, 0, has_pack_rows ? ROWS : shrunk(value->rows), small_cols(graph, node, i),
-                                        value->dtype};
-        if (node->operand[i] && ow_op_signature_of(node->kind)->sliced >> i & 1)
-            op.total_rows = op.operand[i].rows;
-    }
-    if (op.kind == OW_OP_HEAD)
-        op.operand[OW_HEAD_STATE].cols = ow_head_state_cols(op.operand[OW_HEAD_DX].cols, op.operand[OW_HEAD_U].cols);
-    if (attends(node)) // a real window would hide nothing here
-        op.attributes.attention.window = OW_MIN(op.attributes.attention.window, ROWS / 4);
-    if (op.kind == OW_OP_STEP)
-        op.attributes = (ow_attributes){.step = {0.5F, 0.25F, 0.125F, 0.9F, 0.99F, 1e-3F, 0.1F, 0.01F}};
-    for (ow_tensor *tensor = op.operand; tensor < op.operand + OW_MAX_OPERANDS; tensor++)
-        tensor->stride = (int64_t)ow_row_bytes(tensor->dtype, tensor->cols);
-    return op;
-}
-
 static void make_case(const ow_graph *graph, const ow_node *node, small_case *c) {
-    *c = (small_case){small_op(graph, node)};
+    *c = (small_case){ow_small_op(graph, node)};
     for (int i = 0; i < OW_MAX_OPERANDS; i++) {
         c->offsets[i] = c->bytes;
         c->bytes += ow_round_up((size_t)(c->op.operand[i].rows * c->op.operand[i].stride), ALIGNMENT);
@@ -79,15 +28,19 @@ static void make_case(const ow_graph *graph, const ow_node *node, small_case *c)
         node->kind == OW_OP_EMBED ? c->op.operand[OW_EMBED_TABLE].rows : OW_MAX(c->op.total_rows, 1);
     // Where a run may share prefixes, the second and third segments share the first.
     static const int32_t starts[SEGMENTS + 1] = {0, 13, 144, 149, ROWS};
-    const bool nested = attends(node) && !node->attributes.attention.plain;
+    const bool nested = ow_attends(node->kind) && !node->attributes.attention.plain;
+    const bool carries = (node->kind == OW_OP_CONVOLVE && node->operand[OW_CONVOLVE_HISTORY]) ||
+                         (node->kind == OW_OP_DELTA && node->operand[OW_DELTA_STATE]);
+    const int32_t positions = node->kind == OW_OP_EMBED || node->kind == OW_OP_EMBED_BACK ? vocabulary : ROWS;
     for (int32_t s = 0; s < SEGMENTS; s++) {
         const bool shares = nested && (s == 1 || s == 2);
         const int32_t first = starts[s], rows = starts[s + 1] - first;
         c->segments[s] = (ow_segment){first, rows, first, rows, shares ? starts[1] : 0, shares ? 0 : -1, s, true};
+        c->segments[s].keys += carries && s % 2; // it goes on from an earlier step of decoding
         for (int32_t row = first; row < first + rows; row++) {
             c->tokens[row] = (int32_t)(ow_mix(0, (uint64_t)row) % (uint64_t)vocabulary);
             c->records[row] = s;
-            c->positions[row] = c->segments[s].first_position + row - first;
+            c->positions[row] = (c->segments[s].first_position + row - first) % positions;
             c->targets[row] = (ow_target){row, c->tokens[row], s};
         }
     }
@@ -114,17 +67,28 @@ static ow_status run_on_ref(const ow_op *op, ow_error *error) {
     return workspace ? OW_OK : ow_out_of_memory(error);
 }
 
+static float input_value(const ow_op *op, int operand, int64_t index) {
+    const float uniform = (float)ow_uniform(ow_mix((uint64_t)operand, (uint64_t)index));
+    const bool gates = op->kind == OW_OP_GLU || op->kind == OW_OP_GLU_BACK;
+    if ((op->kind == OW_OP_DISPATCH || op->kind == OW_OP_COMBINE) && operand == OW_ORDER)
+        return (float)(index * 37 % ROWS); // any ROWS in a row are distinct
+    if (op->kind == OW_OP_STEP && operand == OW_STEP_V)
+        return uniform;
+    if (op->kind == OW_OP_SUM_SQUARES && operand == OW_OUTPUT)
+        return 0;
+    if (op->kind == OW_OP_DELTA ? operand == OW_DELTA_A : op->kind == OW_OP_DELTA_BACK && operand == OW_DELTA_BACK_A)
+        return uniform - 4; // so mild a decay that the state outlasts a chunk
+    return (uniform - 0.5F) * (gates && op->attributes.glu.activation == OW_CLAMPED_SILU ? 3 * OW_GLU_LIMIT : 1);
+}
+
 static ow_status fill(const small_case *c, char *memory, ow_error *error) {
     const ow_op op = placed_in(c, memory);
     for (int i = 0; i < OW_MAX_OPERANDS; i++) {
         const ow_tensor *tensor = &op.operand[i];
         float *row = ow_alloc((size_t)tensor->cols, sizeof *row);
-        const bool positive = op.kind == OW_OP_STEP && i == OW_STEP_V,
-                   zero = op.kind == OW_OP_SUM_SQUARES && i == OW_OUTPUT;
-        for (int64_t r = 0; row && !zero && r < tensor->rows; r++) {
+        for (int64_t r = 0; row && r < tensor->rows; r++) {
             for (int64_t col = 0; col < tensor->cols; col++)
-                row[col] =
-                    (float)ow_uniform(ow_mix((uint64_t)i, (uint64_t)(r * tensor->cols + col))) - (positive ? 0 : 0.5F);
+                row[col] = input_value(&op, i, r * tensor->cols + col);
             ow_row_from_f32(tensor->dtype, row, tensor->cols, ow_row(tensor, r));
         }
         ow_free(row);
@@ -199,7 +163,7 @@ static ow_status judge(ow_device *device, const small_case *c, char *expected, o
 }
 
 const char *ow_node_refusal(const ow_device *device, const ow_graph *graph, const ow_node *node) {
-    const ow_op op = small_op(graph, node);
+    const ow_op op = ow_small_op(graph, node);
     return device->refusal(device, &op);
 }
 
@@ -231,10 +195,46 @@ ow_status ow_test_attention(ow_device *device, const ow_graph *graph, const ow_n
     return OW_OK;
 }
 
+// What chooses among the code of one operation, beside its precision and its operands' dtypes.
+static int64_t options_of(const ow_graph *graph, const ow_node *node) {
+    const ow_attributes *attributes = &node->attributes;
+    switch (node->kind) {
+    case OW_OP_EMBED:
+    case OW_OP_EMBED_BACK:
+        return attributes->embed.by_position;
+    case OW_OP_RMSNORM:
+    case OW_OP_RMSNORM_BACK:
+        return attributes->norm.centered;
+    case OW_OP_ROPE_TABLE:
+        return graph->values[node->operand[OW_ROPE_TABLE_FREQUENCIES]].rows;
+    case OW_OP_GLU:
+    case OW_OP_GLU_BACK:
+        return attributes->glu.activation;
+    case OW_OP_ATTENTION:
+    case OW_OP_ATTENTION_BACK:
+        return (int64_t)attributes->attention.window << 32 | 2L * attributes->attention.head_size |
+               (attributes->attention.soft_cap != 0);
+    case OW_OP_ROUTE:
+    case OW_OP_ROUTE_BACK:
+        return attributes->route.normalized;
+    case OW_OP_COMBINE:
+        return node->add;
+    case OW_OP_COLUMNS:
+        return 4L * node->add + 2L * (attributes->columns.width == 1) + attributes->columns.inverse;
+    case OW_OP_SCALE_ROWS:
+        return ow_is_activation(&graph->values[node->operand[OW_FACTORS]]);
+    case OW_OP_HEAD:
+    case OW_OP_HEAD_GRAD:
+        return attributes->head.soft_cap != 0;
+    default:
+        return 0;
+    }
+}
+
 bool ow_is_first_of_its_kind(const ow_graph *graph, const ow_node *node) {
     for (const ow_node *earlier = graph->nodes; earlier < node; earlier++) {
         bool same = earlier->kind == node->kind && earlier->attributes.precision == node->attributes.precision &&
-                    !(attends(node) && earlier->attributes.attention.window != node->attributes.attention.window);
+                    options_of(graph, earlier) == options_of(graph, node);
         for (int i = 0; same && i < OW_MAX_OPERANDS; i++)
             same = !earlier->operand[i] == !node->operand[i] &&
                    graph->values[earlier->operand[i]].dtype == graph->values[node->operand[i]].dtype;

@@ -52,8 +52,10 @@ extern sim::index3 threadIdx, blockIdx, blockDim, gridDim;
     static void name(const arguments args)
 #define OW_LARGE_KERNEL OW_KERNEL
 #define OW_DEVICE inline
+#define OW_OUTLINED static
 #define OW_CONSTANT const
 #define OW_UNROLL
+#define OW_NO_UNROLL
 #define OW_HAS_AMPERE 1
 #define __syncthreads sim::block_barrier
 

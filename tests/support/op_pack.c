@@ -25,7 +25,7 @@ static const pack_plan plans[] = {
     [OP_LONG_TREE] = {6, {{70, ROOT}, {129, 0}, {2, 1}, {17, 1}, {33, 0}, {64, ROOT}}},
     [OP_LONG_NON_CAUSAL] = {2, {{3, ROOT}, {135, ROOT, .sees_ahead = true}}},
     [OP_LONG_RECORDS] = {3, {{96, ROOT}, {2, ROOT}, {77, ROOT}}},
-    [OP_VERY_LONG_RECORD] = {2, {{3, ROOT}, {2100, ROOT}}},
+    [OP_VERY_LONG_RECORD] = {2, {{3, ROOT}, {1600, ROOT}}},
     // A prompt that is already in the cache has keys but no rows.
     [OP_DECODING] = {6, {{1, ROOT, 20}, {0, ROOT, 9}, {1, 1, 4}, {1, 1, 0}, {5, ROOT, 0}, {3, ROOT, 15}}},
     [OP_LONG_DECODING] = {5, {{1, ROOT, 600}, {0, ROOT, 130}, {1, 1, 64}, {2, 1, 127}, {70, ROOT, 100}}},

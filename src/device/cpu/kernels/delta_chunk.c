@@ -71,11 +71,26 @@ void OW_ISA_NAME(ow_chunk_choose_head)(chunk *c, const ow_segment *segment, int3
     c->rate = expf(a_log);
 }
 
+// A head's rows lie far apart, where the hardware does not foresee them.
+OW_INLINE void prefetch_row(const chunk *c, int64_t row) {
+    const float *qkv = ow_row(&c->in.qkv, row), *query = qkv + ow_delta_query_col(&c->in, c->head);
+    const float *key = qkv + ow_delta_key_col(&c->in, c->head), *value = qkv + ow_delta_value_col(&c->in, c->head);
+    for (int64_t col = 0; col < c->in.key_size; col += 16) {
+        __builtin_prefetch(key + col, 0, 2);
+        if (c->stacked > c->rows)
+            __builtin_prefetch(query + col, 0, 2);
+    }
+    for (int64_t col = 0; col < c->in.value_size; col += 16)
+        __builtin_prefetch(value + col, 0, 2);
+}
+
 // Each row of D is the row above times its own decay, with a 1 on the diagonal.
 static void load_gates(chunk *c) {
     float from_start = 1;
     for (int64_t i = 0; i < c->rows; i++) {
         const bool real = i < c->count;
+        if (real)
+            prefetch_row(c, c->first_row + i);
         c->beta[i] = real ? ow_sigmoid(*float_at(&c->in.b, c->first_row + i, c->head)) : 0;
         c->log_decay[i] = real ? ow_delta_log_decay(c->rate, *float_at(&c->in.a, c->first_row + i, c->head)) : 0;
         const float decay = expf(c->log_decay[i]);

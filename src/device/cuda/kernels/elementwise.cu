@@ -1,5 +1,6 @@
 // Operations in which each element stands alone.
 #include "device/cuda/kernels/rows.cuh"
+#include "op/addressing.h"
 
 // Operand 0, in f32 or bf16, = the columns of stored operand 1 from op.first_row on; or zeros, without operand 1.
 OW_ROW_KERNEL(ow_convert) {
@@ -26,15 +27,28 @@ OW_ROW_KERNEL(ow_linear_start) {
     }
 }
 
-// Both activations are x * sigmoid(f(x)).
 struct activated {
     float value, slope;
 };
 
-OW_DEVICE activated activate(ow_activation activation, float x) {
-    const float linear = activation == OW_SILU ? 1 : 1.5957691216F, cubic = activation == OW_SILU ? 0 : 0.0713548163F;
-    const float gate = 1 / (1 + expf(-x * (linear + cubic * x * x)));
-    return {x * gate, gate + x * gate * (1 - gate) * (linear + 3 * cubic * x * x)};
+// Each activation is sigmoid(z), or x times that: z is a cubic in x for GELU, and else linear.
+OW_DEVICE activated activate(ow_activation activation, float gate) {
+    const bool gelu = activation == OW_GELU_TANH, clamps = activation == OW_CLAMPED_SILU;
+    const bool clamped = clamps && gate > OW_GLU_LIMIT;
+    const float linear = gelu ? 1.5957691216F : clamps ? OW_CLAMPED_SILU_GAIN : 1, cubic = gelu ? 0.0713548163F : 0;
+    const float x = clamped ? OW_GLU_LIMIT : gate, sigmoid = 1 / (1 + expf(-x * (linear + cubic * x * x)));
+    if (activation == OW_SIGMOID)
+        return {sigmoid, sigmoid * (1 - sigmoid)};
+    return {x * sigmoid, clamped ? 0 : sigmoid + x * sigmoid * (1 - sigmoid) * (linear + 3 * cubic * x * x)};
+}
+
+OW_DEVICE activated up_factor(ow_activation activation, const ow_tensor &up, int row, int col) {
+    if (!up.data)
+        return {1, 0};
+    const float x = at(up, row, col);
+    if (activation != OW_CLAMPED_SILU)
+        return {x, 1};
+    return fabsf(x) > OW_GLU_LIMIT ? activated{1 + copysignf(OW_GLU_LIMIT, x), 0} : activated{1 + x, 1};
 }
 
 OW_ROW_KERNEL(ow_glu) {
@@ -42,8 +56,8 @@ OW_ROW_KERNEL(ow_glu) {
                     &up = args.op.operand[OW_GLU_UP];
     const span part = span_of(y.rows, y.cols);
     FOR_COLUMNS(col, part) {
-        at(y, part.row, col) =
-            activate(args.op.attributes.glu.activation, at(gate, part.row, col)).value * at(up, part.row, col);
+        at(y, part.row, col) = activate(args.op.attributes.glu.activation, at(gate, part.row, col)).value *
+                               up_factor(args.op.attributes.glu.activation, up, part.row, col).value;
     }
 }
 
@@ -51,11 +65,13 @@ OW_ROW_KERNEL(ow_glu_back) {
     const ow_tensor *operand = args.op.operand;
     const span part = span_of(operand[OW_GLU_BACK_DY].rows, operand[OW_GLU_BACK_DY].cols);
     FOR_COLUMNS(col, part) {
-        const float dy = at(operand[OW_GLU_BACK_DY], part.row, col), up = at(operand[OW_GLU_BACK_UP], part.row, col);
+        const float dy = at(operand[OW_GLU_BACK_DY], part.row, col);
+        const activated up = up_factor(args.op.attributes.glu.activation, operand[OW_GLU_BACK_UP], part.row, col);
         const activated gate =
             activate(args.op.attributes.glu.activation, at(operand[OW_GLU_BACK_GATE], part.row, col));
-        at(operand[OW_GLU_BACK_DGATE], part.row, col) = dy * up * gate.slope;
-        at(operand[OW_GLU_BACK_DUP], part.row, col) = dy * gate.value;
+        at(operand[OW_GLU_BACK_DGATE], part.row, col) = dy * up.value * gate.slope;
+        if (operand[OW_GLU_BACK_DUP].data)
+            at(operand[OW_GLU_BACK_DUP], part.row, col) = dy * gate.value * up.slope;
     }
 }
 
@@ -64,7 +80,8 @@ OW_ROW_KERNEL(ow_rope_table) {
                     &frequencies = args.op.operand[OW_ROPE_TABLE_FREQUENCIES];
     const span part = span_of(table.rows, frequencies.cols);
     FOR_COLUMNS(col, part) {
-        const float angle = (float)args.pack.positions[part.row] * at(frequencies, 0, col);
+        const float angle = (float)args.pack.positions[part.row] *
+                            at(frequencies, ow_frequencies_row(&args.op, &args.pack, part.row), col);
         at(table, part.row, col) = args.op.attributes.scale * cosf(angle);
         at(table, part.row, frequencies.cols + col) = args.op.attributes.scale * sinf(angle);
     }
@@ -107,10 +124,13 @@ OW_ROW_KERNEL(ow_dropout) {
 OW_ROW_KERNEL(ow_scale_rows) {
     const ow_tensor &y = args.op.operand[OW_OUTPUT], &x = args.op.operand[OW_INPUT],
                     &factors = args.op.operand[OW_FACTORS];
+    const ow_tensor &bias = args.op.operand[OW_SCALE_BIAS], &residual = args.op.operand[OW_SCALE_RESIDUAL];
     const span part = span_of(y.rows, y.cols);
     FOR_COLUMNS(col, part) {
-        const float factor = args.op.attributes.scale * (factors.data ? at(factors, part.row, 0) : 1);
-        put(y, part.row, col, factor * at(x, part.row, col), ow_op_adds(&args.op, OW_OUTPUT));
+        const float factor = factors.data ? stored_at(factors, factors.rows == 1 ? 0 : part.row, 0) : 1;
+        const float sum = factor * at(x, part.row, col) + (bias.data ? stored_at(bias, 0, col) : 0) +
+                          (residual.data ? at(residual, part.row, col) : 0);
+        put(y, part.row, col, args.op.attributes.scale * sum, ow_op_adds(&args.op, OW_OUTPUT));
     }
 }
 

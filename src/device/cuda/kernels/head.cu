@@ -1,10 +1,15 @@
 // The head's softmax, a cell of the vocabulary at a time. `extra` has the logits of a block of targets, and a warp has
 // one of them. As on the CPU, the target's own weight stays out of the running sums until the end, so that a confident
-// prediction's gradient is no difference of nearly equal numbers.
+// prediction's gradient is no difference of nearly equal numbers. Under a cap, a weight is left times the cap's slope.
 #include "device/cuda/kernels/rows.cuh"
 
 // The columns of STATE. The target's rows of W and B follow.
 enum { LARGEST, OTHERS, TARGET_LOGIT, KEPT = 4 };
+
+OW_DEVICE float capped(const ow_op &op, float logit) {
+    const float cap = op.attributes.head.soft_cap;
+    return cap == 0 ? logit : cap * tanhf(logit / cap);
+}
 
 // NaN if any is not finite.
 OW_DEVICE float largest_logit(const ow_tensor &logits, int row) {
@@ -24,15 +29,20 @@ OW_ROW_KERNEL(ow_head_weigh) {
         return;
     const int row = (int)warp_number(), p = args.first_target + row, token = args.pack.targets[p].token;
     const int target = token - args.first_token;
+    const float cap = args.op.attributes.head.soft_cap;
+    for (int i = lane(); cap != 0 && i < logits.cols; i += OW_WARP)
+        at(logits, row, i) = capped(args.op, at(logits, row, i));
     const bool begins = args.first_token == 0;
     const float before = begins ? -INFINITY : at(state, p, LARGEST), others = begins ? 0 : at(state, p, OTHERS);
     const float here = largest_logit(logits, row), largest = here > before || here != here ? here : before;
     const float shrink = expf(before - largest);
     float sum = 0;
     for (int i = lane(); i < logits.cols; i += OW_WARP) {
+        const float logit = at(logits, row, i), weight = i == target ? 0 : expf(logit - largest);
         if (i == target)
-            at(state, p, TARGET_LOGIT) = at(logits, row, i);
-        sum += at(logits, row, i) = i == target ? 0 : expf(at(logits, row, i) - largest);
+            at(state, p, TARGET_LOGIT) = logit;
+        sum += weight;
+        at(logits, row, i) = weight * ow_cap_slope(cap, logit);
     }
     sum = warp_sum(sum);
     if (lane() == 0) {
@@ -61,7 +71,8 @@ OW_ROW_KERNEL(ow_head_finish) {
         at(scores, p, 0) = (float)(target - log(total));
         at(scores, p, 1) = (float)(largest + log(total));
     }
-    const float missed = (float)(others / total), inverse = (float)(1 / total);
+    const float slope = ow_cap_slope(args.op.attributes.head.soft_cap, at(state, p, TARGET_LOGIT));
+    const float missed = slope * (float)(others / total), inverse = (float)(1 / total);
     for (int i = lane(); i < dx.cols + du.cols; i += OW_WARP) {
         float &sum = i < dx.cols ? at(dx, p, i) : at(du, p, i - dx.cols);
         sum = missed * at(state, p, KEPT + i) - inverse * sum;
@@ -74,9 +85,11 @@ OW_ROW_KERNEL(ow_head_differentiate) {
     const span part = span_of(logits.rows, logits.cols);
     const int p = args.first_target + part.row;
     FOR_COLUMNS(col, part) {
-        const float log_weight = at(logits, part.row, col) - at(args.op.operand[OW_HEAD_GRAD_SCORES], p, 1);
+        const float logit = capped(args.op, at(logits, part.row, col));
+        const float log_weight = logit - at(args.op.operand[OW_HEAD_GRAD_SCORES], p, 1);
         const bool is_target = args.first_token + col == args.pack.targets[p].token;
-        at(logits, part.row, col) =
-            -at(args.op.operand[OW_HEAD_GRAD_FACTORS], p, 0) * (is_target ? expm1f(log_weight) : expf(log_weight));
+        at(logits, part.row, col) = -at(args.op.operand[OW_HEAD_GRAD_FACTORS], p, 0) *
+                                    (is_target ? expm1f(log_weight) : expf(log_weight)) *
+                                    ow_cap_slope(args.op.attributes.head.soft_cap, logit);
     }
 }

@@ -21,8 +21,11 @@
 #define OW_LARGE_KERNEL(name, arguments, most_threads) \
     extern "C" __global__ void __launch_bounds__(most_threads, 1) name(const arguments args)
 #define OW_DEVICE __device__ __forceinline__
+// For a large function with many callers, which would be slow to compile at each.
+#define OW_OUTLINED static __device__ __noinline__
 #define OW_CONSTANT __device__ const
 #define OW_UNROLL _Pragma("unroll")
+#define OW_NO_UNROLL _Pragma("unroll 1")
 // bf16 products and copies that run in the background. Before sm_80, code that needs them is compiled out.
 #define OW_HAS_AMPERE (__CUDA_ARCH__ >= 800)
 

@@ -44,6 +44,13 @@ OW_DEVICE float warp_sum(float value) {
     return value;
 }
 
+OW_DEVICE float warp_dot(const float *a, const float *b, int count) {
+    float sum = 0;
+    for (int i = lane(); i < count; i += OW_WARP)
+        sum += a[i] * b[i];
+    return warp_sum(sum);
+}
+
 OW_DEVICE float warp_max(float value) {
     OW_UNROLL
     for (int mask = OW_WARP / 2; mask > 0; mask /= 2)

@@ -16,9 +16,8 @@ void ow_launch_spans(ow_cuda *cuda, const char *kernel, int64_t rows, int64_t co
     ow_launch_warps(cuda, kernel, rows * ow_spans_per_row(cols), arguments);
 }
 
-// A thread for each column, in each of `parts`.
-static void launch_columns(ow_cuda *cuda, const char *kernel, int64_t cols, int64_t parts,
-                           const ow_row_arguments *arguments) {
+void ow_launch_columns(ow_cuda *cuda, const char *kernel, int64_t cols, int64_t parts,
+                       const ow_row_arguments *arguments) {
     ow_cuda_launch(cuda, kernel, (ow_cuda_grid){{ow_ceil_div(cols, OW_ROW_THREADS), parts}, OW_ROW_THREADS}, arguments);
 }
 
@@ -55,28 +54,62 @@ OVER_SPANS(select, OW_OUTPUT)
 OVER_SPANS(select_back, OW_OUTPUT)
 OVER_SPANS(dropout, OW_OUTPUT)
 OVER_SPANS(scale_rows, OW_OUTPUT)
+OVER_SPANS(dispatch, OW_OUTPUT)
 OVER_SPANS(step, OW_STEP_W)
+
+// For kernels that always add.
+static void clear_unless_added(ow_cuda *cuda, const ow_op *op) {
+    if (!ow_op_adds(op, OW_OUTPUT))
+        ow_cuda_convert(cuda, op->operand[OW_OUTPUT], (ow_tensor){0}, 0);
+}
 
 static void run_embed_back(ow_cuda *cuda, const ow_op *op, void *workspace) {
     (void)workspace;
     const ow_row_arguments arguments = ow_row_arguments_of(cuda, op);
-    if (!ow_op_adds(op, OW_EMBED_BACK_DTABLE))
-        ow_cuda_convert(cuda, op->operand[OW_EMBED_BACK_DTABLE], (ow_tensor){0}, 0);
-    launch_columns(cuda, "ow_embed_back", op->operand[OW_EMBED_BACK_DY].cols, OW_TOKEN_CLASSES, &arguments);
+    clear_unless_added(cuda, op);
+    ow_launch_columns(cuda, "ow_embed_back", op->operand[OW_EMBED_BACK_DY].cols, OW_TOKEN_CLASSES, &arguments);
 }
 
 const ow_cuda_operation ow_cuda_embed_back = {run_embed_back};
+
+static void run_combine(ow_cuda *cuda, const ow_op *op, void *workspace) {
+    (void)workspace;
+    clear_unless_added(cuda, op);
+    ow_launch_spans(cuda, "ow_combine", op->operand[OW_INPUT].rows, op->operand[OW_INPUT].cols,
+                    &(ow_row_arguments){*op});
+}
+
+const ow_cuda_operation ow_cuda_combine = {run_combine};
+
+static void run_columns(ow_cuda *cuda, const ow_op *op, void *workspace) {
+    (void)workspace;
+    const ow_tensor *narrow = &op->operand[op->attributes.columns.inverse ? OW_INPUT : OW_OUTPUT];
+    if (op->attributes.columns.inverse)
+        clear_unless_added(cuda, op);
+    ow_launch_spans(cuda, "ow_columns", narrow->rows, narrow->cols, &(ow_row_arguments){*op});
+}
+
+const ow_cuda_operation ow_cuda_columns = {run_columns};
 
 // ---- Sums ----
 
 // The operation's `output` = `terms` summed down their rows, in parts and then across those; see ow_sum_down.
 static void sum_down(ow_cuda *cuda, const ow_op *op, int output, ow_row_arguments terms, void *workspace) {
     const ow_tensor result = op->operand[output];
-    const int64_t count = OW_MAX(OW_MIN(terms.op.operand[1].rows / 16, OW_SUM_PARTS), 1);
+    const int64_t count = ow_sum_parts(terms.op.operand[1].rows);
     terms.op.operand[0] = ow_dense_tensor(workspace, OW_F32, count, result.cols);
-    launch_columns(cuda, "ow_sum_down", result.cols, count, &terms);
+    ow_launch_columns(cuda, "ow_sum_down", result.cols, count, &terms);
     const ow_row_arguments across = {{.add = ow_op_adds(op, output), .operand = {result, terms.op.operand[0]}}};
-    launch_columns(cuda, "ow_sum_down", result.cols, 1, &across);
+    ow_launch_columns(cuda, "ow_sum_down", result.cols, 1, &across);
+}
+
+void ow_sum_terms(ow_cuda *cuda, const ow_op *op, int output, ow_tensor terms) {
+    sum_down(cuda, op, output, (ow_row_arguments){{.operand = {[1] = terms}}},
+             (char *)terms.data + ow_dense_bytes(OW_F32, terms.rows, terms.cols));
+}
+
+size_t ow_summed_terms_bytes(int64_t rows, int64_t cols) {
+    return ow_dense_bytes(OW_F32, rows, cols) + ow_dense_bytes(OW_F32, OW_SUM_PARTS, cols);
 }
 
 static void run_bias_grad(ow_cuda *cuda, const ow_op *op, void *workspace) {
@@ -102,22 +135,74 @@ const ow_cuda_operation ow_cuda_rmsnorm = {run_rmsnorm};
 static void run_rmsnorm_back(ow_cuda *cuda, const ow_op *op, void *workspace) {
     const ow_tensor *x = &op->operand[OW_NORM_BACK_X], *dw = &op->operand[OW_NORM_BACK_DW];
     const int64_t groups = x->cols / op->operand[OW_NORM_BACK_W].cols;
-    const ow_tensor inverse_rms = ow_dense_tensor(dw->cols ? workspace : NULL, OW_F32, x->rows, groups);
-    ow_launch_warps(cuda, "ow_rmsnorm_back", x->rows * groups, &(ow_row_arguments){*op, .extra = inverse_rms});
+    const ow_tensor moments = ow_dense_tensor(dw->cols ? workspace : NULL, OW_F32, x->rows, 2 * groups);
+    ow_launch_warps(cuda, "ow_rmsnorm_back", x->rows * groups, &(ow_row_arguments){*op, .extra = moments});
     if (dw->cols)
         sum_down(cuda, op, OW_NORM_BACK_DW,
-                 (ow_row_arguments){{.operand = {[1] = op->operand[OW_NORM_BACK_DY], *x}}, .extra = inverse_rms},
-                 (char *)workspace + ow_dense_bytes(OW_F32, x->rows, groups));
+                 (ow_row_arguments){{.operand = {[1] = op->operand[OW_NORM_BACK_DY], *x}}, .extra = moments},
+                 (char *)workspace + ow_dense_bytes(OW_F32, x->rows, 2 * groups));
 }
 
 static size_t rmsnorm_back_bytes(ow_cuda *cuda, const ow_op *op, const ow_pack_bounds *bounds) {
     (void)cuda, (void)bounds;
     const ow_tensor *x = &op->operand[OW_NORM_BACK_X];
     const int32_t size = op->operand[OW_NORM_BACK_DW].cols;
-    return size ? ow_dense_bytes(OW_F32, x->rows, x->cols / size) + ow_dense_bytes(OW_F32, OW_SUM_PARTS, size) : 0;
+    return size ? ow_dense_bytes(OW_F32, x->rows, 2L * (x->cols / size)) + ow_dense_bytes(OW_F32, OW_SUM_PARTS, size)
+                : 0;
 }
 
 const ow_cuda_operation ow_cuda_rmsnorm_back = {run_rmsnorm_back, rmsnorm_back_bytes};
+
+static void run_row_dot(ow_cuda *cuda, const ow_op *op, void *workspace) {
+    (void)workspace;
+    ow_launch_warps(cuda, "ow_row_dot", op->operand[OW_INPUT].rows, &(ow_row_arguments){*op});
+}
+
+const ow_cuda_operation ow_cuda_row_dot = {run_row_dot};
+
+static void run_sink(ow_cuda *cuda, const ow_op *op, void *workspace) {
+    (void)workspace;
+    const ow_tensor *lse = &op->operand[OW_SINK_LSE];
+    ow_launch_warps(cuda, "ow_sink", (int64_t)lse->rows * lse->cols, &(ow_row_arguments){*op});
+}
+
+const ow_cuda_operation ow_cuda_sink = {run_sink};
+
+static void run_sink_grad(ow_cuda *cuda, const ow_op *op, void *workspace) {
+    const ow_tensor *lse = &op->operand[OW_SINK_GRAD_LSE];
+    const ow_tensor terms = ow_dense_tensor(workspace, OW_F32, lse->rows, lse->cols);
+    ow_launch_warps(cuda, "ow_sink_grad", (int64_t)lse->rows * lse->cols, &(ow_row_arguments){*op, .extra = terms});
+    ow_sum_terms(cuda, op, OW_SINK_GRAD_DSINKS, terms);
+}
+
+static size_t sink_grad_bytes(ow_cuda *cuda, const ow_op *op, const ow_pack_bounds *bounds) {
+    (void)cuda, (void)bounds;
+    return ow_summed_terms_bytes(op->operand[OW_SINK_GRAD_LSE].rows, op->operand[OW_SINK_GRAD_LSE].cols);
+}
+
+const ow_cuda_operation ow_cuda_sink_grad = {run_sink_grad, sink_grad_bytes};
+
+static void run_route(ow_cuda *cuda, const ow_op *op, void *workspace) {
+    (void)workspace;
+    ow_launch_warps(cuda, "ow_route", op->operand[OW_ROUTE_LOGITS].rows, &(ow_row_arguments){*op});
+}
+
+const ow_cuda_operation ow_cuda_route = {run_route};
+
+static void run_route_back(ow_cuda *cuda, const ow_op *op, void *workspace) {
+    const ow_tensor terms = ow_dense_tensor(workspace, OW_F32, op->operand[OW_ROUTE_BACK_LOGITS].rows,
+                                            op->operand[OW_ROUTE_BACK_DSCALES].cols);
+    ow_launch_warps(cuda, "ow_route_back", terms.rows, &(ow_row_arguments){*op, .extra = terms});
+    if (terms.cols)
+        ow_sum_terms(cuda, op, OW_ROUTE_BACK_DSCALES, terms);
+}
+
+static size_t route_back_bytes(ow_cuda *cuda, const ow_op *op, const ow_pack_bounds *bounds) {
+    (void)cuda, (void)bounds;
+    return ow_summed_terms_bytes(op->operand[OW_ROUTE_BACK_LOGITS].rows, op->operand[OW_ROUTE_BACK_DSCALES].cols);
+}
+
+const ow_cuda_operation ow_cuda_route_back = {run_route_back, route_back_bytes};
 
 static void run_sum_squares(ow_cuda *cuda, const ow_op *op, void *workspace) {
     const ow_row_arguments arguments = {*op, .extra = {workspace}};

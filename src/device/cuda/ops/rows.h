@@ -10,9 +10,21 @@ ow_row_arguments ow_row_arguments_of(ow_cuda *cuda, const ow_op *op);
 void ow_launch_warps(ow_cuda *cuda, const char *kernel, int64_t warps, const ow_row_arguments *arguments);
 // A warp for each span of a matrix of this size.
 void ow_launch_spans(ow_cuda *cuda, const char *kernel, int64_t rows, int64_t cols, const ow_row_arguments *arguments);
+// A thread for each column, in each of `parts`.
+void ow_launch_columns(ow_cuda *cuda, const char *kernel, int64_t cols, int64_t parts,
+                       const ow_row_arguments *arguments);
 // `to`, in f32 or bf16, gets the columns of the stored `from` that start at `first_col`; or zeros, if that is absent.
 void ow_cuda_convert(ow_cuda *cuda, ow_tensor to, ow_tensor from, int32_t first_col);
 
 // A matrix in the workspace, with rows that cuBLASLt can read; and the room that it takes there.
 ow_tensor ow_dense_tensor(void *data, ow_dtype dtype, int64_t rows, int64_t cols);
 size_t ow_dense_bytes(ow_dtype dtype, int64_t rows, int64_t cols);
+
+// Into how many parts a sum down so many rows is cut.
+static inline int64_t ow_sum_parts(int64_t rows) {
+    return OW_MAX(OW_MIN(rows / 16, OW_SUM_PARTS), 1);
+}
+
+// The operation's `output` gets the sum of the rows of `terms`, a dense matrix at the start of ow_summed_terms_bytes.
+void ow_sum_terms(ow_cuda *cuda, const ow_op *op, int output, ow_tensor terms);
+size_t ow_summed_terms_bytes(int64_t rows, int64_t cols);

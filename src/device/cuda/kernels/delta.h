@@ -1,0 +1,35 @@
+// What the gated delta rule's kernels are launched with, and the part of the workspace that each block has.
+#pragma once
+
+#include "op/delta.h"
+
+enum {
+    OW_DELTA_THREADS = 256,
+    OW_DELTA_CHUNK = 32,
+    OW_DELTA_SPAN_CHUNKS = 8,
+    OW_DELTA_SPAN = OW_DELTA_SPAN_CHUNKS * OW_DELTA_CHUNK,
+    // A block's product goes through shared memory in two tiles of DEPTH rows. A row's extra float staggers the banks.
+    OW_TILE_SIDE = 64,
+    OW_TILE_DEPTH = 16,
+    OW_TILE_STRIDE = OW_TILE_SIDE + 1,
+    OW_TILES_BYTES = 2 * OW_TILE_DEPTH * OW_TILE_STRIDE * sizeof(float),
+    OW_DELTA_SHARED_BYTES = OW_TILES_BYTES + sizeof(float *),
+};
+
+// Where each dense matrix begins, in floats. device/cpu/kernels/delta.h and delta_backward.c say what they hold.
+typedef struct {
+    int64_t beta, log_decay, decay, reach, inverse_length, mask, mix, units, recalled, written;
+    int64_t states; // one, in the forward pass
+    int64_t span_states, misses, d_state, pulls, d_mix, d_units, d_writers, d_beta, as_reader, as_writer, along,
+        state_dots; // backward only
+    int64_t floats;
+} ow_delta_layout;
+
+typedef struct {
+    ow_op op; // its `pack` is the host's: use the one below
+    ow_pack pack;
+    ow_delta_inputs in;
+    ow_tensor terms; // [T,H]: what each row adds to DA_LOG, or absent
+    ow_delta_layout layout;
+    float *workspace; // layout.floats for each block
+} ow_delta_arguments;
