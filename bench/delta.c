@@ -27,6 +27,11 @@ static ow_status make_tensor(const settings *s, int index, ow_tensor *tensor, ow
     case OW_DELTA_BACK_A_LOG:
     case OW_DELTA_BACK_DA_LOG:
         return random_tensor(index, 1, s->heads, tensor, error);
+    case OW_DELTA_BACK_A: // mild decays: under strong ones, a peer would be slowed by subnormal numbers
+        OW_TRY(random_tensor(index, s->tokens, s->heads, tensor, error));
+        for (int64_t i = 0; i < (int64_t)s->tokens * s->heads; i++)
+            ((float *)tensor->data)[i] -= 4;
+        return OW_OK;
     case STATE:
         return random_tensor(index, s->heads * s->head_size, s->head_size, tensor, error);
     default:

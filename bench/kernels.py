@@ -1,7 +1,9 @@
-"""Matrix products and attention, against other libraries'."""
+"""Matrix products, attention and the gated delta rule, against other libraries'."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
+from math import inf
 from pathlib import Path
 
 from harness import BUILD, HOME, Figures, print_table, run, script, thread_count
@@ -16,6 +18,8 @@ DIRECTIONS = {"linear": "forward", "linear_back": "transposed"}
 HEAD_SIZE = 64
 ROUNDS = 2  # the libraries take turns, so that a slow spell of the machine does not fall on one of them
 TOKENS_AND_HEADS = [(512, 32), (4096, 8), (16384, 2)]
+DELTA_HEAD_SIZE, DELTA_KEY_HEADS = 128, 16
+DELTA_TOKENS_AND_HEADS = [(256, 16), (1024, 32), (4096, 16)]
 
 
 @cache
@@ -74,40 +78,54 @@ def gemm(_work: Path) -> Figures:
     return {"peak_gflops": peak["gflops"], "gflops": gflops}
 
 
-def attention(_work: Path) -> Figures:
-    def measure() -> list[tuple[float, float]]:
-        sizes = (n for size in TOKENS_AND_HEADS for n in size)
-        theirs = script("peer_kernels.py", "sdpa", HEAD_SIZE, *sizes).json()
-        ours = [
-            run(BUILD / "bench_attention", "flash", tokens, heads, heads, HEAD_SIZE, thread_count()).json()
-            for tokens, heads in TOKENS_AND_HEADS
-        ]
-        return [
-            (own["forward_seconds"] + own["backward_seconds"], sdpa) for own, sdpa in zip(ours, theirs, strict=True)
-        ]
-
-    rounds = [measure() for _ in range(ROUNDS)]
-    cases = [
-        {
-            "tokens": tokens,
-            "heads": heads,
-            "seconds": min(each[i][0] for each in rounds),
-            "sdpa": min(each[i][1] for each in rounds),
-        }
-        for i, (tokens, heads) in enumerate(TOKENS_AND_HEADS)
-    ]
+def forward_and_backward(
+    title: str,
+    sides: list[str],
+    tokens_and_heads: list[tuple[int, int]],
+    own: Callable[[int, int], list[object]],
+    peer_job: list[object],
+) -> Figures:
+    """`own` gives the command that times one size, and `peer_job` is a job of peer_kernels.py before its sizes."""
+    peer = str(peer_job[0])
+    cases = [{"tokens": tokens, "heads": heads, "seconds": inf, peer: inf} for tokens, heads in tokens_and_heads]
+    for _ in range(ROUNDS):
+        theirs = script("peer_kernels.py", *peer_job, *(n for size in tokens_and_heads for n in size)).json()
+        for case, size, peer_seconds in zip(cases, tokens_and_heads, theirs, strict=True):
+            ours = run(*own(*size), thread_count()).json()
+            case["seconds"] = min(case["seconds"], ours["forward_seconds"] + ours["backward_seconds"])
+            case[peer] = min(case[peer], peer_seconds)
     print_table(
-        f"Causal attention in f32, forward and backward, with heads of {HEAD_SIZE}.",
-        ["tokens", "heads", "oneway flash", "PyTorch SDPA", "ratio"],
+        title,
+        ["tokens", "heads", *sides, "ratio"],
         [
             [
                 f"{case['tokens']:,}",
                 case["heads"],
                 f"{1e3 * case['seconds']:,.1f} ms",
-                f"{1e3 * case['sdpa']:,.1f} ms",
-                f"{case['sdpa'] / case['seconds']:.2f}×",
+                f"{1e3 * case[peer]:,.1f} ms",
+                f"{case[peer] / case['seconds']:.2f}×",
             ]
             for case in cases
         ],
     )
     return {"cases": cases}
+
+
+def attention(_work: Path) -> Figures:
+    return forward_and_backward(
+        f"Causal attention in f32, forward and backward, with heads of {HEAD_SIZE}.",
+        ["oneway flash", "PyTorch SDPA"],
+        TOKENS_AND_HEADS,
+        lambda tokens, heads: [BUILD / "bench_attention", "flash", tokens, heads, heads, HEAD_SIZE],
+        ["sdpa", HEAD_SIZE],
+    )
+
+
+def delta(_work: Path) -> Figures:
+    return forward_and_backward(
+        f"The gated delta rule in f32, forward and backward, with {DELTA_KEY_HEADS} key heads of {DELTA_HEAD_SIZE}.",
+        ["oneway", "transformers, chunked"],
+        DELTA_TOKENS_AND_HEADS,
+        lambda tokens, heads: [BUILD / "bench_delta", tokens, heads, DELTA_KEY_HEADS, DELTA_HEAD_SIZE],
+        ["delta", DELTA_HEAD_SIZE, DELTA_KEY_HEADS],
+    )

@@ -37,6 +37,7 @@ SECTIONS: dict[str, Callable[[Path], Figures]] = {
     "speed-1b": partial(speed.against_peft, "1b"),
     "gemm": kernels.gemm,
     "attention": kernels.attention,
+    "delta": kernels.delta,
     "prefix": speed.prefix,
     "tokenize": tokenizing.against_tokenizers,
     "memory-1b": memory.lora_1b,

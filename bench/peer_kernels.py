@@ -1,12 +1,14 @@
-"""Times other libraries' kernels as bench/gemm.c and bench/attention.c time oneway's, and prints JSON.
+"""Times other libraries' kernels as bench/gemm.c, attention.c and delta.c time oneway's, and prints JSON.
 
     peer_kernels.py torch|numpy M N K [M N K]...
     peer_kernels.py sdpa HEAD_SIZE TOKENS HEADS [TOKENS HEADS]...
+    peer_kernels.py delta HEAD_SIZE KEY_HEADS TOKENS HEADS [TOKENS HEADS]...
     peer_kernels.py bf16
 
 Each job imports only its own library, so that no other's idle threads spin beside it.
 """
 
+import inspect
 import json
 import math
 import re
@@ -16,6 +18,7 @@ from collections.abc import Callable
 from functools import partial
 
 LEAST_RUNS = 3
+DELTA_GATE_SHIFT = 4  # as in bench/delta.c
 
 
 def best_seconds(work: Callable[[], object], least_seconds: float = 0.3) -> float:
@@ -79,6 +82,32 @@ def sdpa(head_size: int, *sizes: int) -> list[float]:
     return seconds
 
 
+def delta(head_size: int, key_heads: int, *sizes: int) -> list[float]:
+    """The same for transformers' chunked delta rule, from the inputs that oneway's takes."""
+    import torch
+    from transformers.models.qwen3_5 import modeling_qwen3_5
+
+    rule = inspect.unwrap(modeling_qwen3_5.torch_chunk_gated_delta_rule)  # not a GPU's kernel in its place
+
+    def forward(*inputs: torch.Tensor) -> torch.Tensor:
+        q, k, v, a, b, a_log = inputs
+        q, k = (x.repeat_interleave(v.shape[2] // key_heads, dim=2) for x in (q, k))
+        log_decay = -a_log.exp() * torch.nn.functional.softplus(a)
+        return rule(q, k, v, g=log_decay, beta=b.sigmoid(), use_qk_l2norm_in_kernel=True)[0]
+
+    seconds = []
+    for tokens, heads in groups(sizes, 2):
+        keys, gates = (1, tokens, key_heads, head_size), (1, tokens, heads)
+        shapes = [keys, keys, (*gates, head_size), gates, gates, (heads,)]
+        inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+        with torch.no_grad():
+            inputs[3] -= DELTA_GATE_SHIFT
+        output = forward(*inputs)
+        backward = partial(torch.autograd.grad, output, inputs, torch.randn_like(output), retain_graph=True)
+        seconds.append(best_seconds(partial(forward, *inputs), 1) + best_seconds(backward, 1))
+    return seconds
+
+
 def bf16_is_faster() -> bool:
     import torch
 
@@ -87,7 +116,7 @@ def bf16_is_faster() -> bool:
     return best_seconds(lambda: narrow @ narrow.T, 0) < best_seconds(lambda: wide @ wide.T, 0)
 
 
-JOBS: dict[str, Callable] = {"torch": torch_products, "numpy": numpy_products, "sdpa": sdpa, "bf16": bf16_is_faster}
+JOBS: dict[str, Callable] = {"torch": torch_products, "numpy": numpy_products, "sdpa": sdpa, "delta": delta, "bf16": bf16_is_faster,}
 
 if __name__ == "__main__":
     print(json.dumps(JOBS[sys.argv[1]](*map(int, sys.argv[2:]))))
