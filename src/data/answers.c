@@ -100,10 +100,14 @@ static bool collect_spans(search *self, bool has_generation_blocks, ow_answers *
     return take_generated(answers, &taken, SIZE_MAX, SIZE_MAX);
 }
 
-static bool is_empty_answer(const json_t *message, const ow_message_marks *marks) {
-    return ow_message_is_from(message, "assistant") && ow_message_is_trained(message) &&
-           !marks->placed[OW_MARK_REASONING] && !json_object_get(message, "tool_calls") &&
-           ow_slice_trim(ow_slice_of_json(json_object_get(message, "content"))).length == 0;
+static void note_if_empty(const json_t *message, const ow_message_marks *marks, ow_example *example) {
+    if (ow_slice_trim(ow_slice_of_json(json_object_get(message, "content"))).length > 0)
+        return;
+    if (ow_message_is_from(message, "user"))
+        ow_example_note(example, OW_EMPTY_QUESTION);
+    if (ow_message_is_from(message, "assistant") && ow_message_is_trained(message) &&
+        !marks->placed[OW_MARK_REASONING] && !json_object_get(message, "tool_calls"))
+        ow_example_note(example, OW_EMPTY_ANSWER);
 }
 
 // It is the closing tag that a model learns to skip its reasoning by.
@@ -129,8 +133,7 @@ static void note_empty_thinking(ow_slice text, const ow_answers *answers, ow_exa
 static void note_losses(const search *self, ow_example *example) {
     for (size_t i = 0; i < json_array_size(self->messages); i++) {
         const ow_message_marks *marks = &self->marks[i];
-        if (is_empty_answer(json_array_get(self->messages, i), marks))
-            ow_example_note(example, OW_EMPTY_ANSWER);
+        note_if_empty(json_array_get(self->messages, i), marks, example);
         if (marks->placed[OW_MARK_REASONING] && marks->at[OW_MARK_REASONING] == OW_NOT_FOUND)
             ow_example_note(example, OW_REASONING_LEFT_OUT);
         if (marks->placed[OW_MARK_END] && marks->at[OW_MARK_END] == OW_NOT_FOUND)

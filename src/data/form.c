@@ -202,6 +202,7 @@ ow_status ow_fields_of(json_t *record, const ow_column_map *columns, ow_fields *
         if (is_renamed(columns, field) && !find_key(record, columns->names[field]))
             return refuse_columns(record, columns->names[field], error);
     bool fell_through = false;
+    const char *lacking = NULL; // the first column that a form needs, and that is null
     for (size_t form = 0; form < OW_COUNT(forms); form++) {
         if (!takes_renamed(form, columns))
             continue;
@@ -213,7 +214,11 @@ ow_status ow_fields_of(json_t *record, const ow_column_map *columns, ow_fields *
             return OW_OK;
         }
         fell_through |= present && nulls;
+        for (ow_field field = 0; field < OW_FIELD_COUNT && (present | nulls) == forms[form].required; field++)
+            lacking = !lacking && nulls >> field & 1U ? fields->names[field] : lacking;
     }
+    if (lacking)
+        return ow_refuse(error, "\"%.60s\" has no value; fill it in, or remove the record", lacking);
     return refuse_columns(record, NULL, error);
 }
 

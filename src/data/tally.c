@@ -15,6 +15,7 @@ static const char *const warnings[] = {
     [OW_WITHOUT_TEMPLATE] = "joined as plain text, since the model has no chat template (see --chat-template, --raw)",
     [OW_UNKNOWN_ROLE] = "with an unknown role, whose message is not trained as the assistant's would be",
     [OW_FELL_TO_TEXT] = "trained whole from \"text\", since a prompt, completion, instruction or output is null",
+    [OW_EMPTY_QUESTION] = "with an empty prompt or user's message",
     [OW_EMPTY_ANSWER] = "with an empty answer, which trains the model to say nothing",
     [OW_EMPTY_THINKING_TRAINED] =
         "with an empty think block that is trained, which teaches the model to skip its reasoning "

@@ -66,6 +66,7 @@ static void tables_as_people_save_them(void **state) {
 
 static void broken_tables_are_refused_on_their_line(void **state) {
     (void)state;
+    assert_refused(try_text("t.csv", CSV "2 rows in all\n"), "t.csv:5: \"completion\" has no value");
     assert_refused(try_text("t.csv", CSV "a,b,c\n"), "t.csv:5: the row has 3 cells");
     assert_refused(try_text("t.csv", CSV "\n\"a\" b,c\n"), "t.csv:6: a cell that starts with a quote");
     assert_refused(try_text("t.csv", CSV "a,\"b\nc,d\n"), "t.csv:5: a cell's opening quote is never closed");

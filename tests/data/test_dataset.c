@@ -190,6 +190,8 @@ static void other_names_are_recognised_aloud(void **state) {
     assert_contains(shown("{\"system_prompt\": \"s\", \"input\": \"a\", \"output\": \"\"}"),
                     "<system>s</s>\n<user>a</s>");
     assert_contains(heard.messages.data, "1 record with an empty answer");
+    assert_ok(inspect("{\"prompt\": \" \", \"completion\": \"b\"}"));
+    assert_contains(heard.messages.data, "1 record with an empty prompt");
     options.columns = "completion=context";
     assert_contains(shown("{\"question\": \"a\", \"context\": \"c\", \"answer\": \"b\"}"),
                     "<user>a</s>\n<assistant>⟦c</s>⟧");

@@ -126,7 +126,7 @@ static ow_status next_row(ow_reader *reader, ow_text *text, ow_record_start *sta
     *start = (ow_record_start){self->row_line, OW_RECORD_JSON};
     const char *cell = row->cells.data, *separator = "";
     ow_text_add(text, "{");
-    for (size_t i = 0; i < self->header.count; i++) { // cells that the row lacks are empty
+    for (size_t i = 0; i < self->header.count; i++) { // cells that the row lacks are null
         const char *name = self->header.items[i];
         const ow_slice value = ow_slice_of_string(i < row->count ? cell : NULL);
         cell += i < row->count ? value.length + 1 : 0;
@@ -136,7 +136,10 @@ static ow_status next_row(ow_reader *reader, ow_text *text, ow_record_start *sta
         ow_text_add(text, separator);
         ow_json_append_string(text, name, strlen(name));
         ow_text_add(text, ":");
-        ow_json_append_string(text, self->cell.data, self->cell.length);
+        if (i < row->count)
+            ow_json_append_string(text, self->cell.data, self->cell.length);
+        else
+            ow_text_add(text, "null");
         separator = ",";
     }
     ow_text_add(text, "}");
