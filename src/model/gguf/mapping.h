@@ -135,7 +135,7 @@ ow_status ow_gguf_place_of(const ow_gguf_outline *outline, const ow_value *weigh
 // The number of the expert that a weight's name holds, or -1. *rest then gets what follows it: "up_proj.weight".
 int32_t ow_expert_in_name(const char *name, const char **rest);
 
-// ---- settings.c and rope.c ----
+// ---- settings.c, config.c and rope.c ----
 
 // Before keys of our own, with their version. They hold settings that llama.cpp has no key for, so that a model comes
 // back as it was.

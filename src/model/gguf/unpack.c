@@ -37,7 +37,8 @@ ow_status ow_gguf_unpack(const ow_gguf *gguf, const char *scratch_folder, const 
     config_path = *folder ? ow_format("%s/config.json", *folder) : NULL;
     if (status == OW_OK && !config_path)
         status = ow_out_of_memory(error);
-    if (status == OW_OK && !ow_path_exists(config_path))
+    const bool has_tokens = ow_gguf_find_list(gguf, "tokenizer.ggml.tokens") != NULL;
+    if (status == OW_OK && (!ow_path_exists(config_path) || (has_tokens && !ow_tokenizer_exists(*folder))))
         status = write_folder(gguf, *folder, config_path, config, error);
     if (status != OW_OK && *folder) {
         ow_error ignored;

@@ -57,7 +57,7 @@ ow_status ow_export_stage(ow_exporter *out, const char *path, ow_file **file);
 ow_status ow_export_commit(ow_exporter *out);
 uint64_t ow_export_bytes(const ow_exporter *out);
 
-// ---- pieces.c ----
+// ---- batches.c and pieces.c ----
 
 // Refuses a cap under which the pieces cannot be written, naming one under which they can.
 ow_status ow_export_check_memory(const ow_exporter *out);
@@ -91,5 +91,6 @@ ow_status ow_modelfile_text(const ow_prompting *prompting, const char *file_name
 
 // ---- The formats ----
 
+ow_status ow_export_list_folder_tensors(ow_exporter *out);
 ow_status ow_export_folder(ow_exporter *out);
 ow_status ow_export_gguf(ow_exporter *out);

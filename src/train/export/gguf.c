@@ -218,7 +218,10 @@ static ow_status choose_modelfile(packing *p, const ow_text *text, const char **
         ow_error ignored;
         const bool ours = ow_read_whole_file(*path, OW_MIB, &earlier, &size, &ignored) == OW_OK &&
                           strncmp(earlier, text->data, strcspn(text->data, "\n") + 1) == 0;
+        const bool same = ours && strcmp(earlier, text->data) == 0;
         ow_free(earlier);
+        if (same)
+            return OW_OK;
         if (!ours || !out->session->options->overwrite)
             *path = ow_arena_format(&out->arena, "%s." MODELFILE, out->output);
     }

@@ -1,55 +1,29 @@
 // Streams an export's pieces from their sources to their tensors, a batch of rows at a time. The bytes that are written
 // depend on neither the batch nor the threads.
-#include "train/export/exporter.h"
+#include "train/export/batches.h"
 
 #include "base/system.h"
 #include "base/thread.h"
-#include "device/executor.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-// For what is first touched after planning: code, stacks, and the buffers of views.
-#define LATE_BYTES (4 * OW_MIB)
-#define LATE_BYTES_PER_THREAD (128 * OW_KIB)
-#define RERUN_MARGIN (2 * OW_MIB)
-
 enum {
-    MOST_VALUES = 1 << 22, // in a batch
-    LEAST_VALUES = 1 << 16,
-    MOST_ROWS = 8192,
     SAMPLE_EVERY = 8, // the rounding of one row in so many is measured
     TURNED_AT_ONCE = 16,
 };
-
-// With d for the adapter's change: the sums of d * d, of d * (the change that is stored), and of the rounding squared.
-typedef struct {
-    double change, kept, error;
-} rounding;
-
-typedef struct {
-    int64_t target; // among the piece's rows
-    int32_t row;    // within the batch
-    bool overflows;
-    rounding sums;
-} batch_row;
-
-// In floats.
-typedef struct {
-    size_t batch, row, factors, workspace;
-} sizes;
 
 typedef struct {
     ow_exporter *out;
     ow_executor *executor;
     ow_pool *pool;
-    sizes room;
+    ow_batch_sizes room;
     char *stored, *rounded;
     float *wide, *change, *scratch; // the last has two rows for each thread
     float *factors;
     void *workspace;
-    batch_row *rows; // by target
-    rounding sums;
+    ow_batch_row *rows; // by target
+    ow_rounding sums;
     uint64_t done, total;
 
     const ow_piece *piece;
@@ -61,74 +35,6 @@ typedef struct {
 
 static const ow_value *value_of(const ow_exporter *out, ow_id id) {
     return &out->session->model.graph.values[id];
-}
-
-static size_t widest_row(const ow_piece *piece) {
-    return ow_round_up((size_t)OW_MAX(piece->cols, piece->transposes ? piece->rows : 0), 256);
-}
-
-static int64_t rows_at_once(const ow_piece *piece, size_t values) {
-    return OW_MIN(OW_MIN((int64_t)(values / ow_round_up((size_t)piece->cols, 256)), MOST_ROWS), piece->rows);
-}
-
-// change[rows, cols] = scale * left right^T
-static ow_op product(const ow_exporter *out, const ow_piece *piece, int64_t rows, float *change, const float *left,
-                     const float *right) {
-    const int32_t rank = value_of(out, piece->adapted->a)->rows, cols = (int32_t)piece->cols;
-    const int64_t size = sizeof(float);
-    return (ow_op){OW_OP_LINEAR, .total_rows = cols, .attributes = {piece->adapted->scale, OW_PRECISION_F32},
-                   .operand = {{change, cols * size, (int32_t)rows, cols},
-                               {(void *)left, rank * size, (int32_t)rows, rank},
-                               {(void *)right, rank * size, cols, rank}}};
-}
-
-// ---- Memory ----
-
-static sizes sizes_for(const ow_exporter *out, const ow_executor *executor, size_t values) {
-    sizes room = {values, MOST_ROWS};
-    for (const ow_piece *piece = out->pieces; piece < out->pieces + out->piece_count; piece++)
-        room.row = OW_MAX(room.row, widest_row(piece));
-    room.batch = OW_MAX(room.batch, room.row);
-    for (const ow_piece *piece = out->pieces; piece < out->pieces + out->piece_count; piece++) {
-        if (!piece->adapted)
-            continue;
-        const ow_op op = product(out, piece, rows_at_once(piece, room.batch), NULL, NULL, NULL);
-        const size_t workspace = executor->workspace_bytes(executor, &op, &(ow_pack_bounds){0});
-        room.workspace = OW_MAX(room.workspace, ow_round_up(workspace, OW_PAGE) / sizeof(float));
-        room.factors = OW_MAX(room.factors, (size_t)((piece->rows + piece->cols) * op.operand[OW_LINEAR_X].cols));
-    }
-    return room;
-}
-
-static size_t bytes_of(const sizes *room, int threads) {
-    return (room->workspace + 4 * room->batch + 2 * room->row * (size_t)threads + room->factors) * sizeof(float) +
-           MOST_ROWS * sizeof(batch_row);
-}
-
-// The largest batch that the cap allows.
-static ow_status plan(const ow_exporter *out, const ow_executor *executor, uint64_t margin, sizes *room) {
-    const ow_session *session = out->session;
-    ow_memory_trim();
-    const uint64_t held = ow_resident_bytes() + LATE_BYTES + (size_t)session->threads * LATE_BYTES_PER_THREAD + margin;
-    uint64_t peak = 0;
-    for (size_t values = MOST_VALUES; values >= LEAST_VALUES; values /= 2) {
-        *room = sizes_for(out, executor, values);
-        peak = OW_MAX(held + bytes_of(room, session->threads), ow_peak_resident_bytes());
-        if (peak <= session->cap)
-            return OW_OK;
-    }
-    return ow_refuse(out->error, "this export does not fit in %s; the least that it needs is --memory %lluM",
-                     ow_size_label(session->cap).text,
-                     (unsigned long long)ow_ceil_div((int64_t)(peak + RERUN_MARGIN), OW_MIB));
-}
-
-ow_status ow_export_check_memory(const ow_exporter *out) {
-    ow_executor *executor;
-    sizes room;
-    OW_TRY(ow_cpu_executor_open(NULL, out->session->threads, &executor, out->error));
-    const ow_status status = plan(out, executor, OW_MIB, &room); // headers are yet to be written
-    executor->close(executor);
-    return status;
 }
 
 // ---- Reading ----
@@ -191,9 +97,9 @@ static ow_status read_transposed(streamer *s) {
 // ---- Merging and rounding ----
 
 // `exact` has been rounded to `stored`, and each is as llama.cpp has it.
-static rounding measure(const ow_piece *piece, const float *change, const float *exact, const float *stored) {
+static ow_rounding measure(const ow_piece *piece, const float *change, const float *exact, const float *stored) {
     const double factor = piece->changes.factor != 0 ? piece->changes.factor : 1;
-    rounding sums = {0};
+    ow_rounding sums = {0};
     for (int64_t i = 0; i < piece->cols; i++) {
         const int64_t at = ow_order_apply(piece->changes.cols, i);
         const double error = ((double)stored[at] - exact[at]) / factor;
@@ -216,7 +122,7 @@ static void convert_row(void *context, int64_t index, int worker) {
     const ow_piece *piece = s->piece;
     const ow_order order = piece->changes.cols;
     const int64_t cols = piece->cols;
-    batch_row *row = &s->rows[index];
+    ow_batch_row *row = &s->rows[index];
     const char *stored = s->stored + (size_t)row->row * ow_row_bytes(piece->source.dtype, cols);
     char *rounded = s->rounded + (size_t)index * ow_row_bytes(s->dtype, cols);
     if (s->dtype == piece->source.dtype && !piece->transposes && !piece->adapted && !order.unit &&
@@ -248,7 +154,7 @@ static void convert_row(void *context, int64_t index, int worker) {
 // ---- Writing ----
 
 static int compare_targets(const void *first, const void *second) {
-    const batch_row *a = first, *b = second;
+    const ow_batch_row *a = first, *b = second;
     return (a->target > b->target) - (a->target < b->target);
 }
 
@@ -260,9 +166,9 @@ static ow_status write_rows(streamer *s) {
     for (int64_t start = 0, end = 0; start < s->count; start = end) {
         const int64_t target = s->rows[start].target;
         do {
-            const batch_row *row = &s->rows[end++];
-            s->sums = (rounding){s->sums.change + row->sums.change, s->sums.kept + row->sums.kept,
-                                 s->sums.error + row->sums.error};
+            const ow_batch_row *row = &s->rows[end++];
+            s->sums = (ow_rounding){s->sums.change + row->sums.change, s->sums.kept + row->sums.kept,
+                                    s->sums.error + row->sums.error};
             if (row->overflows)
                 return ow_refuse(s->out->error, "%s has values too large for f16; use --type bf16", piece->name);
         } while (end < s->count && s->rows[end].target == target + end - start && s->rows[end].target % part_rows != 0);
@@ -284,11 +190,11 @@ static ow_status write_batch(streamer *s) {
     OW_TRY(piece->transposes ? read_transposed(s) : read_rows(s, s->first, s->count, piece->cols));
     if (piece->adapted) {
         const float *left = s->left + s->first * value_of(s->out, piece->adapted->a)->rows;
-        const ow_op op = product(s->out, piece, s->count, s->change, left, s->right);
+        const ow_op op = ow_batch_product(s->out, piece, s->count, s->change, left, s->right);
         s->executor->run(s->executor, &op, s->workspace);
     }
     for (int32_t row = 0; row < s->count; row++)
-        s->rows[row] = (batch_row){ow_order_apply(piece->changes.rows, s->first + row), row};
+        s->rows[row] = (ow_batch_row){ow_order_apply(piece->changes.rows, s->first + row), row};
     if (piece->changes.rows.unit)
         qsort(s->rows, (size_t)s->count, sizeof *s->rows, compare_targets);
     ow_pool_run(s->pool, s->count, convert_row, s);
@@ -314,7 +220,7 @@ static ow_status write_piece(streamer *s, const ow_piece *piece) {
     if (piece->adapted)
         OW_TRY(load_factors(s));
     for (s->first = 0; s->first < piece->rows; s->first += s->count) {
-        s->count = OW_MIN(rows_at_once(piece, s->room.batch), piece->rows - s->first);
+        s->count = OW_MIN(ow_batch_rows(piece, s->room.batch), piece->rows - s->first);
         OW_TRY(write_batch(s));
     }
     return OW_OK;
@@ -327,11 +233,11 @@ static void report_rounding(const streamer *s) {
         ow_warn(report, "the merged weights have values that are not finite");
     else if (s->sums.change > 0 && kept < 95)
         ow_warn(report,
-                "rounding keeps only %.1f%% of the adapter's change, with an error of %.3g%% of its size; use a "
-                "wider --type, or --format gguf-lora",
+                "rounding keeps only %.1f%% of the adapter's change, with an error of %.1f%% of its size; use a "
+                "wider --type (f16 is finer than bf16), or --format gguf-lora",
                 kept, error);
     else if (s->sums.change > 0)
-        ow_note(report, "merged: rounding keeps %.1f%% of the adapter's change, with an error of %.3g%% of its size",
+        ow_note(report, "merged: rounding keeps %.1f%% of the adapter's change, with an error of %.1f%% of its size",
                 kept, error);
 }
 
@@ -352,8 +258,8 @@ static ow_status write_all(streamer *s) {
     ow_exporter *out = s->out;
     OW_TRY(ow_cpu_executor_open(NULL, out->session->threads, &s->executor, out->error));
     OW_TRY(ow_pool_new(out->session->threads, &s->pool, out->error));
-    OW_TRY(plan(out, s->executor, 0, &s->room));
-    const size_t bytes = bytes_of(&s->room, out->session->threads);
+    OW_TRY(ow_batch_plan(out, s->executor, 0, &s->room));
+    const size_t bytes = ow_batch_bytes(&s->room, out->session->threads);
     float *next = s->workspace = ow_pages_alloc(bytes);
     if (!next)
         return ow_out_of_memory(out->error);
@@ -361,8 +267,8 @@ static ow_status write_all(streamer *s) {
     s->rounded = (char *)(next += s->room.batch);
     s->wide = next += s->room.batch;
     s->change = next += s->room.batch;
-    s->rows = (batch_row *)(next + s->room.batch);
-    s->scratch = (float *)(s->rows + MOST_ROWS);
+    s->rows = (ow_batch_row *)(next + s->room.batch);
+    s->scratch = (float *)(s->rows + OW_BATCH_MOST_ROWS);
     s->factors = s->scratch + 2 * s->room.row * (size_t)out->session->threads;
     spare_page_cache(s, bytes);
     ow_status status = OW_OK;

@@ -1,0 +1,21 @@
+// The keys that settings.c writes and config.c reads.
+#pragma once
+
+#include "model/gguf/mapping.h"
+
+#define WINDOW "attention.sliding_window"
+#define PATTERN "attention.sliding_window_pattern"
+#define INTERVAL "full_attention_interval"
+#define KV_HEADS "attention.head_count_kv"
+#define FEED_FORWARD "feed_forward_length"
+#define QUERY_SCALAR OW_GGUF_OWN "query_pre_attn_scalar"
+
+typedef struct {
+    const char *key, *config_key; // the second is NULL for a key that only llama.cpp needs
+    uint32_t traits;
+    size_t field; // of an ow_gguf_outline. It is not written if it is 0, unless `needed`.
+    bool real, needed;
+} ow_gguf_setting;
+
+// It ends with a NULL key. Of rows with the same key, the first that fits gives config.json its value.
+extern const ow_gguf_setting ow_gguf_setting_table[];
