@@ -1,11 +1,24 @@
 #include "train/shortage.h"
 
 #include "base/memory.h"
+#include "base/numbers.h"
 
 #include <jansson.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
+#define RESERVE_BYTES (4 * OW_MIB)
+
+// Never touched, so it takes no RAM, only what a limit on allocations counts.
+static _Atomic(void *) reserve;
+
+// jansson 2.14 may abort if its parser's buffer, which doubles, cannot grow. So such a size gets the reserve. The
+// failure has been counted all the same, and ends the run.
 static void *allocate(size_t bytes) {
+    void *memory = ow_realloc(NULL, bytes, 1);
+    if (memory || (bytes & (bytes - 1)) != 0)
+        return memory;
+    ow_pages_free(atomic_exchange(&reserve, NULL), RESERVE_BYTES);
     return ow_realloc(NULL, bytes, 1);
 }
 
@@ -14,8 +27,10 @@ __attribute__((constructor)) static void watch_jansson(void) {
     json_malloc_t current;
     json_free_t release;
     json_get_alloc_funcs(&current, &release);
-    if (current == malloc)
-        json_set_alloc_funcs(allocate, release);
+    if (current != malloc)
+        return;
+    reserve = ow_pages_alloc(RESERVE_BYTES);
+    json_set_alloc_funcs(allocate, release);
 }
 
 ow_status ow_check_no_shortage(uint64_t before, ow_error *error) {

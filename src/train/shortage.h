@@ -1,5 +1,5 @@
-// Noticing a failed allocation that nobody reported. jansson goes on without a character of a string that it is
-// parsing, and a template or a config that is silently wrong must not be trained with.
+// Noticing a failed allocation that nobody reported. jansson may go on without a character of a string that it
+// parses, and a template or a config that is silently wrong must not be trained with.
 #pragma once
 
 #include "base/error.h"

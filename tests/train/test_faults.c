@@ -65,7 +65,7 @@ static const char *leak_since(const holdings *before) {
     holdings now = held();
     for (int i = 0; i < 1000 && heap_is_counted() && now.threads > before->threads; i++, now = held())
         ow_sleep(0.001); // a thread that has been joined is listed a little longer
-    if (now.blocks != before->blocks || now.mapped_bytes != before->mapped_bytes ||
+    if (now.blocks != before->blocks || now.mapped_bytes > before->mapped_bytes ||
         (__lsan_do_recoverable_leak_check && __lsan_do_recoverable_leak_check()))
         return "it leaks memory";
     if (heap_is_counted() && now.threads > before->threads)
