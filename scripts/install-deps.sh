@@ -14,6 +14,7 @@ duckdb=${BUILD:-build}/duckdb wants_duckdb=
 has() { command -v "$1" >/dev/null; }
 has_library() { pkg-config --exists "$1" 2>/dev/null; }
 has_header() { "${CC:-cc}" -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
+has_pip() { python3 -m pip --version >/dev/null 2>&1; }
 has_venv() { python3 -c 'import ensurepip, venv' 2>/dev/null; }
 # A compiler is of no use without its C library. Takes the compiler, and the library's file.
 has_compiler() { has "$1" && [[ $("$1" -print-file-name="$2") == /* || $(uname) == Darwin ]]; }
@@ -77,7 +78,7 @@ install_frontend() {
 need_parquet() {
     [[ -f $duckdb/libduckdb.so || ${ONEWAY_DUCKDB:-} ]] && return
     [[ $(uname) == Linux ]] || give_up "Run: brew install duckdb, and set ONEWAY_DUCKDB to its libduckdb.dylib"
-    need "Python with venv" python3-venv python3 python python has_venv
+    has_pip || need "Python with venv" python3-venv python3 python python has_venv
     wants_duckdb=1
 }
 
@@ -87,12 +88,12 @@ install_duckdb() {
     [[ $wants_duckdb ]] || return 0
     echo "Installing DuckDB, which reads Parquet, in $duckdb" >&2
     local python=python3
-    if ! python3 -m pip --version >/dev/null 2>&1; then
+    if ! has_pip; then
         python3 -m venv "$duckdb/venv"
         python=$duckdb/venv/bin/python
     fi
-    "$python" -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --only-binary :all: --upgrade \
-        --target "$duckdb/package" duckdb==1.5.6
+    PIP_ROOT_USER_ACTION=ignore "$python" -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
+        --only-binary :all: --upgrade --target "$duckdb/package" duckdb==1.5.6
     mv "$duckdb"/package/_duckdb*.so "$duckdb/libduckdb_python.so"
     rm -rf "$duckdb/package" "$duckdb/venv"
     # shellcheck disable=SC2016

@@ -18,8 +18,8 @@ static const char *const warnings[] = {
     [OW_EMPTY_QUESTION] = "with an empty prompt or user's message",
     [OW_EMPTY_ANSWER] = "with an empty answer, which trains the model to say nothing",
     [OW_EMPTY_THINKING_TRAINED] =
-        "with an empty think block that is trained, which teaches the model to skip its reasoning "
-        "(--template-arg enable_thinking=false makes it part of the prompt, in most templates)",
+        ("with an empty think block that is trained, which teaches the model to skip its reasoning "
+         "(--template-arg enable_thinking=false makes it part of the prompt, in most templates)"),
     [OW_EMPTY_THINKING_GIVEN] = "with an empty think block that is part of the prompt, and not trained",
 };
 
