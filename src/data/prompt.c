@@ -51,17 +51,6 @@ ow_status ow_prompt_encode_chat(const ow_tokenizer *tokenizer, const ow_chat_opt
     return status;
 }
 
-ow_status ow_prompt_encode(const ow_tokenizer *tokenizer, const char *model_folder, const char *chat_template, bool raw,
-                           const char *prompt, ow_tokens *tokens, ow_error *error) {
-    json_t *messages = json_pack("[{s:s, s:s}]", "role", "user", "content", prompt);
-    if (!messages)
-        return ow_refuse(error, "--prompt is not UTF-8 text");
-    const ow_chat_options options = {.model_folder = model_folder, .file = chat_template};
-    ow_status status = ow_prompt_encode_chat(tokenizer, &options, raw, messages, tokens, error);
-    json_decref(messages);
-    return status;
-}
-
 ow_status ow_prompt_of_record(ow_dataset *dataset, int32_t record, ow_tokens *tokens, ow_error *error) {
     const size_t length = (size_t)ow_dataset_size_of(dataset, record).length;
     ow_tokens_free(tokens);

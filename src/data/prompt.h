@@ -8,9 +8,6 @@
 // If `raw` or there is no template, the contents are joined as they stand, and a system message is refused.
 ow_status ow_prompt_encode_chat(const ow_tokenizer *tokenizer, const ow_chat_options *options, bool raw,
                                 const json_t *messages, ow_tokens *tokens, ow_error *error);
-// The same for one user turn, with the model's template or the file `chat_template`.
-ow_status ow_prompt_encode(const ow_tokenizer *tokenizer, const char *model_folder, const char *chat_template, bool raw,
-                           const char *prompt, ow_tokens *tokens, ow_error *error);
 
 // Replaces `tokens` with those of a record before its first target: at least one. Their `ends` are 0.
 ow_status ow_prompt_of_record(ow_dataset *dataset, int32_t record, ow_tokens *tokens, ow_error *error);
