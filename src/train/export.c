@@ -75,6 +75,13 @@ ow_status ow_export_check_target(const ow_exporter *out, const char *path) {
     return OW_OK;
 }
 
+ow_status ow_export_fetch_weights(ow_exporter *out) {
+    ow_session *session = out->session;
+    if (!session->has_weights)
+        OW_TRY(ow_session_fetch_weights(session, out->error));
+    return ow_adapter_check_copies(&session->adapter, &session->model, out->error);
+}
+
 uint64_t ow_export_bytes(const ow_exporter *out) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < out->tensor_count; i++)
@@ -150,14 +157,8 @@ static ow_status run(ow_exporter *out) {
     OW_TRY(read_type(out));
     if (options->format == OW_FORMAT_SAFETENSORS && ow_ends_with(out->output, ".gguf"))
         return ow_refuse(out->error, "--output %s would be a folder of safetensors; add --format gguf", out->output);
-    if (options->format == OW_FORMAT_GGUF_LORA) {
-        if (!options->adapter)
-            return ow_refuse(out->error, "--format gguf-lora needs an --adapter");
-    } else if (!session->has_weights) {
-        OW_TRY(ow_session_fetch_weights(session, out->error));
-    }
-    if (session->has_weights)
-        OW_TRY(ow_adapter_check_copies(&session->adapter, &session->model, out->error));
+    if (options->format == OW_FORMAT_GGUF_LORA && !options->adapter)
+        return ow_refuse(out->error, "--format gguf-lora needs an --adapter");
     if (options->format != OW_FORMAT_GGUF && options->system && *options->system)
         ow_note(session->report, "this format holds no system message; give the trained one with each conversation");
     return options->format == OW_FORMAT_SAFETENSORS ? ow_export_folder(out) : ow_export_gguf(out);

@@ -14,7 +14,7 @@
 
 #define GOLDEN SOURCE_FOLDER "/tests/golden"
 #define FIXTURES SOURCE_FOLDER "/tests/export/fixtures"
-#define FIXTURE FIXTURES "/llama-00001-of-00002.gguf"
+#define FIXTURE (FIXTURES "/llama-00001-of-00002.gguf")
 
 static ow_arena arena;
 static test_listener heard; // of the last run

@@ -49,6 +49,8 @@ ow_piece ow_export_piece_of(const ow_exporter *out, ow_id weight, bool as_head);
 bool ow_export_has_own_head(const ow_exporter *out);
 // Refuses a file that is an input, or that exists and may not be replaced.
 ow_status ow_export_check_target(const ow_exporter *out, const char *path);
+// Called as late as can be, so that a mistake costs no download.
+ow_status ow_export_fetch_weights(ow_exporter *out);
 // Refuses a disk too small for the tensors, or a cap too low to write them. Then makes the folder.
 ow_status ow_export_make_room(ow_exporter *out, const char *folder);
 // Keeps a staged file, to be committed or closed.

@@ -197,6 +197,7 @@ static ow_status remove_stale(ow_exporter *out, const ow_names *earlier) {
 static ow_status write_folder(ow_exporter *out, ow_names *earlier, json_t **generation) {
     OW_TRY(find_earlier(out, earlier));
     OW_TRY(generation_config(out, generation));
+    OW_TRY(ow_export_fetch_weights(out));
     OW_TRY(ow_export_list_folder_tensors(out));
     OW_TRY(ow_export_make_room(out, out->output));
     OW_TRY(stage_weights(out));

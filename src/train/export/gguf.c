@@ -234,6 +234,7 @@ static ow_status write_model(packing *p, ow_text *modelfile) {
     const char *modelfile_path;
     OW_TRY(begin(p));
     OW_TRY(ow_gguf_settings_of(&p->outline, session->report, &p->settings, out->error));
+    OW_TRY(ow_export_fetch_weights(out));
     OW_TRY(add_model(p));
     OW_TRY(ow_prompting_load(session, &p->prompting, out->error));
     OW_TRY(ow_modelfile_text(&p->prompting, ow_path_name(out->output), session->options->system, session->report,
@@ -261,6 +262,8 @@ static ow_status write_adapter(packing *p) {
     float alpha = 0;
     OW_TRY(begin(p));
     OW_TRY(add_adapter(p, &alpha));
+    if (out->session->has_weights) // which an adapter alone does not need
+        OW_TRY(ow_adapter_check_copies(&out->session->adapter, &out->session->model, out->error));
     OW_TRY(stage(p, "adapter"));
     ow_gguf_put(&p->writer, "adapter.type", json_string("lora"));
     ow_gguf_put(&p->writer, "adapter.lora.alpha", json_real(alpha));
