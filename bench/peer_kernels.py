@@ -116,7 +116,13 @@ def bf16_is_faster() -> bool:
     return best_seconds(lambda: narrow @ narrow.T, 0) < best_seconds(lambda: wide @ wide.T, 0)
 
 
-JOBS: dict[str, Callable] = {"torch": torch_products, "numpy": numpy_products, "sdpa": sdpa, "delta": delta, "bf16": bf16_is_faster,}
+JOBS: dict[str, Callable] = {
+    "torch": torch_products,
+    "numpy": numpy_products,
+    "sdpa": sdpa,
+    "delta": delta,
+    "bf16": bf16_is_faster,
+}
 
 if __name__ == "__main__":
     print(json.dumps(JOBS[sys.argv[1]](*map(int, sys.argv[2:]))))

@@ -152,6 +152,7 @@ static void another_broken_operation_refuses_the_run(void **state) {
     setenv("ONEWAY_SIM_CAPABILITY", "75", 1); // which has less to examine
     assert_failed(attempt(OW_DOCTOR, NULL, ""), "a self-test failed");
     assert_contains(heard.output.data, "f32 glu_back: WRONG");
+    assert_contains(strstr(heard.output.data, "f32 glu_back: WRONG") + 1, "f32 glu_back: WRONG"); // another activation
 }
 
 static void what_cannot_be_pinned_streams_from_the_disk(void **state) {

@@ -24,8 +24,16 @@ static void route_inputs(op_case *c, int logits, int scales, int32_t rows, int32
 void op_route(op_case *c, int32_t rows, int32_t cols) {
     route_inputs(c, OW_ROUTE_LOGITS, OW_ROUTE_SCALES, rows, cols);
     output(c, OW_ROUTE_GATES, rows, cols, sum_error(cols, 0.25));
-    if (coin(c))
+    const bool spoiled = c->variant % 8 == 7; // the gates are then lost, but the choices must stay valid
+    if (spoiled || coin(c))
         output(c, OW_ROUTE_CHOICES, rows, c->shape.chosen, 0);
+    if (!spoiled)
+        return;
+    static const float specials[] = {NAN, -INFINITY, INFINITY};
+    for (int32_t i = 0; i < rows * cols; i++)
+        if (i < 2 * cols || op_random(c) % 16 == 0) // the first row is all NaN, and the second all -inf
+            ((float *)c->op.operand[OW_ROUTE_LOGITS].data)[i] = specials[i / cols % 3];
+    c->tolerance[OW_ROUTE_GATES].absolute = INFINITY;
 }
 
 void op_route_back(op_case *c, int32_t rows, int32_t cols) {

@@ -57,9 +57,9 @@ static double rate_of(const sequence *self) {
     return exp(ow_ref_get_stored(&self->in.a_log, 0, self->head));
 }
 
-static void load_head(sequence *self, const ow_segment *segment, int32_t head) {
+static void load_head(sequence *self, int32_t head) {
     const ow_delta_inputs *in = &self->in;
-    self->segment = segment;
+    const ow_segment *segment = self->segment;
     self->head = head;
     for (int64_t t = 0, row = segment->first_row; t < segment->rows; t++, row++) {
         normalize(in, row, ow_delta_query_col(in, head), &self->q[t * in->key_size]);
@@ -99,8 +99,9 @@ static void forward_column(const sequence *self, int32_t column) {
 void ow_ref_delta(const ow_op *op, ow_ref_scratch *scratch) {
     sequence self = new_sequence(op, scratch);
     for (int32_t s = 0; s < op->pack->segment_count; s++) {
+        self.segment = &op->pack->segments[s];
         for (int32_t head = 0; head < self.in.heads; head++) {
-            load_head(&self, &op->pack->segments[s], head);
+            load_head(&self, head);
             for (int32_t column = 0; column < self.in.value_size; column++)
                 forward_column(&self, column);
         }
@@ -164,13 +165,14 @@ static void normalize_back(const sequence *self, int32_t col, const double *unit
 static void backward_group(sequence *self, const ow_segment *segment, int32_t first_head, double *da_log_sums,
                            ow_ref_scratch scratch) {
     gradients d;
+    self->segment = segment;
     d.q = ow_ref_zeros(&scratch, (int64_t)segment->rows * self->in.key_size);
     d.k = ow_ref_zeros(&scratch, (int64_t)segment->rows * self->in.key_size);
     for (int32_t head = first_head; head < first_head + self->in.group; head++) {
         ow_ref_scratch reused = scratch;
         d.log_decay = ow_ref_zeros(&reused, segment->rows);
         d.beta = ow_ref_zeros(&reused, segment->rows);
-        load_head(self, segment, head);
+        load_head(self, head);
         for (int32_t column = 0; column < self->in.value_size; column++)
             backward_column(self, column, &d, reused);
         da_log_sums[head] += gates_back(self, &d);

@@ -37,7 +37,7 @@ OW_KERNEL(ow_math_softmax, ow_math_arguments, OW_ROW_THREADS) {
 }
 
 // Turns scores into weights, and the weights' gradient into that of the scores before their cap.
-OW_KERNEL(ow_math_softmax_back, ow_math_arguments, OW_ROW_THREADS) {
+OW_LARGE_KERNEL(ow_math_softmax_back, ow_math_arguments, OW_ROW_THREADS) {
     if (warp_number() >= args.scores.rows)
         return;
     const int row = (int)warp_number();

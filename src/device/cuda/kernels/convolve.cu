@@ -29,7 +29,7 @@ OW_ROW_KERNEL(ow_keep_history) {
     }
 }
 
-OW_LARGE_KERNEL(ow_convolve_back, ow_row_arguments, OW_ROW_THREADS) {
+OW_LARGE_ROW_KERNEL(ow_convolve_back) {
     const ow_tensor &dx = args.op.operand[OW_CONVOLVE_BACK_DX], &w = args.op.operand[OW_CONVOLVE_BACK_W];
     const span part = span_of(dx.rows, dx.cols);
     const ow_segment *own = ow_segment_of_row(&args.pack, part.row);

@@ -51,7 +51,7 @@ OW_DEVICE activated up_factor(ow_activation activation, const ow_tensor &up, int
     return fabsf(x) > OW_GLU_LIMIT ? activated{1 + copysignf(OW_GLU_LIMIT, x), 0} : activated{1 + x, 1};
 }
 
-OW_ROW_KERNEL(ow_glu) {
+OW_LARGE_ROW_KERNEL(ow_glu) {
     const ow_tensor &y = args.op.operand[OW_GLU_Y], &gate = args.op.operand[OW_GLU_GATE],
                     &up = args.op.operand[OW_GLU_UP];
     const span part = span_of(y.rows, y.cols);
@@ -121,7 +121,7 @@ OW_ROW_KERNEL(ow_dropout) {
     }
 }
 
-OW_ROW_KERNEL(ow_scale_rows) {
+OW_LARGE_ROW_KERNEL(ow_scale_rows) {
     const ow_tensor &y = args.op.operand[OW_OUTPUT], &x = args.op.operand[OW_INPUT],
                     &factors = args.op.operand[OW_FACTORS];
     const ow_tensor &bias = args.op.operand[OW_SCALE_BIAS], &residual = args.op.operand[OW_SCALE_RESIDUAL];

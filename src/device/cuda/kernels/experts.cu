@@ -59,7 +59,7 @@ OW_ROW_KERNEL(ow_route) {
 }
 
 // Leaves each row's terms of DSCALES in `extra`, if that has columns.
-OW_ROW_KERNEL(ow_route_back) {
+OW_LARGE_ROW_KERNEL(ow_route_back) {
     const ow_tensor &dlogits = args.op.operand[OW_ROUTE_BACK_DLOGITS], &scales = args.op.operand[OW_ROUTE_BACK_SCALES];
     if (warp_number() >= dlogits.rows)
         return;

@@ -6,6 +6,7 @@
 #include "device/cuda/kernels/rows.h"
 
 #define OW_ROW_KERNEL(name) OW_KERNEL(name, ow_row_arguments, OW_ROW_THREADS)
+#define OW_LARGE_ROW_KERNEL(name) OW_LARGE_KERNEL(name, ow_row_arguments, OW_ROW_THREADS)
 
 OW_DEVICE int lane() {
     return (int)(threadIdx.x % OW_WARP);
