@@ -19,6 +19,7 @@ BEGIN {
     uses["data"] = "format"
     uses["store"] = "format device"
     uses["engine"] = "graph store"
+    uses["vae"] = "model device"
     uses["train"] = "engine model data"
     uses["cli"] = ""
 
