@@ -62,10 +62,24 @@ DECLARE_REAL(void, free, void *);
 void *__interceptor_mmap(void *, size_t, int, int, int, off_t) __attribute__((weak));
 int __interceptor_munmap(void *, size_t) __attribute__((weak));
 
+// LeakSanitizer knows the loader's own blocks by who called malloc, which is now this file.
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_options(void);
+
+UNCHECKED const char *__lsan_default_suppressions(void) {
+    return "leak:ld-linux";
+}
+
+UNCHECKED const char *__lsan_default_options(void) {
+    return "print_suppressions=0";
+}
+
 UNCHECKED static bool strikes(fault_kind kind, int cause) {
     faults.commits += kind == SYNC || kind == RENAME;
     if (faults.kind != kind && (faults.kind != KILL || kind < WRITE))
         return false;
+    if (kind == ALLOCATION && __interceptor_malloc && syscall(SYS_gettid) != getpid())
+        return false; // a sanitizer allocates in each new thread, and cannot do without
     const long call = ++faults.calls;
     if (faults.stacks && (faults.nth ? call == faults.nth : call <= faults.stack_capacity)) {
         call_stack *stack = &faults.stacks[faults.nth ? 0 : call - 1];
