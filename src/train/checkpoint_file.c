@@ -1,10 +1,10 @@
 #include "train/checkpoint_file.h"
 
+#include "base/checksum.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 
 #include <string.h>
-#include <zlib.h>
 
 #define MAGIC "OWCKPT\r\n"
 #define BUFFER_BYTES OW_MIB
@@ -44,7 +44,7 @@ static char *next_byte(const ow_snapshot *s) {
 }
 
 static void advance(ow_snapshot *s, size_t bytes) {
-    s->checksum = (uint32_t)crc32(s->checksum, (const Bytef *)next_byte(s), (uInt)bytes);
+    s->checksum = ow_crc32(s->checksum, next_byte(s), bytes);
     s->position += bytes;
 }
 

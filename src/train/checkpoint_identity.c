@@ -1,11 +1,12 @@
 // Stored checkpoints depend on every hash here: to change one, raise OW_SNAPSHOT_VERSION and keep the old.
 #include "train/checkpoint_identity.h"
 
+#include "base/checksum.h"
 #include "base/numbers.h"
+#include "base/path.h"
 #include "train/caps.h"
 #include "train/option_resolved.h"
-
-#include <zlib.h>
+#include "train/save.h"
 
 #define ADVICE "go back to what it had, or start again with --overwrite in place of --resume"
 
@@ -48,7 +49,7 @@ static ow_status hash_tensor(const ow_stored_tensor *tensor, uint64_t share, cha
         const uint64_t start = whole ? i * window : (tensor->bytes - window) * i / (windows - 1);
         const size_t bytes = OW_MIN(window, tensor->bytes - start);
         OW_TRY(ow_file_read(tensor->file, tensor->offset + start, buffer, bytes, error));
-        *hash = ow_mix(*hash, crc32(0, (const Bytef *)buffer, (uInt)bytes));
+        *hash = ow_mix(*hash, ow_crc32(0, buffer, bytes));
     }
     return OW_OK;
 }
@@ -90,6 +91,23 @@ static uint64_t fingerprint_files(const ow_checkpoint *weights) {
     return sum;
 }
 
+static ow_status open_copied(const ow_session *session, ow_checkpoint *copied, ow_error *error) {
+    const char *template = session->options->chat_template;
+    ow_file *file;
+    if (template)
+        OW_TRY(ow_checkpoint_open_file(copied, template, &file, error));
+    json_t *names = session->job.full ? ow_saved_names(session) : NULL;
+    ow_status status = OW_OK;
+    for (size_t i = 0; status == OW_OK && i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        const char *path = ow_arena_format(&copied->strings, "%s/%s", session->folder, name);
+        if (path && ow_path_exists(path) && !ow_ends_with(name, ".safetensors"))
+            status = ow_checkpoint_open_file(copied, path, &file, error);
+    }
+    json_decref(names);
+    return status;
+}
+
 static json_t *hash_digits(uint64_t hash) {
     return json_sprintf("%016llx", (unsigned long long)hash);
 }
@@ -98,6 +116,7 @@ ow_status ow_identify(const ow_session *session, ow_identity *identity, ow_error
     const ow_checkpoint *weights = &session->model.checkpoint;
     *identity = (ow_identity){.files = fingerprint_files(weights)};
     uint64_t adapter;
+    OW_TRY(open_copied(session, &identity->copied, error));
     ow_spare_page_cache(session, weights);
     OW_TRY(hash_weights(weights, session->report, &identity->weights, error));
     OW_TRY(hash_adapter(session, &adapter, error));
@@ -123,6 +142,7 @@ ow_status ow_identify(const ow_session *session, ow_identity *identity, ow_error
 
 void ow_identity_free(ow_identity *identity) {
     json_decref(identity->description);
+    ow_checkpoint_close(&identity->copied);
 }
 
 // ---- Comparing ----
@@ -197,6 +217,8 @@ static ow_status check_files(const ow_session *session, ow_identity *identity, o
     const ow_checkpoint *weights = &session->model.checkpoint;
     for (size_t i = 0; i < weights->file_count; i++)
         OW_TRY(ow_file_check_unchanged(weights->files[i], error));
+    for (size_t i = 0; i < identity->copied.file_count; i++)
+        OW_TRY(ow_file_check_unchanged(identity->copied.files[i], error));
     const uint64_t files = fingerprint_files(weights);
     if (files == identity->files)
         return OW_OK;
@@ -212,5 +234,5 @@ static ow_status check_files(const ow_session *session, ow_identity *identity, o
 ow_status ow_check_model_unchanged(const ow_session *session, ow_identity *identity, ow_error *error) {
     if (check_files(session, identity, error) == OW_OK)
         return OW_OK;
-    return ow_fail(error, "%s, during the run; put the model's files back as they were", error->message);
+    return ow_fail(error, "%s, during the run; put back what was there", error->message);
 }

@@ -6,9 +6,10 @@
 
 // A zeroed one is empty.
 typedef struct {
-    json_t *description; // the keys of a checkpoint's description that hold it
-    uint64_t weights;    // the hash of the model's
-    uint64_t files;      // the sum of its files' fingerprints when that was taken
+    json_t *description;  // the keys of a checkpoint's description that hold it
+    uint64_t weights;     // the hash of the model's
+    uint64_t files;       // the sum of its files' fingerprints when that was taken
+    ow_checkpoint copied; // only its files: those that are read again at the end, to be saved with the result
 } ow_identity;
 
 // Of a planned session. It must be freed whatever this returns.
@@ -21,5 +22,6 @@ ow_status ow_compare_options(const ow_session *session, const json_t *stored, ow
 ow_status ow_compare_identity(const ow_session *session, const ow_identity *identity, const json_t *stored,
                               ow_error *error);
 
-// Fails if a file of the model has changed or vanished since it was opened. Cheap enough for every update.
+// Fails if a file of the model, or the chat template, has changed or vanished since it was opened. Cheap enough for
+// every update.
 ow_status ow_check_model_unchanged(const ow_session *session, ow_identity *identity, ow_error *error);

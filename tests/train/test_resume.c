@@ -1,4 +1,5 @@
 // Checkpoints, resuming, the output folder and held-out loss. test_faults.c has what needs a failing machine.
+#include "base/checksum.h"
 #include "base/numbers.h"
 #include "base/path.h"
 #include "base/system.h"
@@ -13,7 +14,6 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #define NOISY "steps=9 batch-size=3 lr=0.01 warmup=2 rank=2 dropout=0.2"
 #define STEADY "steps=4 batch-size=3 lr=0.01 schedule=constant rank=2 save-every=2"
@@ -147,7 +147,7 @@ static void a_newer_format_is_not_taken_for_damage(void **state) {
     (void)state;
     uint32_t words[] = {0, 0, OW_SNAPSHOT_VERSION + 1, 0, 0};
     memcpy(words, "OWCKPT\r\n", 2 * sizeof *words);
-    words[4] = (uint32_t)crc32(0, (const Bytef *)words, 4 * sizeof *words);
+    words[4] = ow_crc32(0, words, 4 * sizeof *words);
     begin(STEADY);
     test_write_bytes("out/checkpoints/update-00000002.ckpt", words, sizeof words);
     assert_refused(training_run(&t, "resume"), "use a newer oneway");
@@ -241,6 +241,19 @@ static void a_model_that_changes_midway_stops_the_run(void **state) {
         assert_ok(meddling == CHMOD ? status : training_run(&t, "resume"));
         assert_as_unbroken("");
     }
+}
+
+static void remove_config(int64_t update) {
+    assert_true(update < 4 || remove(test_path("changing/config.json")) == 0);
+}
+
+static void a_model_is_not_saved_without_its_config(void **state) {
+    (void)state;
+    begin("steps=4 method=full");
+    t.model = tiny_model_write("changing", &shape);
+    t.after_update = remove_config;
+    assert_failed(training_run(&t, ""), "config.json has vanished");
+    assert_false(ow_path_exists(test_path("out/model.safetensors")));
 }
 
 static void intrude(int64_t update) {
@@ -355,6 +368,7 @@ int main(void) {
         cmocka_unit_test(skipped_updates_push_out_no_checkpoint),
         cmocka_unit_test(without_save_every_the_clock_decides),
         cmocka_unit_test(a_model_that_changes_midway_stops_the_run),
+        cmocka_unit_test(a_model_is_not_saved_without_its_config),
         cmocka_unit_test(two_runs_cannot_share_a_folder),
         cmocka_unit_test(only_our_own_files_are_cleared),
         cmocka_unit_test(a_folder_from_before_checkpoints_is_a_run),
