@@ -1,0 +1,40 @@
+// JPEG, PNG and WebP files as upright 8-bit RGB, and float RGB as such files.
+#pragma once
+
+#include "base/text.h"
+
+enum { OW_IMAGE_MOST_PIXELS = 1 << 28, OW_IMAGE_LONGEST_SIDE = 65500 };
+
+// What a file's headers say.
+typedef struct {
+    int32_t width, height; // upright
+    int orientation;       // as in EXIF, from 1 to 8
+    bool animated;         // only one frame is decoded
+    uint64_t memory;       // the most that decoding takes, with the pixels and without the file
+} ow_image_facts;
+
+// The upright picture's pixel (x, y) is the three bytes at origin + x * right + y * down.
+typedef struct {
+    int32_t width, height;
+    const uint8_t *origin;
+    ptrdiff_t right, down;
+    uint8_t *memory; // for ow_free
+} ow_image;
+
+// Both go by the content, and refuse any other format by its name. Their messages do not name the file.
+ow_status ow_image_examine(const void *file, size_t size, ow_image_facts *facts, ow_error *error);
+// Transparent pixels are laid over the grey level `background`. Colour profiles and gamma are not applied. A file that
+// is cut short is refused.
+ow_status ow_image_decode(const void *file, size_t size, uint8_t background, ow_image *image, ow_error *error);
+
+// Cuts out the largest centred part that has the aspect of width x height, and brings it to that size with a Lanczos
+// filter. `rgb` is [height, width, 3].
+ow_status ow_image_fit(const ow_image *image, int32_t width, int32_t height, uint8_t *rgb, ow_error *error);
+// The most that it takes, beside the image and `rgb`.
+uint64_t ow_image_fit_memory(int32_t image_width, int32_t image_height, int32_t width, int32_t height);
+
+// These append a file to `bytes`. `rgb` is [height, width, 3] in [-1, 1], and is clamped and rounded as diffusers does.
+ow_status ow_image_encode_png(const float *rgb, int32_t width, int32_t height, ow_text *bytes, ow_error *error);
+// `quality` is from 1 to 100.
+ow_status ow_image_encode_jpeg(const float *rgb, int32_t width, int32_t height, int quality, ow_text *bytes,
+                               ow_error *error);
