@@ -1,4 +1,4 @@
-"""Writes two tiny random diffusion pipelines, and what diffusers and PEFT compute with them in f32, a picture at a time.
+"""Writes two tiny random diffusion pipelines, and what diffusers and PEFT make of them in f32, a picture at a time.
 
 Run it with torch, diffusers, transformers and peft installed. Each folder gets `model`, `adapter`, `expected.json` and
 `expected.safetensors`, which holds, for pictures i = 0, 1:
@@ -10,6 +10,7 @@ Run it with torch, diffusers, transformers and peft installed. Each folder gets 
     prediction.i    with the adapter, at sigma i, for (1 - sigma) * latents + sigma * noise
     gradient.KEY    of the mean of (prediction - (noise - latents))^2 over both pictures' elements
     sample.*        from noise.0 and caption 0: sigmas (with the final 0), latents, and pixels before any clamp
+    *.tall          pixels and latents of a picture that is taller than the strips in which the VAE works
 """
 
 import json
@@ -30,6 +31,7 @@ HERE = Path(__file__).parent
 ADAPTER = "pytorch_lora_weights.safetensors"
 CAPTIONS = ["a red wall", "the sea on a calm day, seen from far above"]
 SIZES = [(40, 24), (16, 32)]  # width, height
+TALL_SIZE = (8, 72)
 SIGMAS = [0.3125, 0.8125]
 ROW_SIDE = 8  # pixels on a side of one packed row: the VAE's 4, times the patch's 2
 RANK, STEPS, GUIDANCE = 2, 4, 3.0
@@ -246,6 +248,10 @@ def write_adapter(transformer: Any, folder: Path) -> dict[str, Tensor]:
     return parameters
 
 
+def random_pixels(size: tuple[int, int]) -> Tensor:
+    return torch.randint(256, (size[1], size[0], 3)) / 127.5 - 1
+
+
 def grid_of(size: tuple[int, int]) -> tuple[int, int]:
     return size[1] // ROW_SIDE, size[0] // ROW_SIDE
 
@@ -282,7 +288,7 @@ def write(family: Family) -> None:
     with torch.no_grad():
         tensors["text.empty"] = pipeline.encode_prompt(family.negative_prompt)[0][0]
     for i, (caption, size, sigma) in enumerate(zip(CAPTIONS, SIZES, SIGMAS, strict=True)):
-        pixels = torch.randint(256, (size[1], size[0], 3)) / 127.5 - 1
+        pixels = random_pixels(size)
         with torch.no_grad():
             latents = family.encode(pipeline, pixels.permute(2, 0, 1)[None])
             text = pipeline.encode_prompt(caption)[0]
@@ -296,6 +302,8 @@ def write(family: Family) -> None:
     gradients = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
     tensors |= {f"gradient.{key}": gradient for key, gradient in zip(parameters, gradients, strict=True)}
     tensors |= sample(family, pipeline, tensors["noise.0"])
+    tensors["pixels.tall"] = random_pixels(TALL_SIZE)
+    tensors["latents.tall"] = family.encode(pipeline, tensors["pixels.tall"].permute(2, 0, 1)[None])[0]
     save_file({key: tensor.detach().contiguous() for key, tensor in tensors.items()}, folder / "expected.safetensors")
     expected = {
         "diffusers": diffusers.__version__,
