@@ -15,8 +15,10 @@ static ow_status take_values(ow_snapshot *snapshot) {
             return OW_OK;
         float *values = ow_alloc(entry.copies * entry.elements, sizeof *values);
         assert_non_null(values);
-        assert_ok(ow_snapshot_take(snapshot, values, entry.copies * entry.elements * sizeof *values, &test_error));
+        const ow_status status =
+            ow_snapshot_take(snapshot, values, entry.copies * entry.elements * sizeof *values, &test_error);
         ow_free(values);
+        OW_TRY(status);
     }
 }
 
