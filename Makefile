@@ -1,7 +1,7 @@
 # The everyday commands. CMake does the building; each command first installs the tools and libraries that it lacks.
 #
 #   make            builds build/oneway
-#   make test       builds and runs the tests; TESTS="test_pool test_store" picks some
+#   make test       builds and runs the tests; TESTS="test_pool test_store" picks some, SKIP leaves some out
 #   make test-isa   runs the operation table on emulated x86-64 and Arm processors
 #   make fuzz       fuzzes each reader for FUZZ_SECONDS (60); ONLY="template gguf" picks some
 #   make lint       checks format, includes, C and Python; make format rewrites the format
@@ -17,11 +17,13 @@ WERROR ?= OFF
 SANITIZE ?=
 CMAKE_FLAGS ?=
 TESTS ?=
+SKIP ?=
 FUZZ_SECONDS ?= 60
 
 MAKEFLAGS += --no-print-directory
 compile = cmake --build $(BUILD) --parallel $(JOBS) --target
 space := $() $()
+any_of = '^($(subst $(space),|,$(strip $(1))))$$'
 
 .PHONY: oneway configure test test-isa fuzz lint format demo tour bench gpu-check clean
 .NOTPARALLEL:
@@ -36,7 +38,7 @@ configure:
 test: configure
 	@$(compile) $(or $(TESTS),all)
 	@cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS) \
-		$(if $(TESTS),--tests-regex '^($(subst $(space),|,$(strip $(TESTS))))$$')
+		$(if $(TESTS),--tests-regex $(call any_of,$(TESTS))) $(if $(SKIP),--exclude-regex $(call any_of,$(SKIP)))
 
 test-isa: configure
 	@bash scripts/install-deps.sh emulators
