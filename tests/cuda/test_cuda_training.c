@@ -27,6 +27,8 @@ static void f32_runs_match_the_goldens(void **state) {
     golden_for_one("llama3_tied", golden_check_training, "device=cuda attention=flash pack-tokens=48 offload=duplex");
     golden_for_one("llama_biases", golden_check_training, "device=cuda no-share-prefix offload-fraction=0.5");
     golden_for_one("qwen3_yarn", golden_check_training, "device=cuda");
+    golden_for_one("qwen3_5_moe", golden_check_training, "device=cuda");
+    golden_for_one("qwen3_5_moe", golden_check_decoding, "device=cuda");
     golden_for_one("qwen2", golden_check_decoding, "device=cuda");
     golden_for_one("llama", golden_check_evaluation, "device=cuda pack-tokens=64 batch-size=3 offload=simplex");
     golden_for_one("llama3_tied", golden_check_decoding, "device=cuda attention=math");
