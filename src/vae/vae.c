@@ -112,14 +112,13 @@ static size_t picture_room(ow_vae_picture picture) {
     return ow_round_up(picture_bytes(picture), OW_PAGE);
 }
 
-// Gives the picture that the step writes its shape, and if the pass has memory, its place.
-static void shape_output(pass *p, const ow_vae_step *step) {
+// Gives the picture that the step writes its shape.
+static ow_vae_picture *shape_output(pass *p, const ow_vae_step *step) {
     const ow_vae_picture from = p->pictures[step->from];
     const int32_t halves = step->resize == OW_VAE_HALVE ? 1 : step->resize == OW_VAE_DOUBLE ? 4 : 2;
     ow_vae_picture *to = &p->pictures[step->to];
     *to = (ow_vae_picture){NULL, from.width * halves / 2, from.height * halves / 2, step->channels};
-    if (p->memory)
-        to->values = (float *)(p->memory + (step->to == 0 ? 0 : p->bytes - picture_room(*to)));
+    return to;
 }
 
 // A pass with its size, and as yet no memory, for a picture of so many pixels.
@@ -154,11 +153,14 @@ static ow_status begin(ow_vae *vae, const ow_vae_half *half, int32_t width, int3
     return p->memory ? OW_OK : ow_out_of_memory(error);
 }
 
-static ow_status run(const ow_vae *vae, pass *p, ow_error *error) {
+static ow_status run(const ow_vae *vae, pass *p, ow_vae_picture *result, ow_error *error) {
+    *result = p->pictures[0];
     for (const ow_vae_step *step = p->half->steps; step < p->half->steps + p->half->count; step++) {
-        shape_output(p, step);
-        OW_TRY(ow_vae_run_step(&vae->runner, step, p->pictures[step->from], p->pictures[step->to],
+        ow_vae_picture *to = shape_output(p, step);
+        to->values = (float *)(p->memory + (step->to == 0 ? 0 : p->bytes - picture_room(*to)));
+        OW_TRY(ow_vae_run_step(&vae->runner, step, p->pictures[step->from], *to,
                                p->memory + picture_room(p->pictures[0]), error));
+        *result = *to;
     }
     return ow_file_check_unchanged(vae->runner.checkpoint.files[0], error);
 }
@@ -180,11 +182,11 @@ ow_status ow_vae_encode(ow_vae *vae, const float *pixels, int32_t width, int32_t
     pass p;
     OW_TRY(begin(vae, &network->encoder, width, height, &p, error));
     memcpy(p.memory, pixels, picture_bytes(p.pictures[0]));
-    const ow_status status = run(vae, &p, error);
-    const ow_vae_picture *latents = &p.pictures[p.half->current];
-    for (int64_t i = 0; status == OW_OK && i < packed_count(vae, latents); i++) {
+    ow_vae_picture latents;
+    const ow_status status = run(vae, &p, &latents, error);
+    for (int64_t i = 0; status == OW_OK && i < packed_count(vae, &latents); i++) {
         const int64_t channel = i % ow_vae_row_channels(vae);
-        rows[i] = (*latent_at(vae, latents, i) - network->mean[channel]) / network->deviation[channel];
+        rows[i] = (*latent_at(vae, &latents, i) - network->mean[channel]) / network->deviation[channel];
     }
     ow_pages_free(p.memory, p.bytes);
     return status;
@@ -198,10 +200,10 @@ ow_status ow_vae_decode(ow_vae *vae, const float *rows, int32_t width, int32_t h
         const int64_t channel = i % ow_vae_row_channels(vae);
         *latent_at(vae, &p.pictures[0], i) = rows[i] * network->deviation[channel] + network->mean[channel];
     }
-    const ow_status status = run(vae, &p, error);
-    const ow_vae_picture *result = &p.pictures[p.half->current];
+    ow_vae_picture result;
+    const ow_status status = run(vae, &p, &result, error);
     if (status == OW_OK)
-        memcpy(pixels, result->values, picture_bytes(*result));
+        memcpy(pixels, result.values, picture_bytes(result));
     ow_pages_free(p.memory, p.bytes);
     return status;
 }
