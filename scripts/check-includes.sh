@@ -20,13 +20,13 @@ BEGIN {
     uses["store"] = "format device"
     uses["engine"] = "graph store"
     uses["vae"] = "model device"
-    uses["train"] = "engine model data"
+    uses["train"] = "engine vae data"
     uses["cli"] = ""
 
     # Only base and cli know the OS. The rest have these headers from outside: ISO C, intrinsics and libraries.
     portable = "^(assert|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|stdalign|stdarg|stdatomic|stdbool|" \
                "stddef|stdint|stdio|stdlib|stdnoreturn|string|time|uchar|wchar|wctype|" \
-               "[a-z0-9]*intrin|arm_[a-z0-9]*|jansson|pcre2|utf8proc|curl/curl)[.]h$"
+               "[a-z0-9]*intrin|arm_[a-z0-9]*|jansson|pcre2|utf8proc|yaml|zlib|curl/curl)[.]h$"
 }
 
 function part_of(path,    names, count) {

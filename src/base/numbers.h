@@ -31,7 +31,7 @@ OW_EVERYWHERE uint64_t ow_mix(uint64_t key, uint64_t value) {
 }
 
 // Stored results depend on these values: only append.
-typedef enum { OW_FOR_SHUFFLE = 1, OW_FOR_INIT, OW_FOR_DROPOUT, OW_FOR_SAMPLING } ow_purpose;
+typedef enum { OW_FOR_SHUFFLE = 1, OW_FOR_INIT, OW_FOR_DROPOUT, OW_FOR_SAMPLING, OW_FOR_NOISE } ow_purpose;
 
 // Uniform in [0, 1).
 static inline double ow_uniform(uint64_t bits) {

@@ -16,6 +16,7 @@ typedef struct {
     int32_t parent;         // an earlier segment, or -1
     int32_t record;         // index in the data of the first record that runs through it
     bool causal;
+    int32_t context; // of a picture: so many of its first rows are its caption, and all the others are targets
 } ow_segment;
 
 // The model's output at `row` is scored against `token`. A shared row has a target for each record that trains on it.
@@ -33,9 +34,8 @@ typedef struct {
     const int32_t *records;   // [rows]: the record of the row's segment
     const ow_segment *segments;
     const ow_target *targets;
-    int32_t adapter;     // which adapter it runs under; 0 is the one in training
-    bool needs_backward; // false for a pack that is only scored
-    bool ends_update;    // the update's last pack
+    bool ends_update;      // the update's last pack
+    int32_t context_count; // the sum of its segments'
 } ow_pack;
 
 // The most that any update of a run holds. Buffers are sized from this.
@@ -44,4 +44,8 @@ typedef struct {
     int64_t pack_rows, pack_targets; // in one pack
     int64_t pack_keys;               // that one row attends to: the longest record
     int64_t rows, targets, segments; // in all of an update's packs
+    int64_t context;                 // likewise
 } ow_pack_bounds;
+
+// Widens the bounds to cover the others too.
+void ow_cover_bounds(ow_pack_bounds *bounds, const ow_pack_bounds *other);

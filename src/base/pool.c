@@ -26,7 +26,7 @@ struct ow_pool {
     worker *workers;
     ow_monitor *monitor;
     atomic_int sleepers;
-    atomic_bool closing;
+    atomic_bool closing, skipping;
     char before_counters[CACHE_LINE];
     _Atomic int64_t unclaimed;
     char between_counters[CACHE_LINE];
@@ -51,7 +51,8 @@ static bool run_one_task(ow_pool *pool, int worker_index) {
     int64_t left = atomic_fetch_sub(&pool->unclaimed, 1);
     if (left <= 0)
         return false;
-    pool->task(pool->context, pool->count - left, worker_index);
+    if (!ow_pool_is_skipping(pool))
+        pool->task(pool->context, pool->count - left, worker_index);
     atomic_fetch_sub(&pool->unfinished, 1);
     return true;
 }
@@ -123,9 +124,17 @@ int ow_pool_size(const ow_pool *pool) {
     return pool->size;
 }
 
+void ow_pool_skip(ow_pool *pool, bool skip) {
+    atomic_store(&pool->skipping, skip);
+}
+
+bool ow_pool_is_skipping(const ow_pool *pool) {
+    return atomic_load(&pool->skipping);
+}
+
 void ow_pool_run(ow_pool *pool, int64_t count, ow_task *task, void *context) {
     if (count <= 1 || pool->size == 1) {
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count && !ow_pool_is_skipping(pool); i++)
             task(context, i, 0);
         return;
     }

@@ -26,6 +26,9 @@ typedef void ow_task(void *context, int64_t index, int worker);
 ow_status ow_pool_new(int threads, ow_pool **pool, ow_error *error);
 void ow_pool_free(ow_pool *pool);
 int ow_pool_size(const ow_pool *pool);
+// While this is set, tasks that have not begun are dropped. Any thread may set it.
+void ow_pool_skip(ow_pool *pool, bool skip);
+bool ow_pool_is_skipping(const ow_pool *pool);
 // Runs task 0 to count - 1, handed out in that order to whichever thread is free, and returns when all have ended.
 // Results must not depend on which worker ran what. One caller at a time, and not from inside a task.
 void ow_pool_run(ow_pool *pool, int64_t count, ow_task *task, void *context);

@@ -10,6 +10,7 @@ typedef struct {
     int32_t *held; // the store's records that are held out, in order
     int32_t held_count;
     uint64_t split_key;
+    const char *scratch;
     int users;
 } contents;
 
@@ -18,21 +19,42 @@ struct ow_dataset {
     bool is_held_side;
 };
 
+ow_status ow_dataset_begin(const char *scratch, ow_dataset **dataset, ow_error *error) {
+    contents *all = ow_alloc(1, sizeof *all);
+    *dataset = all ? ow_alloc(1, sizeof **dataset) : NULL;
+    if (!*dataset) {
+        ow_free(all);
+        return ow_out_of_memory(error);
+    }
+    *all = (contents){.scratch = scratch, .users = 1};
+    (*dataset)->all = all;
+    return OW_OK;
+}
+
+ow_status ow_dataset_add(ow_dataset *dataset, const char *name, const int32_t *ids, const int32_t *labels,
+                         ow_record_size size, ow_error *error) {
+    ow_loaded *loaded = &dataset->all->loaded;
+    ow_record_store one = {0};
+    const bool added = ow_record_store_add(&one, ow_place(loaded->files.count, 0), ids, labels, size) &&
+                       ow_names_add(&loaded->files, name);
+    const ow_status status =
+        added ? ow_record_store_take(&loaded->store, &one, dataset->all->scratch, error) : ow_out_of_memory(error);
+    ow_record_store_free(&one);
+    return status;
+}
+
+ow_status ow_dataset_end(ow_dataset *dataset, ow_error *error) {
+    return ow_record_store_finish(&dataset->all->loaded.store, error);
+}
+
 ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks *report, ow_dataset **dataset,
                           ow_error *error) {
     *dataset = NULL;
     if (options->max_length < 2)
         return ow_refuse(error, "--max-length must be at least 2: a token, and a target to follow it");
-    ow_dataset *opened = ow_alloc(1, sizeof *opened);
-    contents *all = ow_alloc(1, sizeof *all);
-    if (!opened || !all) {
-        ow_free(opened);
-        ow_free(all);
-        return ow_out_of_memory(error);
-    }
-    opened->all = all;
-    all->users = 1;
-    const ow_status status = ow_load_records(options, report, &all->loaded, error);
+    ow_dataset *opened;
+    OW_TRY(ow_dataset_begin(options->scratch, &opened, error));
+    const ow_status status = ow_load_records(options, report, &opened->all->loaded, error);
     if (status == OW_OK)
         *dataset = opened;
     else
@@ -118,7 +140,8 @@ void ow_dataset_describe(ow_dataset *dataset, int32_t record, ow_text *text) {
     int64_t place;
     ow_error ignored;
     if (ow_record_store_place(&loaded->store, index_in_store(dataset, record), &place, &ignored) == OW_OK)
-        ow_text_addf(text, "%s:%lld", OW_PLACE_IN(&loaded->files, place));
+        ow_text_addf(text, place == ow_place((size_t)(place >> OW_LINE_BITS), 0) ? "%s" : "%s:%lld",
+                     OW_PLACE_IN(&loaded->files, place));
     else
         ow_text_addf(text, "record %d", index_in_store(dataset, record) + 1);
 }

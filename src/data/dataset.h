@@ -39,6 +39,11 @@ typedef struct {
 // Warns about what it cut, split or dropped. Data that is broken, or has no target left, is refused.
 ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks *report, ow_dataset **dataset,
                           ow_error *error);
+// A data set of records that the caller makes, each under a name of its own. It must be closed whatever these return.
+ow_status ow_dataset_begin(const char *scratch, ow_dataset **dataset, ow_error *error);
+ow_status ow_dataset_add(ow_dataset *dataset, const char *name, const int32_t *ids, const int32_t *labels,
+                         ow_record_size size, ow_error *error);
+ow_status ow_dataset_end(ow_dataset *dataset, ow_error *error);
 void ow_dataset_close(ow_dataset *dataset);
 
 // Moves `count` records, chosen by `seed`, to a data set of their own. Both keep their order. At least one must move

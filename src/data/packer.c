@@ -171,7 +171,6 @@ ow_status ow_packer_pack(ow_packer *packer, ow_member *members, int32_t count, c
                                      .records = pack.records,
                                      .segments = segments,
                                      .targets = targets,
-                                     .needs_backward = true,
                                      .ends_update = i + 1 == *pack_count};
         columns += 3 * rows;
         segments += segment_count;

@@ -75,6 +75,9 @@ struct ow_device {
     void (*wait)(ow_device *self, ow_queue queue, ow_event event);
     bool (*happened)(ow_device *self, ow_event event);
 
+    // Blocks until a stage's operations can be enqueued without blocking, or for about `seconds`; true in the first
+    // case. NULL where a full queue never holds the caller up for long.
+    bool (*await_room)(ow_device *self, double seconds);
     // Blocks until all queues are empty, or for about `seconds`; true in the first case.
     bool (*drain)(ow_device *self, double seconds);
     void (*abandon)(ow_device *self);

@@ -17,6 +17,8 @@ struct ow_executor {
     // `workspace` is page-aligned, and holds anything. Never allocates and never fails.
     void (*run)(const ow_executor *self, const ow_op *op, void *workspace);
     void (*close)(ow_executor *self);
+    // While set, from another thread, `run` may return early and leave anything in its outputs. May be NULL.
+    void (*skip)(ow_executor *self, bool skip);
 };
 
 // Plain double-precision C. It ignores `precision` and the attention back end, and needs invariant 2 of op/op.h only

@@ -205,12 +205,27 @@ static void abandon(ow_device *device) {
     ow_monitor_enter(self->monitor);
     self->skipping = true;
     ow_monitor_leave(self->monitor);
+    if (self->executor->skip)
+        self->executor->skip(self->executor, true);
+}
+
+static bool await_room(ow_device *device, double seconds) {
+    host *self = (host *)device;
+    const queue *own = &self->queues[OW_COMPUTE];
+    ow_monitor_enter(self->monitor);
+    if (own->submitted - own->done > QUEUE_DEPTH * 3 / 4)
+        sleep_on(self, (ow_event){OW_COMPUTE, own->done + QUEUE_DEPTH / 8}, seconds);
+    const bool room = own->submitted - own->done <= QUEUE_DEPTH * 3 / 4;
+    ow_monitor_leave(self->monitor);
+    return room;
 }
 
 static ow_status finish(ow_device *device, ow_error *error) {
     host *self = (host *)device;
     while (!drain(device, 60))
         continue;
+    if (self->executor->skip)
+        self->executor->skip(self->executor, false);
     ow_monitor_enter(self->monitor);
     ow_status status = self->status;
     if (status != OW_OK)
@@ -281,6 +296,7 @@ ow_status ow_host_device_open(ow_executor *executor, ow_device **device, ow_erro
         .record = record,
         .wait = wait_for,
         .happened = happened,
+        .await_room = await_room,
         .drain = drain,
         .abandon = abandon,
         .finish = finish,

@@ -11,13 +11,15 @@ typedef struct {
     uint64_t dropout_key;
     const char *task; // not NULL: report progress under this name
     bool no_dropout;
+    const float *inputs[OW_MAX_INPUTS]; // the graph's: dense rows, pack after pack; they last as long
     int32_t record_length; // in decoding: all the tokens that are known, of which the pack may hold only the first
 } ow_batch;
 
 // The optimizer's settings for one update; gradients are multiplied by gradient_scale first.
 typedef struct {
     double gradient_scale, rate, decay, beta1, beta2, epsilon;
-    int64_t number; // from 1
+    int64_t number;   // from 1
+    double averaging; // the share of the way that an average moves to its weight
 } ow_step;
 
 typedef struct {
@@ -42,8 +44,10 @@ void ow_engine_close(ow_engine *engine);
 
 // Fills `scores` with the graph's scores, a row for each target, pack after pack.
 ow_status ow_engine_forward(ow_engine *engine, const ow_batch *batch, float *scores, ow_error *error);
-// `factors` has the loss's derivative by each target's log-probability. *norm is that of the gradient, unscaled.
-// Weights that step early use `step`.
+// After that, fills `scores` with the reference model's.
+ow_status ow_engine_reference_scores(ow_engine *engine, float *scores, ow_error *error);
+// `factors` has the graph's: the loss's derivative by each target's log-probability. *norm is that of the gradient,
+// unscaled. Weights that step early use `step`.
 ow_status ow_engine_backward(ow_engine *engine, const float *factors, const ow_step *step, double *norm,
                              ow_error *error);
 // Steps the other weights, and makes the early steps current. It cannot be interrupted.

@@ -5,8 +5,27 @@
 #include "engine/routing.h"
 #include "engine/stages.h"
 #include "graph/backward.h"
-#include "graph/decode.h"
 #include "graph/liveness.h"
+#include "graph/reference.h"
+
+ow_row_counts ow_count_rows(const ow_pack *packs, int32_t count) {
+    ow_row_counts counts = {0};
+    for (const ow_pack *pack = packs; pack < packs + count; pack++) {
+        counts.tokens += pack->rows;
+        counts.targets += pack->target_count;
+        counts.context += pack->context_count;
+        counts.segments += pack->segment_count;
+    }
+    return counts;
+}
+
+ow_row_counts ow_most_rows(const ow_pack_bounds *bounds, bool one_pack) {
+    const int64_t of_expert = OW_MAX(bounds->pack_rows, bounds->pack_targets);
+    if (!one_pack)
+        return (ow_row_counts){bounds->rows, bounds->targets, bounds->context, bounds->segments, of_expert};
+    return (ow_row_counts){bounds->pack_rows, bounds->pack_targets, OW_MIN(bounds->context, bounds->pack_rows),
+                           bounds->segments, of_expert};
+}
 
 ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node *node, ow_row_counts rows,
                    int32_t first_row) {
@@ -34,10 +53,13 @@ ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node
 
 void ow_job_graph(const ow_job *job, int32_t recomputed_blocks, const bool *steps_early, ow_graph *graph) {
     ow_graph_copy(job->forward, graph);
+    if (job->reference && !graph->failed)
+        ow_graph_add_reference(graph);
     if (job->trains)
-        ow_graph_derive_backward(graph, &(ow_backward_options){job->adamw, recomputed_blocks, steps_early});
+        ow_graph_derive_backward(graph,
+                                 &(ow_backward_options){job->adamw, recomputed_blocks, steps_early, job->averages});
     if (job->decoding.packs > 0)
-        ow_graph_derive_decoding(graph, (int32_t)job->decoding.pack_keys, job->bounds.packs == 0);
+        ow_graph_derive_decoding(graph, job->cache, job->bounds.packs == 0);
 }
 
 static void derive(ow_layout *layout) {
@@ -65,7 +87,8 @@ static uint64_t use_bytes(const ow_layout *layout, const ow_stage *stage, const 
 // How many rows pass through a stage's experts, all told.
 static int64_t routed_rows(const ow_layout *layout, const ow_stage *stage) {
     const ow_value *order = &layout->graph.values[stage->order];
-    return ow_rows_of(order, ow_most_rows(ow_bounds_at(layout, stage->first_node), false)) * order->cols;
+    return stage->order ? ow_rows_of(order, ow_most_rows(ow_bounds_at(layout, stage->first_node), false)) * order->cols
+                        : 0;
 }
 
 static int32_t most_slices(const ow_layout *layout, const ow_stage *stage) {

@@ -6,7 +6,7 @@
 // An expert loop is a stage of its own in both, and its slices are the experts that the update's rows chose.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/decode.h"
 #include "store/store.h"
 
 // What is to be run.
@@ -19,6 +19,9 @@ typedef struct {
     bool full;        // the model's own weights are trained
     bool steps_early; // no clipping: a streamed weight may step as soon as its gradient is final
     bool duplex;      // frozen weights that stream are written back too
+    bool reference;   // the reference model runs too: see graph/reference.h
+    bool averages;    // trainable weights have moving averages
+    ow_cache_size cache;
 } ow_job;
 
 // How memory is spent. No choice changes a result.
@@ -114,21 +117,18 @@ static inline const ow_pack_bounds *ow_bounds_at(const ow_layout *layout, int32_
 
 // How many rows each kind of activation has.
 typedef struct {
-    int64_t tokens, targets, of_expert;
+    int64_t tokens, targets, context, segments, of_expert;
 } ow_row_counts;
 
 static inline int64_t ow_rows_of(const ow_value *activation, ow_row_counts counts) {
-    return activation->role == OW_TOKEN_ROWS    ? counts.tokens
-           : activation->role == OW_TARGET_ROWS ? counts.targets
-                                                : counts.of_expert;
+    const int64_t by_role[] = {counts.tokens, counts.targets, counts.context, counts.segments, counts.of_expert};
+    return by_role[activation->role - OW_TOKEN_ROWS];
 }
 
+// Those of so many packs together.
+ow_row_counts ow_count_rows(const ow_pack *packs, int32_t count);
 // The most in one pack, or in a whole update. All of a pack's rows may choose one expert.
-static inline ow_row_counts ow_most_rows(const ow_pack_bounds *bounds, bool one_pack) {
-    const int64_t of_expert = OW_MAX(bounds->pack_rows, bounds->pack_targets);
-    return one_pack ? (ow_row_counts){bounds->pack_rows, bounds->pack_targets, of_expert}
-                    : (ow_row_counts){bounds->rows, bounds->targets, of_expert};
-}
+ow_row_counts ow_most_rows(const ow_pack_bounds *bounds, bool one_pack);
 
 // In an expert loop, the most.
 static inline int32_t ow_slice_count(const ow_stage *stage) {

@@ -25,10 +25,7 @@ void ow_routing_free(ow_routing_tables *tables) {
 
 size_t ow_routing_entries(const ow_routing_tables *tables, const ow_stage *stage, const ow_pack *packs, int32_t count) {
     const ow_value *order = &tables->layout->graph.values[stage->order];
-    int64_t rows = 0;
-    for (const ow_pack *pack = packs; pack < packs + count; pack++)
-        rows += ow_rows_of(order, (ow_row_counts){pack->rows, pack->target_count});
-    return (size_t)(rows * order->cols);
+    return (size_t)(ow_rows_of(order, ow_count_rows(packs, count)) * order->cols);
 }
 
 int32_t *ow_routing_starts(const ow_routing_tables *tables, const ow_stage *stage, int32_t pack) {

@@ -8,9 +8,9 @@
 // A place in that loop.
 typedef struct {
     const ow_stage *stage;
-    int32_t slice, pack;             // in an expert loop, the slice is the expert
-    int32_t visit;                   // how many slices the stage has run before
-    int64_t first_row, first_target; // of the pack, within the update
+    int32_t slice, pack;  // in an expert loop, the slice is the expert
+    int32_t visit;        // how many slices the stage has run before
+    ow_row_counts before; // the rows of the update's earlier packs
 } position;
 
 static ow_device *device_of(const ow_engine *engine) {
@@ -33,10 +33,8 @@ static ow_range range_of(const ow_engine *engine, const position *at, const ow_u
     uint64_t start = 0;
     int64_t rows = value->rows;
     if (use->per_pack) {
-        bool tokens = value->role == OW_TOKEN_ROWS;
-        rows = tokens ? pack->rows : pack->target_count;
-        start = ow_round_up((size_t)(tokens ? at->first_row : at->first_target) * stride, OW_PAGE) +
-                (size_t)at->pack * OW_PAGE;
+        rows = ow_rows_of(value, ow_count_rows(pack, 1));
+        start = ow_round_up((size_t)ow_rows_of(value, at->before) * stride, OW_PAGE) + (size_t)at->pack * OW_PAGE;
     } else if (use->sliced && !value->experts) {
         int64_t first = (int64_t)at->slice * at->stage->slice_rows;
         rows = OW_MIN(at->stage->slice_rows, value->rows - first);
@@ -80,10 +78,10 @@ static void release(const lease *taken) {
 
 static char *address_of(const ow_engine *engine, const position *at, ow_id id, int64_t first_sliced_row) {
     const ow_place *place = &engine->layout->places[id];
-    const ow_role role = engine->layout->graph.values[id].role;
+    const ow_value *value = &engine->layout->graph.values[id];
     if (place->where != OW_IN_MEMORY)
         return engine->leased[id];
-    int64_t row = role == OW_TOKEN_ROWS ? at->first_row : role == OW_TARGET_ROWS ? at->first_target : first_sliced_row;
+    const int64_t row = ow_is_activation(value) ? ow_rows_of(value, at->before) : first_sliced_row;
     return engine->homes[twin_of(engine, at, id)].resident + (place->one_pack ? 0 : row * place->stride);
 }
 
@@ -105,6 +103,8 @@ static void set_attributes(const ow_engine *engine, const position *at, const ow
     if (node->kind == OW_OP_DROPOUT) {
         op->attributes.dropout.key = ow_mix(batch->dropout_key, node->attributes.dropout.key);
         op->attributes.dropout.rate = batch->no_dropout ? 0 : node->attributes.dropout.rate;
+    } else if (node->averages) {
+        set_step(&op->attributes, &(ow_step){-1, engine->step.averaging, 1, .number = 1}, false);
     } else if (node->kind == OW_OP_STEP) {
         set_step(&op->attributes, &engine->step, values[node->operand[OW_STEP_W]].vector);
     } else if (node->kind == OW_OP_ROPE_TABLE && batch->record_length > node->attributes.rope_table.long_after) {
@@ -120,7 +120,7 @@ static void run_node(ow_engine *engine, const position *at, const ow_node *node)
     const ow_layout *layout = engine->layout;
     const ow_op_signature *signature = ow_op_signature_of(node->kind);
     const ow_pack *pack = &engine->batch.packs[at->pack];
-    ow_row_counts rows = {pack->rows, pack->target_count};
+    ow_row_counts rows = ow_count_rows(pack, 1);
     if (at->stage->order) {
         const int32_t *starts = ow_routing_starts(&engine->routing, at->stage, at->pack);
         rows.of_expert = starts[at->slice + 1] - starts[at->slice];
@@ -200,14 +200,17 @@ static ow_status run_stage(ow_engine *engine, const ow_stage *stage, ow_phase ph
             continue;
         const lease weights = take(engine, &start, false, start.visit, visits);
         for (position at = start; at.pack < packs; at.pack++) {
-            OW_TRY(check_in(engine, phase, error));
+            do
+                OW_TRY(check_in(engine, phase, error));
+            while (device_of(engine)->await_room && !device_of(engine)->await_room(device_of(engine), 0.1));
             if (!lone_pack)
                 rows = take(engine, &at, true, at.visit, visits);
             run_nodes(engine, &at, false);
             if (!lone_pack)
                 release(&rows);
-            at.first_row += engine->batch.packs[at.pack].rows;
-            at.first_target += engine->batch.packs[at.pack].target_count;
+            const ow_row_counts own = ow_count_rows(&engine->batch.packs[at.pack], 1), was = at.before;
+            at.before = (ow_row_counts){was.tokens + own.tokens, was.targets + own.targets, was.context + own.context,
+                                        was.segments + own.segments};
         }
         run_nodes(engine, &start, true);
         release(&weights);
@@ -233,11 +236,17 @@ static ow_status run_phase(ow_engine *engine, ow_phase phase, const ow_transfer 
     return settle(engine, phase, status, error);
 }
 
-static size_t bytes_for_targets(const ow_engine *engine, ow_id id) {
-    size_t targets = 0;
-    for (int32_t i = 0; i < engine->batch.pack_count; i++)
-        targets += (size_t)engine->batch.packs[i].target_count;
-    return targets * (size_t)engine->layout->places[id].stride;
+// A shared activation, for all of the batch's packs.
+static ow_transfer from_host(const ow_engine *engine, ow_id id, const float *rows) {
+    const ow_value *value = &engine->layout->graph.values[id];
+    const int64_t count = ow_rows_of(value, ow_count_rows(engine->batch.packs, engine->batch.pack_count));
+    return (ow_transfer){OW_FROM_HOST, engine->homes[id].resident, rows,
+                         .bytes = (size_t)(count * value->cols) * sizeof(float)};
+}
+
+static ow_transfer to_host(const ow_engine *engine, ow_id id, float *rows) {
+    const ow_transfer inward = from_host(engine, id, rows);
+    return (ow_transfer){OW_TO_HOST, rows, inward.to, .bytes = inward.bytes};
 }
 
 // Runs a phase on new packs, and fetches the value `id`.
@@ -247,13 +256,22 @@ static ow_status run_batch(ow_engine *engine, const ow_batch *batch, ow_phase ph
     engine->stages_enqueued = engine->stages_done = 0;
     device_of(engine)->load_packs(device_of(engine), batch->packs, batch->pack_count,
                                   engine->store->memory + engine->layout->packs_offset);
-    ow_transfer fetch = {OW_TO_HOST, .from = engine->homes[id].resident, .bytes = bytes_for_targets(engine, id)};
-    fetch.to = results;
+    for (int i = 0; i < OW_MAX_INPUTS && engine->layout->graph.inputs[i]; i++) {
+        const ow_transfer send = from_host(engine, engine->layout->graph.inputs[i], batch->inputs[i]);
+        device_of(engine)->copy(device_of(engine), OW_COMPUTE, &send);
+    }
+    const ow_transfer fetch = to_host(engine, id, results);
     return run_phase(engine, phase, &fetch, error);
 }
 
 ow_status ow_engine_forward(ow_engine *engine, const ow_batch *batch, float *scores, ow_error *error) {
     return run_batch(engine, batch, OW_FORWARD, engine->layout->graph.scores, scores, error);
+}
+
+ow_status ow_engine_reference_scores(ow_engine *engine, float *scores, ow_error *error) {
+    const ow_transfer fetch = to_host(engine, engine->layout->graph.reference_scores, scores);
+    device_of(engine)->copy(device_of(engine), OW_COMPUTE, &fetch);
+    return device_of(engine)->finish(device_of(engine), error);
 }
 
 ow_status ow_engine_decode(ow_engine *engine, const ow_batch *batch, float *logits, ow_error *error) {
@@ -264,8 +282,7 @@ ow_status ow_engine_backward(ow_engine *engine, const float *factors, const ow_s
                              ow_error *error) {
     const ow_graph *graph = &engine->layout->graph;
     double sum = 0;
-    ow_transfer send = {OW_FROM_HOST, engine->homes[graph->factors].resident, factors,
-                        .bytes = bytes_for_targets(engine, graph->factors)};
+    const ow_transfer send = from_host(engine, graph->factors, factors);
     ow_transfer fetch = {OW_TO_HOST, &sum, engine->homes[graph->sum_squares].resident, .bytes = sizeof sum};
     engine->step = *step;
     device_of(engine)->copy(device_of(engine), OW_COMPUTE, &send);

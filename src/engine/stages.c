@@ -19,11 +19,19 @@ static bool runs_whole_block(const ow_layout *layout, const ow_node *node) {
            node->block <= layout->graph.block_count;
 }
 
+// A product of the reference's with the same frozen matrix.
+static bool is_twin(const ow_node *lead, const ow_node *node) {
+    for (int i = 0; node->reference && node != lead && i < OW_MAX_OPERANDS; i++)
+        if (node->operand[i] && is_sliced_by(node, node->operand[i]) && is_sliced_by(lead, node->operand[i]))
+            return true;
+    return false;
+}
+
 // What is done to a final gradient joins the stage that made it, slice by slice, while it is still in memory.
 static bool joins_stage(const ow_layout *layout, const ow_node *lead, const ow_node *node) {
     if (node->phase != lead->phase || node->block != lead->block || node->loop.number != lead->loop.number)
         return false;
-    return node->loop.experts > 0 || runs_whole_block(layout, node) ||
+    return node->loop.experts > 0 || runs_whole_block(layout, node) || is_twin(lead, node) ||
            (ow_runs_once(node) && is_sliced_by(lead, gradient_of_once(node)));
 }
 
@@ -35,7 +43,7 @@ static void choose_slices(const ow_layout *layout, ow_stage *stage) {
     for (const ow_node *node = lead; node < graph->nodes + stage->end_node; node++) {
         for (int i = 0; i < OW_MAX_OPERANDS; i++) {
             const ow_value *value = &graph->values[node->operand[i]];
-            bool counted = node != lead && node->operand[i] == gradient_of_once(node);
+            bool counted = node != lead && (node->reference || node->operand[i] == gradient_of_once(node));
             if (!node->operand[i] || !is_sliced_by(node, node->operand[i]) || counted ||
                 ow_stays_resident(&layout->job, &layout->choices, value))
                 continue;

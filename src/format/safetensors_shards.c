@@ -1,12 +1,21 @@
 // A model's folder: one safetensors file, or shards and their index.
 #include "format/safetensors.h"
 
+#include "base/numbers.h"
 #include "base/path.h"
 #include "format/tokenizer/scanner.h"
 
 enum { MAX_SHARDS = 10000 };
 
-static const char single_name[] = "model.safetensors", index_name[] = "model.safetensors.index.json";
+typedef struct {
+    const char *single, *index;
+} file_names;
+
+// transformers' and diffusers'.
+static const file_names conventions[] = {
+    {"model.safetensors", "model.safetensors.index.json"},
+    {"diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.safetensors.index.json"},
+};
 
 static bool folder_has(const char *folder, const char *name) {
     char *path = ow_format("%s/%s", folder, name);
@@ -15,14 +24,21 @@ static bool folder_has(const char *folder, const char *name) {
     return found;
 }
 
+static const file_names *names_in(const char *folder) {
+    for (const file_names *names = conventions; names < conventions + OW_COUNT(conventions); names++)
+        if (folder_has(folder, names->single) || folder_has(folder, names->index))
+            return names;
+    return NULL;
+}
+
 bool ow_checkpoint_exists(const char *folder) {
-    return folder_has(folder, single_name) || folder_has(folder, index_name);
+    return names_in(folder) != NULL;
 }
 
 static ow_status add_shard(ow_checkpoint *checkpoint, const char *folder, const char *name, ow_error *error) {
     const char *path = ow_arena_format(&checkpoint->strings, "%s/%s", folder, name);
     if (path && !ow_path_exists(path))
-        return ow_refuse(error, "%s is missing, though %s lists it; download it again", path, index_name);
+        return ow_refuse(error, "%s is missing, though the index lists it; download it again", path);
     return path ? ow_checkpoint_add_unsettled(checkpoint, path, NULL, error) : ow_out_of_memory(error);
 }
 
@@ -37,7 +53,7 @@ static ow_status note_shard(json_t *shards, const ow_text *name, ow_error *error
 }
 
 // The index has a line for each tensor, so it is not read as a tree.
-static ow_status read_index(const char *folder, json_t *shards, ow_error *error) {
+static ow_status read_index(const char *folder, const char *index_name, json_t *shards, ow_error *error) {
     ow_scanner scanner;
     if (ow_scanner_open(&scanner, folder, index_name, error) == OW_OK)
         ow_scan_enter(&scanner, '{');
@@ -56,7 +72,7 @@ static ow_status read_index(const char *folder, json_t *shards, ow_error *error)
 
 static bool is_pickle(const char *name) {
     return ow_ends_with(name, ".pth") || ow_ends_with(name, ".pt") || ow_ends_with(name, ".ckpt") ||
-           ow_starts_with(name, "pytorch_model");
+           ow_starts_with(name, "pytorch_model") || strcmp(name, "diffusion_pytorch_model.bin") == 0;
 }
 
 static ow_status refuse_folder(const char *folder, ow_error *error) {
@@ -72,14 +88,14 @@ static ow_status refuse_folder(const char *folder, ow_error *error) {
                      "transformers and call save_pretrained to get safetensors",
                      folder, names[i]);
     else if (status == OW_OK)
-        ow_error_set(error, "%s has neither %s nor %s", folder, single_name, index_name);
+        ow_error_set(error, "%s has neither %s nor %s", folder, conventions->single, conventions->index);
     ow_arena_free(&arena);
     return status == OW_OK ? OW_REFUSED : status;
 }
 
-static ow_status add_shards(ow_checkpoint *checkpoint, const char *folder, ow_error *error) {
+static ow_status add_shards(ow_checkpoint *checkpoint, const char *folder, const char *index_name, ow_error *error) {
     json_t *shards = json_object(), *unused;
-    ow_status status = shards ? read_index(folder, shards, error) : ow_out_of_memory(error);
+    ow_status status = shards ? read_index(folder, index_name, shards, error) : ow_out_of_memory(error);
     const char *name;
     json_object_foreach(shards, name, unused) {
         if (status == OW_OK)
@@ -90,9 +106,10 @@ static ow_status add_shards(ow_checkpoint *checkpoint, const char *folder, ow_er
 }
 
 ow_status ow_checkpoint_add_model(ow_checkpoint *checkpoint, const char *folder, ow_error *error) {
-    if (!ow_checkpoint_exists(folder))
+    const file_names *names = names_in(folder);
+    if (!names)
         return refuse_folder(folder, error);
-    OW_TRY(folder_has(folder, single_name) ? add_shard(checkpoint, folder, single_name, error)
-                                           : add_shards(checkpoint, folder, error));
+    OW_TRY(folder_has(folder, names->single) ? add_shard(checkpoint, folder, names->single, error)
+                                             : add_shards(checkpoint, folder, names->index, error));
     return ow_checkpoint_settle(checkpoint, error);
 }

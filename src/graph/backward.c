@@ -2,8 +2,9 @@
 
 // ---- Values that backward reads ----
 
-static bool is_cheap(ow_op_kind kind) {
-    return kind == OW_OP_RMSNORM || kind == OW_OP_GLU || kind == OW_OP_DROPOUT || kind == OW_OP_SELECT;
+static bool is_cheap(const ow_node *node) {
+    return node->kind == OW_OP_RMSNORM || node->kind == OW_OP_GLU || node->kind == OW_OP_DROPOUT ||
+           node->kind == OW_OP_SELECT || (node->kind == OW_OP_MODULATE && !node->operand[OW_MODULATE_RESIDUAL]);
 }
 
 static ow_id recall(ow_walk *w, ow_id id);
@@ -27,11 +28,11 @@ static void repeat_loop(ow_walk *w, size_t last, ow_id (*get)(ow_walk *, ow_id))
 static ow_id recall(ow_walk *w, ow_id id) {
     ow_graph *graph = w->graph;
     const ow_value value = *ow_graph_value(graph, id);
-    if (!ow_is_activation(&value) || value.shared)
+    if (!ow_is_activation(&value) || value.shared || value.role == OW_SEGMENT_ROWS)
         return id;
     ow_node node = graph->nodes[w->facts[id].producer];
     const bool recomputed = node.block >= 1 && node.block <= w->options->recomputed_blocks;
-    if (node.block != graph->block || !(recomputed || is_cheap(node.kind) || value.role == OW_EXPERT_ROWS))
+    if (node.block != graph->block || !(recomputed || is_cheap(&node) || value.role == OW_EXPERT_ROWS))
         return id;
     if (w->facts[id].again)
         return w->facts[id].again;
@@ -44,7 +45,7 @@ static ow_id recall(ow_walk *w, ow_id id) {
         const ow_id output = node.operand[i];
         node.operand[i] = w->facts[output].again = graph->values[output].shared ? 0 : ow_rows_like(w, output);
     }
-    if (is_cheap(node.kind)) {
+    if (is_cheap(&node)) {
         w->facts[id].next_fleeting = w->fleeting;
         w->fleeting = id;
     }
@@ -109,6 +110,16 @@ static void emit_step(ow_walk *w, ow_id weight) {
     ow_graph_add_node(w->graph, (ow_node){OW_OP_STEP, .operand = {weight, first, second, w->facts[weight].gradient}});
 }
 
+// SGD makes a moving average, where the gradient is minus the weight and the decay is 1.
+static void emit_average(ow_walk *w, ow_id weight) {
+    const ow_id average = tensor_like(w, weight, OW_STATE);
+    for (int32_t e = 0; average && e < ow_twin_count(&w->graph->values[weight]); e++) {
+        w->graph->values[weight + e].average = average + e;
+        w->graph->values[average + e].source = w->graph->values[weight + e].source;
+    }
+    ow_graph_add_node(w->graph, (ow_node){OW_OP_STEP, .operand = {average, 0, 0, weight}, .averages = true});
+}
+
 static bool steps_early(const ow_walk *w, ow_id weight) {
     return w->options->steps_early && w->options->steps_early[w->graph->values[weight].block];
 }
@@ -143,12 +154,16 @@ static void learn_facts(ow_walk *w) {
 }
 
 void ow_graph_derive_backward(ow_graph *graph, const ow_backward_options *options) {
-    graph->factors = ow_graph_add_value(graph, (ow_value){OW_TARGET_ROWS, .cols = 1, .shared = true});
+    const bool has_head = !graph->failed && graph->nodes[graph->node_count - 1].kind == OW_OP_HEAD;
+    const int32_t factor_cols = has_head ? 1 : ow_graph_value(graph, graph->scores)->cols;
+    graph->factors = ow_graph_add_value(graph, (ow_value){OW_TARGET_ROWS, .cols = factor_cols, .shared = true});
     graph->sum_squares = ow_graph_add_value(graph, (ow_value){OW_RESULT, .rows = 1, .cols = 2, .shared = true});
     ow_walk w = {graph, options, ow_alloc(graph->value_count, sizeof(ow_fact)), graph->value_count};
     graph->failed |= !w.facts;
     if (!graph->failed)
         learn_facts(&w);
+    if (!graph->failed && !has_head)
+        w.facts[graph->scores].gradient = graph->factors;
     graph->phase = OW_BACKWARD;
     for (size_t index = graph->node_count; index-- > 0 && !graph->failed;) {
         const ow_node node = graph->nodes[index];
@@ -166,6 +181,8 @@ void ow_graph_derive_backward(ow_graph *graph, const ow_backward_options *option
             continue;
         ow_graph_begin_loop(graph, graph->values[id].experts);
         emit_step(&w, id);
+        if (options->averages)
+            emit_average(&w, id);
     }
     ow_free(w.facts);
 }

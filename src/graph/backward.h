@@ -11,6 +11,7 @@ typedef struct {
     // For each block, entry and exit included: its weights step as soon as their gradients are final, not in the
     // step phase. NULL for none.
     const bool *steps_early;
+    bool averages; // each weight gets a moving average; then none may step early
 } ow_backward_options;
 
 // Appends the backward and step phases, and sets `factors` and `sum_squares`. The options change where nodes stand and

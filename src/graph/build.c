@@ -83,12 +83,10 @@ ow_id ow_position_embedding(ow_graph *graph, const char *module, int32_t positio
     return look_up(graph, module, positions, hidden, (ow_attributes){.scale = 1, .embed = {.by_position = true}});
 }
 
-static ow_id normalize(ow_graph *graph, ow_id by, ow_id x, ow_attributes attributes) {
-    return emit(graph, x, cols_of(graph, x), (ow_node){OW_OP_RMSNORM, .attributes = attributes, .operand = {0, x, by}});
-}
-
 ow_id ow_rmsnorm_by(ow_graph *graph, ow_id weight, ow_id x, ow_norm_shape shape) {
-    return normalize(graph, weight, x, (ow_attributes){.norm = {shape.epsilon, shape.weight_offset}});
+    const ow_attributes attributes = {.norm = {shape.epsilon, shape.weight_offset, shape.centered}};
+    return emit(graph, x, cols_of(graph, x),
+                (ow_node){OW_OP_RMSNORM, .attributes = attributes, .operand = {0, x, weight}});
 }
 
 ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, ow_norm_shape shape) {
@@ -97,7 +95,8 @@ ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, ow_norm_shape sha
         return ow_rmsnorm_by(graph, ow_vector(graph, ow_within(graph, module, "weight"), size), x, shape);
     const float *zeros = ow_arena_alloc(&graph->names, (size_t)size, sizeof *zeros);
     graph->failed |= !zeros;
-    return ow_rmsnorm_by(graph, constant(graph, zeros, 1, size), x, (ow_norm_shape){shape.epsilon, 1});
+    return ow_rmsnorm_by(graph, constant(graph, zeros, 1, size), x,
+                         (ow_norm_shape){shape.epsilon, 1, .centered = shape.centered});
 }
 
 static ow_id sum(ow_graph *graph, float scale, ow_id x, ow_id factors, ow_id bias, ow_id residual) {
@@ -107,8 +106,7 @@ static ow_id sum(ow_graph *graph, float scale, ow_id x, ow_id factors, ow_id bia
 }
 
 ow_id ow_layernorm(ow_graph *graph, const char *module, ow_id x, float epsilon) {
-    ow_id by = ow_vector(graph, ow_within(graph, module, "weight"), cols_of(graph, x));
-    ow_id normed = normalize(graph, by, x, (ow_attributes){.norm = {epsilon, .centered = true}});
+    ow_id normed = ow_rmsnorm(graph, module, x, (ow_norm_shape){epsilon, .centered = true});
     return sum(graph, 1, normed, 0, ow_vector(graph, ow_within(graph, module, "bias"), cols_of(graph, x)), 0);
 }
 
@@ -119,8 +117,9 @@ ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape sh
     const ow_id w = matrix(graph, module, shape.transposed ? turned : plain);
     const char *bias_name = shape.bias ? ow_within(graph, module, "bias") : shape.bias_name;
     const ow_id bias = bias_name ? ow_vector(graph, bias_name, outputs) : 0;
-    ow_node node = {shape.transposed ? OW_OP_LINEAR_BACK : OW_OP_LINEAR, .attributes = {.scale = 1},
-                    .operand = {0, x, w}, .module = shape.router || graph->loop.experts ? NULL : module};
+    ow_node node = {
+        shape.transposed ? OW_OP_LINEAR_BACK : OW_OP_LINEAR, .attributes = {.scale = 1}, .operand = {0, x, w},
+        .module = shape.router || shape.no_adapter || graph->loop.experts ? NULL : module, .is_layer = !shape.router};
     if (shape.transposed) {
         ow_id product = emit(graph, x, outputs, node);
         return bias || shape.residual ? sum(graph, 1, product, 0, bias, shape.residual) : product;
@@ -153,6 +152,21 @@ ow_id ow_alternate_columns(ow_graph *graph, ow_id x, int32_t width, int32_t whic
     return emit(graph, x, cols_of(graph, x) / 2, (ow_node){OW_OP_COLUMNS, .attributes = attributes, .operand = {0, x}});
 }
 
+ow_id ow_side_by_side(ow_graph *graph, const ow_id *parts, int count) {
+    int32_t cols = 0, first = 0;
+    for (int i = 0; i < count; i++)
+        cols += cols_of(graph, parts[i]);
+    ow_id all = 0;
+    for (int i = 0; i < count; first += cols_of(graph, parts[i++])) {
+        const int32_t width = cols_of(graph, parts[i]);
+        const ow_id placed = emit(
+            graph, parts[i], cols,
+            (ow_node){OW_OP_COLUMNS, .attributes = {.columns = {first, width, width, true}}, .operand = {0, parts[i]}});
+        all = all ? ow_add(graph, all, placed, 1) : placed;
+    }
+    return all;
+}
+
 // ---- Layers that know of a row's place in its record ----
 
 ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, float scale, int32_t long_after) {
@@ -169,9 +183,11 @@ ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size) {
 
 ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape shape) {
     const int32_t cols = cols_of(graph, q), heads = cols / shape.head_size;
-    const ow_attributes attributes = {
-        .scale = shape.scale,
-        .attention = {.head_size = shape.head_size, .window = shape.window, .soft_cap = shape.soft_cap}};
+    const ow_attributes attributes = {.scale = shape.scale,
+                                      .attention = {.head_size = shape.head_size,
+                                                    .window = shape.window,
+                                                    .soft_cap = shape.soft_cap,
+                                                    .sees_ahead = shape.sees_ahead}};
     ow_id lse = ow_graph_add_rows(graph, q, heads);
     ow_id o = emit(graph, q, cols, (ow_node){OW_OP_ATTENTION, .attributes = attributes, .operand = {0, lse, q, k, v}});
     if (!shape.sinks)
@@ -224,7 +240,7 @@ ow_id ow_end_experts(ow_graph *graph, ow_expert expert, ow_id result) {
 void ow_head(ow_graph *graph, const char *module, const char *weight_module, ow_id x, int32_t vocabulary,
              float soft_cap) {
     ow_id tied = ow_graph_find(graph, ow_within(graph, weight_module, "weight"));
-    ow_node node = {OW_OP_HEAD, .attributes = {.scale = 1, .head = {soft_cap}}, .module = module};
+    ow_node node = {OW_OP_HEAD, .attributes = {.scale = 1, .head = {soft_cap}}, .module = module, .is_layer = true};
     node.operand[OW_HEAD_X] = x;
     node.operand[OW_HEAD_W] =
         tied ? tied : matrix(graph, weight_module, (ow_value){.rows = vocabulary, .cols = cols_of(graph, x)});

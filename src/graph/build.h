@@ -25,6 +25,7 @@ typedef struct {
     float epsilon;
     float weight_offset;
     int32_t head_size; // not 0: over each head on its own, with one weight for all heads
+    bool centered;
 } ow_norm_shape;
 
 // With a NULL `module` it has no weight.
@@ -35,9 +36,10 @@ ow_id ow_layernorm(ow_graph *graph, const char *module, ow_id x, float epsilon);
 typedef struct {
     int32_t outputs;
     bool bias;
-    ow_id residual;        // added to the result; 0 for none
-    bool transposed;       // the checkpoint has the matrix as [inputs, outputs]
-    bool router;           // it stays in f32, and takes no adapter
+    ow_id residual;  // added to the result; 0 for none
+    bool transposed; // the checkpoint has the matrix as [inputs, outputs]
+    bool router;     // it stays in f32, and takes no adapter
+    bool no_adapter;
     const char *bias_name; // of a bias that is not the module's own
 } ow_linear_shape;
 
@@ -52,6 +54,7 @@ ow_id ow_times(ow_graph *graph, ow_id x, ow_id factors);
 ow_id ow_columns(ow_graph *graph, ow_id x, int32_t first, int32_t count);
 // Of runs of `width` columns that alternate in x, the even ones (`which` is 0) or the odd ones (1).
 ow_id ow_alternate_columns(ow_graph *graph, ow_id x, int32_t width, int32_t which);
+ow_id ow_side_by_side(ow_graph *graph, const ow_id *parts, int count);
 
 // `frequencies` must last as long as the graph. If `long_after` is not 0, `count` more follow, for longer records.
 ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, float scale, int32_t long_after);
@@ -63,6 +66,7 @@ typedef struct {
     int32_t window; // 0, or how many positions back a row sees, its own included
     float soft_cap; // 0 for none
     ow_id sinks;    // a vector with a score for each head; 0 for none
+    bool sees_ahead;
 } ow_attention_shape;
 
 ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape shape);

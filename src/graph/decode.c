@@ -21,7 +21,7 @@ static ow_id cached(ow_graph *graph, fact *rows, int32_t keys) {
     return rows->cache;
 }
 
-static void decode_node(ow_graph *graph, const ow_node original, fact *facts, int32_t keys) {
+static void decode_node(ow_graph *graph, const ow_node original, fact *facts, ow_cache_size size) {
     ow_node node = original;
     ow_id *in = node.operand;
     for (int i = 0; i < OW_MAX_OPERANDS; i++) {
@@ -32,24 +32,27 @@ static void decode_node(ow_graph *graph, const ow_node original, fact *facts, in
         in[i] = facts[in[i]].twin;
     }
     if (node.kind == OW_OP_ATTENTION) {
-        in[OW_ATTN_K] = cached(graph, &facts[original.operand[OW_ATTN_K]], keys);
-        in[OW_ATTN_V] = cached(graph, &facts[original.operand[OW_ATTN_V]], keys);
+        in[OW_ATTN_K] = cached(graph, &facts[original.operand[OW_ATTN_K]], size.keys);
+        in[OW_ATTN_V] = cached(graph, &facts[original.operand[OW_ATTN_V]], size.keys);
         node.attributes.attention.plain = false;
     } else if (node.kind == OW_OP_CONVOLVE && cols_of(graph, in[OW_CONVOLVE_W]) > 1) {
-        in[OW_CONVOLVE_HISTORY] = new_cache(graph, cols_of(graph, in[OW_CONVOLVE_W]) - 1, cols_of(graph, in[0]));
+        in[OW_CONVOLVE_HISTORY] =
+            new_cache(graph, size.sequences * (cols_of(graph, in[OW_CONVOLVE_W]) - 1), cols_of(graph, in[0]));
     } else if (node.kind == OW_OP_DELTA && !graph->failed) {
         const int32_t heads = cols_of(graph, in[OW_DELTA_A]);
-        in[OW_DELTA_STATE] = new_cache(graph, heads * node.attributes.delta.key_size, cols_of(graph, in[0]) / heads);
+        in[OW_DELTA_STATE] =
+            new_cache(graph, size.sequences * heads * node.attributes.delta.key_size, cols_of(graph, in[0]) / heads);
     } else if (node.kind == OW_OP_HEAD) {
         const int32_t vocabulary = graph->values[in[OW_HEAD_W]].rows;
         graph->logits = ow_graph_add_value(graph, (ow_value){OW_TARGET_ROWS, .cols = vocabulary, .shared = true});
         node = (ow_node){OW_OP_LINEAR, .attributes = {1, node.attributes.precision}, .module = node.module,
+                         .is_layer = true,
                          .operand = {graph->logits, in[OW_HEAD_X], in[OW_HEAD_W], in[OW_HEAD_U], in[OW_HEAD_B]}};
     }
     ow_graph_add_node(graph, node);
 }
 
-void ow_graph_derive_decoding(ow_graph *graph, int32_t keys, bool alone) {
+void ow_graph_derive_decoding(ow_graph *graph, ow_cache_size size, bool alone) {
     const size_t others = graph->node_count;
     fact *facts = ow_alloc(graph->value_count, sizeof *facts);
     graph->failed |= !facts;
@@ -57,7 +60,8 @@ void ow_graph_derive_decoding(ow_graph *graph, int32_t keys, bool alone) {
     for (size_t n = 0; n < others && !graph->failed && graph->nodes[n].phase == OW_FORWARD; n++) {
         graph->block = graph->nodes[n].block;
         graph->loop = graph->nodes[n].loop;
-        decode_node(graph, graph->nodes[n], facts, keys);
+        if (!graph->nodes[n].reference)
+            decode_node(graph, graph->nodes[n], facts, size);
     }
     ow_free(facts);
     if (alone && !graph->failed) {

@@ -3,7 +3,11 @@
 
 #include "graph/graph.h"
 
-// Appends the forward phase once more, on the same weights, as one step of decoding a sequence of up to `keys` tokens:
-// attention and recurrent layers carry a cache, and the head gives `logits`. With `alone`, the other phases are
-// dropped.
-void ow_graph_derive_decoding(ow_graph *graph, int32_t keys, bool alone);
+typedef struct {
+    int32_t keys;      // of all sequences together
+    int32_t sequences; // each has a recurrent state of its own, which its segments' `record` names
+} ow_cache_size;
+
+// Appends the forward phase once more, on the same weights, as one step of decoding: attention and recurrent layers
+// carry a cache, and the head gives `logits`. With `alone`, the other phases are dropped.
+void ow_graph_derive_decoding(ow_graph *graph, ow_cache_size size, bool alone);

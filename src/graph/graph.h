@@ -19,9 +19,11 @@ typedef int32_t ow_id;
 
 typedef enum {
     OW_ABSENT,
-    OW_TOKEN_ROWS,  // an activation with a row for each row of a pack
-    OW_TARGET_ROWS, // an activation with a row for each target of a pack
-    OW_EXPERT_ROWS, // an activation of an expert loop, with a row for each of a pack's that chose the expert
+    OW_TOKEN_ROWS,   // an activation with a row for each row of a pack
+    OW_TARGET_ROWS,  // an activation with a row for each target of a pack
+    OW_CONTEXT_ROWS, // likewise for each row of context: a picture's caption
+    OW_SEGMENT_ROWS, // likewise for each segment: what conditions it. It is never made again, and takes no gradient
+    OW_EXPERT_ROWS,  // an activation of an expert loop, with a row for each of a pack's that chose the expert
     OW_WEIGHT,
     OW_GRADIENT, // of a weight; lasts for one update
     OW_STATE,    // starts as zeros and lasts for the run: optimizer moments
@@ -57,6 +59,7 @@ typedef struct {
     const char
         *tensor;      // once it is bound, the stored tensor that holds it: the one of its name, or one of many experts
     ow_id moments[2]; // of a trainable weight, once its step is derived: AdamW's state
+    ow_id average;    // likewise: its moving average, if the run keeps one
     ow_source source;
 } ow_value;
 
@@ -77,7 +80,12 @@ typedef struct {
     ow_id operand[OW_MAX_OPERANDS];
     const char *module; // of a layer that can take an adapter: "model.layers.0.mlp.up_proj"
     ow_loop loop;
+    bool is_layer;  // see ow_is_layer
+    bool reference; // it belongs to the reference model: see graph/reference.h
+    bool averages;  // an OW_OP_STEP that moves an average towards its weight
 } ow_node;
+
+enum { OW_MAX_INPUTS = 4 };
 
 // A zeroed graph is empty.
 typedef struct {
@@ -89,9 +97,11 @@ typedef struct {
     int32_t block; // that new nodes join, as they do the next two
     ow_phase phase;
     ow_loop loop;
-    ow_id scores;      // [targets, 2], as OW_OP_HEAD makes them
+    ow_id inputs[OW_MAX_INPUTS]; // rows that the host supplies beside the packs
+    ow_id scores; // for the host: [targets, 2] as OW_OP_HEAD makes them, or the output of a model without a head
+    ow_id reference_scores;
     ow_id logits;      // [targets, vocabulary], from decoding; not yet capped
-    ow_id factors;     // [targets, 1]: the loss's derivative by each log-probability, from the host
+    ow_id factors;     // from the host: the loss's derivative by each log-probability, or by each number of that output
     ow_id sum_squares; // of all gradients
     ow_arena names;
     bool failed;
@@ -115,7 +125,13 @@ const ow_value *ow_graph_value(const ow_graph *graph, ow_id id);
 ow_id ow_graph_find(const ow_graph *graph, const char *name);
 
 static inline bool ow_is_activation(const ow_value *value) {
-    return value->role == OW_TOKEN_ROWS || value->role == OW_TARGET_ROWS || value->role == OW_EXPERT_ROWS;
+    return value->role >= OW_TOKEN_ROWS && value->role <= OW_EXPERT_ROWS;
+}
+
+static inline ow_row_kind ow_row_kind_of(const ow_value *value) {
+    return value->role == OW_TARGET_ROWS    ? OW_OF_TARGETS
+           : value->role == OW_CONTEXT_ROWS ? OW_OF_CONTEXT
+                                            : OW_OF_TOKENS;
 }
 
 // How many values an id stands for.
@@ -126,7 +142,7 @@ static inline int32_t ow_twin_count(const ow_value *value) {
 // True for a product with one of the model's large matrices, in a forward graph: what --precision and --quantize are
 // for. Where the matrix is transposed, the operation is OW_OP_LINEAR_BACK.
 static inline bool ow_is_layer(const ow_node *node) {
-    return node->module || (node->loop.experts > 0 && (node->kind == OW_OP_LINEAR || node->kind == OW_OP_LINEAR_BACK));
+    return node->is_layer;
 }
 
 // True for a node that runs once in an update, after all its packs.

@@ -1,6 +1,7 @@
 #include "graph/rewrite.h"
 
 #include "base/numbers.h"
+#include "graph/streams.h"
 
 // Empties the graph's node list, and appends whatever `visit` makes of each old node.
 static void rewrite(ow_graph *graph, void (*visit)(ow_graph *, ow_node, size_t index, void *context), void *context) {
@@ -50,6 +51,29 @@ void ow_graph_keep_targets(ow_graph *graph) {
     ow_free(state.selected);
 }
 
+// Unlike the last node of a block, the exit's first is the last norm.
+void ow_graph_keep_hidden_states(ow_graph *graph, const int32_t *blocks, int count) {
+    ow_id states[OW_MAX_HIDDEN_STATES];
+    size_t end = 0;
+    for (int i = 0; i < count; i++) {
+        while (graph->nodes[end].block <= blocks[i])
+            end++;
+        end += blocks[i] == graph->block_count;
+        states[i] = graph->nodes[end - 1].operand[0];
+    }
+    graph->node_count = end;
+    graph->block_count = blocks[count - 1];
+    ow_begin_exit(graph);
+    for (int i = 0; i < count; i++) {
+        const ow_value state = *ow_graph_value(graph, states[i]);
+        if (state.role == OW_TOKEN_ROWS) {
+            const ow_id rows = ow_graph_add_value(graph, (ow_value){OW_TARGET_ROWS, .cols = state.cols});
+            states[i] = ow_graph_add_node(graph, (ow_node){OW_OP_SELECT, .operand = {rows, states[i]}});
+        }
+    }
+    ow_end_with(graph, ow_side_by_side(graph, states, count));
+}
+
 void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention, bool nested) {
     for (ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (ow_is_layer(node))
@@ -94,7 +118,7 @@ typedef struct {
 
 static ow_id dropped(ow_graph *graph, ow_id x, float rate, const char *module) {
     const ow_value input = *ow_graph_value(graph, x);
-    ow_attributes attributes = {.dropout = {rate, input.role == OW_TARGET_ROWS, ow_hash(0, module, strlen(module))}};
+    ow_attributes attributes = {.dropout = {rate, ow_row_kind_of(&input), ow_hash(0, module, strlen(module))}};
     ow_id y = ow_graph_add_rows(graph, x, input.cols);
     return ow_graph_add_node(graph, (ow_node){OW_OP_DROPOUT, .attributes = attributes, .operand = {y, x}});
 }

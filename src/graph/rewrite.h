@@ -6,6 +6,11 @@
 // After the last operation that mixes rows, computes the targets' rows only.
 void ow_graph_keep_targets(ow_graph *graph);
 
+// Makes a text model an encoder: its scores are the targets' rows after these blocks, side by side. The blocks count
+// from 1, and rise. As in transformers, the rows after the last have passed the final norm.
+enum { OW_MAX_HIDDEN_STATES = 4 };
+void ow_graph_keep_hidden_states(ow_graph *graph, const int32_t *blocks, int count);
+
 // `nested`: packs may share prefixes, or attend to a cache.
 void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention, bool nested);
 

@@ -124,9 +124,43 @@ static void rope_back(ow_walk *w, const ow_node *node, ow_id dy) {
 }
 
 static void columns_back(ow_walk *w, const ow_node *node, ow_id dy) {
+    const ow_id x = node->operand[OW_INPUT];
     ow_node back = {OW_OP_COLUMNS, .attributes = node->attributes, .operand = {0, dy}};
-    back.attributes.columns.inverse = true;
+    back.attributes.columns.inverse = !node->attributes.columns.inverse;
+    if (back.attributes.columns.inverse) {
+        ow_emit_into(w, x, back);
+        return;
+    }
+    back.operand[OW_OUTPUT] = ow_rows_like(w, x);
+    ow_hand_over(w, x, ow_graph_add_node(w->graph, back));
+}
+
+static void modulate_back(ow_walk *w, const ow_node *node, ow_id dy) {
+    ow_node back = {OW_OP_MODULATE, .attributes = node->attributes, .operand = {0, dy, node->operand[OW_MODULATE_BY]}};
+    back.attributes.modulate.shift = -1;
     ow_emit_into(w, node->operand[OW_INPUT], back);
+    ow_hand_over(w, node->operand[OW_MODULATE_RESIDUAL], dy);
+}
+
+static void join_back(ow_walk *w, const ow_node *node, ow_id dy) {
+    const ow_id context = node->operand[OW_JOIN_CONTEXT], targets = node->operand[OW_JOIN_TARGETS];
+    ow_node back = {OW_OP_SPLIT, .operand = {[OW_SPLIT_X] = dy}};
+    back.operand[OW_SPLIT_CONTEXT] = ow_rows_like(w, context);
+    back.operand[OW_SPLIT_TARGETS] = ow_rows_like(w, targets);
+    ow_graph_add_node(w->graph, back);
+    ow_hand_over(w, context, back.operand[OW_SPLIT_CONTEXT]);
+    ow_hand_over(w, targets, back.operand[OW_SPLIT_TARGETS]);
+}
+
+// Either stream may have no gradient: nothing reads the context after the last attention.
+static void split_back(ow_walk *w, const ow_node *node) {
+    const ow_id x = node->operand[OW_SPLIT_X];
+    const ow_id context = w->facts[node->operand[OW_SPLIT_CONTEXT]].gradient,
+                targets = w->facts[node->operand[OW_SPLIT_TARGETS]].gradient;
+    if (context || targets)
+        ow_hand_over(
+            w, x,
+            ow_graph_add_node(w->graph, (ow_node){OW_OP_JOIN, .operand = {ow_rows_like(w, x), context, targets}}));
 }
 
 static ow_id times_factors(ow_walk *w, ow_id rows, float scale) {
@@ -164,9 +198,12 @@ static void head_back(ow_walk *w, size_t index) {
 void ow_apply_rule(ow_walk *w, size_t index) {
     const ow_node node = w->graph->nodes[index];
     const ow_id dy = w->facts[node.operand[0]].gradient, input = node.operand[OW_INPUT];
-    if (node.kind == OW_OP_HEAD)
+    if (node.kind == OW_OP_HEAD && !node.reference)
         head_back(w, index);
-    if (!dy) // nothing trainable lies below it, or it is an adapter's first product, which its layer has dealt with
+    if (node.kind == OW_OP_SPLIT)
+        split_back(w, &node);
+    if (!dy || !ow_wants(w, node.operand[0])) // nothing trainable lies below it, or it is an adapter's first product,
+                                              // which its layer has dealt with
         return;
     switch (node.kind) {
     case OW_OP_EMBED:
@@ -214,6 +251,12 @@ void ow_apply_rule(ow_walk *w, size_t index) {
         break;
     case OW_OP_SCALE_ROWS:
         scale_rows_back(w, &node, dy);
+        break;
+    case OW_OP_MODULATE:
+        modulate_back(w, &node, dy);
+        break;
+    case OW_OP_JOIN:
+        join_back(w, &node, dy);
         break;
     case OW_OP_SELECT:
         ow_emit_into(w, input, (ow_node){OW_OP_SELECT_BACK, .operand = {0, dy}});

@@ -139,25 +139,29 @@ static ow_status attach(ow_model *model, const ow_adapter_options *options, ow_a
                         const ow_callbacks *report, ow_adapter *adapter, ow_error *error) {
     ow_graph *graph = &model->graph;
     const size_t nodes = graph->node_count;
+    const char *key = model->draws ? OW_PICTURE_ADAPTER_KEY : OW_ADAPTER_KEY;
     for (size_t n = 0; n < nodes; n++) {
         if (!graph->nodes[n].module)
             continue;
-        adaptations[n].a_name = ow_name(graph, OW_ADAPTER_KEY "%s.lora_A.weight", graph->nodes[n].module);
-        adaptations[n].b_name = ow_name(graph, OW_ADAPTER_KEY "%s.lora_B.weight", graph->nodes[n].module);
+        adaptations[n].a_name = ow_name(graph, "%s%s.lora_A.weight", key, graph->nodes[n].module);
+        adaptations[n].b_name = ow_name(graph, "%s%s.lora_B.weight", key, graph->nodes[n].module);
         adaptations[n].dropout = (float)options->dropout;
     }
-    adapter->table_names[OW_EMBEDDING] = ow_name(graph, OW_ADAPTER_KEY "%s.weight", ow_model_embedding_module(model));
+    if (!model->draws)
+        adapter->table_names[OW_EMBEDDING] =
+            ow_name(graph, OW_ADAPTER_KEY "%s.weight", ow_model_embedding_module(model));
     adapter->table_names[OW_HEAD] = OW_ADAPTER_KEY "lm_head.weight";
     adapter->adapted = ow_alloc(nodes, sizeof *adapter->adapted);
     if (!adapter->adapted || graph->failed)
         return ow_out_of_memory(error);
     if (options->start)
-        OW_TRY(ow_adapter_read(model, options, adaptations, report, adapter, error));
+        OW_TRY((model->draws ? ow_picture_adapter_read : ow_adapter_read)(model, options, adaptations, report, adapter,
+                                                                          error));
     else
         OW_TRY(start_afresh(model, options, adaptations, adapter, error));
     if (options->train_embeddings)
         OW_TRY(save_both_tables(model, adapter, error));
-    if (options->trainable)
+    if (options->trainable && !model->draws)
         OW_TRY(train_tables(model, &adaptations[nodes - 1], adapter, error));
     for (size_t n = 0; n < nodes; n++)
         if (adaptations[n].rank > 0)

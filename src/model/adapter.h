@@ -7,6 +7,9 @@
 #define OW_ADAPTER_CONFIG "adapter_config.json"
 #define OW_ADAPTER_TEMPLATE "chat_template.jinja"
 #define OW_ADAPTER_KEY "base_model.model." // before a module's name, in the name of a tensor
+// As diffusers and ComfyUI load it. It has no config: the scale is folded into B.
+#define OW_PICTURE_ADAPTER_WEIGHTS "pytorch_lora_weights.safetensors"
+#define OW_PICTURE_ADAPTER_KEY "transformer."
 
 typedef struct {
     const char *start;   // a folder to take ranks, alphas, targets and values from; NULL for a new adapter

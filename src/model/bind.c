@@ -182,8 +182,9 @@ static ow_status bind_weights(ow_model *model, bool *used, ow_error *error) {
 
 ow_status ow_model_bind(ow_model *model, const ow_callbacks *report, ow_error *error) {
     OW_TRY(ow_open_weights(model, error));
-    adopt_stored_prefix(model);
-    if (!model->graph.failed)
+    if (!model->draws)
+        adopt_stored_prefix(model);
+    if (!model->draws && !model->graph.failed)
         OW_TRY(untie_if_different(model, report, error));
     bool *used = model->graph.failed ? NULL : ow_alloc(model->checkpoint.tensor_count, sizeof *used);
     const ow_status status = used ? bind_weights(model, used, error) : ow_out_of_memory(error);

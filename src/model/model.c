@@ -61,6 +61,24 @@ static bool inherit(const json_t *outer, json_t *text) {
            (!decides || json_object_set(text, "tie_word_embeddings", tied) == 0);
 }
 
+static ow_status build_diffusion(ow_config *config, ow_model *model) {
+    const char *name = ow_config_text(config, config->root, "_class_name", "");
+    const bool qwen = strcmp(name, "QwenImageTransformer2DModel") == 0;
+    if (!qwen && strcmp(name, "Flux2Transformer2DModel") != 0)
+        ow_config_refuse(
+            config, "the class \"%s\" is not supported; of diffusers' models, Qwen-Image and FLUX.2 klein are", name);
+    OW_TRY(config->status);
+    config->root = model->text_config = json_deep_copy(model->config);
+    if (!model->text_config)
+        return ow_out_of_memory(config->error);
+    ow_config_defaults(config, "{\"dtype\": \"bfloat16\"}"); // as they are published
+    model->draws = true;
+    model->family = qwen ? "qwen_image" : "flux2";
+    model->prefix = model->module_prefix = "";
+    (qwen ? ow_qwen_image : ow_flux2)(config, &model->graph);
+    return config->status;
+}
+
 // Leaves the config's root at the text model.
 static ow_status build_family(ow_config *config, ow_model *model) {
     const char *type = ow_config_text(config, config->root, "model_type", "");
@@ -97,9 +115,23 @@ static void add_stop_tokens(ow_model *model, const json_t *config) {
     }
 }
 
+static void note_tokens(const ow_config *config, ow_model *model) {
+    const ow_graph *graph = &model->graph;
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (node->kind == OW_OP_EMBED && node->attributes.embed.by_position) {
+            model->max_positions = graph->values[node->operand[OW_EMBED_TABLE]].rows;
+            model->learned_positions = true;
+        }
+    }
+    model->tied = ow_model_head(model) == ow_model_embedding(model);
+    model->vocabulary = graph->values[ow_model_head(model)].rows;
+    add_stop_tokens(model, model->config);
+    add_stop_tokens(model, config->root);
+}
+
 static ow_status read_config(ow_config *config, ow_model *model) {
     ow_graph *graph = &model->graph;
-    OW_TRY(build_family(config, model));
+    OW_TRY(ow_config_get(config->root, "_class_name") ? build_diffusion(config, model) : build_family(config, model));
     model->max_positions = ow_config_size(config, "max_position_embeddings", 2048, INT32_MAX);
     const char *dtype = ow_config_text(config, config->root, "dtype", "float32");
     dtype = ow_config_text(config, model->config, "dtype", ow_config_text(config, model->config, "torch_dtype", dtype));
@@ -113,16 +145,8 @@ static ow_status read_config(ow_config *config, ow_model *model) {
         model->parameters += (uint64_t)value->rows * (uint64_t)value->cols;
         model->stored_bytes += ow_value_bytes(value);
     }
-    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (node->kind == OW_OP_EMBED && node->attributes.embed.by_position) {
-            model->max_positions = graph->values[node->operand[OW_EMBED_TABLE]].rows;
-            model->learned_positions = true;
-        }
-    }
-    model->tied = ow_model_head(model) == ow_model_embedding(model);
-    model->vocabulary = graph->values[ow_model_head(model)].rows;
-    add_stop_tokens(model, model->config);
-    add_stop_tokens(model, config->root);
+    if (!model->draws)
+        note_tokens(config, model);
     ow_expect_stored_dtypes(config, model);
     return config->status;
 }

@@ -12,7 +12,8 @@ typedef struct {
     json_t *config;      // config.json, whole and as it is
     json_t *text_config; // the part that describes the text model, with the family's defaults added
     bool multimodal;
-    bool tied; // by the config
+    bool draws; // a diffusion transformer: it has no embedding, head or vocabulary
+    bool tied;  // by the config
     // What the names in the text model begin with: its modules' in transformers and so in adapters, and its tensors' in
     // the files. Before the model is bound, the two are the same: "model." or "model.language_model.".
     const char *module_prefix, *prefix;

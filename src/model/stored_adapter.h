@@ -8,3 +8,6 @@
 // holds become the source of the model's. A tensor that nothing takes is refused.
 ow_status ow_adapter_read(ow_model *model, const ow_adapter_options *options, ow_adaptation *adaptations,
                           const ow_callbacks *report, ow_adapter *adapter, ow_error *error);
+// The same for a diffusion transformer's, in a file or in a folder.
+ow_status ow_picture_adapter_read(ow_model *model, const ow_adapter_options *options, ow_adaptation *adaptations,
+                                  const ow_callbacks *report, ow_adapter *adapter, ow_error *error);

@@ -51,6 +51,9 @@ typedef enum {
 #define OW_GLU_LIMIT 7.0F
 #define OW_CLAMPED_SILU_GAIN 1.702F
 
+// What an operand has a row for.
+typedef enum { OW_OF_TOKENS, OW_OF_TARGETS, OW_OF_CONTEXT } ow_row_kind;
+
 typedef struct {
     float scale;
     ow_precision precision;
@@ -69,7 +72,13 @@ typedef struct {
         struct {
             int32_t head_size;
             bool inverse;
+            bool neighbours; // elements 2i and 2i + 1 take the place of i and i + F
         } rope;
+        struct {
+            float offset;
+            int32_t factor, shift; // columns
+            ow_row_kind rows;
+        } modulate;
         struct {
             ow_activation activation;
         } glu;
@@ -78,7 +87,8 @@ typedef struct {
             int32_t head_size;
             int32_t window; // 0, or a row sees only keys less than this many positions before it
             float soft_cap; // 0, or scores become soft_cap * tanh(score / soft_cap)
-            bool plain;     // every segment is causal, has no parent, and has its own rows as its keys
+            bool plain;     // every segment has no parent and its own rows as its keys, and is causal unless sees_ahead
+            bool sees_ahead; // no segment is causal
         } attention;
         struct {
             int32_t first, width, period;
@@ -99,7 +109,7 @@ typedef struct {
         } head;
         struct {
             float rate;
-            bool on_targets; // the rows are the pack's targets
+            ow_row_kind rows;
             uint64_t key;
         } dropout;
         struct {
@@ -187,6 +197,13 @@ typedef enum {
     OW_OP_SELECT,
     // DX[T,C]+: row pack.targets[p].row gains DY[p], in order of p.
     OW_OP_SELECT_BACK,
+    // Y[T,C] is each segment's rows of CONTEXT?, and then its rows of TARGETS?[P,C]. An absent one counts as zeros.
+    OW_OP_JOIN,
+    // Its inverse: CONTEXT and TARGETS, from X[T,C].
+    OW_OP_SPLIT,
+    // Y[R,C]+ = X * (modulate.offset + BY[s,factor:]) + BY[s,shift:] + RESIDUAL?, for a row of segment s, with
+    // BY[segments,any]. A shift of -1 is none. Y may be X where it is overwritten.
+    OW_OP_MODULATE,
     // Y[R,C]+ = X / (1 - rate) where ow_dropout_keeps, else 0. A row's record and position come from the pack.
     OW_OP_DROPOUT,
     // Y[R,C]+ = scale * (X * FACTORS? + BIAS?[1,C] + RESIDUAL?[R,C]). FACTORS is [R,1], or [1,1] for all rows. It and
@@ -270,6 +287,9 @@ enum { OW_OUTPUT, OW_INPUT };
 enum { OW_FACTORS = 2, OW_SCALE_BIAS, OW_SCALE_RESIDUAL };
 enum { OW_ROW_DOT_OTHER = 2 };
 enum { OW_ORDER = 2 };
+enum { OW_MODULATE_BY = 2, OW_MODULATE_RESIDUAL };
+enum { OW_JOIN_Y, OW_JOIN_CONTEXT, OW_JOIN_TARGETS };
+enum { OW_SPLIT_CONTEXT, OW_SPLIT_TARGETS, OW_SPLIT_X };
 
 // One run of an operation.
 typedef struct {
@@ -312,6 +332,38 @@ static inline int32_t ow_head_state_cols(int32_t gradient_cols, int32_t rank) {
     return 4 + gradient_cols + rank;
 }
 
+// Where a row of an operand lies among the pack's rows.
+OW_EVERYWHERE int32_t ow_pack_row(const ow_pack *pack, ow_row_kind kind, int32_t row) {
+    if (kind != OW_OF_CONTEXT)
+        return kind == OW_OF_TARGETS ? pack->targets[row].row : row;
+    const ow_segment *segment = pack->segments;
+    for (; row >= segment->context; segment++)
+        row -= segment->context;
+    return segment->first_row + row;
+}
+
+typedef struct {
+    int32_t segment;
+    bool is_context;
+    int32_t index; // among the pack's context, or among its other rows
+} ow_stream_row;
+
+// A pack of pictures has few segments.
+OW_EVERYWHERE ow_stream_row ow_stream_row_of(const ow_pack *pack, int32_t row) {
+    int32_t s = 0, context_before = 0;
+    for (; row >= pack->segments[s].first_row + pack->segments[s].rows; s++)
+        context_before += pack->segments[s].context;
+    const int32_t within = row - pack->segments[s].first_row, context = pack->segments[s].context;
+    const ow_stream_row place = {s, within < context,
+                                 within < context ? context_before + within : row - context_before - context};
+    return place;
+}
+
+// The row of BY for a row of OW_OP_MODULATE.
+OW_EVERYWHERE int32_t ow_modulating_row(const ow_op *op, const ow_pack *pack, int32_t row) {
+    return ow_stream_row_of(pack, ow_pack_row(pack, op->attributes.modulate.rows, row)).segment;
+}
+
 // Dropout's mask: `row_key` is ow_mix(ow_mix(dropout.key, record), position), cut to 32 bits, and `threshold` is
 // ow_dropout_threshold(rate). The hash has 32 bits so that it vectorises.
 OW_EVERYWHERE bool ow_dropout_keeps(uint32_t row_key, uint32_t column, uint32_t threshold) {
@@ -326,8 +378,8 @@ OW_EVERYWHERE uint32_t ow_dropout_threshold(float rate) {
 }
 
 OW_EVERYWHERE uint32_t ow_dropout_row_key(const ow_attributes *attributes, const ow_pack *pack, int32_t row) {
-    bool on_targets = attributes->dropout.on_targets;
-    int32_t record = on_targets ? pack->targets[row].record : pack->records[row];
-    int32_t position = pack->positions[on_targets ? pack->targets[row].row : row];
+    const int32_t at = ow_pack_row(pack, attributes->dropout.rows, row);
+    const int32_t record = attributes->dropout.rows == OW_OF_TARGETS ? pack->targets[row].record : pack->records[at];
+    const int32_t position = pack->positions[at];
     return (uint32_t)ow_mix(ow_mix(attributes->dropout.key, (uint64_t)record), (uint64_t)position);
 }

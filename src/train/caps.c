@@ -5,8 +5,6 @@
 #include "base/system.h"
 #include "model/quantize.h"
 
-// For what is first touched after planning: code, the threads' stacks, and the buffers of saving.
-#define LATE_BYTES (3 * OW_MIB)
 #define LATE_BYTES_PER_THREAD (64 * OW_KIB)
 // A GPU's driver loads a library's kernels when they are first used.
 #define LATE_DRIVER_BYTES (256 * OW_MIB)
@@ -16,14 +14,16 @@
 #define RERUN_MARGIN (2 * OW_MIB)
 
 uint64_t ow_session_peak(const ow_session *session) {
-    return OW_MAX(session->overhead + ow_layout_host_bytes(&session->layout), ow_peak_resident_bytes());
+    return OW_MAX(session->overhead + ow_layout_host_bytes(&session->layout),
+                  OW_MAX(ow_peak_resident_bytes(), OW_MIN(session->most_elsewhere, session->cap)));
 }
 
 ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *error) {
     size_t footprint;
-    const uint64_t peak = ow_peak_resident_bytes(),
-                   for_data = session->dataset ? ow_dataset_least_memory(session->dataset) : 0;
-    const uint64_t so_far = OW_MAX(peak, for_data);
+    uint64_t so_far = OW_MAX(ow_peak_resident_bytes(), session->least_elsewhere);
+    const ow_dataset *const sets[] = {session->dataset, session->held_out};
+    for (size_t i = 0; i < OW_COUNT(sets); i++)
+        so_far = OW_MAX(so_far, sets[i] ? ow_dataset_least_memory(sets[i]) : 0);
     OW_TRY(ow_plan_least(&session->job, &session->budget, &footprint, error));
     const bool own_memory = session->device->free_bytes != NULL;
     least->device = own_memory ? ow_round_up(footprint, OW_MIB) : 0;
@@ -46,7 +46,8 @@ static ow_status refuse_cap(const ow_session *session, ow_error *error) {
                      on_card ? "--device-memory" : "--memory",
                      (unsigned long long)((on_card ? least.device : least.host) / OW_MIB),
                      pinned                            ? ", or less if it may stream every block (--offload auto)"
-                     : options->command == OW_GENERATE ? ""
+                     : session->studio                 ? ", or less with a lower --resolution"
+                     : options->command == OW_GENERATE ? (options->prompt ? "" : ", or less with a lower --max-length")
                                                        : ", or less with a lower --pack-tokens or --max-length");
 }
 
@@ -57,7 +58,8 @@ static ow_status set_budget(ow_session *session, bool *host_fits, ow_error *erro
     session->overhead += device->free_bytes ? LATE_DRIVER_BYTES : 0;
     const uint64_t host = session->cap - OW_MIN(session->cap, session->overhead);
     session->budget = (ow_budget){host, (ow_offload)options->offload, options->offload_fraction, session->report};
-    *host_fits = ow_peak_resident_bytes() <= session->cap && (!device->free_bytes || host >= UNPINNED_BYTES);
+    *host_fits = OW_MAX(ow_peak_resident_bytes(), session->least_elsewhere) <= session->cap &&
+                 (!device->free_bytes || host >= UNPINNED_BYTES);
     if (!device->free_bytes)
         return OW_OK;
     const uint64_t available = device->free_bytes(device);
@@ -69,12 +71,16 @@ static ow_status set_budget(ow_session *session, bool *host_fits, ow_error *erro
     return ow_check_stop(session->report, error);
 }
 
+size_t ow_score_count(const ow_session *session) {
+    const ow_graph *graph = &session->model.graph;
+    return (size_t)session->job.bounds.targets * (size_t)graph->values[graph->scores].cols;
+}
+
 ow_status ow_fit_schedule(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
-    const size_t per_target = 3 * sizeof(float); // its scores and its factor
     ow_memory_trim();
-    session->overhead = ow_resident_bytes() + LATE_BYTES + (size_t)session->threads * LATE_BYTES_PER_THREAD +
-                        (size_t)session->job.bounds.targets * per_target +
+    session->overhead = ow_resident_bytes() + OW_LATE_BYTES + session->reserved +
+                        (size_t)session->threads * LATE_BYTES_PER_THREAD + 2 * ow_score_count(session) * sizeof(float) +
                         (options->quantize != OW_QUANTIZE_NONE ? ow_quantize_footprint(&session->model) : 0);
     bool fits = false;
     OW_TRY(set_budget(session, &fits, error));

@@ -3,6 +3,11 @@
 
 #include "train/session.h"
 
+// For what is first touched after planning: code, the threads' stacks, and the buffers of saving.
+#define OW_LATE_BYTES (3 * OW_MIB)
+
+// The floats that the host needs for the job's scores. Its factors take no more.
+size_t ow_score_count(const ow_session *session);
 // Makes the fastest layout of the session's job that fits. Refuses a cap that is too low, naming one that is not.
 ow_status ow_fit_schedule(ow_session *session, ow_error *error);
 

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "train/caps.h"
 #include "train/option_resolved.h"
+#include "train/pictures/studio.h"
 #include "train/save.h"
 
 #define ADVICE "go back to what it had, or start again with --overwrite in place of --resume"
@@ -73,6 +74,13 @@ static ow_status hash_weights(const ow_checkpoint *weights, const ow_callbacks *
     return status;
 }
 
+ow_status ow_hash_model(const json_t *config, const ow_checkpoint *weights, const ow_callbacks *report, uint64_t *hash,
+                        ow_error *error) {
+    OW_TRY(hash_weights(weights, report, hash, error));
+    *hash = ow_mix(*hash, hash_json(config));
+    return OW_OK;
+}
+
 // 0 if the run starts from none.
 static ow_status hash_adapter(const ow_session *session, uint64_t *hash, ow_error *error) {
     const ow_adapter *adapter = &session->adapter;
@@ -126,7 +134,7 @@ ow_status ow_identify(const ow_session *session, ow_identity *identity, ow_error
     } parts[] = {
         {"options", ow_defining_options(session)},
         {"config", hash_digits(hash_json(session->model.config))},
-        {"weights", hash_digits(identity->weights)},
+        {"weights", hash_digits(identity->weights + (session->studio ? session->studio->encoders : 0))},
         {"adapter", hash_digits(adapter)},
         {"data", hash_digits(ow_dataset_fingerprint(session->dataset))},
         {"held_out", hash_digits(session->held_out ? ow_dataset_fingerprint(session->held_out) : 0)},

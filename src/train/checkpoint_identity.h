@@ -16,6 +16,10 @@ typedef struct {
 ow_status ow_identify(const ow_session *session, ow_identity *identity, ow_error *error);
 void ow_identity_free(ow_identity *identity);
 
+// Of its content, by a sample of large weights.
+ow_status ow_hash_model(const json_t *config, const ow_checkpoint *weights, const ow_callbacks *report, uint64_t *hash,
+                        ow_error *error);
+
 // Each refuses by name what differs from a checkpoint's description. The first needs only an open session.
 ow_status ow_compare_options(const ow_session *session, const json_t *stored, ow_error *error);
 // Also warns of what the run can go on with, but not as it was.

@@ -4,10 +4,10 @@
 
 #include <stdlib.h>
 
-// A weight, and then its moments.
+// A weight, and then those that it has of its moments and its average.
 typedef struct {
     const char *name;
-    ow_id ids[3];
+    ow_id ids[4];
     uint32_t copies; // 0 for a value that is not saved, or has been loaded
     uint64_t elements;
 } state;
@@ -16,10 +16,12 @@ static state state_of(const ow_layout *layout, size_t id) {
     const ow_value *value = &layout->graph.values[id];
     if (!value->trainable || layout->places[id].where == OW_NOWHERE)
         return (state){0};
-    return (state){value->name,
-                   {(ow_id)id, value->moments[0], value->moments[1]},
-                   value->moments[0] ? 3 : 1,
-                   ow_value_bytes(value) / sizeof(float)};
+    state s = {value->name, .elements = ow_value_bytes(value) / sizeof(float)};
+    const ow_id all[] = {(ow_id)id, value->moments[0], value->moments[1], value->average};
+    for (size_t i = 0; i < OW_COUNT(all); i++)
+        if (all[i])
+            s.ids[s.copies++] = all[i];
+    return s;
 }
 
 uint64_t ow_state_bytes(const ow_session *session) {

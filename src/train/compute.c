@@ -30,8 +30,8 @@ static bool needs_testing(const ow_device *device) {
 }
 
 static void use_attention(ow_session *session, ow_attention backend) {
-    const bool nested = session->options->command == OW_GENERATE || session->options->sample_prompts.count > 0 ||
-                        ow_session_shares_prefixes(session);
+    const bool decodes = session->options->command == OW_GENERATE || session->options->sample_prompts.count > 0;
+    const bool nested = (decodes && !session->studio) || ow_session_shares_prefixes(session);
     session->attention = backend;
     ow_graph_set_arithmetic(&session->model.graph, session->precision, backend, nested);
 }

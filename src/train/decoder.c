@@ -18,6 +18,7 @@ ow_status ow_decoder_reserve(ow_decoder *decoder, int32_t capacity, int32_t long
                                          .rows = rows,
                                          .targets = 1,
                                          .segments = 1};
+    session->cache = (ow_cache_size){capacity, 1};
     const size_t vocabulary = (size_t)session->model.vocabulary;
     decoder->logits = ow_alloc(vocabulary, sizeof *decoder->logits);
     if (!decoder->tokens || !decoder->logits)

@@ -11,16 +11,15 @@ enum { MOST_MEASUREMENTS = 10, TRAINED_PER_HELD_OUT_TOKEN = 4 };
 
 ow_status ow_mean_loss(ow_session *session, ow_stream *stream, double *mean, ow_error *error) {
     const int64_t batches = ow_stream_update_count(stream);
-    double total = 0;
+    ow_loss loss = {0};
     for (int64_t index = 0; index < batches; index++) {
         ow_update batch;
-        double loss;
         OW_TRY(ow_stream_get(stream, index, &batch, error));
-        OW_TRY(ow_session_score(session, &(ow_batch){batch.packs, batch.pack_count, .no_dropout = true}, &loss, error));
-        total += loss;
+        OW_TRY(ow_objective_of(session)->score(
+            session, &batch, (ow_batch){batch.packs, batch.pack_count, .no_dropout = true}, 0, &loss, error));
         ow_progress(session->report, "evaluating", (uint64_t)index + 1, (uint64_t)batches);
     }
-    *mean = total / (double)ow_stream_totals_of(stream)->target_tokens;
+    *mean = loss.sum / loss.divisor;
     return OW_OK;
 }
 
@@ -45,6 +44,8 @@ ow_status ow_evaluate(ow_session *session, ow_error *error) {
         return ow_fail(error, "the loss is not finite; check the files of the model and the adapter");
     if (session->options->json)
         ow_outputf(session->report, "{\"loss\": %.9g, \"target_tokens\": %lld}\n", mean, targets);
+    else if (session->studio)
+        ow_outputf(session->report, "loss %.4f, over %lld patches\n", mean, targets);
     else
         ow_outputf(session->report, "loss %.4f, perplexity %.4g, over %lld target tokens\n", mean, exp(mean), targets);
     return OW_OK;

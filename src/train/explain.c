@@ -4,6 +4,7 @@
 #include "train/caps.h"
 #include "train/commands.h"
 #include "train/compute.h"
+#include "train/pictures/studio.h"
 #include "train/rates.h"
 
 #include <math.h>
@@ -230,7 +231,9 @@ ow_status ow_explain_plan(ow_session *session, ow_error *error) {
         OW_TRY(ow_session_read_data(session, error));
         OW_TRY(ow_session_stream(session, error));
     }
-    const ow_pack_bounds bounds = session->stream ? ow_session_bounds(session) : assumed_bounds(session);
+    const ow_pack_bounds bounds = session->stream   ? ow_session_bounds(session)
+                                  : session->studio ? ow_studio_assumed_bounds(session)
+                                                    : assumed_bounds(session);
     OW_TRY(ow_session_plan(session, &bounds, error));
     forecast f;
     OW_TRY(make_forecast(session, &f, error));

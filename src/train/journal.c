@@ -8,6 +8,7 @@
 #include "train/journal/events.h"
 #include "train/journal/replay.h"
 #include "train/option_file.h"
+#include "train/pictures/snapshots.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -23,6 +24,7 @@ static const char *const names[FILE_COUNT] = {OW_RUN_FILE,     OW_REPORT_FILE, O
                                               OW_SAMPLES_FILE, "README.md",    "metrics.jsonl"};
 
 struct ow_journal {
+    ow_session *session;
     ow_account account;
     ow_events events;
     ow_text page; // also where other text is put together
@@ -35,15 +37,16 @@ struct ow_journal {
 
 json_t *ow_journal_names(const ow_session *session) {
     return json_pack("[ssss*]", names[RUN], names[REPORT], names[EVENTS],
-                     session->options->sample_prompts.count > 0 ? names[SAMPLES] : NULL);
+                     session->options->sample_prompts.count > 0 && !session->studio ? names[SAMPLES] : NULL);
 }
 
 ow_status ow_journal_open(ow_session *session, ow_journal **journal, ow_error *error) {
     ow_journal *j = *journal = ow_alloc(1, sizeof *j);
     if (!j)
         return ow_out_of_memory(error);
-    j->account.session = session;
-    OW_TRY(ow_samples_open(session, &j->account.samples, error));
+    j->account.session = j->session = session;
+    if (!session->studio)
+        OW_TRY(ow_samples_open(session, &j->account.samples, error));
     if (!OW_GROW(j->page.data, j->page.capacity, ow_report_bytes(&j->account)))
         return ow_out_of_memory(error);
     // The plan counts only the memory that has been touched.
@@ -104,6 +107,8 @@ static void record_sample(ow_journal *j, size_t index, int64_t step) {
 static ow_status sample(ow_journal *j, ow_error *error) {
     ow_samples *samples = &j->account.samples;
     const int64_t step = j->account.history.step;
+    if (j->session->studio)
+        return ow_snapshots_take(j->session, step, true, error);
     for (size_t i = 0; i < samples->count; i++) {
         if (ow_sample_is_answered(&samples->prompts[i], step))
             continue;
@@ -118,8 +123,15 @@ static ow_status sample(ow_journal *j, ow_error *error) {
 // Those after the last update wait until the result is saved.
 static ow_status sample_if_due(ow_journal *j, ow_error *error) {
     const int64_t step = j->account.history.step, every = j->account.session->options->sample_every;
-    if (step < j->account.updates && (step == 0 || (every > 0 && step % every == 0)))
+    if (j->session->studio && step < j->account.updates) {
+        const ow_status status = ow_snapshots_take(j->session, step, false, &j->problem);
+        OW_TRY(status == OW_INTERRUPTED ? ow_check_stop(j->session->report, error) : OW_OK);
+        if (status != OW_OK)
+            ow_warn(j->session->report, "the snapshot of update %lld is not whole: %s", (long long)step,
+                    j->problem.message);
+    } else if (step < j->account.updates && (step == 0 || (every > 0 && step % every == 0))) {
         OW_TRY(sample(j, error));
+    }
     refresh_report(j);
     return OW_OK;
 }
@@ -187,6 +199,8 @@ ow_status ow_journal_begin(ow_journal *j, int64_t updates_done, ow_error *error)
     account->history.step = updates_done;
     if (account->samples.count > 0)
         tolerate(j, SAMPLES, ow_samples_begin(&account->samples, j->paths[SAMPLES], updates_done, &j->problem));
+    if (session->studio)
+        OW_TRY(ow_snapshots_begin(session, updates_done, error));
     write_report(j);
     if (!j->warned[REPORT])
         ow_note(session->report, "follow the run in %s", j->paths[REPORT]);
@@ -215,7 +229,10 @@ static void name_next_commands(ow_journal *j) {
     ow_text *commands = blank_page(j);
     ow_add_next_commands(commands, &j->account);
     if (!commands->failed)
-        ow_note(report, "to try the result (without --prompt it chats), and to convert it for llama.cpp and Ollama:");
+        ow_note(report,
+                j->session->studio
+                    ? "to try the result:"
+                    : "to try the result (without --prompt it chats), and to convert it for llama.cpp and Ollama:");
     for (const char *line = commands->data; !commands->failed && *line; line += strcspn(line, "\n") + 1)
         ow_note(report, "  %.*s", (int)strcspn(line, "\n"), line);
 }

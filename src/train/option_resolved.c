@@ -138,7 +138,9 @@ static const char *commit_of(const ow_session *session) {
     static const char mark[] = "/snapshots/";
     if (ow_path_exists(session->options->model_name))
         return NULL;
-    for (const char *at = session->folder; (at = strstr(at, mark)); at++)
+    const ow_checkpoint *weights = &session->model.checkpoint; // a GGUF file's folder is in scratch
+    const bool in_folder = strstr(session->folder, mark) || weights->file_count == 0;
+    for (const char *at = in_folder ? session->folder : ow_file_path(weights->files[0]); (at = strstr(at, mark)); at++)
         if (strspn(at + strlen(mark), "0123456789abcdef") == COMMIT_DIGITS)
             return at + strlen(mark);
     return NULL;

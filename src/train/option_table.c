@@ -30,25 +30,27 @@ enum {
 #define REAL(field, least, most) FIELD(OW_OPTION_REAL, field), least, most
 #define PATH .is_path = true
 #define FREE .free_to_change = true
+#define FOR_TEXT .only = OW_TEXT
+#define FOR_PICTURES .only = OW_PICTURES
 #define MILLION 1000000
 #define BILLION 1000000000
 
 static const char basics[] = "Input and output", records[] = "Records", updates[] = "Updates", learning[] = "Learning",
                   lora[] = "LoRA", watching[] = "Checkpoints and held-out loss", sampling[] = "Sampling",
-                  memory[] = "Memory", compute[] = "Compute";
+                  pictures[] = "Pictures", memory[] = "Memory", compute[] = "Compute";
 
 // clang-format off
 const ow_option ow_option_table[] = {
-    {{"model", "M", "a model folder, a GGUF file, or a hub name: owner/name or owner/name@revision", basics},
+    {{"model", "M", "a model's or a pipeline's folder, a GGUF file, or a hub name: owner/name or owner/name@revision", basics},
      MODELLING, TEXT(model_name), PATH},
     {{"revision", "NAME", "the branch, tag or commit of a model on the hub", basics},
      MODELLING, TEXT(revision), FREE},
-    {{"data", "FILE", "the records: a file, a folder, or a data set on the hub", basics, .repeats = true},
+    {{"data", "FILE", "the records: a file, a folder, or a data set on the hub; or a folder of pictures", basics, .repeats = true},
      READING, LIST(data_list), PATH},
-    {{"output", "DIR", "the folder for the result; for a GGUF export, the file", basics},
-     TRAINING | EXPORT, TEXT(output), PATH},
+    {{"output", "DIR", "the folder for the result; for a GGUF export or a picture, the file", basics},
+     TRAINING | EXPORT | GENERATE, TEXT(output), PATH},
     {{"overwrite", NULL, "replace an earlier result in the same place", basics},
-     TRAINING | EXPORT, FLAG(overwrite), FREE},
+     TRAINING | EXPORT | GENERATE, FLAG(overwrite), FREE},
     {{"adapter", "DIR", "a LoRA adapter to use or to start from, with its own ranks, alphas and targets", basics},
      RUNNING | EXPORT, TEXT(adapter), PATH},
     {{"config", "FILE", "take options from a YAML file, such as a run's run.yaml; flags win", basics},
@@ -65,21 +67,21 @@ const ow_option ow_option_table[] = {
      PLAN | EVAL | INSPECT | GENERATE | DOCTOR, FLAG(json)},
 
     {{"chat-template", "FILE", "a Jinja template to use in place of the model's", records},
-     MODELLING, TEXT(chat_template), PATH},
+     MODELLING, TEXT(chat_template), PATH, FOR_TEXT},
     {{"template-arg", "NAME=VALUE", "a variable of the template, as in enable_thinking=false",
       records, .repeats = true},
-     MODELLING, LIST(template_arg_list)},
+     MODELLING, LIST(template_arg_list), FOR_TEXT},
     {{"system", "TEXT", "the system message of a conversation that has none", records},
-     MODELLING, TEXT(system), .may_be_empty = true},
+     MODELLING, TEXT(system), .may_be_empty = true, FOR_TEXT},
     {{"raw", NULL, "use plain prompts as they are, without the chat template", records},
-     MODELLING, FLAG(raw)},
+     MODELLING, FLAG(raw), FOR_TEXT},
     {{"columns", "MAP", "which columns hold what, as in prompt=question,completion=answer", records},
-     READING, TEXT(columns)},
+     READING, TEXT(columns), FOR_TEXT},
     {{"train-on", "assistant|all", "which tokens of a conversation are targets", records, "assistant"},
-     READING, CHOICE(train_on)},
+     READING, CHOICE(train_on), FOR_TEXT},
     {{"max-length", "N", "tokens in a record: longer text is split, anything else is cut; or in a chat "
                          "(default: 4096, or the model's limit if less)", records},
-     READING | GENERATE, INTEGER(max_length, 2, BILLION)},
+     READING | GENERATE, INTEGER(max_length, 2, BILLION), FOR_TEXT},
 
     {{"epochs", "N", "passes over the data", updates, "1"},
      TRAINING, INTEGER(epochs, 1, MILLION), FREE},
@@ -120,7 +122,7 @@ const ow_option ow_option_table[] = {
     {{"dropout", "P", "the share of an adapter's inputs that is dropped", lora, "0"},
      TRAINING, REAL(dropout, 0, 1), .below_most = true},
     {{"train-embeddings", NULL, "also train the embedding and the head, as new or unused tokens need", lora},
-     TRAINING, FLAG(train_embeddings)},
+     TRAINING, FLAG(train_embeddings), FOR_TEXT},
 
     {{"save-every", "N", "write a checkpoint after every N updates (default: about every 10 minutes)", watching},
      TRAINING, INTEGER(save_every, 1, BILLION), FREE},
@@ -135,18 +137,43 @@ const ow_option ow_option_table[] = {
       watching},
      TRAINING, INTEGER(eval_every, 1, BILLION), FREE},
 
-    {{"sample-prompt", "TEXT", "answer this before and after training, for the report", sampling, .repeats = true},
+    {{"sample-prompt", "TEXT", "answer or draw this before and after training, for the report", sampling, .repeats = true},
      TRAINING, LIST(sample_prompts), FREE},
-    {{"sample-every", "N", "also answer after every N updates", sampling},
+    {{"sample-every", "N", "also sample after every N updates", sampling},
      TRAINING, INTEGER(sample_every, 1, BILLION), FREE},
     {{"sample-tokens", "N", "the longest sample; each token costs a pass over the weights", sampling, "64"},
-     TRAINING, INTEGER(sample_tokens, 1, 4096), FREE},
+     TRAINING, INTEGER(sample_tokens, 1, 4096), FREE, FOR_TEXT},
     {{"max-new-tokens", "N", "stop after this many tokens", sampling, "256"},
-     GENERATE, INTEGER(max_new_tokens, 1, BILLION)},
+     GENERATE, INTEGER(max_new_tokens, 1, BILLION), FOR_TEXT},
     {{"temperature", "T", "0 always takes the likeliest token", sampling, "0.7"},
-     GENERATE, REAL(temperature, 0, 100)},
+     GENERATE, REAL(temperature, 0, 100), FOR_TEXT},
     {{"top-p", "P", "draw only from the likeliest tokens that together have this probability", sampling, "1"},
-     GENERATE, REAL(top_p, 0, 1), .above_least = true},
+     GENERATE, REAL(top_p, 0, 1), .above_least = true, FOR_TEXT},
+
+    {{"resolution", "N", "pictures are trained at about N x N pixels, in their own shapes, and drawn at that size", pictures,
+      "512"},
+     READING | GENERATE, INTEGER(resolution, 1, 8192), FOR_PICTURES},
+    {{"caption", "TEXT", "the caption of a picture that has none", pictures},
+     READING, TEXT(caption), FOR_PICTURES},
+    {{"caption-dropout", "P", "the share of pictures that are trained with an empty caption", pictures, "0.05"},
+     TRAINING, REAL(caption_dropout, 0, 1), FOR_PICTURES},
+    {{"ema", "DECAY", "save and sample a moving average of the LoRA, as with 0.99; 0 is off", pictures, "0"},
+     TRAINING, REAL(ema, 0, 1), .below_most = true, FOR_PICTURES},
+    {{"keep-every", "N", "keep the LoRA, and samples of it, after every N updates", pictures, "250"},
+     TRAINING, INTEGER(keep_every, 1, BILLION), FREE, FOR_PICTURES},
+    {{"transformer", "FILE", "a single-file checkpoint to use in place of the pipeline's transformer", pictures},
+     RUNNING, TEXT(transformer), PATH, FOR_PICTURES},
+    {{"width", "N", "of a drawn picture, in place of --resolution", pictures},
+     TRAINING | GENERATE, INTEGER(width, 1, 8192), FREE, FOR_PICTURES},
+    {{"height", "N", "of a drawn picture, in place of --resolution", pictures},
+     TRAINING | GENERATE, INTEGER(height, 1, 8192), FREE, FOR_PICTURES},
+    {{"denoising-steps", "N", "steps that draw a picture (default: 20, or 4 for a distilled model)", pictures},
+     TRAINING | GENERATE, INTEGER(denoising_steps, 1, 1000), FREE, FOR_PICTURES},
+    {{"guidance", "X", "how far drawing leans towards the prompt; 1 is not at all (default: 4, or 1 if distilled)",
+      pictures},
+     TRAINING | GENERATE, REAL(guidance, 1, 100), FREE, .negative_if_absent = true, FOR_PICTURES},
+    {{"negative-prompt", "TEXT", "what guidance leans away from", pictures},
+     TRAINING | GENERATE, TEXT(negative_prompt), FREE, FOR_PICTURES},
 
     {{"memory", "SIZE", "a hard cap on RAM, such as 512M or 1.5G (default: most of what is free)", memory},
      RUNNING | EXPORT, SIZE(memory), FREE},
@@ -173,7 +200,7 @@ const ow_option ow_option_table[] = {
     {{"precision", "auto|f32|bf16|int8", "the arithmetic of the big products; auto never picks int8", compute, "auto"},
      RUNNING, CHOICE(precision)},
     {{"no-share-prefix", NULL, "compute a prefix that records share once for each of them", compute},
-     BATCHING, FLAG(no_share_prefix)},
+     BATCHING, FLAG(no_share_prefix), FOR_TEXT},
     {{"seed", "N", "what every random number derives from", compute, "0"},
      TRAINING | GENERATE, INTEGER(seed, 0, INT64_MAX)},
 };

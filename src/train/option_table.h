@@ -25,6 +25,7 @@ typedef struct {
     bool is_path;            // if it names anything on this machine
     bool free_to_change;     // a run may be resumed with another value
     bool may_be_empty;       // of text: "" stands for none
+    ow_medium only;          // it applies to that kind of model alone
     const char *later_words; // of a choice: "a|b", which this version refuses as not available
 } ow_option;
 

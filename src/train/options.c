@@ -109,7 +109,20 @@ typedef struct {
 
 const char *ow_option_obstacle(const ow_options *options, const char *name) {
     const bool full = options->method == OW_METHOD_FULL;
+    const ow_option *option = ow_option_find(name);
+    if (option && option->only != OW_EITHER && options->medium != OW_EITHER && option->only != options->medium)
+        return options->medium == OW_TEXT ? "with a language model: it is for pictures"
+                                          : "with a diffusion model: it is for text";
     const exclusion rules[] = {
+        {options->command == OW_GENERATE && options->medium == OW_TEXT,
+         {"output", "overwrite"},
+         "with a language model, whose answer is printed"},
+        {options->command == OW_GENERATE && options->medium == OW_PICTURES,
+         {"json"},
+         "with a diffusion model, which writes a picture"},
+        {options->command != OW_GENERATE && options->sample_prompts.count == 0,
+         {"width", "height", "denoising-steps", "guidance", "negative-prompt"},
+         "without --sample-prompt"},
         {options->model_name && strchr(options->model_name, '@'),
          {"revision"},
          "with a --model that names its revision after @"},
@@ -136,7 +149,8 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
          {"chat-template", "template-arg", "system"},
          "with --raw, which uses no template"},
         {options->command == OW_PLAN && !options->data,
-         {"columns", "chat-template", "template-arg", "system", "raw", "train-on", "eval-data", "eval-split"},
+         {"columns", "chat-template", "template-arg", "system", "raw", "train-on", "eval-data", "eval-split",
+          "caption"},
          "without --data: it says how records are read"},
     };
     for (size_t i = 0; i < OW_COUNT(rules); i++)

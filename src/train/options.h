@@ -16,6 +16,9 @@ typedef enum { OW_FORMAT_SAFETENSORS, OW_FORMAT_GGUF, OW_FORMAT_GGUF_LORA } ow_e
 // --offload is an ow_offload. --attention and --precision are OW_AUTO, or 1 + an ow_attention or an ow_precision.
 enum { OW_AUTO = 0 };
 
+// What the model makes, which decides the options that apply. It is not known before the model is opened.
+typedef enum { OW_EITHER, OW_TEXT, OW_PICTURES } ow_medium;
+
 // The values of an option that repeats, in the order given.
 typedef struct {
     const char **items;
@@ -44,6 +47,13 @@ struct ow_options {
     double lr, offload_fraction;    // -1 if not given
     double weight_decay, max_grad_norm, alpha, dropout, temperature, top_p;
     double eval_split; // 0 if not given; a share of the records, or from 1 their number
+
+    const char *caption, *negative_prompt, *transformer;
+    int64_t resolution, keep_every;
+    int64_t width, height, denoising_steps; // 0 if not given
+    double guidance;                        // -1 if not given
+    double caption_dropout, ema;
+    ow_medium medium;
 
     // These follow from the fields above.
     const char *model; // with "@revision" after it, if --revision was given

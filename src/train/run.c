@@ -5,6 +5,7 @@
 #include "train/inspect.h"
 #include "train/journal.h"
 #include "train/option_sources.h"
+#include "train/pictures/studio.h"
 
 // A plan counts the journal's memory, as training does.
 static ow_status plan(ow_session *session, ow_error *error) {
@@ -26,11 +27,13 @@ static ow_status run_in_session(ow_session *session, ow_error *error) {
     case OW_EVAL:
         return ow_evaluate(session, error);
     case OW_GENERATE:
-        return ow_generate(session, error);
+        return session->studio ? ow_generate_picture(session, error) : ow_generate(session, error);
     case OW_EXPORT:
         return ow_export(session, error);
     default:
         OW_TRY(ow_session_read_data(session, error));
+        if (session->studio)
+            return ow_studio_inspect(session, error);
         return ow_inspect_dataset(session->dataset, session->folder, session->options->json, session->report, error);
     }
 }

@@ -9,6 +9,7 @@
 
 typedef struct {
     ow_session *session;
+    const char *folder;
     ow_file **staged;
     size_t staged_count, staged_capacity;
     ow_arena arena;
@@ -50,10 +51,13 @@ static const char *adapter_template(const ow_session *session) {
 }
 
 json_t *ow_saved_names(const ow_session *session) {
+    if (session->model.draws)
+        return json_pack("[s]", OW_PICTURE_ADAPTER_WEIGHTS);
     if (session->options->method != OW_METHOD_FULL)
         return json_pack("[sss*]", OW_ADAPTER_WEIGHTS, OW_ADAPTER_CONFIG,
                          adapter_template(session) ? OW_ADAPTER_TEMPLATE : NULL);
     const ow_checkpoint *source = &session->model.checkpoint;
+    const uint64_t failures = ow_failed_allocations();
     json_t *names = json_array();
     ow_arena arena = {0};
     for (size_t i = 0; i < source->file_count; i++)
@@ -62,7 +66,10 @@ json_t *ow_saved_names(const ow_session *session) {
         if (companion_source(session, companions[i], &arena))
             json_array_append_new(names, json_string(companions[i]));
     ow_arena_free(&arena);
-    return names;
+    if (ow_failed_allocations() == failures)
+        return names;
+    json_decref(names); // a name that is missing would be taken for a stale file's
+    return NULL;
 }
 
 static uint64_t f32_bytes(const ow_value *value) {
@@ -83,7 +90,7 @@ uint64_t ow_saved_bytes(const ow_session *session) {
 
 // Makes room for one more staged file, and gives its path.
 static ow_status next_file(saver *s, const char *name, const char **path, ow_file ***file) {
-    *path = ow_arena_format(&s->arena, "%s/%s", s->session->options->output, name);
+    *path = ow_arena_format(&s->arena, "%s/%s", s->folder, name);
     if (!*path || !OW_GROW(s->staged, s->staged_capacity, s->staged_count + 1))
         return ow_out_of_memory(s->error);
     *file = &s->staged[s->staged_count++];
@@ -131,19 +138,22 @@ static ow_status stage_copy(saver *s, const char *path, const char *name) {
     return status;
 }
 
-// Into the target, from its byte `start` on.
-static ow_status write_weight(saver *s, ow_id weight, const ow_stored_tensor *target, uint64_t start) {
+// Into the target, from its byte `start` on: its average if it has one. Only f32 is scaled.
+static ow_status write_weight(saver *s, ow_id weight, float scale, const ow_stored_tensor *target, uint64_t start) {
+    const ow_id average = s->session->layout.graph.values[weight].average;
     const uint64_t elements = f32_bytes(&s->session->model.graph.values[weight]) / sizeof(float);
     ow_dtype dtype;
     OW_TRY(ow_stored_dtype(target, &dtype, s->error));
     const size_t size = ow_row_bytes(dtype, 1);
     for (size_t first = 0, count = 0; first < elements; first += count) {
         const float *values;
-        OW_TRY(ow_engine_read(s->session->engine, weight, first, &values, &count, s->error));
+        OW_TRY(ow_engine_read(s->session->engine, average ? average : weight, first, &values, &count, s->error));
         for (size_t i = 0; i < count; i++)
             if (!(fabsf(values[i]) <= (dtype == OW_F16 ? 65504 : FLT_MAX)))
                 s->not_finite = target->name;
         ow_row_from_f32(dtype, values, (int64_t)count, s->buffer);
+        for (size_t i = 0; scale != 1 && i < count; i++)
+            ((float *)s->buffer)[i] *= scale;
         OW_TRY(ow_file_write(target->file, target->offset + start + first * size, s->buffer, count * size, s->error));
     }
     return OW_OK;
@@ -167,7 +177,8 @@ static ow_status stage_adapter(saver *s) {
         weights[count++] = layer->a;
         weights[count++] = layer->b;
     }
-    for (ow_table table = 0; table < OW_TABLE_COUNT; table++) {
+    const bool draws = s->session->model.draws;
+    for (ow_table table = 0; !draws && table < OW_TABLE_COUNT; table++) {
         tensors[count].name = adapter->table_names[table];
         weights[count] = ow_table_weight(&s->session->model, table);
         count += adapter->holds[table];
@@ -181,16 +192,18 @@ static ow_status stage_adapter(saver *s) {
                                         {value->rows, value->cols},
                                         .bytes = ow_value_bytes(value)};
     }
-    OW_TRY(stage_tensors(s, OW_ADAPTER_WEIGHTS, tensors, count));
+    OW_TRY(stage_tensors(s, draws ? OW_PICTURE_ADAPTER_WEIGHTS : OW_ADAPTER_WEIGHTS, tensors, count));
     for (size_t i = 0; i < count; i++) {
         const ow_value *value = &graph->values[weights[i]];
         if (value->trainable)
-            OW_TRY(write_weight(s, weights[i], &tensors[i], 0));
+            OW_TRY(write_weight(s, weights[i], draws && i % 2 ? adapter->adapted[i / 2].scale : 1, &tensors[i], 0));
         else
             OW_TRY(copy_bytes(s, value->source.file, value->source.offset, tensors[i].file, tensors[i].offset,
                               tensors[i].bytes));
         count_saved(s, tensors[i].bytes);
     }
+    if (draws)
+        return OW_OK;
     if (adapter_template(s->session))
         OW_TRY(stage_copy(s, adapter_template(s->session), OW_ADAPTER_TEMPLATE));
     ow_file *config;
@@ -223,11 +236,11 @@ static ow_status write_weights(saver *s, const ow_stored_tensor *staged, bool *w
         if (!value->trainable)
             continue;
         const ow_stored_tensor *tensor = ow_checkpoint_find(source, value->tensor);
-        OW_TRY(write_weight(s, id, &staged[tensor - source->tensors], value->source.offset - tensor->offset));
+        OW_TRY(write_weight(s, id, 1, &staged[tensor - source->tensors], value->source.offset - tensor->offset));
         written[tensor - source->tensors] = true;
         count_saved(s, (uint64_t)value->rows * ow_row_bytes(value->source.dtype, value->cols));
         if (head && head != tensor && id == ow_model_head(model)) {
-            OW_TRY(write_weight(s, id, &staged[head - source->tensors], 0));
+            OW_TRY(write_weight(s, id, 1, &staged[head - source->tensors], 0));
             written[head - source->tensors] = true;
             count_saved(s, head->bytes);
         }
@@ -259,8 +272,8 @@ static ow_status stage_model(saver *s) {
     return OW_OK;
 }
 
-ow_status ow_save(ow_session *session, ow_error *error) {
-    saver s = {session, .buffer = ow_pages_alloc(OW_STORE_PIECE), .error = error};
+ow_status ow_save(ow_session *session, const char *folder, ow_error *error) {
+    saver s = {session, folder, .buffer = ow_pages_alloc(OW_STORE_PIECE), .error = error};
     ow_status status = !s.buffer ? ow_out_of_memory(error) : session->job.full ? stage_model(&s) : stage_adapter(&s);
     for (size_t i = 0; i < s.staged_count; i++) {
         if (status == OW_OK)

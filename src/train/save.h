@@ -8,4 +8,4 @@ uint64_t ow_saved_bytes(const ow_session *session);
 // A new array of the result's file names, as far as the model's files are known yet; NULL if memory ran out.
 json_t *ow_saved_names(const ow_session *session);
 // The adapter, or the whole model, into the output folder. Files appear only when all are written.
-ow_status ow_save(ow_session *session, ow_error *error);
+ow_status ow_save(ow_session *session, const char *folder, ow_error *error);

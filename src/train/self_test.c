@@ -31,20 +31,31 @@ static void make_case(const ow_graph *graph, const ow_node *node, small_case *c)
     const bool nested = ow_attends(node->kind) && !node->attributes.attention.plain;
     const bool carries = (node->kind == OW_OP_CONVOLVE && node->operand[OW_CONVOLVE_HISTORY]) ||
                          (node->kind == OW_OP_DELTA && node->operand[OW_DELTA_STATE]);
+    const bool has_streams = ow_has_streams(node);
+    int32_t targets = 0;
     const int32_t positions = node->kind == OW_OP_EMBED || node->kind == OW_OP_EMBED_BACK ? vocabulary : ROWS;
     for (int32_t s = 0; s < SEGMENTS; s++) {
         const bool shares = nested && (s == 1 || s == 2);
         const int32_t first = starts[s], rows = starts[s + 1] - first;
-        c->segments[s] = (ow_segment){first, rows, first, rows, shares ? starts[1] : 0, shares ? 0 : -1, s, true};
+        c->segments[s] = (ow_segment){first,
+                                      rows,
+                                      first,
+                                      rows,
+                                      shares ? starts[1] : 0,
+                                      shares ? 0 : -1,
+                                      s,
+                                      !(ow_attends(node->kind) && node->attributes.attention.sees_ahead),
+                                      has_streams ? OW_SMALL_CONTEXT : 0};
         c->segments[s].keys += carries && s % 2; // it goes on from an earlier step of decoding
         for (int32_t row = first; row < first + rows; row++) {
             c->tokens[row] = (int32_t)(ow_mix(0, (uint64_t)row) % (uint64_t)vocabulary);
             c->records[row] = s;
             c->positions[row] = (c->segments[s].first_position + row - first) % positions;
-            c->targets[row] = (ow_target){row, c->tokens[row], s};
+            if (row - first >= c->segments[s].context)
+                c->targets[targets++] = (ow_target){row, c->tokens[row], s};
         }
     }
-    c->pack = (ow_pack){ROWS, SEGMENTS, ROWS, c->tokens, c->positions, c->records, c->segments, c->targets};
+    c->pack = (ow_pack){ROWS, SEGMENTS, targets, c->tokens, c->positions, c->records, c->segments, c->targets};
     c->op.pack = &c->pack;
 }
 
@@ -219,6 +230,8 @@ static int64_t options_of(const ow_graph *graph, const ow_node *node) {
         return attributes->route.normalized;
     case OW_OP_COMBINE:
         return node->add;
+    case OW_OP_MODULATE:
+        return 2L * attributes->modulate.rows + (attributes->modulate.shift < 0);
     case OW_OP_COLUMNS:
         return 4L * node->add + 2L * (attributes->columns.width == 1) + attributes->columns.inverse;
     case OW_OP_SCALE_ROWS:

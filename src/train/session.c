@@ -1,13 +1,16 @@
 #include "train/session.h"
 
 #include "base/numbers.h"
+#include "base/path.h"
 #include "base/system.h"
+#include "graph/build.h"
 #include "graph/rewrite.h"
 #include "model/config.h"
 #include "model/quantize.h"
 #include "train/caps.h"
 #include "train/compute.h"
 #include "train/markers.h"
+#include "train/pictures/studio.h"
 
 #include <time.h>
 
@@ -44,6 +47,8 @@ static ow_status choose_what_trains(ow_session *session, ow_error *error) {
     }
     if (!ow_session_trains(session) && !options->adapter)
         return OW_OK;
+    const char *name = options->model_name; // PEFT takes no revision in it
+    name = ow_path_exists(name) ? name : ow_name(graph, "%.*s", (int)strcspn(name, "@"), name);
     const ow_adapter_options lora = {options->adapter,
                                      options->targets ? options->targets : "all-linear",
                                      (int32_t)options->rank,
@@ -51,60 +56,87 @@ static ow_status choose_what_trains(ow_session *session, ow_error *error) {
                                      ow_session_trains(session) ? options->dropout : 0,
                                      (uint64_t)options->seed,
                                      ow_session_trains(session),
-                                     options->model,
+                                     name,
                                      options->train_embeddings};
     return ow_adapter_attach(&session->model, &lora, session->report, &session->adapter, error);
 }
 
+// Which options apply depends on the model.
+static ow_status open_model(ow_session *session, ow_error *error) {
+    OW_TRY(ow_session_open_model(session, error));
+    const ow_model *model = &session->model;
+    session->own_options.medium = model->draws ? OW_PICTURES : OW_TEXT;
+    OW_TRY(ow_options_check(session->options, error));
+    if (model->learned_positions && session->options->max_length > model->max_positions)
+        return ow_refuse(error, "--max-length %lld: the model has learned only %d positions",
+                         (long long)session->options->max_length, model->max_positions);
+    return model->draws ? ow_studio_open(session, error) : OW_OK;
+}
+
 ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error) {
-    *session = (ow_session){options, report, options->threads > 0 ? (int)options->threads : ow_physical_cores()};
+    *session =
+        (ow_session){&session->own_options, report, options->threads > 0 ? (int)options->threads : ow_physical_cores(),
+                     .own_options = *options};
     session->started = (int64_t)time(NULL);
     session->cap = options->memory > 0 ? options->memory : ow_available_bytes() / 5 * 4;
-    if (options->command == OW_INSPECT)
-        return ow_session_open_model(session, error);
-    if (options->command == OW_EXPORT) {
-        OW_TRY(ow_session_open_model(session, error));
-        return choose_what_trains(session, error);
-    }
-    OW_TRY(open_device(session, error));
-    OW_TRY(ow_session_open_model(session, error));
-    if (session->model.learned_positions && options->max_length > session->model.max_positions)
-        return ow_refuse(error, "--max-length %lld: the model has learned only %d positions",
-                         (long long)options->max_length, session->model.max_positions);
-    ow_graph_keep_targets(&session->model.graph);
+    const bool runs = options->command != OW_INSPECT && options->command != OW_EXPORT;
+    if (runs)
+        OW_TRY(open_device(session, error));
+    OW_TRY(open_model(session, error));
+    if (!runs)
+        return options->command == OW_EXPORT ? choose_what_trains(session, error) : OW_OK;
+    if (!session->studio)
+        ow_graph_keep_targets(&session->model.graph);
     if (session->model.graph.failed)
         return ow_out_of_memory(error);
     OW_TRY(ow_choose_arithmetic(session, error));
     return choose_what_trains(session, error);
 }
 
-ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
+static ow_job job_of(const ow_session *session, const ow_pack_bounds *bounds) {
     const ow_options *options = session->options;
-    session->job = (ow_job){
+    return (ow_job){
         .device = session->device,
         .forward = &session->model.graph,
         .bounds = bounds ? *bounds : (ow_pack_bounds){0},
         .decoding = session->decoding,
+        .cache = session->cache,
         .trains = ow_session_trains(session),
         .adamw = options->optimizer == OW_OPTIMIZER_ADAMW,
         .full = ow_session_trains(session) && options->method == OW_METHOD_FULL,
-        .steps_early = options->max_grad_norm == 0,
+        .steps_early = options->max_grad_norm == 0 && options->ema == 0,
         .duplex = options->offload == OW_OFFLOAD_DUPLEX,
+        .averages = options->ema > 0,
     };
+}
+
+// Once the run is known to fit. Then it is planned again, as the files may have another dtype than the config names,
+// and the encoders leave a little memory behind.
+static ow_status get_ready(ow_session *session, ow_error *error) {
+    if (session->options->command == OW_PLAN || (session->has_weights && !session->studio))
+        return OW_OK;
+    ow_layout_free(&session->layout);
+    if (!session->has_weights)
+        OW_TRY(ow_session_fetch_weights(session, error));
+    if (session->studio)
+        OW_TRY(ow_studio_encode(session, error));
+    return ow_fit_schedule(session, error);
+}
+
+ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error) {
+    session->job = job_of(session, bounds);
+    if (session->studio)
+        OW_TRY(ow_studio_reserve(session, &session->job.bounds, error));
     OW_TRY(ow_test_operations(session, error));
     OW_TRY(ow_fit_schedule(session, error));
     OW_TRY(ow_check_scratch(session, error));
-    if (!session->has_weights && session->options->command != OW_PLAN) {
-        ow_layout_free(&session->layout); // the files may have another dtype than the config names
-        OW_TRY(ow_session_fetch_weights(session, error));
-        OW_TRY(ow_fit_schedule(session, error));
-    }
+    OW_TRY(get_ready(session, error));
     if (session->has_weights)
         OW_TRY(ow_adapter_check_copies(&session->adapter, &session->model, error));
-    if (session->has_weights && session->dataset && session->job.trains)
+    if (session->has_weights && session->dataset && session->job.trains && !session->studio)
         OW_TRY(ow_warn_of_untrained_markers(session, error));
-    session->scores = ow_alloc(2 * (size_t)session->job.bounds.targets, sizeof(float));
-    session->factors = ow_alloc((size_t)session->job.bounds.targets, sizeof(float));
+    session->scores = ow_alloc(ow_score_count(session), sizeof(float));
+    session->factors = ow_alloc(session->job.trains || session->dataset ? ow_score_count(session) : 0, sizeof(float));
     return session->scores && session->factors ? OW_OK : ow_out_of_memory(error);
 }
 
@@ -119,6 +151,8 @@ ow_status ow_session_start(ow_session *session, ow_error *error) {
         for (size_t id = 0; id < session->model.graph.value_count; id++) // the layout has a copy of the graph
             session->layout.graph.values[id].source = session->model.graph.values[id].source;
     }
+    if (session->studio)
+        OW_TRY(ow_studio_start(session, error));
     ow_memory_trim();
     return ow_engine_open(&session->layout, options->scratch, session->report, &session->engine, error);
 }
@@ -151,5 +185,7 @@ void ow_session_close(ow_session *session) {
     ow_checkpoint_close(&session->quantized);
     ow_adapter_close(&session->adapter);
     ow_model_close(&session->model);
+    ow_studio_close(session->studio);
+    ow_free(session->model_folder);
     ow_free(session->folder);
 }

@@ -2,20 +2,21 @@
 // A command calls the functions that it needs in the order below, and ow_session_close whatever they return.
 #pragma once
 
-#include "data/stream.h"
-#include "engine/engine.h"
 #include "engine/plan.h"
 #include "model/adapter.h"
+#include "train/objective.h"
 #include "train/options.h"
 
-typedef struct {
+typedef struct ow_studio ow_studio;
+
+struct ow_session {
     const ow_options *options;
     const ow_callbacks *report;
     int threads;
     uint64_t cap;    // on the process's peak resident memory
     int64_t started; // seconds since 1970: what templates take for the time. A resumed run keeps its first.
 
-    char *folder;
+    char *folder, *model_folder; // the second is a pipeline's transformer, or NULL
     ow_model model;
     bool has_weights; // false while only the config has been read
 
@@ -32,13 +33,20 @@ typedef struct {
     ow_checkpoint quantized;
 
     ow_pack_bounds decoding; // zeros if nothing is decoded
+    ow_cache_size cache;
     ow_job job;
     ow_budget budget;
     uint64_t overhead; // the memory that the process takes beside its layout
     ow_layout layout;
     float *scores, *factors; // host copies of the graph's
     ow_engine *engine;
-} ow_session;
+
+    ow_options own_options; // what `options` points to: the caller's, with the defaults that depend on the model
+    ow_studio *studio;      // NULL unless the model draws: see pictures/studio.h
+    uint64_t reserved;      // memory that is claimed only after planning
+    uint64_t least_elsewhere,
+        most_elsewhere; // the process's peak while the engine is not open: under any cap, and under none
+};
 
 // Finds the model, and reads its config. All commands but `inspect` also get a device and an adapter.
 ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error);

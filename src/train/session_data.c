@@ -2,6 +2,7 @@
 #include "train/session.h"
 
 #include "base/numbers.h"
+#include "train/pictures/studio.h"
 
 #include <math.h>
 
@@ -18,7 +19,7 @@ static const char *obstacle_to_sharing(const ow_session *session) {
 }
 
 bool ow_session_shares_prefixes(const ow_session *session) {
-    return !session->options->no_share_prefix && !obstacle_to_sharing(session);
+    return !session->studio && !session->options->no_share_prefix && !obstacle_to_sharing(session);
 }
 
 int32_t ow_session_max_length(const ow_session *session) {
@@ -50,7 +51,7 @@ static ow_status read_held_out(ow_session *session, ow_dataset_options reading, 
     return OW_OK;
 }
 
-ow_status ow_session_read_data(ow_session *session, ow_error *error) {
+static ow_status read_text(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
     const ow_model *model = &session->model;
     if (ow_session_max_length(session) > model->max_positions)
@@ -77,14 +78,17 @@ ow_status ow_session_read_data(ow_session *session, ow_error *error) {
         .memory = session->cap,
     };
     OW_TRY(ow_dataset_open(&reading, session->report, &session->dataset, error));
-    if (options->eval_data)
-        return read_held_out(session, reading, error);
-    return options->eval_split > 0 ? split_data(session, error) : OW_OK;
+    return options->eval_data ? read_held_out(session, reading, error) : OW_OK;
+}
+
+ow_status ow_session_read_data(ow_session *session, ow_error *error) {
+    OW_TRY(session->studio ? ow_studio_read_data(session, error) : read_text(session, error));
+    return session->options->eval_split > 0 ? split_data(session, error) : OW_OK;
 }
 
 ow_status ow_session_stream(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
-    if (!options->no_share_prefix && obstacle_to_sharing(session))
+    if (!session->studio && !options->no_share_prefix && obstacle_to_sharing(session))
         ow_note(session->report, "records do not share prefixes, since %s", obstacle_to_sharing(session));
     ow_stream_options streaming = {
         .epochs = ow_session_trains(session) ? options->epochs : 1,
@@ -107,15 +111,7 @@ ow_status ow_session_stream(ow_session *session, ow_error *error) {
 
 ow_pack_bounds ow_session_bounds(const ow_session *session) {
     ow_pack_bounds bounds = *ow_stream_bounds(session->stream);
-    if (!session->held_out_stream)
-        return bounds;
-    const ow_pack_bounds *held = ow_stream_bounds(session->held_out_stream);
-    bounds.packs = OW_MAX(bounds.packs, held->packs);
-    bounds.rows = OW_MAX(bounds.rows, held->rows);
-    bounds.targets = OW_MAX(bounds.targets, held->targets);
-    bounds.segments = OW_MAX(bounds.segments, held->segments);
-    bounds.pack_rows = OW_MAX(bounds.pack_rows, held->pack_rows);
-    bounds.pack_targets = OW_MAX(bounds.pack_targets, held->pack_targets);
-    bounds.pack_keys = OW_MAX(bounds.pack_keys, held->pack_keys);
+    if (session->held_out_stream)
+        ow_cover_bounds(&bounds, ow_stream_bounds(session->held_out_stream));
     return bounds;
 }

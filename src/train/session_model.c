@@ -4,6 +4,8 @@
 #include "base/path.h"
 #include "format/hub.h"
 #include "model/gguf.h"
+#include "model/pipeline.h"
+#include "model/single_file.h"
 
 static bool is_local(const ow_session *session) {
     return ow_path_is_folder(session->options->model);
@@ -11,6 +13,8 @@ static bool is_local(const ow_session *session) {
 
 static ow_status bind_weights(ow_session *session, ow_error *error) {
     session->has_weights = true;
+    if (session->options->transformer && session->model.draws)
+        OW_TRY(ow_open_single_file(&session->model, session->options->transformer, error));
     return ow_model_bind(&session->model, session->report, error);
 }
 
@@ -35,28 +39,46 @@ static ow_status open_file(ow_session *session, const char *path, ow_error *erro
     return status;
 }
 
+static ow_status find_transformer(ow_session *session, ow_error *error) {
+    char *index = ow_format("%s/" OW_PIPELINE_INDEX, session->folder);
+    const bool is_pipeline = index && ow_path_exists(index);
+    session->model_folder = is_pipeline ? ow_format("%s/transformer", session->folder) : NULL;
+    ow_status status = !index || (is_pipeline && !session->model_folder) ? ow_out_of_memory(error) : OW_OK;
+    if (session->model_folder && !ow_path_is_folder(session->model_folder))
+        status = ow_refuse(
+            error,
+            "%s is a pipeline without a transformer; of diffusers' models, Qwen-Image and FLUX.2 klein are supported",
+            session->options->model);
+    ow_free(index);
+    return status;
+}
+
 // A hub model's weights are fetched only once the run is known to fit, so that no mistake costs a download.
 ow_status ow_session_open_model(ow_session *session, ow_error *error) {
     const ow_command command = session->options->command;
     if (ow_path_exists(session->options->model) && !is_local(session))
         return open_file(session, session->options->model, error);
     char *path;
-    OW_TRY(ow_hub_resolve(session->options->model, false, session->report, &path, error));
+    OW_TRY(ow_hub_resolve(session->options->model, OW_NO_WEIGHTS, session->report, &path, error));
     if (!ow_path_is_folder(path)) {
         const ow_status status = open_file(session, path, error);
         ow_free(path);
         return status;
     }
     session->folder = path;
-    OW_TRY(ow_model_open(session->folder, session->report, &session->model, error));
-    if (command == OW_INSPECT || !is_local(session) || (command == OW_PLAN && !ow_checkpoint_exists(session->folder)))
+    OW_TRY(find_transformer(session, error));
+    const char *folder = session->model_folder ? session->model_folder : session->folder;
+    OW_TRY(ow_model_open(folder, session->report, &session->model, error));
+    if (command == OW_INSPECT || !is_local(session) ||
+        (command == OW_PLAN && !session->options->transformer && !ow_checkpoint_exists(folder)))
         return OW_OK;
     return bind_weights(session, error);
 }
 
 ow_status ow_session_fetch_weights(ow_session *session, ow_error *error) {
     char *folder;
-    OW_TRY(ow_hub_resolve(session->options->model, true, session->report, &folder, error));
+    const ow_hub_weights wanted = session->options->transformer ? OW_ENCODERS_WEIGHTS : OW_ALL_WEIGHTS;
+    OW_TRY(ow_hub_resolve(session->options->model, wanted, session->report, &folder, error));
     const bool same = ow_path_same(folder, session->folder);
     ow_free(folder);
     if (!same)

@@ -82,6 +82,24 @@ static void fit_columns(ow_op *op) {
         shape(op, i, op->operand[i].rows, (i == narrow ? 1 : 2) * groups * width);
 }
 
+bool ow_has_streams(const ow_node *node) {
+    return node->kind == OW_OP_JOIN || node->kind == OW_OP_SPLIT || node->kind == OW_OP_MODULATE ||
+           (node->kind == OW_OP_DROPOUT && node->attributes.dropout.rows == OW_OF_CONTEXT);
+}
+
+static void fit_streams(const ow_graph *graph, const ow_node *node, ow_op *op) {
+    const int32_t cols = shrunk(op->operand[0].cols), context = OW_SMALL_SEGMENTS * OW_SMALL_CONTEXT;
+    for (int i = 0; i < OW_MAX_OPERANDS; i++) {
+        const ow_row_kind kind = ow_row_kind_of(&graph->values[node->operand[i]]);
+        shape(op, i, kind == OW_OF_TOKENS ? ROWS : kind == OW_OF_CONTEXT ? context : ROWS - context, cols);
+    }
+    if (op->kind != OW_OP_MODULATE)
+        return;
+    shape(op, OW_MODULATE_BY, OW_SMALL_SEGMENTS, 2 * cols);
+    op->attributes.modulate.factor = cols;
+    op->attributes.modulate.shift = OW_MIN(op->attributes.modulate.shift, 0);
+}
+
 static void shrink_cols(const ow_graph *graph, const ow_node *node, ow_op *op) {
     switch (op->kind) {
     case OW_OP_SINK:
@@ -127,7 +145,7 @@ ow_op ow_small_op(const ow_graph *graph, const ow_node *node) {
         if (node->operand[i] && ow_op_signature_of(node->kind)->sliced >> i & 1)
             op.total_rows = op.operand[i].rows;
     }
-    shrink_cols(graph, node, &op);
+    (ow_has_streams(node) ? fit_streams : shrink_cols)(graph, node, &op);
     shrink_attributes(op.kind, &op.attributes);
     if (op.kind == OW_OP_CONVOLVE)
         shape(&op, OW_CONVOLVE_HISTORY, OW_SMALL_SEGMENTS * (op.operand[OW_CONVOLVE_W].cols - 1),

@@ -85,7 +85,7 @@ static ow_status run_updates(trainer *t, ow_error *error) {
 static ow_status save_result(trainer *t, bool gave_up, ow_error *error) {
     ow_session *session = t->session;
     const uint64_t failures = ow_failed_allocations();
-    OW_TRY(ow_save(session, error));
+    OW_TRY(ow_save(session, session->options->output, error));
     OW_TRY(ow_check_no_shortage(failures, error));
     ow_note(session->report, "saved the %s after update %lld%s in %s", session->job.full ? "model" : "adapter",
             (long long)t->at.last_applied, gave_up ? ", the last that was finite," : "", session->options->output);
@@ -128,9 +128,9 @@ static ow_status run(trainer *t, ow_error *error) {
 static void announce(const ow_session *session, int64_t updates) {
     const ow_options *options = session->options;
     ow_announce_session(session);
-    ow_note(session->report, "data: %d record%s; %lld update%s with %lld tokens in all",
-            ow_dataset_count(session->dataset), ow_dataset_count(session->dataset) == 1 ? "" : "s", (long long)updates,
-            updates == 1 ? "" : "s", (long long)ow_stream_totals_of(session->stream)->tokens);
+    ow_note(session->report, "data: %d %s%s; %lld update%s with %lld tokens in all", ow_dataset_count(session->dataset),
+            session->studio ? "picture" : "record", ow_dataset_count(session->dataset) == 1 ? "" : "s",
+            (long long)updates, updates == 1 ? "" : "s", (long long)ow_stream_totals_of(session->stream)->tokens);
     if (updates < FEW_UPDATES && !ow_option_given(options, "epochs") && !ow_option_given(options, "steps"))
         ow_warn(session->report,
                 "one epoch is only %lld update%s, which may teach the model little; ask for more with "

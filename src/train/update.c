@@ -8,24 +8,31 @@
 
 enum { MOST_RECORDS_NAMED = 16 };
 
-// The objective: the mean loss of the update's targets. Every target has the factor -1, gradients are summed over all
-// packs, and the one division, by the number of targets, is left to the step.
-static ow_status compute_gradient(ow_session *session, const ow_update *update, ow_step *step, ow_metrics *metrics,
+static ow_status compute_gradient(ow_session *session, ow_update *update, ow_step *step, ow_metrics *metrics,
                                   ow_error *error) {
     const uint64_t key = ow_mix(ow_mix((uint64_t)session->options->seed, OW_FOR_DROPOUT), (uint64_t)metrics->step);
-    step->gradient_scale = 1 / (double)update->target_tokens;
     // Until one update has ended there is no speed to show, and for a big model that takes minutes.
     const bool first = session->engine->stages_enqueued == 0 || metrics->step == 1;
     const ow_batch batch = {update->packs, update->pack_count, key, first ? "first update" : NULL};
-    OW_TRY(ow_session_score(session, &batch, &metrics->loss, error));
-    metrics->loss *= step->gradient_scale;
+    ow_loss loss = {0};
+    OW_TRY(ow_objective_of(session)->score(session, update, batch, metrics->step, &loss, error));
+    metrics->records = update->record_count;
+    metrics->packs = update->pack_count;
+    metrics->tokens = update->tokens;
+    metrics->target_tokens = update->target_tokens;
+    metrics->computed_tokens = update->computed_tokens;
+    step->gradient_scale = 1 / loss.divisor;
+    ow_loss_figures(session, &loss, metrics);
     if (!isfinite(metrics->loss))
         return OW_OK;
-    for (int64_t target = 0; target < update->target_tokens; target++)
-        session->factors[target] = -1;
     OW_TRY(ow_engine_backward(session->engine, session->factors, step, &metrics->grad_norm, error));
     metrics->grad_norm *= step->gradient_scale;
     return OW_OK;
+}
+
+// Early on the average is short, so that the first weights do not linger in it.
+static double averaging_rate(const ow_options *options, int64_t applied) {
+    return 1 - fmin(options->ema, (1.0 + (double)applied) / (10.0 + (double)applied));
 }
 
 static void warn_of_skip(const ow_session *session, const ow_update *update, int64_t number) {
@@ -46,20 +53,14 @@ ow_status ow_make_update(ow_session *session, ow_position *at, ow_metrics *metri
     const ow_traffic before = ow_engine_traffic(session->engine);
     ow_update update;
     OW_TRY(ow_stream_get(session->stream, at->done, &update, error));
-    *metrics = (ow_metrics){at->done + 1,
-                            at->updates,
-                            .lr = ow_learning_rate(options, at->done, at->updates),
-                            .records = update.record_count,
-                            .packs = update.pack_count,
-                            .tokens = update.tokens,
-                            .target_tokens = update.target_tokens,
-                            .computed_tokens = update.computed_tokens};
+    *metrics = (ow_metrics){at->done + 1, at->updates, .lr = ow_learning_rate(options, at->done, at->updates)};
     ow_step step = {.rate = metrics->lr,
                     .decay = options->weight_decay,
                     .beta1 = 0.9,
                     .beta2 = 0.999,
                     .epsilon = 1e-8,
-                    .number = at->applied + 1};
+                    .number = at->applied + 1,
+                    .averaging = averaging_rate(options, at->applied)};
     OW_TRY(compute_gradient(session, &update, &step, metrics, error));
     if (isfinite(metrics->loss) && isfinite(metrics->grad_norm)) {
         if (options->max_grad_norm > 0)

@@ -123,7 +123,7 @@ static void pack_and_check(batch *self, int32_t limit, bool share) {
         int32_t records = check_targets(self, i, found, found + self->count);
         assert_true(records == 1 || (records > 1 && pack->rows <= limit && pack->target_count <= limit));
         assert_true(share || pack->segment_count == records);
-        assert_true(pack->needs_backward && pack->ends_update == (i + 1 == self->pack_count));
+        assert_true(pack->ends_update == (i + 1 == self->pack_count));
         self->rows += pack->rows;
     }
     for (int32_t record = 0; record < self->count; record++)

@@ -136,6 +136,8 @@ static void every_option_is_tried(void **state) {
         [OW_OP_COMBINE] = {0, 1},
         [OW_OP_COLUMNS] = {0, 1},
         [OW_OP_SELECT_BACK] = {0, 1},
+        [OW_OP_JOIN] = {3U << OW_JOIN_CONTEXT, 0},
+        [OW_OP_MODULATE] = {1U << OW_MODULATE_RESIDUAL, 1},
         [OW_OP_DROPOUT] = {0, 1},
         [OW_OP_SCALE_ROWS] = {7U << OW_FACTORS, 1},
         [OW_OP_ROW_DOT] = {0, 1},

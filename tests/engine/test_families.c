@@ -131,6 +131,7 @@ static void check_decoding(const char *model, const ow_choices *choices) {
     ow_decoder decoder = {session};
     assert_ok(ow_decoder_reserve(&decoder, OW_COUNT(tokens), 2, &test_error));
     session->job.decoding = session->decoding;
+    session->job.cache = session->cache;
     run_force(&r, *choices);
     assert_ok(ow_session_start(session, &test_error));
     ow_update update;

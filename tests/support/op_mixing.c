@@ -1,4 +1,4 @@
-// The cases of routers, experts' rows, columns, the convolution and the delta rule.
+// The cases of routers, experts' rows, columns, a picture's streams, the convolution and the delta rule.
 #include "support/op_makers.h"
 
 // A row's logits are a shuffled ladder, so that a small step changes no choice. Extreme ones have ties.
@@ -151,4 +151,35 @@ void op_delta_back(op_case *c, int32_t rows, int32_t cols) {
     if (op_random(c) % 4)
         summed(c, OW_DELTA_BACK_DA_LOG, 1, heads, error * sqrt(rows), rows, coin(c));
     c->pack_rows &= ~(1U << OW_DELTA_BACK_DA_LOG);
+}
+
+int32_t op_rows_of_kind(const op_case *c, ow_row_kind kind) {
+    return kind == OW_OF_TOKENS ? c->pack.rows : kind == OW_OF_TARGETS ? c->pack.target_count : c->pack.context_count;
+}
+
+void op_join(op_case *c, int32_t rows, int32_t cols) {
+    output(c, OW_JOIN_Y, rows, cols, 0);
+    if (c->variant % 3 != 1)
+        input(c, OW_JOIN_CONTEXT, c->pack.context_count, cols, 1);
+    if (c->variant % 3 != 2)
+        input(c, OW_JOIN_TARGETS, c->pack.target_count, cols, 1);
+}
+
+void op_split(op_case *c, int32_t rows, int32_t cols) {
+    output(c, OW_SPLIT_CONTEXT, c->pack.context_count, cols, 0);
+    output(c, OW_SPLIT_TARGETS, c->pack.target_count, cols, 0);
+    input(c, OW_SPLIT_X, rows, cols, 1);
+}
+
+void op_modulate(op_case *c, int32_t rows, int32_t cols) {
+    rows = op_rows_of_kind(c, c->op.attributes.modulate.rows = (ow_row_kind)(c->variant % 3));
+    c->op.attributes.modulate.offset = coin(c) ? 1 : 0;
+    c->op.attributes.modulate.factor = cols + 1;
+    c->op.attributes.modulate.shift = coin(c) ? 1 : -1;
+    summed(c, OW_OUTPUT, rows, cols, 4 * f32_step, 1, variant_bit(c, 0));
+    c->in_place = !variant_bit(c, 0) && coin(c);
+    input(c, OW_INPUT, rows, cols, 1);
+    input(c, OW_MODULATE_BY, c->pack.segment_count, 2 * cols + 1, 1);
+    if (coin(c))
+        input(c, OW_MODULATE_RESIDUAL, rows, cols, 1);
 }

@@ -116,6 +116,7 @@ static void rope_table(op_case *c, int32_t rows, int32_t cols) {
 static void rope(op_case *c, int32_t rows, int32_t cols) {
     c->op.attributes.rope.head_size = c->shape.group;
     c->op.attributes.rope.inverse = variant_bit(c, 0);
+    c->op.attributes.rope.neighbours = c->variant % 3 == 1;
     c->in_place = variant_bit(c, 1);
     output(c, OW_ROPE_Y, rows, cols, 2 * f32_step);
     input(c, OW_ROPE_X, rows, cols, 1);
@@ -285,8 +286,10 @@ static void select_back(op_case *c, int32_t rows, int32_t cols) {
 static void dropout(op_case *c, int32_t rows, int32_t cols) {
     c->op.attributes.dropout.rate = coin(c) ? 0.1F : 0.75F; // thresholds on both sides of the sign bit
     c->op.attributes.dropout.key = op_random(c);
-    c->op.attributes.dropout.on_targets = variant_bit(c, 1);
-    rows = variant_bit(c, 1) ? c->pack.target_count : rows;
+    c->op.attributes.dropout.rows = !variant_bit(c, 1)      ? OW_OF_TOKENS
+                                    : c->pack.context_count ? OW_OF_CONTEXT
+                                                            : OW_OF_TARGETS;
+    rows = op_rows_of_kind(c, c->op.attributes.dropout.rows);
     summed(c, OW_OUTPUT, rows, cols, 2 * f32_step, 1, variant_bit(c, 0));
     input(c, OW_INPUT, rows, cols, 1);
 }
@@ -431,6 +434,9 @@ void op_make_operands(op_case *c) {
         [OW_OP_ROUTE_BACK] = op_route_back,
         [OW_OP_DISPATCH] = op_dispatch,
         [OW_OP_COMBINE] = op_combine,
+        [OW_OP_JOIN] = op_join,
+        [OW_OP_SPLIT] = op_split,
+        [OW_OP_MODULATE] = op_modulate,
         [OW_OP_COLUMNS] = op_columns,
         [OW_OP_CONVOLVE] = op_convolve,
         [OW_OP_CONVOLVE_BACK] = op_convolve_back,

@@ -9,6 +9,7 @@ typedef struct {
     int32_t rows, parent;
     int32_t cached; // keys from earlier decoding steps
     bool sees_ahead;
+    int32_t context;
 } segment_plan;
 
 typedef struct {
@@ -26,6 +27,7 @@ static const pack_plan plans[] = {
     [OP_LONG_NON_CAUSAL] = {2, {{3, ROOT}, {135, ROOT, .sees_ahead = true}}},
     [OP_LONG_RECORDS] = {3, {{96, ROOT}, {2, ROOT}, {77, ROOT}}},
     [OP_VERY_LONG_RECORD] = {2, {{3, ROOT}, {1600, ROOT}}},
+    [OP_PICTURES] = {3, {{9, ROOT, 0, true, 2}, {2, ROOT, 0, true, 1}, {21, ROOT, 0, true, 13}}},
     // A prompt that is already in the cache has keys but no rows.
     [OP_DECODING] = {6, {{1, ROOT, 20}, {0, ROOT, 9}, {1, 1, 4}, {1, 1, 0}, {5, ROOT, 0}, {3, ROOT, 15}}},
     [OP_LONG_DECODING] = {5, {{1, ROOT, 600}, {0, ROOT, 130}, {1, 1, 64}, {2, 1, 127}, {70, ROOT, 100}}},
@@ -50,7 +52,9 @@ static int32_t lay_segments(op_case *c, const pack_plan *plan, int32_t first_pos
                                    .first_position = root ? first_position : parent->first_position + parent->keys,
                                    .parent = part->parent,
                                    .record = record,
-                                   .causal = !part->sees_ahead};
+                                   .causal = !part->sees_ahead,
+                                   .context = part->context};
+        c->pack.context_count += part->context;
         c->pack.rows += part->rows;
         key += segments[s].keys + gap;
         c->bounds.pack_keys =
@@ -82,7 +86,9 @@ static void lay_rows(op_case *c, int32_t vocabulary) {
             tokens[row] = draw_token(c, vocabulary);
             positions[row] = segment->first_position + segment->keys - segment->rows + i;
             records[row] = segment->record;
-            int32_t count = shared ? row % (MOST_TARGETS_OF_A_ROW + 1) : row % 5 != 2;
+            int32_t count = segment->context > 0 ? i >= segment->context
+                            : shared             ? row % (MOST_TARGETS_OF_A_ROW + 1)
+                                                 : row % 5 != 2;
             for (int32_t j = 0; j < count; j++)
                 targets[pack->target_count++] = (ow_target){row, draw_token(c, vocabulary), segment->record + j};
         }
@@ -96,7 +102,6 @@ static void lay_rows(op_case *c, int32_t vocabulary) {
 int32_t op_make_pack(op_case *c, int32_t vocabulary, int32_t first_position) {
     int32_t keys = lay_segments(c, &plans[c->shape.pack], first_position);
     lay_rows(c, vocabulary);
-    c->pack.needs_backward = c->shape.pack < OP_DECODING;
     c->op.pack = &c->pack;
     c->bounds.packs = 1;
     c->bounds.rows = c->bounds.pack_rows = c->pack.rows;

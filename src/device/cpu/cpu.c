@@ -71,6 +71,10 @@ static void run(const ow_executor *self, const ow_op *op, void *workspace) {
     cpu->kernels->op[op->kind]->run(cpu, op, workspace);
 }
 
+static void skip(ow_executor *self, bool skipping) {
+    ow_pool_skip(((ow_cpu *)self)->pool, skipping);
+}
+
 static void close_cpu(ow_executor *self) {
     ow_pool_free(((ow_cpu *)self)->pool);
     ow_free(self);
@@ -92,7 +96,7 @@ ow_status ow_cpu_executor_open(const char *isa, int threads, ow_executor **execu
     }
     ow_precision fastest_float = set->bf16_gains_with & ow_cpu_features() ? OW_PRECISION_BF16 : OW_PRECISION_F32;
     *cpu = (ow_cpu){
-        .executor = {set->name, fastest_float, workspace_bytes, run, close_cpu},
+        .executor = {set->name, fastest_float, workspace_bytes, run, close_cpu, skip},
         .kernels = set->kernels,
         .bf16 = set->bf16,
         .int8 = set->int8,

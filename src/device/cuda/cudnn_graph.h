@@ -1,4 +1,4 @@
-// cuDNN's causal attention over ragged sequences, behind a C interface. cudnn_graph.cpp implements it with NVIDIA's
+// cuDNN's attention over ragged sequences, behind a C interface. cudnn_graph.cpp implements it with NVIDIA's
 // cudnn-frontend; a build without those headers has cudnn_absent.c instead.
 #pragma once
 
@@ -19,6 +19,7 @@ typedef struct {
     int32_t heads, kv_heads, head_size;
     int32_t window; // 0, or a row sees only keys less than this many positions before it
     float scale;
+    int32_t sees_ahead; // it is not causal
 } ow_cudnn_shape;
 
 // A graph's buffers, each aligned to 16 bytes. Forward has none of the gradients.

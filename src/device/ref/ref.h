@@ -55,6 +55,7 @@ static inline bool ow_ref_adds_to_whole(const ow_op *op, int operand) {
 typedef void ow_ref_operation(const ow_op *op, ow_ref_scratch *scratch);
 
 ow_ref_operation ow_ref_embed, ow_ref_embed_back, ow_ref_cache_write, ow_ref_select, ow_ref_select_back; // gather.c
+ow_ref_operation ow_ref_join, ow_ref_split, ow_ref_modulate;                                             // streams.c
 ow_ref_operation ow_ref_columns;                                                                         // gather.c
 ow_ref_operation ow_ref_rmsnorm, ow_ref_rmsnorm_back, ow_ref_rope_table, ow_ref_rope;                    // rows.c
 ow_ref_operation ow_ref_glu, ow_ref_glu_back, ow_ref_dropout, ow_ref_scale_rows, ow_ref_row_dot;         // rows.c

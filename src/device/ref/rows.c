@@ -97,9 +97,11 @@ void ow_ref_rope(const ow_op *op, ow_ref_scratch *scratch) {
         for (int32_t first = 0; first < x->cols; first += head_size) {
             for (int32_t i = 0; i < half; i++) {
                 double cosine = ow_ref_get(table, t, i), sine = direction * ow_ref_get(table, t, half + i);
-                double a = ow_ref_get(x, t, first + i), b = ow_ref_get(x, t, first + half + i);
-                ow_ref_set(y, t, first + i, a * cosine - b * sine);
-                ow_ref_set(y, t, first + half + i, b * cosine + a * sine);
+                const bool neighbours = op->attributes.rope.neighbours;
+                const int32_t low = first + (neighbours ? 2 * i : i), high = low + (neighbours ? 1 : half);
+                double a = ow_ref_get(x, t, low), b = ow_ref_get(x, t, high);
+                ow_ref_set(y, t, low, a * cosine - b * sine);
+                ow_ref_set(y, t, high, b * cosine + a * sine);
             }
             for (int32_t i = 2 * half; i < head_size; i++)
                 ow_ref_set(y, t, first + i, ow_ref_get(x, t, first + i));

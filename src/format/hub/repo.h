@@ -32,7 +32,7 @@ typedef struct {
     ow_arena arena; // holds every string here
     const ow_callbacks *report;
     const char *option; // the flag that names it
-    bool is_data;
+    bool is_data, is_pipeline;
     ow_hub_settings settings;
     const char *name, *revision;           // "owner/name" and "main"
     const char *part;                      // what follows the name and a colon or a slash, or NULL
@@ -143,3 +143,7 @@ ow_status ow_hub_fetch_chosen(ow_hub_repo *repo, const ow_hub_choice *choice, ow
 ow_status ow_hub_choose_gguf(void *user, const char *part, ow_names *files, ow_error *error);
 // The message lists the files.
 ow_status ow_hub_refuse_if_only_gguf(ow_hub_repo *repo, ow_error *error);
+
+// ---- pipeline_files.c ----
+
+ow_status ow_hub_fetch_pipeline(ow_hub_repo *repo, ow_hub_weights weights, ow_error *error);

@@ -11,8 +11,8 @@
 
 enum { MOST_SHARDS = 4096 };
 
-static const char config_name[] = "config.json", weights_name[] = "model.safetensors",
-                  index_name[] = "model.safetensors.index.json";
+static const char config_name[] = "config.json", pipeline_name[] = "model_index.json",
+                  weights_name[] = "model.safetensors", index_name[] = "model.safetensors.index.json";
 
 // Fetched if the model has them.
 static const char *const companions[] = {
@@ -122,6 +122,10 @@ static ow_status fetch_small_files(ow_hub_repo *repo, ow_error *error) {
     ow_hub_file config, files[1 + OW_COUNT(older_tokenizers) + OW_COUNT(companions) + 1];
     OW_TRY(ow_hub_find(repo, config_name, &config, error));
     if (!config.exists) {
+        OW_TRY(ow_hub_find(repo, pipeline_name, &config, error));
+        repo->is_pipeline = config.exists;
+        if (repo->is_pipeline)
+            return OW_REFUSED;
         OW_TRY(ow_hub_refuse_if_only_gguf(repo, error));
         return ow_refuse(error, "%s has no %s, so it is not a model in the transformers format", repo->name,
                          config_name);
@@ -160,13 +164,20 @@ static ow_status fall_back_on_cache(ow_hub_repo *repo, bool weights, ow_error *e
     return missing ? OW_REFUSED : OW_OK;
 }
 
-static ow_status obtain_folder(ow_hub_repo *repo, bool weights, ow_error *error) {
-    repo->impatient = !first_missing(repo, weights);
-    ow_status status = synchronize(repo, weights, error);
-    return status == OW_REFUSED && repo->withheld ? fall_back_on_cache(repo, weights, error) : status;
+static ow_status obtain_folder(ow_hub_repo *repo, ow_hub_weights weights, ow_error *error) {
+    ow_status status = OW_OK;
+    repo->is_pipeline = ow_hub_is_cached(repo, pipeline_name);
+    if (!repo->is_pipeline) {
+        repo->impatient = !first_missing(repo, weights != OW_NO_WEIGHTS);
+        status = synchronize(repo, weights != OW_NO_WEIGHTS, error);
+    }
+    if (repo->is_pipeline)
+        return ow_hub_fetch_pipeline(repo, weights, error);
+    return status == OW_REFUSED && repo->withheld ? fall_back_on_cache(repo, weights != OW_NO_WEIGHTS, error) : status;
 }
 
-ow_status ow_hub_resolve(const char *model, bool weights, const ow_callbacks *report, char **path, ow_error *error) {
+ow_status ow_hub_resolve(const char *model, ow_hub_weights weights, const ow_callbacks *report, char **path,
+                         ow_error *error) {
     *path = NULL;
     if (ow_path_is_folder(model) || (ow_path_exists(model) && ow_ends_with(model, ".gguf"))) {
         *path = ow_strdup(model);

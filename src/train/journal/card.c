@@ -12,6 +12,8 @@
 // The last line of a card, with a hash of all before it.
 #define SEAL "<!-- oneway model card, version 1, %016llx: once edited, this file is never replaced -->\n"
 
+#define DRAWING "--prompt 'a photo' --output picture.png"
+
 enum { SEAL_BYTES = sizeof SEAL - 1 - (sizeof "%016llx" - 1) + 16 };
 
 static void add_option(ow_text *command, const char *name, const char *value) {
@@ -29,6 +31,8 @@ static void add_command(ow_text *text, ow_command command, const ow_options *opt
     add_option(text, "model", options->model_name);
     if (options->revision)
         add_option(text, "revision", options->revision);
+    if (options->transformer)
+        add_option(text, "transformer", options->transformer);
     add_option(text, "adapter", result);
 }
 
@@ -47,6 +51,10 @@ void ow_add_next_commands(ow_text *text, const ow_account *account) {
     const ow_options *options = account->session->options;
     add_command(text, OW_GENERATE, options, options->output);
     add_limits(text, OW_GENERATE, account);
+    if (options->medium == OW_PICTURES) {
+        ow_text_addf(text, " --resolution %lld " DRAWING "\n", (long long)options->resolution);
+        return;
+    }
     add_option(text, "prompt", "Hello"); // a chat's longer cache may not fit the run's cap
     ow_text_add(text, "\n");
 
@@ -74,8 +82,12 @@ static void add_front_matter(ow_text *card, const ow_options *options) {
     if (!ow_path_exists(base) && (!base[length] || base[length] == '@'))
         ow_text_addf(card, "base_model: '%.*s'\nbase_model_relation: %s\n", (int)length, base,
                      full ? "finetune" : "adapter");
-    ow_text_addf(card, "library_name: %s\npipeline_tag: text-generation\ntags:\n%s- oneway\n---\n\n",
-                 full ? "transformers" : "peft", full ? "" : "- lora\n");
+    const bool draws = options->medium == OW_PICTURES;
+    ow_text_addf(card, "library_name: %s\npipeline_tag: %s\ntags:\n%s- oneway\n---\n\n",
+                 draws  ? "diffusers"
+                 : full ? "transformers"
+                        : "peft",
+                 draws ? "text-to-image" : "text-generation", full ? "" : "- lora\n");
 }
 
 // A card is made to be published, so of a path it has only the last name.
@@ -126,13 +138,19 @@ static void add_card(ow_text *card, const ow_account *account) {
     ow_text_addf(card, "## Use\n\nIn this folder%s:\n\n",
                  local && !full ? ", with the path of that model for MODEL" : "");
     public.model_name = local ? "MODEL" : public.model_name;
+    public.transformer = public.transformer ? ow_path_name(public.transformer) : NULL;
     add_command(&block, OW_GENERATE, &public, ".");
-    ow_text_add(&block, "\n");
-    add_command(&block, OW_EXPORT, &public, ".");
-    ow_text_add(&block, " --format gguf --output ../model.gguf");
+    ow_text_add(&block, public.medium == OW_PICTURES ? " " DRAWING : "\n");
+    if (public.medium != OW_PICTURES) {
+        add_command(&block, OW_EXPORT, &public, ".");
+        ow_text_add(&block, " --format gguf --output ../model.gguf");
+    }
     add_block(card, &block);
-    ow_text_add(card, full ? "transformers loads the folder with `AutoModelForCausalLM.from_pretrained(folder)`."
-                           : "PEFT loads the folder with `PeftModel.from_pretrained(model, folder)`.");
+    ow_text_add(card, public.medium == OW_PICTURES
+                          ? "diffusers loads the folder with `pipeline.load_lora_weights(folder)`, and ComfyUI the "
+                            "file `" OW_PICTURE_ADAPTER_WEIGHTS "`."
+                      : full ? "transformers loads the folder with `AutoModelForCausalLM.from_pretrained(folder)`."
+                             : "PEFT loads the folder with `PeftModel.from_pretrained(model, folder)`.");
     if (public.raw || public.system || public.template_arguments)
         ow_text_add(card, " Prompt it as it was trained: see `raw`, `system` and `template-arg` below, which oneway "
                           "applies by itself.");

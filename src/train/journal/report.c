@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "train/journal/chart.h"
 #include "train/journal/escape.h"
+#include "train/pictures/snapshots.h"
 
 #include <time.h>
 
@@ -30,6 +31,7 @@ static const char style[] =
     "polyline{fill:none;stroke:currentColor;stroke-width:1.6;stroke-linejoin:round;vector-effect:non-scaling-stroke}\n"
     "table{border-collapse:collapse;width:100%;table-layout:fixed}tr+tr{border-top:1px solid var(--rule)}\n"
     "th{width:min(150px,36vw);text-align:left;padding:5px 10px 5px 0}th,td{vertical-align:baseline}\n"
+    "figure{display:inline-block;margin:0 8px 8px 0;font-size:13px}img{display:block;max-width:100%}\n"
     "td{padding:5px 0}td,pre,.prompt{white-space:pre-wrap}.prompt{margin-bottom:6px}\n"
     "code,pre,.options td{font:13px/1.5 ui-monospace,monospace}pre{margin:4px 0}code{white-space:nowrap}\n";
 
@@ -55,13 +57,14 @@ static const char *state_of(const ow_account *account) {
 static void add_heading(ow_text *page, const ow_account *account) {
     const ow_options *options = account->session->options;
     const long long step = account->history.step, updates = account->updates;
-    ow_text_addf(
-        page,
-        "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-        "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-        "<meta name=\"generator\" content=\"oneway " OW_VERSION "\">\n%s<title>%s %lld/%lld: ",
-        account->ended ? "" : "<meta http-equiv=\"refresh\" content=\"15\">\n", state_of(account), step, updates);
+    ow_text_addf(page,
+                 "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
+                 "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; style-src "
+                 "'unsafe-inline'\">\n"
+                 "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+                 "<meta name=\"generator\" content=\"oneway " OW_VERSION "\">\n%s<title>%s %lld/%lld: ",
+                 account->ended ? "" : "<meta http-equiv=\"refresh\" content=\"15\">\n", state_of(account), step,
+                 updates);
     ow_add_html(page, options->output, LONGEST_VALUE);
     ow_text_addf(page, "</title>\n<style>\n%s</style></head><body>\n<h1>", style);
     ow_add_html(page, options->output, LONGEST_VALUE);
@@ -133,12 +136,14 @@ static void add_panel(ow_text *page, const ow_account *account, ow_measure measu
     ow_text_add(page, "</section>\n");
 }
 
-static void add_samples(ow_text *page, const ow_samples *samples) {
+static void add_samples(ow_text *page, const ow_session *session, const ow_samples *samples) {
     ow_text_add(page, "<h2>Samples</h2><div class=\"grid\">\n");
-    if (samples->count == 0)
+    if (session->studio)
+        ow_add_snapshots(page, session);
+    if (session->options->sample_prompts.count == 0)
         ow_text_add(
             page,
-            "<section><p class=\"dim\">None were asked for, since each token costs a pass over the weights. Ask with "
+            "<section><p class=\"dim\">None were asked for, since each takes many passes over the weights. Ask with "
             "<code>--sample-prompt TEXT</code>, and for more with <code>--sample-every N</code>.</p></section>");
     for (size_t p = 0; p < samples->count; p++) {
         const ow_sample_prompt *prompt = &samples->prompts[p];
@@ -185,7 +190,8 @@ static void add_options(ow_text *page, const ow_account *account) {
 
 // Each of 8 series has 3 vertices of 10 bytes for a point, and the rest is for the style and the options.
 size_t ow_report_bytes(const ow_account *account) {
-    return 96 * OW_KIB + account->samples.count * (1 + OW_KEPT_ANSWERS) * OW_KEPT_BYTES * MOST_GROWTH;
+    return 96 * OW_KIB + (account->session->studio ? ow_snapshots_bytes(account->session) : 0) +
+           account->samples.count * (1 + OW_KEPT_ANSWERS) * OW_KEPT_BYTES * MOST_GROWTH;
 }
 
 void ow_add_report(ow_text *page, const ow_account *account) {
@@ -195,7 +201,7 @@ void ow_add_report(ow_text *page, const ow_account *account) {
     for (int measure = 0; measure < OW_MEASURE_COUNT; measure++)
         add_panel(page, account, (ow_measure)measure);
     ow_text_add(page, "</div>\n");
-    add_samples(page, &account->samples);
+    add_samples(page, account->session, &account->samples);
     add_options(page, account);
     ow_text_add(page, "</body></html>\n");
 }

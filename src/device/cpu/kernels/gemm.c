@@ -11,6 +11,7 @@ enum {
     STREAMED_WIDTH = 384,
     FEW_ROWS = 12, // for so few, each panel is used as soon as it is packed, from the level-1 cache
 };
+_Static_assert((int)DEPTH >= (int)OW_CELL_ROWS, "a product whose start comes last is one block deep");
 _Static_assert((int)DEPTH <= (int)GEMM_MAX_GATHERED_DEPTH, "a gathered strip must fit");
 
 // One term, or two where the second is appended to the first one's last block, and the largest block of it.
@@ -27,6 +28,7 @@ typedef struct {
     int64_t row_parts, col_parts;
     char *workspace;
     size_t scratch_bytes;
+    const ow_pool *pool;
 } gemm_job;
 
 // Half the level-2 cache; A, C and the next block of B pass through the rest.
@@ -161,7 +163,7 @@ static void run_task(void *context, int64_t index, int worker) {
     const gemm_job *job = context;
     ow_gemm_range rows = part_of(job->gemm->c.rows, TILE_ROWS, job->row_parts, index % job->row_parts);
     ow_gemm_range cols = part_of(job->gemm->c.cols, TILE_COLS, job->col_parts, index / job->row_parts);
-    for (int pass = 0; pass < job->pass_count; pass++)
+    for (int pass = 0; pass < job->pass_count && !ow_pool_is_skipping(job->pool); pass++)
         run_pass(job, pass, rows, cols, (ow_gemm_scratch *)(job->workspace + (size_t)worker * job->scratch_bytes));
 }
 
@@ -172,7 +174,7 @@ void OW_ISA_NAME(ow_gemm_run)(const ow_cpu *cpu, const ow_gemm *gemm, void *work
         OW_ISA_NAME(ow_narrow_gemm_run)(cpu, gemm, workspace);
         return;
     }
-    gemm_job job = {.gemm = gemm, .workspace = workspace, .scratch_bytes = scratch_bytes(cpu)};
+    gemm_job job = {.gemm = gemm, .pool = cpu->pool, .workspace = workspace, .scratch_bytes = scratch_bytes(cpu)};
     plan_passes(cpu, &job);
     plan_tasks(&job, ow_pool_size(cpu->pool));
     ow_pool_run(cpu->pool, job.row_parts * job.col_parts, run_task, &job);

@@ -24,6 +24,7 @@ typedef struct {
     int term_count;
     ow_gemm_term terms[2];
     ow_precision precision; // of terms[0]; terms[1] is an adapter's, and always f32
+    bool start_last; // in f32, the start is added to the finished sum. There is one term, of at most OW_CELL_ROWS steps
 } ow_gemm;
 
 // Runs on the pool. The workspace suffices for any product with no larger m, n and k; its `data` pointers may be NULL.

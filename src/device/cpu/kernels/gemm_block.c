@@ -221,7 +221,8 @@ void OW_ISA_NAME(ow_gemm_block_run)(const ow_gemm_block *block, ow_gemm_scratch 
                  .start_stride = start->stride,
                  .spans = {{NULL, block->term->a.stride, NULL, TILE_COLS * sizeof(float), block->here.steps.count}},
                  .span_count = 1,
-                 .a_transposed = block->term->a_transposed},
+                 .a_transposed = block->term->a_transposed,
+                 .start_last = gemm->start_last},
     };
     if (walk.has_bias)
         widen_bias(gemm, block->here.cols, scratch->bias);

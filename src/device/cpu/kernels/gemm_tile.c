@@ -144,11 +144,12 @@ OW_INLINE void multiply_span(tile_form form, const ow_tile_span *span, ow_lookah
 }
 
 OW_INLINE void begin_sums(tile_form form, const ow_tile *tile, tile_sums sums) {
+    const char *start = tile->start_last ? NULL : tile->start;
     UNROLLED
     for (int i = 0; i < form.rows; i++) {
         UNROLLED
         for (int64_t v = 0; v < form.vectors; v++)
-            sums[i][v] = tile->start ? vec_load(tile->start + i * tile->start_stride + v * VECTOR_BYTES) : (vec){0};
+            sums[i][v] = start ? vec_load(start + i * tile->start_stride + v * VECTOR_BYTES) : (vec){0};
     }
     if (!tile->bias)
         return;
@@ -165,6 +166,14 @@ OW_INLINE void run_tile(tile_form form, const ow_tile *tile) {
     begin_sums(form, tile, sums);
     for (int s = 0; s < tile->span_count; s++)
         multiply_span(form, &tile->spans[s], tile->lookahead, sums);
+    if (!form.a_transposed && tile->start_last && tile->start) {
+        UNROLLED
+        for (int i = 0; i < form.rows; i++) {
+            UNROLLED
+            for (int64_t v = 0; v < form.vectors; v++)
+                sums[i][v] += vec_load(tile->start + i * tile->start_stride + v * VECTOR_BYTES);
+        }
+    }
     char *c = tile->c;
     int64_t c_stride = tile->c_stride;
     UNROLLED

@@ -60,6 +60,7 @@ typedef struct {
     ow_tile_span spans[2];
     int span_count;
     bool a_transposed;
+    bool start_last; // the sum begins at 0, and start[i][j] is added to it at the end; not with a_transposed
 } ow_tile;
 
 void OW_ISA_NAME(ow_tile_run)(const ow_tile *tile, int rows, int cols);

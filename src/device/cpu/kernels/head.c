@@ -4,10 +4,13 @@
 // Invariants:
 // 1. A row's weights are exp(logit - reference). The reference is the largest logit of the first cell, and moves only
 //    at a cell whose largest logit passes it by HEADROOM. That is decided cell by cell, so blocks and slices change no
-//    bit; and it is rare, so one product nearly always spans all of a block's cells.
+//    bit.
 // 2. The target's own weight is left out of the running sums, and joins them at the end, in double precision. The score
 //    and gradient of a confident prediction are then no difference of nearly equal numbers.
 // 3. Under a cap, a weight enters its product with W times the cap's slope, and the softmax's sum without it.
+// 4. Each cell's part of a gradient is summed by itself. Added one by one, a large vocabulary's unlikely tokens would
+// each be
+//    rounded away, though together they count.
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "device/cpu/kernels/gemm.h"
@@ -129,6 +132,7 @@ static ow_gemm expectation_product(const head_block *block, int output, int64_t 
         .term_count = 1,
         .terms = {{subtensor_cols(logits_of(block), first, count), subtensor_rows(rows, first, count), .scale = 1}},
         .precision = output == OW_HEAD_DX ? gradient_precision(block) : OW_PRECISION_F32,
+        .start_last = true,
     };
 }
 
@@ -271,16 +275,12 @@ static bool any_rescales(const head_block *block, int64_t cell) {
     return false;
 }
 
-// One product for each run of cells within which no reference moves.
 static void add_expectations(head_block *block) {
-    int64_t cells = ow_ceil_div(block->tokens, OW_CELL_ROWS);
-    for (int64_t cell = 0, end = 1; cell < cells; cell = end++) {
-        block->rescaled_cell = (int)cell;
-        if (any_rescales(block, cell))
+    for (int64_t first = 0; first < block->tokens; first += OW_CELL_ROWS) {
+        block->rescaled_cell = (int)(first / OW_CELL_ROWS);
+        if (any_rescales(block, block->rescaled_cell))
             for_each_row(block, rescale_sums);
-        while (end < cells && !any_rescales(block, end))
-            end++;
-        int64_t first = cell * OW_CELL_ROWS, count = OW_MIN(end * OW_CELL_ROWS, block->tokens) - first;
+        const int64_t count = OW_MIN(OW_CELL_ROWS, block->tokens - first);
         multiply(block, expectation_product(block, OW_HEAD_DX, first, count));
         multiply(block, expectation_product(block, OW_HEAD_DU, first, count));
     }

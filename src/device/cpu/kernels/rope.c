@@ -54,6 +54,14 @@ OW_INLINE void turn_head(float *y, const float *x, const float *table, int64_t h
     });
 }
 
+static void turn_neighbours(float *y, const float *x, const float *table, int64_t half, float direction) {
+    for (int64_t i = 0; i < half; i++) {
+        const float cosine = table[i], sine = table[half + i] * direction, low = x[2 * i], high = x[2 * i + 1];
+        y[2 * i] = low * cosine - high * sine;
+        y[2 * i + 1] = high * cosine + low * sine;
+    }
+}
+
 static void rope_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
     (void)context;
     int64_t size = op->attributes.rope.head_size, turned = op->operand[OW_ROPE_TABLE].cols;
@@ -63,7 +71,10 @@ static void rope_rows(const ow_op *op, void *context, int64_t first, int64_t end
         const float *x = ow_row(&op->operand[OW_ROPE_X], row), *table = ow_row(&op->operand[OW_ROPE_TABLE], row);
         float *y = ow_row(&op->operand[OW_ROPE_Y], row);
         for (int64_t column = 0; column < cols; column += size) {
-            turn_head(y + column, x + column, table, turned / 2, direction);
+            if (op->attributes.rope.neighbours)
+                turn_neighbours(y + column, x + column, table, turned / 2, direction);
+            else
+                turn_head(y + column, x + column, table, turned / 2, direction);
             if (turned < size && y != x)
                 memcpy(y + column + turned, x + column + turned, float_bytes(size - turned));
         }

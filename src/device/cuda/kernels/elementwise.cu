@@ -97,13 +97,15 @@ OW_ROW_KERNEL(ow_rope) {
         const int i = col % args.op.attributes.rope.head_size;
         if (i >= 2 * pairs)
             at(y, part.row, col) = at(x, part.row, col);
-        if (i >= pairs)
+        const bool neighbours = args.op.attributes.rope.neighbours;
+        const int pair = neighbours ? i / 2 : i, other = col + (neighbours ? 1 : pairs);
+        if (pair >= pairs || (neighbours && i % 2))
             continue;
-        const float cosine = at(table, part.row, i),
-                    sine = (args.op.attributes.rope.inverse ? -1 : 1) * at(table, part.row, pairs + i);
-        const float first = at(x, part.row, col), second = at(x, part.row, col + pairs);
+        const float cosine = at(table, part.row, pair),
+                    sine = (args.op.attributes.rope.inverse ? -1 : 1) * at(table, part.row, pairs + pair);
+        const float first = at(x, part.row, col), second = at(x, part.row, other);
         at(y, part.row, col) = first * cosine - second * sine;
-        at(y, part.row, col + pairs) = second * cosine + first * sine;
+        at(y, part.row, other) = second * cosine + first * sine;
     }
 }
 
@@ -150,5 +152,40 @@ OW_ROW_KERNEL(ow_step) {
         v = step.beta2 * v + (1 - step.beta2) * g * g;
         w = w * (1 - step.rate * step.decay) -
             step.rate / step.correction1 * m / (sqrtf(v / step.correction2) + step.epsilon);
+    }
+}
+
+OW_ROW_KERNEL(ow_join) {
+    const ow_tensor &y = args.op.operand[OW_JOIN_Y];
+    const span part = span_of(y.rows, y.cols);
+    const ow_stream_row place = ow_stream_row_of(&args.pack, part.row);
+    const ow_tensor &x = args.op.operand[place.is_context ? OW_JOIN_CONTEXT : OW_JOIN_TARGETS];
+    FOR_COLUMNS(col, part) {
+        at(y, part.row, col) = x.cols ? at(x, place.index, col) : 0;
+    }
+}
+
+OW_ROW_KERNEL(ow_split) {
+    const ow_tensor &x = args.op.operand[OW_SPLIT_X];
+    const span part = span_of(x.rows, x.cols);
+    const ow_stream_row place = ow_stream_row_of(&args.pack, part.row);
+    FOR_COLUMNS(col, part) {
+        at(args.op.operand[place.is_context ? OW_SPLIT_CONTEXT : OW_SPLIT_TARGETS], place.index, col) =
+            at(x, part.row, col);
+    }
+}
+
+OW_ROW_KERNEL(ow_modulate) {
+    const ow_tensor &x = args.op.operand[OW_INPUT], &by = args.op.operand[OW_MODULATE_BY],
+                    &residual = args.op.operand[OW_MODULATE_RESIDUAL];
+    const span part = span_of(x.rows, x.cols);
+    const int segment = ow_modulating_row(&args.op, &args.pack, part.row), shift = args.op.attributes.modulate.shift;
+    FOR_COLUMNS(col, part) {
+        const float factor =
+            args.op.attributes.modulate.offset + at(by, segment, args.op.attributes.modulate.factor + col);
+        const float beside =
+            (shift >= 0 ? at(by, segment, shift + col) : 0) + (residual.cols ? at(residual, part.row, col) : 0);
+        put(args.op.operand[OW_OUTPUT], part.row, col, at(x, part.row, col) * factor + beside,
+            ow_op_adds(&args.op, OW_OUTPUT));
     }
 }

@@ -50,6 +50,7 @@ static ow_cudnn_arguments arguments_of(const ow_cuda *cuda, const ow_op *op, int
         .kv_heads = arguments.operands[OW_CUDNN_K].cols / size,
         .head_size = size,
         .window = window < bucket ? window : 0,
+        .sees_ahead = op->attributes.attention.sees_ahead,
         .scale = op->attributes.scale,
     };
     return arguments;
@@ -159,7 +160,7 @@ static const char *refusal(const ow_cuda *cuda, const ow_op *op) {
     if (op->attributes.attention.soft_cap != 0)
         return "cuDNN's attention has no soft cap";
     if (!op->attributes.attention.plain)
-        return "cuDNN's attention takes only whole causal records: no shared prefixes, and no decoding";
+        return "cuDNN's attention takes only whole records: no shared prefixes, and no decoding";
     if (size % 8 != 0 || size > 256)
         return "cuDNN's attention needs a head size that is a multiple of 8, up to 256";
     if (op->kind == OW_OP_ATTENTION_BACK && size > 128 && capability / 10 != 9)

@@ -55,6 +55,9 @@ OVER_SPANS(select_back, OW_OUTPUT)
 OVER_SPANS(dropout, OW_OUTPUT)
 OVER_SPANS(scale_rows, OW_OUTPUT)
 OVER_SPANS(dispatch, OW_OUTPUT)
+OVER_SPANS(join, OW_JOIN_Y)
+OVER_SPANS(split, OW_SPLIT_X)
+OVER_SPANS(modulate, OW_OUTPUT)
 OVER_SPANS(step, OW_STEP_W)
 
 // For kernels that always add.

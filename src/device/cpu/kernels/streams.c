@@ -1,0 +1,56 @@
+// Joining and splitting a picture's two streams, and modulating them.
+#include "device/cpu/kernels/rows.h"
+
+static void join_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+    (void)context;
+    const ow_tensor *y = &op->operand[OW_JOIN_Y];
+    for (int64_t row = first; row < end; row++) {
+        const ow_stream_row place = ow_stream_row_of(op->pack, (int32_t)row);
+        const ow_tensor *x = &op->operand[place.is_context ? OW_JOIN_CONTEXT : OW_JOIN_TARGETS];
+        if (x->cols)
+            memcpy(ow_row(y, row), ow_row(x, place.index), float_bytes(y->cols));
+        else
+            zero_rows(y, row, row + 1);
+    }
+}
+
+static void split_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+    (void)context;
+    const ow_tensor *x = &op->operand[OW_SPLIT_X];
+    for (int64_t row = first; row < end; row++) {
+        const ow_stream_row place = ow_stream_row_of(op->pack, (int32_t)row);
+        memcpy(ow_row(&op->operand[place.is_context ? OW_SPLIT_CONTEXT : OW_SPLIT_TARGETS], place.index),
+               ow_row(x, row), float_bytes(x->cols));
+    }
+}
+
+static void modulate_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+    (void)context;
+    const int32_t shift = op->attributes.modulate.shift;
+    const bool adds = ow_op_adds(op, OW_OUTPUT);
+    for (int64_t row = first; row < end; row++) {
+        const float *by = ow_row(&op->operand[OW_MODULATE_BY], ow_modulating_row(op, op->pack, (int32_t)row));
+        const float *x = ow_row(&op->operand[OW_INPUT], row), *factors = by + op->attributes.modulate.factor;
+        const float *residual = optional_row(&op->operand[OW_MODULATE_RESIDUAL], row);
+        float *y = ow_row(&op->operand[OW_OUTPUT], row);
+        EACH_VECTOR(op->operand[OW_INPUT].cols, {
+            vec sum =
+                vec_load_first(x + at, lanes) * (vec_load_first(factors + at, lanes) + op->attributes.modulate.offset);
+            if (shift >= 0)
+                sum += vec_load_first(by + shift + at, lanes);
+            if (residual)
+                sum += vec_load_first(residual + at, lanes);
+            vec_store_first(y + at, adds ? sum + vec_load_first(y + at, lanes) : sum, lanes);
+        });
+    }
+}
+
+static void run(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    const ow_tensor *all = &op->operand[op->kind == OW_OP_SPLIT ? OW_SPLIT_X : OW_OUTPUT];
+    ow_rows_body *body = op->kind == OW_OP_JOIN ? join_rows : op->kind == OW_OP_SPLIT ? split_rows : modulate_rows;
+    OW_ISA_NAME(ow_each_rows)(cpu, op, all->rows, element_count(all), body, workspace);
+}
+
+const ow_cpu_kernel OW_KERNEL(join) = {run, NULL};
+const ow_cpu_kernel OW_KERNEL(split) = {run, NULL};
+const ow_cpu_kernel OW_KERNEL(modulate) = {run, NULL};

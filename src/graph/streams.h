@@ -1,0 +1,27 @@
+// The layers of a model that is given rows of numbers, not tokens: a diffusion transformer. A segment is one picture.
+// Its rows are the context (the caption) and then the targets (the picture's patches), which a block may treat as two
+// streams.
+#pragma once
+
+#include "graph/build.h"
+
+// Rows that the host supplies, as the batch's input of this index.
+ow_id ow_input(ow_graph *graph, int index, ow_role role, int32_t cols);
+// Ends the graph: the host gets these rows as its scores.
+void ow_end_with(ow_graph *graph, ow_id rows);
+
+typedef struct {
+    ow_id context, targets;
+} ow_streams;
+
+ow_id ow_join(ow_graph *graph, ow_streams streams);
+ow_streams ow_split(ow_graph *graph, ow_id rows);
+
+// `by` has a row for each segment, in parts as wide as x, which `scale`, `shift` and `gate` count.
+// x * (1 + scale) + shift
+ow_id ow_modulate(ow_graph *graph, ow_id x, ow_id by, int32_t scale, int32_t shift);
+// residual + x * gate
+ow_id ow_gated_add(ow_graph *graph, ow_id x, ow_id by, int32_t gate, ow_id residual);
+
+// ow_rope, where the pairs of a head are neighbours.
+ow_id ow_rope_neighbours(ow_graph *graph, ow_id x, ow_id table, int32_t head_size);

@@ -1,0 +1,33 @@
+// A diffusers pipeline: which one it is, its noise levels, and how it places a picture's rows for the transformer.
+#pragma once
+
+#include "model/diffusion.h"
+#include "model/model.h"
+
+#define OW_PIPELINE_INDEX "model_index.json"
+
+typedef struct {
+    bool is_qwen;   // otherwise FLUX.2 klein
+    bool distilled; // it draws in a few steps, and without guidance
+    ow_rope_axes rope;
+    // Noise levels are moved towards 1 by adding a shift to their logit: base + slope * a picture's patches.
+    double shift_base, shift_slope;
+    double last_level; // of sampling, before the step to 0; 0 if the scheduler does not fix it
+} ow_pipeline;
+
+// `folder` holds the index, or is NULL if only the transformer's config is known.
+ow_status ow_pipeline_open(const char *folder, const ow_model *transformer, ow_pipeline *pipeline, ow_error *error);
+
+// For training: logit-normal, shifted for the picture's size. `normal` is a standard normal number.
+float ow_training_level(const ow_pipeline *pipeline, int64_t patches, double normal);
+// For sampling: the level at which step `step` of `steps` begins. After the last it is 0.
+float ow_sampling_level(const ow_pipeline *pipeline, int64_t patches, int64_t step, int64_t steps);
+
+// A picture as the transformer sees it: its caption's rows, and then its patches row by row.
+typedef struct {
+    int32_t context, width, height;
+} ow_frame;
+
+// The inputs OW_TIME and OW_ROTATIONS, for one picture.
+void ow_time_features(const ow_pipeline *pipeline, float level, int32_t count, float *features);
+void ow_frame_rotations(const ow_pipeline *pipeline, ow_frame frame, float *rotations);

@@ -1,0 +1,149 @@
+#include "train/pictures/snapshots.h"
+
+#include "base/path.h"
+#include "train/journal/escape.h"
+#include "train/pictures/studio.h"
+#include "train/save.h"
+
+#include <stdlib.h>
+
+#define PREFIX "update-"
+
+enum { MOST_SHOWN = 10, LARGEST_THUMBNAIL = 64 << 10, LONGEST_PROMPT_SHOWN = 1024 };
+
+typedef struct {
+    ow_arena arena;
+    const char *folder;
+    char **names; // ours, oldest first
+    size_t count;
+} listing;
+
+static int64_t update_of(const char *name) {
+    const size_t digits = ow_starts_with(name, PREFIX) ? strspn(name + strlen(PREFIX), "0123456789") : 0;
+    return digits >= 6 && digits <= 12 && !name[strlen(PREFIX) + digits] ? strtoll(name + strlen(PREFIX), NULL, 10)
+                                                                         : -1;
+}
+
+static ow_status list(const ow_session *session, listing *l, ow_error *error) {
+    *l = (listing){0};
+    l->folder = ow_arena_format(&l->arena, "%s/snapshots", session->options->output);
+    if (!l->folder)
+        return ow_out_of_memory(error);
+    size_t all = 0;
+    if (ow_path_is_folder(l->folder))
+        OW_TRY(ow_folder_list(l->folder, &l->arena, &l->names, &all, error));
+    for (size_t i = 0; i < all; i++)
+        if (update_of(l->names[i]) >= 0)
+            l->names[l->count++] = l->names[i];
+    return OW_OK;
+}
+
+// NULL if memory ran out.
+static const char *sample_path(ow_arena *arena, const char *folder, int32_t index, bool thumbnail) {
+    return folder ? ow_arena_format(arena, thumbnail ? "%s/.sample-%d.jpg" : "%s/sample-%d.png", folder, index + 1)
+                  : NULL;
+}
+
+// A folder that holds anything of the user's stays.
+static ow_status remove_snapshot(ow_arena *arena, const char *folder, ow_error *error) {
+    for (int32_t i = 0; i <= 2 * OW_MOST_DRAWN_PROMPTS; i++) {
+        const char *path = i < 2 * OW_MOST_DRAWN_PROMPTS || !folder
+                               ? sample_path(arena, folder, i / 2, i % 2)
+                               : ow_arena_format(arena, "%s/" OW_PICTURE_ADAPTER_WEIGHTS, folder);
+        OW_TRY(path ? ow_path_remove(path, error) : ow_out_of_memory(error));
+    }
+    ow_error ignored;
+    (void)ow_path_remove(folder, &ignored);
+    return OW_OK;
+}
+
+ow_status ow_snapshots_begin(const ow_session *session, int64_t done, ow_error *error) {
+    listing l;
+    ow_status status = list(session, &l, error);
+    for (size_t i = 0; status == OW_OK && i < l.count; i++)
+        if (done == 0 || update_of(l.names[i]) > done)
+            status = remove_snapshot(&l.arena, ow_arena_format(&l.arena, "%s/%s", l.folder, l.names[i]), error);
+    ow_arena_free(&l.arena);
+    return status;
+}
+
+// What a resumed run finds there is what it would make.
+static ow_status fill(ow_session *session, const char *folder, bool keeps, ow_arena *arena, ow_error *error) {
+    OW_TRY(folder ? ow_folder_make(folder, error) : ow_out_of_memory(error));
+    if (keeps)
+        OW_TRY(ow_save(session, folder, error));
+    for (int32_t i = 0; i < session->studio->drawn; i++) {
+        const char *path = sample_path(arena, folder, i, false), *thumbnail = sample_path(arena, folder, i, true);
+        if (!path || !thumbnail)
+            return ow_out_of_memory(error);
+        if (!ow_path_exists(thumbnail))
+            OW_TRY(ow_draw(session, OW_FIRST_DRAWN_PROMPT + i, path, thumbnail, error));
+    }
+    return OW_OK;
+}
+
+ow_status ow_snapshots_take(ow_session *session, int64_t update, bool ended, ow_error *error) {
+    const ow_options *options = session->options;
+    const bool keeps = update > 0 && update % options->keep_every == 0;
+    const bool samples = session->studio->drawn > 0 &&
+                         (update == 0 || ended || (options->sample_every > 0 && update % options->sample_every == 0));
+    if (!keeps && !samples)
+        return OW_OK;
+    ow_arena arena = {0};
+    const ow_status status =
+        fill(session, ow_arena_format(&arena, "%s/snapshots/" PREFIX "%06lld", options->output, (long long)update),
+             keeps, &arena, error);
+    ow_arena_free(&arena);
+    return status;
+}
+
+// ---- In the report ----
+
+static void add_base64(ow_text *page, const uint8_t *data, size_t size) {
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    for (size_t at = 0; at < size; at += 3) {
+        uint32_t bits = 0;
+        char group[4] = {'=', '=', '=', '='};
+        for (size_t i = 0; i < 3; i++)
+            bits = bits << 8 | (at + i < size ? data[at + i] : 0);
+        for (size_t i = 0; i <= OW_MIN(size - at, 3); i++)
+            group[i] = digits[bits >> (18 - 6 * i) & 63];
+        ow_text_append(page, group, sizeof group);
+    }
+}
+
+static void add_figure(ow_text *page, listing *l, const char *name, int32_t index) {
+    const char *path = sample_path(&l->arena, ow_arena_format(&l->arena, "%s/%s", l->folder, name), index, true);
+    char *bytes;
+    size_t size;
+    ow_error ignored;
+    if (!path || ow_read_whole_file(path, LARGEST_THUMBNAIL, &bytes, &size, &ignored) != OW_OK)
+        return;
+    ow_text_addf(page, "<figure><a href=\"snapshots/%s/sample-%d.png\"><img alt=\"\" src=\"data:image/jpeg;base64,",
+                 name, index + 1);
+    add_base64(page, (const uint8_t *)bytes, size);
+    ow_text_add(page, "\"></a><figcaption>");
+    ow_text_addf(page, update_of(name) == 0 ? "before training" : "after update %lld", (long long)update_of(name));
+    ow_text_add(page, "</figcaption></figure>\n");
+    ow_free(bytes);
+}
+
+void ow_add_snapshots(ow_text *page, const ow_session *session) {
+    listing l;
+    ow_error ignored;
+    const size_t shown = list(session, &l, &ignored) == OW_OK ? OW_MIN(l.count, MOST_SHOWN) : 0;
+    for (int32_t prompt = 0; prompt < session->studio->drawn; prompt++) {
+        ow_text_add(page, "<section class=\"wide\"><h3 class=\"prompt\" dir=\"auto\">");
+        ow_add_html(page, session->options->sample_prompts.items[prompt], LONGEST_PROMPT_SHOWN);
+        ow_text_add(page, "</h3>\n");
+        for (size_t i = 0; i < shown; i++)
+            add_figure(page, &l, l.names[shown > 1 ? i * (l.count - 1) / (shown - 1) : 0], prompt);
+        ow_text_add(page, "</section>\n");
+    }
+    ow_arena_free(&l.arena);
+}
+
+size_t ow_snapshots_bytes(const ow_session *session) {
+    return (size_t)session->studio->drawn *
+           (MOST_SHOWN * (LARGEST_THUMBNAIL / 3 * 4 + OW_KIB) + 8L * LONGEST_PROMPT_SHOWN);
+}
