@@ -58,6 +58,7 @@ add_custom_target(duckdb ALL
                   COMMAND ${CMAKE_COMMAND} -E env BUILD=${PROJECT_BINARY_DIR}
                           bash ${PROJECT_SOURCE_DIR}/scripts/install-deps.sh parquet || echo "Parquet files will be refused.")
 
+include(cmake/images.cmake)
 include(cmake/cuda.cmake)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)

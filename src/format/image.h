@@ -21,6 +21,10 @@ typedef struct {
     uint8_t *memory; // for ow_free
 } ow_image;
 
+// The name of the format that a file's first bytes show, or NULL. *readable is whether it is decoded.
+enum { OW_IMAGE_SIGNATURE_BYTES = 32 };
+const char *ow_image_format(const void *start, size_t size, bool *readable);
+
 // Both go by the content, and refuse any other format by its name. Their messages do not name the file.
 ow_status ow_image_examine(const void *file, size_t size, ow_image_facts *facts, ow_error *error);
 // Transparent pixels are laid over the grey level `background`. Colour profiles and gamma are not applied. A file that
