@@ -16,7 +16,8 @@ static void merge_pairs(const ow_graph *graph, size_t index, usage *usages) {
     for (size_t p = 0; p < OW_COUNT(signature->in_place) && signature->in_place[p].input; p++) {
         ow_id output = node->operand[signature->in_place[p].output];
         ow_id input = node->operand[signature->in_place[p].input];
-        if (output && !usages[output].written && usages[input].last_node == index && !graph->values[input].shared)
+        const bool shared = graph->values[input].shared || graph->values[output].shared; // the host knows its id
+        if (output && !usages[output].written && usages[input].last_node == index && !shared)
             usages[output].becomes = usages[input].becomes;
     }
 }

@@ -280,6 +280,7 @@ ow_status ow_size_encoders(ow_session *session, uint64_t *least, uint64_t *most,
 }
 
 ow_status ow_studio_encode(ow_session *session, ow_error *error) {
+    OW_TRY(ow_vae_check_weights(session->studio->vae, error));
     OW_TRY(ow_cache_folder(session->options->scratch, &session->studio->cache, error));
     text_encoder *e = ow_alloc(1, sizeof *e);
     const ow_status status = e ? encode_prompts(session, e, error) : ow_out_of_memory(error);
