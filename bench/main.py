@@ -2,8 +2,8 @@
 
 Each section prints a Markdown table, and merges its figures into BUILD/bench/results.json.
 
-    PYTHON                 has torch, transformers, peft and gguf (default: a virtual environment in BUILD/bench)
-    ONEWAY_BENCH_MODELS    where the random models are kept, 25 GB in all (default: BUILD/bench/models)
+    PYTHON                 has torch, transformers, diffusers, peft and gguf (default: a virtual environment in BUILD/bench)
+    ONEWAY_BENCH_MODELS    where the random models are kept, 31 GB in all (default: BUILD/bench/models)
     ONEWAY_BENCH_THREADS   for every side (default: one for each physical core)
     ONEWAY_BENCH_DATA      int8-quality's JSONL file (default: examples/chats.jsonl)
     ONEWAY_BENCH_COLUMNS   its --columns
@@ -26,6 +26,7 @@ import chart
 import kernels
 import llama_finetune
 import memory
+import pictures
 import quality
 import speed
 import tokenizing
@@ -35,6 +36,7 @@ RESULTS = HOME / "results.json"
 SECTIONS: dict[str, Callable[[Path], Figures]] = {
     "speed-135m": partial(speed.against_peft, "135m"),
     "speed-1b": partial(speed.against_peft, "1b"),
+    "pictures": pictures.against_diffusers,
     "gemm": kernels.gemm,
     "attention": kernels.attention,
     "delta": kernels.delta,
@@ -45,6 +47,7 @@ SECTIONS: dict[str, Callable[[Path], Figures]] = {
     "int8-quality": quality.int8_quality,
     "llama-cpp": llama_finetune.against_llama_cpp,
     "memory-full": memory.full_1b,
+    "memory-pictures": pictures.capped,
     "memory-70b": memory.lora_70b,
     "memory-8b": memory.lora_8b,
 }
