@@ -19,7 +19,7 @@ static const char *const foreign_endings[] = {".heic", ".heif", ".avif", ".gif",
                                               ".jp2",  ".psd",  ".svg",  ".tga", ".exr", ".dng", ".cr2",  ".cr3",
                                               ".nef",  ".arw",  ".raf",  ".orf", ".rw2", ".ppm", ".ico",  NULL};
 static const char *const clutter[] = {"Thumbs.db", "desktop.ini", NULL};
-static const char *const metadata_names[] = {"metadata.jsonl", NULL};
+static const char *const metadata_names[] = {"metadata.jsonl", "metadata.csv", NULL};
 static const char *const caption_columns[] = {"text", "caption", "prompt", NULL};
 
 typedef enum { UNCAPTIONED, DEFAULTED, EMPTY, GUESSED, MANY_LINES, FOREIGN, UNLISTED, UNUSED, REMARK_COUNT } remark;
@@ -135,11 +135,11 @@ static ow_status add_picture(lister *l, const char *name, const char *caption, c
 
 // ---- Metadata ----
 
-// *name is NULL if the row has no such column, or null in it.
+// *name is NULL if the row has no such column, or nothing in it.
 static ow_status take_named(lister *l, const char *metadata, const json_t *row, const char *column, const char **name) {
     const json_t *value = json_object_get(row, column);
     *name = NULL;
-    if (!value || json_is_null(value))
+    if (!value || json_is_null(value) || (json_is_string(value) && json_string_length(value) == 0))
         return OW_OK;
     const char *given = json_string_value(value);
     if (!given || strlen(given) != json_string_length(value))
@@ -195,16 +195,21 @@ static ow_status add_rows(lister *l, const char *metadata, const char *path, ow_
     }
 }
 
+// The reader knows a table's header by a column that a record could use, so it is told to take file_name for one.
 static ow_status add_metadata(lister *l, const char *name) {
-    static const ow_column_map no_renames;
-    const ow_reader_options options = {&no_renames, METADATA_ROOM, l->report};
+    ow_column_map columns;
+    const ow_reader_options options = {&columns, METADATA_ROOM, l->report};
     const char *path;
-    ow_reader *reader;
+    ow_reader *reader = NULL;
     ow_text text = {0};
     OW_TRY(path_of(l, name, &path));
-    OW_TRY(ow_reader_open(path, &options, &reader, l->error));
-    const ow_status status = add_rows(l, name, path, reader, &text);
+    ow_status status = ow_columns_parse("text=file_name", &columns, l->error);
+    if (status == OW_OK)
+        status = ow_reader_open(path, &options, &reader, l->error);
+    if (status == OW_OK)
+        status = add_rows(l, name, path, reader, &text);
     ow_reader_close(reader);
+    ow_columns_free(&columns);
     ow_text_free(&text);
     return status;
 }
@@ -231,8 +236,16 @@ static ow_status is_picture(lister *l, const char *name, bool *picture) {
 }
 
 static bool lies_below(const char *name, const ow_names *metadata) {
-    for (const char **m = metadata->items; m < metadata->items + metadata->count; m++)
-        if (strncmp(name, *m, (size_t)(ow_path_name(*m) - *m)) == 0)
+    for (size_t i = 0; i < metadata->count; i++)
+        if (strncmp(name, metadata->items[i], (size_t)(ow_path_name(metadata->items[i]) - metadata->items[i])) == 0)
+            return true;
+    return false;
+}
+
+static bool lies_beside(const char *name, const ow_names *metadata) {
+    const size_t folder = (size_t)(ow_path_name(name) - name);
+    for (size_t i = 0; i < metadata->count; i++)
+        if (strncmp(name, metadata->items[i], folder) == 0 && !strchr(metadata->items[i] + folder, '/'))
             return true;
     return false;
 }
@@ -244,6 +257,8 @@ static ow_status add_folder(lister *l, ow_names *metadata) {
         l->used[i] |= is_named(name, clutter) || is_named(name, metadata_names);
         if (!is_named(name, metadata_names))
             continue;
+        if (lies_beside(name, metadata))
+            return ow_refuse(l->error, "%s: %s is the second metadata file in its folder; keep one", l->folder, name);
         l->no_memory |= !ow_names_add(metadata, name);
         OW_TRY(add_metadata(l, name));
     }
@@ -253,7 +268,7 @@ static ow_status add_folder(lister *l, ow_names *metadata) {
         if (!l->used[i])
             OW_TRY(is_picture(l, name, &picture));
         l->used[i] |= picture;
-        if (picture && metadata->count > 0 && lies_below(name, metadata))
+        if (picture && lies_below(name, metadata))
             remark_on(l, UNLISTED, name);
         else if (picture)
             OW_TRY(add_picture(l, name, NULL, NULL));
@@ -282,7 +297,8 @@ static ow_status find_files(lister *l, bool below) {
 static ow_status add_path(lister *l, const char *path) {
     if (!ow_path_exists(path))
         return ow_refuse(l->error, "%s does not exist; give a folder of pictures", path);
-    const bool whole = ow_path_is_folder(path), is_metadata = ow_format_by_name(path) == OW_NAMED_JSON;
+    const ow_named_format format = ow_format_by_name(path);
+    const bool whole = ow_path_is_folder(path), is_metadata = format == OW_NAMED_JSON || format == OW_NAMED_CSV;
     const char *name = ow_path_name(path);
     size_t length = whole ? strlen(path) : (size_t)(name - path);
     while (length > 1 && path[length - 1] == '/')

@@ -8,7 +8,7 @@
 typedef struct ow_pictures ow_pictures;
 
 typedef struct {
-    const char *const *paths; // each a folder, a metadata.jsonl or one picture
+    const char *const *paths; // each a folder, a metadata file (JSONL or CSV) or one picture
     size_t path_count;
     const char *caption; // for pictures that have none, or NULL
     int32_t resolution;  // a bucket has about its square as its area
@@ -32,7 +32,7 @@ ow_status ow_pictures_open(const ow_pictures_options *options, const ow_callback
                            ow_error *error);
 void ow_pictures_close(ow_pictures *pictures);
 
-// At least 1. Pictures are numbered by path, and within one by name, or by line where there is a metadata.jsonl.
+// At least 1. Pictures are numbered by path, and within one by name, or by line where there is metadata.
 int32_t ow_pictures_count(const ow_pictures *pictures);
 // It lasts until they are closed.
 const ow_picture *ow_picture_at(const ow_pictures *pictures, int32_t index);

@@ -1,6 +1,8 @@
 """Writes tiny picture files with Pillow, and beside each NAME.EXT what Pillow makes of it, as NAME.EXT.ppm."""
 
 import io
+import struct
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,17 @@ def exif(orientation: int, endian: str = ">") -> bytes:
     return tags.tobytes()
 
 
+def interlaced(picture: Image.Image) -> bytes:
+    """Pillow reads Adam7, but does not write it."""
+    pixels = np.asarray(picture)
+    passes = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]
+    rows = b"".join(b"\0" + row.tobytes() for x, y, dx, dy in passes for row in pixels[y::dy, x::dx])
+    header = struct.pack(">II5B", *picture.size, 8, 2, 0, 0, 1)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = [struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
 def main() -> None:
     OUT.mkdir(exist_ok=True)
     rgb, rgba = noise(12, 8, 3), noise(12, 8, 4)
@@ -50,6 +63,8 @@ def main() -> None:
     save("grey16.png", Image.fromarray(RANDOM.integers(0, 65536, (8, 12), dtype=np.uint16)))
     save("animated.webp", rgb, save_all=True, append_images=[ImageOps.flip(rgb)], lossless=True)
     save("animated.png", rgb, save_all=True, append_images=[ImageOps.flip(rgb)])
+    (OUT / "interlaced.png").write_bytes(interlaced(rgb))
+    Image.open(OUT / "interlaced.png").save(OUT / "interlaced.png.ppm")
 
     # Chunks may come in any order: this one has its EXIF after the pixels.
     buffer = io.BytesIO()

@@ -68,7 +68,7 @@ static void files_decode_as_in_pillow_and_are_refused_when_cut(void **state) {
         ow_free(file.data);
         count++;
     }
-    assert_int_equal(count, 23);
+    assert_int_equal(count, 24);
     ow_names_free(&names);
 }
 
@@ -237,6 +237,12 @@ static void metadata_names_pictures_within_its_folder(void **state) {
         test_write("set/train/metadata.jsonl", broken[i][0]);
         assert_refused(open_folder("set/train", NULL), broken[i][1]);
     }
+    test_write("set/train/metadata.csv",
+               "file_name,prompt,mask\r\na.png,\"red, round\",\r\nmore/b.png,a|b|c|d|e,m.png\r\n");
+    assert_ok(open_folder("set/train/metadata.csv", NULL));
+    assert_string_equal(at(0)->caption, "red, round");
+    assert_true(at(1)->has_mask && !at(0)->has_mask);
+    assert_refused(open_folder("set", NULL), "train/metadata.jsonl is the second");
 }
 
 static void a_bucket_keeps_the_area_and_is_its_own_bucket(void **state) {

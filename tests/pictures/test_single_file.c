@@ -79,6 +79,24 @@ static void every_layout_gives_diffusers_tensors(void **state) {
     }
 }
 
+static void every_layout_binds_with_nothing_left_over(void **state) {
+    (void)state;
+    for (size_t i = 0; i < OW_COUNT(layouts); i++) {
+        char *folder =
+            ow_format("%.*s", (int)(strrchr(layouts[i].original, '/') - layouts[i].original), layouts[i].original);
+        test_listener listener;
+        ow_model model;
+        test_listen(&listener);
+        assert_ok(ow_model_open(folder, &listener.callbacks, &model, &test_error));
+        assert_ok(ow_open_single_file(&model, layouts[i].file, &test_error));
+        assert_ok(ow_model_bind(&model, &listener.callbacks, &test_error));
+        assert_int_equal(listener.messages.length, 0);
+        ow_model_close(&model);
+        test_listener_free(&listener);
+        ow_free(folder);
+    }
+}
+
 // A file of these tensors, all zeros.
 static const char *write_file(const char *name, ow_stored_tensor *tensors, size_t count) {
     const char *path = test_path("%s", name);
@@ -120,6 +138,7 @@ static void other_files_are_refused_by_name(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layout_gives_diffusers_tensors),
+        cmocka_unit_test(every_layout_binds_with_nothing_left_over),
         cmocka_unit_test(other_files_are_refused_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
