@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "support/forced_run.h"
 #include "support/golden.h"
+#include "support/pipeline_golden.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
@@ -33,6 +34,11 @@ static void f32_runs_match_the_goldens(void **state) {
     golden_for_one("llama", golden_check_evaluation, "device=cuda pack-tokens=64 batch-size=3 offload=simplex");
     golden_for_one("llama3_tied", golden_check_decoding, "device=cuda attention=math");
     golden_for_one("llama_biases", golden_check_decoding, "device=cuda offload=simplex");
+}
+
+static void pictures_match_the_golden(void **state) {
+    (void)state;
+    pipeline_golden_check("qwen_image", "device=cuda", &by_block);
 }
 
 static void bf16_runs_come_near_the_goldens(void **state) {
@@ -152,6 +158,7 @@ static int write_inputs(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(f32_runs_match_the_goldens),
+        cmocka_unit_test(pictures_match_the_golden),
         cmocka_unit_test(bf16_runs_come_near_the_goldens),
         cmocka_unit_test(every_schedule_gives_the_same_bytes),
         cmocka_unit_test(flash_attention_trains_as_the_cpu_does),
