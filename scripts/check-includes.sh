@@ -26,7 +26,8 @@ BEGIN {
     # Only base and cli know the OS. The rest have these headers from outside: ISO C, intrinsics and libraries.
     portable = "^(assert|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|stdalign|stdarg|stdatomic|stdbool|" \
                "stddef|stdint|stdio|stdlib|stdnoreturn|string|time|uchar|wchar|wctype|" \
-               "[a-z0-9]*intrin|arm_[a-z0-9]*|jansson|pcre2|utf8proc|yaml|zlib|curl/curl)[.]h$"
+               "[a-z0-9]*intrin|arm_[a-z0-9]*|jansson|pcre2|utf8proc|yaml|zlib|curl/curl|" \
+               "jpeglib|jerror|png|webp/decode|webp/demux)[.]h$"
 }
 
 function part_of(path,    names, count) {

@@ -111,6 +111,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
     if (place.start + length + rest > capacity)
         return LLVMFuzzerMutate(data, size, capacity);
     memmove(data + place.start + length, data + place.end, rest);
-    memcpy(data + place.start, (const uint8_t *)replacement, length);
+    for (size_t i = 0; i < length; i++)
+        text[place.start + i] = replacement[i];
     return place.start + length + rest;
 }
