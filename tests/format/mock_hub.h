@@ -144,7 +144,8 @@ static void mock_route(const mock_request *request) {
     hub.requests++;
     hub.tokens_seen[request->server] += request->token != NULL;
     if (hub.failures > 0 && hub.failures--)
-        mock_answer(request, hub.failure_code, 0, "Retry-After: 0");
+        mock_answer(request, hub.failure_code, 0,
+                    hub.failure_code == 429 ? "RateLimit: \"resolvers\";r=0;t=0" : "Retry-After: 0");
     else if (hub.redirect)
         mock_answer(request, 302, 0, "Location: %s", hub.redirect);
     else if (file)

@@ -291,7 +291,7 @@ static void retries_a_busy_hub(void **state) {
     hub.failure_code = 429;
     hub.failures = 3;
     assert_ok(resolve_tiny());
-    assert_contains(listener.messages.data, "HTTP 429");
+    assert_contains(listener.messages.data, "HTTP 429, too many requests; trying again in 0");
     hub.failures = 100;
     assert_ok(resolve_tiny());
     assert_int_equal(hub.requests, 1);

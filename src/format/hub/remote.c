@@ -173,6 +173,10 @@ static bool is_setback(const exchange *ask, ow_error *cause) {
 // A download that is getting somewhere goes on at once. Else the server may say how long to wait, or the wait doubles.
 static double pause_before_retry(const ow_hub_repo *repo, int failures) {
     uint64_t asked = read_count(ow_http_header(repo->http, "retry-after"), '\0');
+    const char *quota = ow_http_header(repo->http, "ratelimit"); // "resolvers";r=0;t=55: none left for 55 seconds
+    const char *reset = quota && ow_http_code(repo->http) == 429 ? strstr(quota, ";t=") : NULL;
+    if (asked == UNKNOWN_SIZE && reset)
+        asked = read_count(reset + strlen(";t="), '\0');
     if (asked != UNKNOWN_SIZE)
         return (double)OW_MIN(asked, LONGEST_PAUSE);
     return failures > 0 ? 0.5 * (1 << failures) : 0;
