@@ -151,6 +151,21 @@ static ow_status read_type(ow_exporter *out) {
     return out->has_type ? OW_OK : OW_REFUSED;
 }
 
+// What the user must bring to each conversation, since only a Modelfile can hold it.
+static void tell_of_prompting(const ow_session *session) {
+    const ow_options *options = session->options;
+    const char *what = options->format == OW_FORMAT_GGUF ? "outside the Modelfile, this format" : "this format";
+    if (options->system && *options->system)
+        ow_note(session->report, "%s holds no system message; give the trained one with each conversation", what);
+    if (options->template_arguments)
+        ow_note(session->report,
+                "%s holds no --template-arg; give the trained ones with each conversation (in llama.cpp and vLLM, "
+                "as chat_template_kwargs)",
+                what);
+    if (options->raw)
+        ow_note(session->report, "%s does not say --raw; prompt the model without a chat template", what);
+}
+
 static ow_status run(ow_exporter *out) {
     ow_session *session = out->session;
     const ow_options *options = session->options;
@@ -159,9 +174,9 @@ static ow_status run(ow_exporter *out) {
         return ow_refuse(out->error, "--output %s would be a folder of safetensors; add --format gguf", out->output);
     if (options->format == OW_FORMAT_GGUF_LORA && !options->adapter)
         return ow_refuse(out->error, "--format gguf-lora needs an --adapter");
-    if (options->format != OW_FORMAT_GGUF && options->system && *options->system)
-        ow_note(session->report, "this format holds no system message; give the trained one with each conversation");
-    return options->format == OW_FORMAT_SAFETENSORS ? ow_export_folder(out) : ow_export_gguf(out);
+    OW_TRY(options->format == OW_FORMAT_SAFETENSORS ? ow_export_folder(out) : ow_export_gguf(out));
+    tell_of_prompting(session);
+    return OW_OK;
 }
 
 ow_status ow_export(ow_session *session, ow_error *error) {

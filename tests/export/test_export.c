@@ -412,10 +412,14 @@ static void nothing_is_lost(void **state) {
     assert_refused(export(file, NULL, file, "format=gguf overwrite"), "is an input");
 
     const char *stale = test_write("safe/model-00001-of-00002.safetensors", "old");
+    const char *copy = test_write("safe/model-old.safetensors", "mine");
     assert_refused(export(file, NULL, test_path("safe"), ""), "--overwrite");
-    assert_ok(export(file, NULL, test_path("safe"), "overwrite"));
+    assert_ok(export(file, NULL, test_path("safe"), "overwrite template-arg=thinking=false"));
+    assert_contains(heard.messages.data, "this format holds no --template-arg");
     assert_false(ow_path_exists(stale));
-    assert_true(ow_path_exists(file));
+    assert_true(ow_path_exists(file) && ow_path_exists(copy));
+    test_write("safe/run.yaml", "method: full\n");
+    assert_refused(export(file, NULL, test_path("safe"), "overwrite"), "holds a run of training");
     assert_refused(export(test_path("safe"), NULL, test_path("safe"), "overwrite"), "the model's folder");
 }
 

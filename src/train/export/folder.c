@@ -3,6 +3,8 @@
 
 #include "base/folder_tree.h"
 #include "base/path.h"
+#include "format/hub.h"
+#include "train/option_file.h"
 
 #define SHARD_BYTES (4 * (uint64_t)OW_GIB)
 #define INDEX "model.safetensors.index.json"
@@ -156,6 +158,13 @@ static ow_status stage_companions(ow_exporter *out, json_t *generation) {
     return OW_OK;
 }
 
+// By the names that transformers gives them, so that a copy such as model-old.safetensors is the user's.
+static bool holds_weights(const char *name) {
+    const char *mark = ow_hub_shard_mark(name);
+    return strcmp(name, "model.safetensors") == 0 || strcmp(name, INDEX) == 0 ||
+           (ow_starts_with(name, "model") && mark == name + strlen("model") && ow_ends_with(name, ".safetensors"));
+}
+
 // Lists the paths of the model that the folder holds already, if it may be replaced.
 static ow_status find_earlier(ow_exporter *out, ow_names *earlier) {
     const ow_session *session = out->session;
@@ -163,6 +172,10 @@ static ow_status find_earlier(ow_exporter *out, ow_names *earlier) {
         return OW_OK;
     if (ow_path_same(out->output, session->folder))
         return ow_refuse(out->error, "--output %s is the model's folder, which is only ever read; name another",
+                         out->output);
+    const char *run = path_in(out, out->output, OW_RUN_FILE);
+    if (run && ow_path_exists(run)) // its weights would be lost, and its options taken for this model's
+        return ow_refuse(out->error, "--output %s holds a run of training (" OW_RUN_FILE "); name another folder",
                          out->output);
     char **names;
     size_t count;
@@ -172,8 +185,7 @@ static ow_status find_earlier(ow_exporter *out, ow_names *earlier) {
         if (strcmp(name, OW_ADAPTER_CONFIG) == 0)
             return ow_refuse(out->error, "--output %s holds an adapter, which would hide a model; name another folder",
                              out->output);
-        if (i < count &&
-            !(ow_starts_with(name, "model") && (ow_ends_with(name, ".safetensors") || strcmp(name, INDEX) == 0)))
+        if (i < count && !holds_weights(name))
             continue;
         OW_TRY(ow_export_check_target(out, path));
         if (ow_path_exists(path) && !ow_names_add(earlier, path))
