@@ -400,6 +400,23 @@ static void head_keeps_the_gradient_of_a_confident_prediction(void **state) {
     check_head(&test, true, 1e-5);
 }
 
+// Each of them is too small to change a sum that holds the likely token.
+static void head_counts_many_unlikely_tokens(void **state) {
+    (void)state;
+    const shape size = {1, 20000, 2, 0, OW_F32};
+    test_case test = {.op.kind = OW_OP_HEAD};
+    add_head_inputs(&test, OW_HEAD_X, size);
+    test.values[OW_HEAD_X][0] = 1;
+    test.values[OW_HEAD_X][1] = 0;
+    for (int64_t token = 0; token < size.n; token++) {
+        test.values[OW_HEAD_W][2 * token] = token == 1 ? 17 : 0;
+        test.values[OW_HEAD_W][2 * token + 1] = 1;
+    }
+    store_operand(&test, OW_HEAD_X);
+    store_operand(&test, OW_HEAD_W);
+    check_head(&test, true, 3e-5);
+}
+
 static void head_reports_logits_that_are_not_finite(void **state) {
     (void)state;
     static const struct {
@@ -461,6 +478,7 @@ int main(void) {
         cmocka_unit_test(head_follows_logits_far_apart),
         cmocka_unit_test(head_in_bf16_follows_logits_far_apart),
         cmocka_unit_test(head_keeps_the_gradient_of_a_confident_prediction),
+        cmocka_unit_test(head_counts_many_unlikely_tokens),
         cmocka_unit_test(head_reports_logits_that_are_not_finite),
         cmocka_unit_test(head_grad_matches_plain_loops),
     };

@@ -9,8 +9,7 @@
 //    and gradient of a confident prediction are then no difference of nearly equal numbers.
 // 3. Under a cap, a weight enters its product with W times the cap's slope, and the softmax's sum without it.
 // 4. Each cell's part of a gradient is summed by itself. Added one by one, a large vocabulary's unlikely tokens would
-// each be
-//    rounded away, though together they count.
+//    each be rounded away, though together they count.
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "device/cpu/kernels/gemm.h"
