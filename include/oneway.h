@@ -66,7 +66,9 @@ typedef struct {
     int64_t records, packs, tokens, target_tokens, computed_tokens;
     double seconds, stall_seconds;
     uint64_t bytes_in, bytes_out;
-    uint64_t peak_bytes; // the process's peak resident memory so far
+    uint64_t peak_bytes;        // the process's peak resident memory so far
+    int64_t ranks;              // 0 unless mpirun or the like started the process
+    const int64_t *rank_tokens; // each rank's part of `tokens`
 } ow_metrics;
 
 typedef enum { OW_NOTE, OW_WARNING } ow_level;

@@ -135,6 +135,18 @@ int ow_physical_cores(void) {
     return (int)OW_MAX(cores, 1);
 }
 
+uint64_t ow_machine_key(void) {
+    char name[256] = "";
+    return gethostname(name, sizeof name - 1) == 0 ? ow_hash(0, name, strlen(name)) : 0;
+}
+
+uint64_t ow_cores_key(void) {
+    char cores[512] = "";
+    return find_line("/proc/self", "status", "Cpus_allowed_list:", cores, sizeof cores)
+               ? ow_hash(0, cores, strlen(cores))
+               : 0;
+}
+
 size_t ow_level2_cache_bytes(void) {
     int64_t kib = find_number("/sys/devices/system/cpu/cpu0/cache/index2", "size", "");
     return (size_t)(kib >= 128 ? kib : 512) * OW_KIB;

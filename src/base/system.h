@@ -13,6 +13,9 @@ uint64_t ow_peak_resident_bytes(void);
 uint64_t ow_available_bytes(void);
 // The physical cores that this process may use, and no more than its cgroup's quota.
 int ow_physical_cores(void);
+// Hashes of the machine's name, and of which of its cores this process may use.
+uint64_t ow_machine_key(void);
+uint64_t ow_cores_key(void);
 // Of one core; a cautious guess where the system does not say.
 size_t ow_level2_cache_bytes(void);
 

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "data/packer.h"
+#include "data/sort.h"
 
 struct ow_stream {
     ow_dataset *dataset;
@@ -16,6 +17,9 @@ struct ow_stream {
     int64_t index, epoch;
     int32_t begin, end;
     int32_t *order;
+    // With several ranks: the rank of each of the update's records, one rank's records, and each rank's tokens.
+    int32_t *owners, *share;
+    int64_t *loads;
 
     ow_packer *packer;
     ow_member *members;
@@ -75,6 +79,54 @@ static bool run_has_ended(const ow_stream *stream) {
     return epoch_has_ended(stream) && stream->epoch + 1 == stream->options.epochs;
 }
 
+// ---- Which rank takes each ----
+
+static int32_t length_at(const ow_stream *stream, int32_t place) {
+    return ow_dataset_size_of(stream->dataset, stream->order[stream->begin + place]).length;
+}
+
+static bool is_longer(const void *stream, int32_t first, int32_t second) {
+    return length_at(stream, first) > length_at(stream, second);
+}
+
+// The longest first, each to the rank that has the fewest tokens so far.
+static void deal(ow_stream *stream) {
+    const int32_t count = stream->end - stream->begin, ranks = stream->options.ranks;
+    int32_t *places = stream->share;
+    for (int32_t i = 0; i < count; i++)
+        places[i] = i;
+    ow_sort_indices(places, stream->owners, count, is_longer, stream);
+    for (int32_t rank = 0; rank < ranks; rank++)
+        stream->loads[rank] = 0;
+    for (int32_t i = 0; i < count; i++) {
+        int32_t lightest = 0;
+        for (int32_t rank = 1; rank < ranks; rank++)
+            lightest = stream->loads[rank] < stream->loads[lightest] ? rank : lightest;
+        stream->owners[places[i]] = lightest;
+        stream->loads[lightest] += length_at(stream, places[i]);
+    }
+}
+
+static void go_to(ow_stream *stream, int64_t index) {
+    if (index < stream->index)
+        rewind_stream(stream);
+    while (stream->index < index)
+        advance(stream);
+    if (stream->options.ranks > 1)
+        deal(stream);
+}
+
+static ow_update share_of(ow_stream *stream, int32_t rank) {
+    const int32_t count = stream->end - stream->begin, *all = stream->order + stream->begin;
+    if (stream->options.ranks == 1)
+        return (ow_update){.record_count = count, .records = all, .all_records = all, .all_record_count = count};
+    ow_update update = {.records = stream->share, .all_records = all, .all_record_count = count};
+    for (int32_t i = 0; i < count; i++)
+        if (stream->owners[i] == rank)
+            stream->share[update.record_count++] = all[i];
+    return update;
+}
+
 // ---- Making one ----
 
 static ow_status read_members(ow_stream *stream, const ow_update *update, ow_error *error) {
@@ -93,8 +145,10 @@ static ow_status read_members(ow_stream *stream, const ow_update *update, ow_err
     return OW_OK;
 }
 
-static ow_status make_update(ow_stream *stream, ow_update *update, ow_error *error) {
-    *update = (ow_update){.record_count = stream->end - stream->begin, .records = stream->order + stream->begin};
+static ow_status make_update(ow_stream *stream, int32_t rank, ow_update *update, ow_error *error) {
+    *update = share_of(stream, rank);
+    if (update->record_count == 0)
+        return OW_OK;
     for (int32_t i = 0; i < update->record_count; i++) {
         ow_record_size size = ow_dataset_size_of(stream->dataset, update->records[i]);
         update->tokens += size.length;
@@ -155,13 +209,20 @@ static ow_status survey(ow_stream *stream, const ow_callbacks *report, ow_error 
     stream->members = ow_alloc((size_t)most_records, sizeof *stream->members);
     stream->packer = ow_packer_new(most_records, (int32_t)OW_MIN(stream->options.pack_tokens, INT32_MAX),
                                    stream->options.share_prefixes);
-    if (!stream->members || !stream->packer)
+    const int32_t ranks = stream->options.ranks;
+    stream->owners = ow_alloc(ranks > 1 ? (size_t)most_records : 0, sizeof *stream->owners);
+    stream->share = ow_alloc(ranks > 1 ? (size_t)most_records : 0, sizeof *stream->share);
+    stream->loads = ow_alloc((size_t)ranks, sizeof *stream->loads);
+    if (!stream->members || !stream->packer || !stream->owners || !stream->share || !stream->loads)
         return ow_out_of_memory(error);
     for (int64_t index = 0; index < stream->update_count; index++) {
-        ow_update update;
         OW_TRY(ow_check_stop(report, error));
-        OW_TRY(ow_stream_get(stream, index, &update, error));
-        account_for(stream, &update);
+        go_to(stream, index);
+        for (int32_t rank = 0; rank < ranks; rank++) {
+            ow_update update;
+            OW_TRY(make_update(stream, rank, &update, error));
+            account_for(stream, &update);
+        }
         ow_progress(report, "packing the data", (uint64_t)index + 1, (uint64_t)stream->update_count);
     }
     return OW_OK;
@@ -177,6 +238,7 @@ ow_status ow_stream_open(ow_dataset *dataset, const ow_stream_options *options, 
     if (!opened)
         return ow_out_of_memory(error);
     *opened = (ow_stream){.dataset = dataset, .options = *options};
+    opened->options.ranks = OW_MAX(options->ranks, 1);
     ow_status status = survey(opened, report, error);
     if (status == OW_OK)
         *stream = opened;
@@ -190,6 +252,9 @@ void ow_stream_close(ow_stream *stream) {
         return;
     ow_packer_free(stream->packer);
     ow_free(stream->order);
+    ow_free(stream->owners);
+    ow_free(stream->share);
+    ow_free(stream->loads);
     ow_free(stream->members);
     ow_free(stream->words);
     ow_free(stream);
@@ -211,9 +276,6 @@ ow_status ow_stream_get(ow_stream *stream, int64_t index, ow_update *update, ow_
     if (index < 0 || index >= stream->update_count)
         return ow_fail(error, "there is no update %lld in a run of %lld", (long long)index + 1,
                        (long long)stream->update_count);
-    if (index < stream->index)
-        rewind_stream(stream);
-    while (stream->index < index)
-        advance(stream);
-    return make_update(stream, update, error);
+    go_to(stream, index);
+    return make_update(stream, stream->options.rank, update, error);
 }

@@ -12,14 +12,18 @@ typedef struct {
     int64_t pack_tokens;
     bool shuffle, share_prefixes;
     uint64_t seed;
+    int32_t rank, ranks; // with several ranks, each takes a share of every update
 } ow_stream_options;
 
+// This rank's share of an update: whole records, perhaps none. No share has more tokens than another plus one record.
 // It points into the stream, and lasts until the stream's next call.
 typedef struct {
     int32_t pack_count, record_count;
     const ow_pack *packs;
     const int32_t *records; // indices in the data, in the update's order
     int64_t tokens, target_tokens, computed_tokens;
+    const int32_t *all_records; // of all shares
+    int32_t all_record_count;
 } ow_update;
 
 // Goes once through all the run's updates to find their exact bounds, and allocates and touches all that it will need.
@@ -28,8 +32,9 @@ ow_status ow_stream_open(ow_dataset *dataset, const ow_stream_options *options, 
 void ow_stream_close(ow_stream *stream);
 
 int64_t ow_stream_update_count(const ow_stream *stream);
+// They cover every rank's shares.
 const ow_pack_bounds *ow_stream_bounds(const ow_stream *stream);
-// Sums over the whole run.
+// Sums over the whole run, and all ranks.
 typedef struct {
     int64_t records, packs, tokens, target_tokens, computed_tokens;
 } ow_stream_totals;

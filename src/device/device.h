@@ -92,6 +92,10 @@ struct ow_device {
 ow_status ow_device_open(const char *name, int threads, const ow_callbacks *report, ow_device **device,
                          ow_error *error);
 
+// The same, for a process whose own GPU is number `card`: that is what NULL and "cuda" then stand for.
+ow_status ow_device_open_own(const char *name, int card, int threads, const ow_callbacks *report, ow_device **device,
+                             ow_error *error);
+
 // Queues around an executor, which the device takes over even if this fails.
 typedef struct ow_executor ow_executor;
 ow_status ow_host_device_open(ow_executor *executor, ow_device **device, ow_error *error);

@@ -2,7 +2,7 @@
 // device before it returns. Until the step begins, no weight has changed, so an update can be dropped at any point.
 #pragma once
 
-#include "base/report.h"
+#include "base/cluster.h"
 #include "engine/routing.h"
 
 typedef struct {
@@ -50,6 +50,9 @@ ow_status ow_engine_reference_scores(ow_engine *engine, float *scores, ow_error 
 // unscaled. Weights that step early use `step`.
 ow_status ow_engine_backward(ow_engine *engine, const float *factors, const ow_step *step, double *norm,
                              ow_error *error);
+// Between backward and the step, where no weight steps early: replaces every gradient by its sum over the ranks, and
+// gives that sum's norm. A rank that is `idle` has run neither pass, and adds nothing.
+ow_status ow_engine_sum_gradients(ow_engine *engine, ow_cluster *cluster, bool idle, double *norm, ow_error *error);
 // Steps the other weights, and makes the early steps current. It cannot be interrupted.
 ow_status ow_engine_step(ow_engine *engine, const ow_step *step, ow_error *error);
 

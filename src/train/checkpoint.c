@@ -80,7 +80,9 @@ static ow_status recall(ow_checkpoints *c, const ow_checkpoint_name *name, ow_sn
 
 ow_status ow_checkpoints_recall(ow_session *session, ow_error *error) {
     const ow_callbacks quietly = {0}; // ow_checkpoints_open will find the same damage
-    return session->options->resume ? use_newest(&(ow_checkpoints){session}, &quietly, recall, error) : OW_OK;
+    if (session->options->resume && session->cluster.rank == 0)
+        OW_TRY(use_newest(&(ow_checkpoints){session}, &quietly, recall, error));
+    return ow_cluster_copy(&session->cluster, &session->started, sizeof session->started, error);
 }
 
 static ow_status choose(ow_checkpoints *c, const ow_checkpoint_name *name, ow_snapshot *snapshot, ow_error *error) {
@@ -180,20 +182,28 @@ static ow_status fit_disk(ow_checkpoints *c, ow_error *error) {
 ow_status ow_checkpoints_open(ow_session *session, ow_checkpoints *c, ow_error *error) {
     *c = (ow_checkpoints){session, .kept = KEPT};
     OW_TRY(ow_identify(session, &c->identity, error));
+    OW_TRY(ow_compare_ranks(session, &c->identity, error));
+    if (session->cluster.rank > 0)
+        return OW_OK;
     if (session->options->resume)
         OW_TRY(find_start(c, error));
     return fit_disk(c, error);
 }
 
-ow_status ow_checkpoints_restore(ow_checkpoints *c, ow_error *error) {
-    if (!c->resumed)
-        return OW_OK;
+static ow_status load(ow_checkpoints *c, ow_error *error) {
     ow_snapshot snapshot;
     ow_status status = ow_snapshot_open(c->resumed, &snapshot, error);
     if (status == OW_OK)
         status = ow_state_load(c->session, &snapshot, error);
     ow_snapshot_close(&snapshot);
     return status;
+}
+
+ow_status ow_checkpoints_restore(ow_checkpoints *c, ow_error *error) {
+    if (c->resumed)
+        OW_TRY(load(c, error));
+    OW_TRY(ow_cluster_copy(&c->session->cluster, &c->at, sizeof c->at, error));
+    return c->at.done > 0 ? ow_state_share(c->session, error) : OW_OK;
 }
 
 ow_status ow_checkpoints_begin(ow_checkpoints *c, ow_error *error) {

@@ -4,6 +4,7 @@
 // 1. A checkpoint gets its name only when it is whole and synced, and an older one is removed only after that.
 // 2. The metrics of all its updates are synced before it.
 // 3. Records, rates and noise follow from an update's number, so an ow_position is all that the loop has to remember.
+// 4. Only rank 0 reads or writes them. All ranks recall, open and restore, and so get from it what they need.
 #pragma once
 
 #include "train/checkpoint_identity.h"

@@ -221,6 +221,31 @@ ow_status ow_compare_identity(const ow_session *session, const ow_identity *iden
     return OW_OK;
 }
 
+// What would make ranks train different things, or make different calls.
+ow_status ow_compare_ranks(ow_session *session, const ow_identity *identity, ow_error *error) {
+    const json_t *own = identity->description;
+    const struct {
+        const char *name;
+        uint64_t hash;
+    } parts[] = {
+        {"--model", ow_mix(hash_json(json_object_get(own, "config")), hash_json(json_object_get(own, "weights")))},
+        {"--adapter", hash_json(json_object_get(own, "adapter"))},
+        {"--data", hash_json(json_object_get(own, "data"))},
+        {"held-out data", hash_json(json_object_get(own, "held_out"))},
+        {"kind of device", hash_json(json_object_get(own, "device"))},
+        {"options (or what `auto` chose for --precision or --attention)",
+         ow_mix(ow_mix(hash_json(json_object_get(own, "options")), (uint64_t)session->options->eval_every),
+                (uint64_t)ow_stream_update_count(session->stream))},
+    };
+    for (size_t i = 0; i < OW_COUNT(parts); i++) {
+        uint64_t first = parts[i].hash;
+        OW_TRY(ow_cluster_copy(&session->cluster, &first, sizeof first, error));
+        if (first != parts[i].hash)
+            return ow_refuse(error, "it differs from rank 0 in its %s; give all ranks the same", parts[i].name);
+    }
+    return ow_cluster_meet(&session->cluster, error);
+}
+
 static ow_status check_files(const ow_session *session, ow_identity *identity, ow_error *error) {
     const ow_checkpoint *weights = &session->model.checkpoint;
     for (size_t i = 0; i < weights->file_count; i++)

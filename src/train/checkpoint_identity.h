@@ -26,6 +26,9 @@ ow_status ow_compare_options(const ow_session *session, const json_t *stored, ow
 ow_status ow_compare_identity(const ow_session *session, const ow_identity *identity, const json_t *stored,
                               ow_error *error);
 
+// All ranks call it. Refuses by name what this one has that rank 0 has not.
+ow_status ow_compare_ranks(ow_session *session, const ow_identity *identity, ow_error *error);
+
 // Fails if a file of the model, or the chat template, has changed or vanished since it was opened. Cheap enough for
 // every update.
 ow_status ow_check_model_unchanged(const ow_session *session, ow_identity *identity, ow_error *error);

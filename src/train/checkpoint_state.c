@@ -108,3 +108,29 @@ ow_status ow_state_load(ow_session *session, ow_snapshot *snapshot, ow_error *er
     ow_free(sorted);
     return status;
 }
+
+static ow_status share_one(ow_session *session, ow_id id, uint64_t elements, ow_error *error) {
+    ow_cluster *cluster = &session->cluster;
+    for (size_t first = 0, count = 0; first < elements; first += count) {
+        const float *values;
+        count = OW_MIN(elements - first, OW_STORE_PIECE / sizeof *values);
+        OW_TRY(ow_check_stop(session->report, error));
+        if (cluster->rank == 0) {
+            OW_TRY(ow_engine_read(session->engine, id, first, &values, &count, error));
+            memcpy(cluster->numbers, values, count * sizeof *values);
+        }
+        OW_TRY(ow_cluster_copy(cluster, cluster->numbers, count * sizeof *values, error));
+        if (cluster->rank > 0)
+            OW_TRY(ow_engine_write(session->engine, id, first, cluster->numbers, count, error));
+    }
+    return OW_OK;
+}
+
+ow_status ow_state_share(ow_session *session, ow_error *error) {
+    for (size_t id = 1; session->cluster.ranks > 1 && id < session->layout.graph.value_count; id++) {
+        const state s = state_of(&session->layout, id);
+        for (uint32_t copy = 0; copy < s.copies; copy++)
+            OW_TRY(share_one(session, s.ids[copy], s.elements, error));
+    }
+    return OW_OK;
+}

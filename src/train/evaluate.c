@@ -15,10 +15,12 @@ ow_status ow_mean_loss(ow_session *session, ow_stream *stream, double *mean, ow_
     for (int64_t index = 0; index < batches; index++) {
         ow_update batch;
         OW_TRY(ow_stream_get(stream, index, &batch, error));
-        OW_TRY(ow_objective_of(session)->score(
-            session, &batch, (ow_batch){batch.packs, batch.pack_count, .no_dropout = true}, 0, &loss, error));
+        if (batch.record_count > 0)
+            OW_TRY(ow_objective_of(session)->score(
+                session, &batch, (ow_batch){batch.packs, batch.pack_count, .no_dropout = true}, 0, &loss, error));
         ow_progress(session->report, "evaluating", (uint64_t)index + 1, (uint64_t)batches);
     }
+    OW_TRY(ow_cluster_sum(&session->cluster, (double *)&loss, sizeof loss / sizeof(double), error));
     *mean = loss.sum / loss.divisor;
     return OW_OK;
 }

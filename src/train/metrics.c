@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
+#include "base/text.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -64,6 +65,19 @@ ow_status ow_metrics_open(const char *folder, int64_t done, const ow_callbacks *
     return status == OW_OK && done > 0 ? cut_back(*file, done, report, error) : status;
 }
 
+// Ends an update's line and writes it, in one piece.
+static ow_status append_with_shares(ow_file *file, const char *start, const ow_metrics *m, ow_error *error) {
+    ow_text line = {0};
+    ow_text_add(&line, start);
+    for (int64_t rank = 0; rank < m->ranks; rank++)
+        ow_text_addf(&line, "%s%lld", rank > 0 ? ", " : ", \"rank_tokens\": [", (long long)m->rank_tokens[rank]);
+    ow_text_add(&line, m->ranks > 0 ? "]}\n" : "}\n");
+    const ow_status status =
+        line.failed ? ow_out_of_memory(error) : ow_file_append(file, line.data, line.length, error);
+    ow_text_free(&line);
+    return status;
+}
+
 ow_status ow_metrics_add_update(ow_file *file, const ow_metrics *m, bool skipped, ow_error *error) {
     char outcome[96] = "\"skipped\": true", line[512];
     if (!skipped)
@@ -71,11 +85,11 @@ ow_status ow_metrics_add_update(ow_file *file, const ow_metrics *m, bool skipped
     snprintf(line, sizeof line,
              "{\"step\": %lld, %s, \"lr\": %.9g, \"records\": %lld, \"packs\": %lld, \"tokens\": %lld, "
              "\"target_tokens\": %lld, \"computed_tokens\": %lld, \"seconds\": %.6f, \"stall_seconds\": %.6f, "
-             "\"bytes_in\": %llu, \"bytes_out\": %llu, \"peak_bytes\": %llu, \"version\": 1}\n",
+             "\"bytes_in\": %llu, \"bytes_out\": %llu, \"peak_bytes\": %llu, \"version\": 1",
              (long long)m->step, outcome, m->lr, (long long)m->records, (long long)m->packs, (long long)m->tokens,
              (long long)m->target_tokens, (long long)m->computed_tokens, m->seconds, m->stall_seconds,
              (unsigned long long)m->bytes_in, (unsigned long long)m->bytes_out, (unsigned long long)m->peak_bytes);
-    return ow_file_append(file, line, strlen(line), error);
+    return append_with_shares(file, line, m, error);
 }
 
 ow_status ow_metrics_add_held_out(ow_file *file, int64_t step, double loss, int64_t target_tokens, double seconds,

@@ -45,8 +45,7 @@ static ow_status run(const ow_options *options, const ow_callbacks *report, ow_e
     ow_status status = ow_session_open(&session, options, report, error);
     if (status == OW_OK)
         status = run_in_session(&session, error);
-    ow_session_close(&session);
-    return status;
+    return ow_session_end(&session, status, error);
 }
 
 ow_status ow_run(const ow_options *options, const ow_callbacks *callbacks, ow_error *error) {

@@ -20,7 +20,8 @@ bool ow_session_trains(const ow_session *session) {
 
 static ow_status open_device(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
-    OW_TRY(ow_device_open(options->device, session->threads, session->report, &session->device, error));
+    OW_TRY(ow_device_open_own(options->device, session->cluster.local_rank, session->threads, session->report,
+                              &session->device, error));
     if (!session->device->free_bytes && options->device_memory > 0)
         return ow_refuse(error, "--device-memory has no effect on the CPU, whose memory --memory caps; leave it out");
     return OW_OK;
@@ -73,12 +74,26 @@ static ow_status open_model(ow_session *session, ow_error *error) {
     return model->draws ? ow_studio_open(session, error) : OW_OK;
 }
 
-ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error) {
-    *session =
-        (ow_session){&session->own_options, report, options->threads > 0 ? (int)options->threads : ow_physical_cores(),
-                     .own_options = *options};
+// By default a machine's ranks divide its cores and its memory.
+static ow_status join_cluster(ow_session *session, const ow_callbacks *report, ow_error *error) {
+    const ow_options *options = session->options;
+    const ow_cluster *cluster = &session->cluster;
+    OW_TRY(ow_cluster_open(&session->cluster, report, error));
+    session->report = cluster->rank > 0 ? &cluster->report : report;
+    if (cluster->ranks > 1 && options->command != OW_TRAIN && options->command != OW_EVAL)
+        return ow_refuse(error, "only train and eval share their work among ranks; run %s as one process",
+                         ow_command_name(options->command));
+    session->threads =
+        options->threads > 0 ? (int)options->threads : OW_MAX(ow_physical_cores() / cluster->core_sharers, 1);
+    session->cap =
+        options->memory > 0 ? options->memory : ow_available_bytes() / 5 * 4 / (uint64_t)cluster->local_ranks;
     session->started = (int64_t)time(NULL);
-    session->cap = options->memory > 0 ? options->memory : ow_available_bytes() / 5 * 4;
+    return ow_cluster_copy(&session->cluster, &session->started, sizeof session->started, error);
+}
+
+ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error) {
+    *session = (ow_session){&session->own_options, report, .own_options = *options};
+    OW_TRY(join_cluster(session, report, error));
     const bool runs = options->command != OW_INSPECT && options->command != OW_EXPORT;
     if (runs)
         OW_TRY(open_device(session, error));
@@ -104,7 +119,7 @@ static ow_job job_of(const ow_session *session, const ow_pack_bounds *bounds) {
         .trains = ow_session_trains(session),
         .adamw = options->optimizer == OW_OPTIMIZER_ADAMW,
         .full = ow_session_trains(session) && options->method == OW_METHOD_FULL,
-        .steps_early = options->max_grad_norm == 0 && options->ema == 0,
+        .steps_early = options->max_grad_norm == 0 && options->ema == 0 && session->cluster.ranks == 1,
         .duplex = options->offload == OW_OFFLOAD_DUPLEX,
         .averages = options->ema > 0,
     };
@@ -167,7 +182,7 @@ ow_status ow_session_score(ow_session *session, const ow_batch *batch, double *l
     return OW_OK;
 }
 
-void ow_session_close(ow_session *session) {
+ow_status ow_session_end(ow_session *session, ow_status status, ow_error *error) {
     ow_engine_close(session->engine);
     ow_free(session->scores);
     ow_free(session->factors);
@@ -188,4 +203,9 @@ void ow_session_close(ow_session *session) {
     ow_studio_close(session->studio);
     ow_free(session->model_folder);
     ow_free(session->folder);
+    return ow_cluster_close(&session->cluster, status, error);
+}
+
+void ow_session_close(ow_session *session) {
+    (void)ow_session_end(session, OW_OK, &(ow_error){""});
 }

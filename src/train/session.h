@@ -2,6 +2,7 @@
 // A command calls the functions that it needs in the order below, and ow_session_close whatever they return.
 #pragma once
 
+#include "base/cluster.h"
 #include "engine/plan.h"
 #include "model/adapter.h"
 #include "train/objective.h"
@@ -15,6 +16,8 @@ struct ow_session {
     int threads;
     uint64_t cap;    // on the process's peak resident memory
     int64_t started; // seconds since 1970: what templates take for the time. A resumed run keeps its first.
+
+    ow_cluster cluster; // the ranks that share the run; it is mostly alone
 
     char *folder, *model_folder; // the second is a pipeline's transformer, or NULL
     ow_model model;
@@ -60,6 +63,8 @@ ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_
 // Claims the memory, and loads the weights.
 ow_status ow_session_start(ow_session *session, ow_error *error);
 void ow_session_close(ow_session *session);
+// Closes it, and turns this rank's outcome into the one to return: see ow_cluster_close.
+ow_status ow_session_end(ow_session *session, ow_status status, ow_error *error);
 
 // The parts of ow_session_open and ow_session_plan that deal with the model's files.
 ow_status ow_session_open_model(ow_session *session, ow_error *error);

@@ -99,6 +99,8 @@ ow_status ow_session_stream(ow_session *session, ow_error *error) {
         .shuffle = ow_session_trains(session) && !options->no_shuffle,
         .share_prefixes = ow_session_shares_prefixes(session),
         .seed = (uint64_t)options->seed,
+        .rank = session->cluster.rank,
+        .ranks = session->cluster.ranks,
     };
     OW_TRY(ow_stream_open(session->dataset, &streaming, session->report, &session->stream, error));
     if (!session->held_out)

@@ -1,4 +1,5 @@
 // A training run: preparing it, the loop over its updates, and what it leaves however it ends.
+// Every rank makes the updates and the measurements. Rank 0 alone touches the output folder.
 #include "base/numbers.h"
 #include "base/system.h"
 #include "train/checkpoint.h"
@@ -26,6 +27,10 @@ typedef struct {
 // ow_failed_allocations when the last run ended. The next one's session reads files before any code here is called.
 static _Atomic uint64_t earlier_failures;
 
+static bool writes(const ow_session *session) {
+    return session->cluster.rank == 0;
+}
+
 // ---- The loop ----
 
 static ow_status check_model(trainer *t, ow_error *error) {
@@ -42,6 +47,8 @@ static ow_status measure_if_due(trainer *t, ow_error *error) {
     const double start = ow_seconds();
     double loss;
     OW_TRY(ow_mean_loss(session, session->held_out_stream, &loss, error));
+    if (!writes(session))
+        return OW_OK;
     OW_TRY(ow_metrics_add_held_out(t->metrics, step, loss, ow_stream_totals_of(session->held_out_stream)->target_tokens,
                                    ow_seconds() - start, error));
     if (!isfinite(loss))
@@ -57,6 +64,8 @@ static ow_status advance(trainer *t, ow_error *error) {
     t->sound = status == OW_OK || status == OW_INTERRUPTED;
     OW_TRY(status);
     OW_TRY(check_model(t, error));
+    if (!writes(t->session)) // if rank 0 gives up, the next meeting says so
+        return measure_if_due(t, error);
     const bool skipped = t->at.skips_in_a_row > 0;
     OW_TRY(ow_metrics_add_update(t->metrics, &metrics, skipped, error));
     if (!skipped && report->update)
@@ -71,7 +80,8 @@ static ow_status advance(trainer *t, ow_error *error) {
 }
 
 static ow_status run_updates(trainer *t, ow_error *error) {
-    OW_TRY(ow_journal_begin(t->journal, t->at.done, error));
+    if (writes(t->session))
+        OW_TRY(ow_journal_begin(t->journal, t->at.done, error));
     OW_TRY(measure_if_due(t, error));
     while (t->at.done < t->at.updates)
         OW_TRY(advance(t, error));
@@ -110,6 +120,8 @@ static ow_status run(trainer *t, ow_error *error) {
     t->at = t->checkpoints.at;
     t->at.updates = ow_stream_update_count(session->stream);
     t->sound = true;
+    if (!writes(session))
+        return run_updates(t, error);
     // In this order, a kill leaves no checkpoint without its metrics.
     OW_TRY(ow_output_begin(session, error));
     OW_TRY(ow_checkpoints_begin(&t->checkpoints, error));
@@ -131,6 +143,12 @@ static void announce(const ow_session *session, int64_t updates) {
     ow_note(session->report, "data: %d %s%s; %lld update%s with %lld tokens in all", ow_dataset_count(session->dataset),
             session->studio ? "picture" : "record", ow_dataset_count(session->dataset) == 1 ? "" : "s",
             (long long)updates, updates == 1 ? "" : "s", (long long)ow_stream_totals_of(session->stream)->tokens);
+    if (session->cluster.ranks > 1)
+        ow_note(session->report, "%d ranks share each update; threads and memory are one rank's",
+                session->cluster.ranks);
+    if (session->cluster.ranks > options->batch_size && options->batch_tokens == 0)
+        ow_warn(session->report, "--batch-size %lld is for all %d ranks together, so some have no work; raise it",
+                (long long)options->batch_size, session->cluster.ranks);
     if (updates < FEW_UPDATES && !ow_option_given(options, "epochs") && !ow_option_given(options, "steps"))
         ow_warn(session->report,
                 "one epoch is only %lld update%s, which may teach the model little; ask for more with "
@@ -146,20 +164,32 @@ static void announce(const ow_session *session, int64_t updates) {
                 options->warmup == 1 ? "" : "s");
 }
 
+// For work that may fill a cache, which the other ranks then find full: a download, encoded pictures, quantized
+// weights.
+static ow_status rank_0_first(ow_status (*work)(ow_session *, ow_error *), ow_session *session, ow_error *error) {
+    if (!writes(session))
+        OW_TRY(ow_cluster_meet(&session->cluster, error));
+    OW_TRY(work(session, error));
+    return writes(session) ? ow_cluster_meet(&session->cluster, error) : OW_OK;
+}
+
 static ow_status start(trainer *t, ow_error *error) {
     ow_session *session = t->session;
     OW_TRY(ow_checkpoints_open(session, &t->checkpoints, error));
-    announce(session, ow_stream_update_count(session->stream));
-    OW_TRY(ow_journal_open(session, &t->journal, error));
-    OW_TRY(ow_session_start(session, error));
+    if (writes(session)) {
+        announce(session, ow_stream_update_count(session->stream));
+        OW_TRY(ow_journal_open(session, &t->journal, error));
+    }
+    OW_TRY(session->options->quantize != OW_QUANTIZE_NONE ? rank_0_first(ow_session_start, session, error)
+                                                          : ow_session_start(session, error));
     OW_TRY(ow_checkpoints_restore(&t->checkpoints, error));
     return ow_check_no_shortage(earlier_failures, error);
 }
 
 static ow_status train(ow_session *session, ow_error *error) {
     trainer t = {session};
-    ow_output_lock lock;
-    ow_status status = ow_output_lock_take(session, &lock, error);
+    ow_output_lock lock = {0};
+    ow_status status = writes(session) ? ow_output_lock_take(session, &lock, error) : OW_OK;
     if (status == OW_OK)
         status = start(&t, error);
     if (status == OW_OK)
@@ -183,17 +213,18 @@ static ow_status plan(ow_session *session, ow_error *error) {
 }
 
 static ow_status prepare(ow_session *session, ow_error *error) {
-    OW_TRY(ow_output_check(session, error));
+    if (writes(session))
+        OW_TRY(ow_output_check(session, error));
     OW_TRY(ow_checkpoints_recall(session, error));
     OW_TRY(ow_session_read_data(session, error));
     OW_TRY(ow_session_stream(session, error));
-    OW_TRY(plan(session, error));
-    return ow_output_check(session, error); // again, now that the model's files are known
+    OW_TRY(rank_0_first(plan, session, error));
+    return writes(session) ? ow_output_check(session, error) : OW_OK; // again, now that the model's files are known
 }
 
 // Lest the weights of the run that --overwrite was to replace be taken for this one's.
 static ow_status run_stage(ow_status (*stage)(ow_session *, ow_error *), ow_session *session, ow_error *error) {
-    const uint64_t earlier = ow_output_fingerprint(session);
+    const uint64_t earlier = writes(session) ? ow_output_fingerprint(session) : 0;
     const ow_status status = stage(session, error);
     if (status != OW_OK && status != OW_REFUSED && earlier != 0 && ow_output_fingerprint(session) == earlier)
         ow_warn(session->report, "nothing was saved: the weights in %s are still the earlier run's",

@@ -8,6 +8,24 @@
 
 enum { MOST_RECORDS_NAMED = 16 };
 
+// Turns a rank's sums and counts into the whole update's.
+static ow_status add_shares(ow_cluster *cluster, const ow_update *update, ow_loss *loss, ow_metrics *metrics,
+                            ow_error *error) {
+    double counts[] = {update->record_count, update->pack_count, (double)update->tokens, (double)update->target_tokens,
+                       (double)update->computed_tokens};
+    int64_t *const totals[] = {&metrics->records, &metrics->packs, &metrics->tokens, &metrics->target_tokens,
+                               &metrics->computed_tokens};
+    OW_TRY(ow_cluster_sum(cluster, (double *)loss, sizeof *loss / sizeof(double), error));
+    OW_TRY(ow_cluster_sum(cluster, counts, OW_COUNT(counts), error));
+    for (size_t i = 0; i < OW_COUNT(counts); i++)
+        *totals[i] = (int64_t)counts[i];
+    metrics->ranks = cluster->launched ? cluster->ranks : 0;
+    metrics->rank_tokens = cluster->counts;
+    return ow_cluster_list(cluster, update->tokens, error);
+}
+
+// Alone, a rank must know the divisor before backward, in which weights may step. Several ranks go through both passes
+// before they wait for each other.
 static ow_status compute_gradient(ow_session *session, ow_update *update, ow_step *step, ow_metrics *metrics,
                                   ow_error *error) {
     const uint64_t key = ow_mix(ow_mix((uint64_t)session->options->seed, OW_FOR_DROPOUT), (uint64_t)metrics->step);
@@ -15,17 +33,19 @@ static ow_status compute_gradient(ow_session *session, ow_update *update, ow_ste
     const bool first = session->engine->stages_enqueued == 0 || metrics->step == 1;
     const ow_batch batch = {update->packs, update->pack_count, key, first ? "first update" : NULL};
     ow_loss loss = {0};
-    OW_TRY(ow_objective_of(session)->score(session, update, batch, metrics->step, &loss, error));
-    metrics->records = update->record_count;
-    metrics->packs = update->pack_count;
-    metrics->tokens = update->tokens;
-    metrics->target_tokens = update->target_tokens;
-    metrics->computed_tokens = update->computed_tokens;
+    ow_cluster *cluster = &session->cluster;
+    const bool alone = cluster->ranks == 1, idle = update->record_count == 0;
+    if (!idle)
+        OW_TRY(ow_objective_of(session)->score(session, update, batch, metrics->step, &loss, error));
+    if (!alone && !idle && isfinite(loss.sum))
+        OW_TRY(ow_engine_backward(session->engine, session->factors, step, &metrics->grad_norm, error));
+    OW_TRY(add_shares(cluster, update, &loss, metrics, error));
     step->gradient_scale = 1 / loss.divisor;
     ow_loss_figures(session, &loss, metrics);
     if (!isfinite(metrics->loss))
         return OW_OK;
-    OW_TRY(ow_engine_backward(session->engine, session->factors, step, &metrics->grad_norm, error));
+    OW_TRY(alone ? ow_engine_backward(session->engine, session->factors, step, &metrics->grad_norm, error)
+                 : ow_engine_sum_gradients(session->engine, cluster, idle, &metrics->grad_norm, error));
     metrics->grad_norm *= step->gradient_scale;
     return OW_OK;
 }
@@ -37,13 +57,13 @@ static double averaging_rate(const ow_options *options, int64_t applied) {
 
 static void warn_of_skip(const ow_session *session, const ow_update *update, int64_t number) {
     ow_text records = {0};
-    for (int32_t i = 0; i < OW_MIN(update->record_count, MOST_RECORDS_NAMED); i++) {
+    for (int32_t i = 0; i < OW_MIN(update->all_record_count, MOST_RECORDS_NAMED); i++) {
         ow_text_add(&records, i ? ", " : "");
-        ow_dataset_describe(session->dataset, update->records[i], &records);
+        ow_dataset_describe(session->dataset, update->all_records[i], &records);
     }
     ow_warn(session->report, "update %lld is skipped, since its loss or gradient is not finite; its records: %s%s",
             (long long)number, records.failed ? "" : records.data,
-            update->record_count > MOST_RECORDS_NAMED ? " and more" : "");
+            update->all_record_count > MOST_RECORDS_NAMED ? " and more" : "");
     ow_text_free(&records);
 }
 
@@ -70,7 +90,8 @@ ow_status ow_make_update(ow_session *session, ow_position *at, ow_metrics *metri
         at->last_applied = metrics->step;
         at->skips_in_a_row = 0;
     } else {
-        warn_of_skip(session, &update, metrics->step);
+        if (session->cluster.rank == 0)
+            warn_of_skip(session, &update, metrics->step);
         at->skips_in_a_row++;
     }
     at->done++;
