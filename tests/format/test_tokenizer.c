@@ -198,6 +198,19 @@ static void a_class_replaces_the_pipeline_as_in_transformers(void **state) {
     assert_encodes("a a", "0:1 6:3");
 }
 
+static void a_declared_pattern_wins_over_the_class(void **state) {
+    (void)state;
+#define ACCENT_MODEL "`model`:{`vocab`:{`q`:0,`Ì`:1,`ģ`:2,`Ìģ`:3,`qÌģ`:4},`merges`:[`Ì ģ`,`q Ìģ`]}"
+    write_file("tokenizer_config.json", "{`tokenizer_class`:`Qwen2Tokenizer`}");
+    assert_ok(load(BYTE_PIPELINE "," ACCENT_MODEL));
+    assert_encodes("q\xcc\x81", "0:1 3:3");
+
+    write_file("tokenizer_config.json",
+               "{`tokenizer_class`:`Qwen2Tokenizer`,`pretokenize_regex`:`[\\\\p{L}\\\\p{M}]+`}");
+    assert_ok(load(BYTE_PIPELINE "," ACCENT_MODEL));
+    assert_encodes("q\xcc\x81", "4:3");
+}
+
 static void added_tokens_obey_their_flags(void **state) {
     (void)state;
     assert_ok(load("`normalizer`:{`type`:`NFC`},`added_tokens`:[{`id`:17,`content`:`<L>`,`lstrip`:true},"
@@ -461,6 +474,7 @@ int main(void) {
         cmocka_unit_test(metaspace_falls_back_to_bytes),
         cmocka_unit_test(metaspace_pre_tokenizer_marks_the_first_piece),
         cmocka_unit_test(a_class_replaces_the_pipeline_as_in_transformers),
+        cmocka_unit_test(a_declared_pattern_wins_over_the_class),
         cmocka_unit_test(added_tokens_obey_their_flags),
         cmocka_unit_test(special_tokens_come_from_every_file),
         cmocka_unit_test(splits_have_five_behaviors),

@@ -29,7 +29,10 @@ static json_t *gpt2_pipeline(const json_t *config) {
                      "ByteLevel");
 }
 
-static json_t *qwen_pipeline(const json_t *config, const char *pattern) {
+// Qwen3.5 as published names Qwen2's class, and declares its own pattern. transformers overlooks that, and so cuts
+// Hindi or Thai at every vowel sign, as the model never saw them.
+static json_t *qwen_pipeline(const json_t *config, const char *usual_pattern) {
+    const char *pattern = ow_setting_text(config, "pretokenize_regex", usual_pattern);
     json_t *split = json_pack("{ss s{ss} ss}", "type", "Split", "pattern", "Regex", pattern, "behavior", "Isolated");
     return json_pack("{s{ss} s{ss s[oo]} s{ss}}", "normalizer", "type", "NFC", "pre_tokenizer", "type", "Sequence",
                      "pretokenizers", split, byte_level(config, false), "decoder", "type", "ByteLevel");

@@ -233,7 +233,7 @@ static void read_config_member(reader *in) {
         read_object(in, read_config_token);
     } else if (ow_ends_with(key, "_token") || ow_ends_with(key, "_special_tokens") ||
                ow_scan_key_is(scanner, "tokenizer_class") || ow_scan_key_is(scanner, "add_prefix_space") ||
-               ow_scan_key_is(scanner, "legacy")) {
+               ow_scan_key_is(scanner, "legacy") || ow_scan_key_is(scanner, "pretokenize_regex")) {
         keep_setting(in, in->source->config);
     } else {
         ow_scan_skip(scanner);
