@@ -59,7 +59,7 @@ static ow_status mark_target(const ow_graph *graph, const char *target, int32_t 
     return found ? OW_OK : refuse_target(graph, target, error);
 }
 
-static json_t *json_number(double value) {
+json_t *ow_adapter_number(double value) {
     return value == floor(value) && fabs(value) < 1e15 ? json_integer((json_int_t)value) : json_real(value);
 }
 
@@ -82,8 +82,8 @@ static ow_status start_afresh(ow_model *model, const ow_adapter_options *options
     json_t *names = json_array();
     adapter->config =
         json_pack("{ss ss si so so ss sb sb sb sb}", "peft_type", "LORA", "task_type", "CAUSAL_LM", "r", options->rank,
-                  "lora_alpha", json_number(options->alpha), "target_modules", names, "bias", "none", "fan_in_fan_out",
-                  0, "use_rslora", 0, "use_dora", 0, "inference_mode", 1);
+                  "lora_alpha", ow_adapter_number(options->alpha), "target_modules", names, "bias", "none",
+                  "fan_in_fan_out", 0, "use_rslora", 0, "use_dora", 0, "inference_mode", 1);
     if (!adapter->config)
         return ow_out_of_memory(error);
     for (const char *next = options->targets + strspn(options->targets, ", "); *next; next += strspn(next, ", ")) {
@@ -192,6 +192,10 @@ ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, 
     if (options->trainable && old_dropout > 0 && old_dropout != options->dropout)
         ow_note(report, "the adapter was trained with a dropout of %g; this run uses --dropout %g", old_dropout,
                 options->dropout);
+    if (options->trainable && ow_model_may_be_text_part(model))
+        ow_note(report,
+                "the adapter's keys will lack \"language_model\", as the GGUF file does; if the original model is "
+                "multimodal, vLLM and PEFT would ignore them there, but oneway export merges them into it");
     json_object_set_new(adapter->config, "base_model_name_or_path", json_string(options->base_name));
     return json_object_set_new(adapter->config, "lora_dropout", json_real(options->dropout)) ? ow_out_of_memory(error)
                                                                                              : OW_OK;

@@ -13,7 +13,7 @@ enum { OW_MAX_EXPERTS = 4096, OW_MAX_ALL_EXPERTS = 1 << 17 };
 typedef void ow_family(ow_config *config, ow_graph *graph);
 
 ow_family ow_llama, ow_mistral, ow_qwen2, ow_qwen3, ow_qwen3_moe, ow_qwen3_5, ow_qwen3_5_moe;
-ow_family ow_gemma2, ow_gemma3, ow_gemma4, ow_phi3, ow_gpt2, ow_gpt_oss;
+ow_family ow_gemma2, ow_gemma3, ow_gemma4, ow_gemma4_unified, ow_phi3, ow_gpt2, ow_gpt_oss;
 ow_family ow_qwen_image, ow_flux2;
 
 // ---- Reading a config (family.c and rope.c) ----

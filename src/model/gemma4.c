@@ -75,7 +75,8 @@ static gemma4 read_gemma4(ow_config *config, ow_graph *graph) {
     read_full_layers(&m);
     if (ow_config_flag(config, config->root, "enable_moe_block", false))
         m.mixture = ow_read_mixture(t, "num_experts", "top_k_experts", "moe_intermediate_size");
-    if (strcmp(ow_config_text(config, config->root, "use_bidirectional_attention", "vision"), "vision") != 0)
+    const char *sees_ahead = json_string_value(json_object_get(config->root, "use_bidirectional_attention"));
+    if (!sees_ahead || strcmp(sees_ahead, "vision") != 0)
         ow_refuse_if_set(config, "use_bidirectional_attention");
     return m;
 }
@@ -174,4 +175,11 @@ void ow_gemma4(ow_config *config, ow_graph *graph) {
         x = block(&m, i, x, inputs[i]);
     }
     ow_end_transformer(&m.t, x);
+}
+
+// The 12B. Its text model differs only in what a config may leave unsaid.
+void ow_gemma4_unified(ow_config *config, ow_graph *graph) {
+    ow_config_defaults(config, "{\"hidden_size_per_layer_input\": 0, \"sliding_window\": 1024, "
+                               "\"max_position_embeddings\": 262144}");
+    ow_gemma4(config, graph);
 }

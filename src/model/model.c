@@ -11,6 +11,7 @@ typedef struct {
     ow_family *build;
     const char *spare; // as in ow_model
     const char *base;  // as in ow_config; NULL for "model"
+    const char *kin;   // NULL, or the family that it counts as once it is built
 } family;
 
 static const family families[] = {
@@ -24,6 +25,7 @@ static const family families[] = {
     {"gemma2", ow_gemma2},
     {"gemma3", ow_gemma3},
     {"gemma4", ow_gemma4, ".self_attn."}, // the keys and values of layers that share them
+    {"gemma4_unified", ow_gemma4_unified, ".self_attn.", .kin = "gemma4"},
     {"phi3", ow_phi3},
     {"gpt2", ow_gpt2, ".attn.", "transformer"}, // causal masks
     {"gpt_oss", ow_gpt_oss},
@@ -33,8 +35,9 @@ static const family families[] = {
 static const struct {
     const char *model_type, *family;
 } multimodal[] = {
-    {"gemma3", "gemma3"},  {"gemma4", "gemma4"},    {"qwen3_5", "qwen3_5"}, {"qwen3_5_moe", "qwen3_5_moe"},
-    {"qwen2_vl", "qwen2"}, {"qwen2_5_vl", "qwen2"}, {"qwen3_vl", "qwen3"},  {"mistral3", NULL},
+    {"gemma3", "gemma3"},           {"gemma4", "gemma4"},  {"qwen3_5", "qwen3_5"},
+    {"qwen3_5_moe", "qwen3_5_moe"}, {"qwen2_vl", "qwen2"}, {"qwen2_5_vl", "qwen2"},
+    {"qwen3_vl", "qwen3"},          {"mistral3", NULL},    {"gemma4_unified", "gemma4_unified"},
 };
 
 // A text model's type may end in "_text".
@@ -79,6 +82,14 @@ static ow_status build_diffusion(ow_config *config, ow_model *model) {
     return config->status;
 }
 
+// transformers heeds these in every family.
+static void refuse_variants(ow_config *config, const char *family_name) {
+    if (!ow_config_flag(config, config->root, "is_causal", true))
+        ow_config_refuse(config, "\"is_causal\": false lets a token see those after it, and is not supported");
+    if (strcmp(family_name, "gemma4") != 0 && json_object_size(ow_config_get(config->root, "per_layer_config")) > 0)
+        ow_refuse_if_set(config, "per_layer_config");
+}
+
 // Leaves the config's root at the text model.
 static ow_status build_family(ow_config *config, ow_model *model) {
     const char *type = ow_config_text(config, config->root, "model_type", "");
@@ -96,9 +107,10 @@ static ow_status build_family(ow_config *config, ow_model *model) {
     if (!model->text_config || !inherit(model->config, model->text_config))
         return ow_out_of_memory(config->error);
     config->base = model->multimodal ? "model.language_model" : f->base ? f->base : "model";
-    model->family = f->name;
+    model->family = f->kin ? f->kin : f->name;
     model->spare = f->spare;
     model->prefix = model->module_prefix = ow_within(&model->graph, config->base, "");
+    refuse_variants(config, model->family);
     f->build(config, &model->graph);
     return config->status;
 }
@@ -179,6 +191,15 @@ ow_id ow_model_head(const ow_model *model) {
 const char *ow_model_embedding_module(ow_model *model) {
     const char *name = model->graph.values[ow_model_embedding(model)].name + strlen(model->prefix);
     return ow_name(&model->graph, "%s%.*s", model->module_prefix, (int)(strlen(name) - strlen(".weight")), name);
+}
+
+bool ow_model_may_be_text_part(const ow_model *model) {
+    const json_t *stored_as = ow_config_get(model->text_config, "quantization_config");
+    const char *method = json_string_value(json_object_get(stored_as, "quant_method"));
+    for (size_t i = 0; method && strcmp(method, "gguf") == 0 && i < OW_COUNT(multimodal); i++)
+        if (strcmp(model->family, multimodal[i].model_type) == 0)
+            return true;
+    return false;
 }
 
 const char *ow_model_obstacle_to_sharing(const ow_model *model, int32_t length) {

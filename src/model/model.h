@@ -39,6 +39,8 @@ ow_id ow_model_embedding(const ow_model *model);
 ow_id ow_model_head(const ow_model *model);
 // The module of the embedding: "model.embed_tokens". The head's is always "lm_head".
 const char *ow_model_embedding_module(ow_model *model);
+// Whether it is a GGUF file whose original may be multimodal, which such a file does not tell.
+bool ow_model_may_be_text_part(const ow_model *model);
 // NULL, or why this model's records of up to `length` tokens cannot share a prefix.
 const char *ow_model_obstacle_to_sharing(const ow_model *model, int32_t length);
 

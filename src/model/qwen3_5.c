@@ -68,6 +68,9 @@ static qwen3_5 read_qwen3_5(ow_config *config, ow_graph *graph, const char *widt
         ow_config_refuse(config, "linear_num_value_heads must be a multiple of linear_num_key_heads");
     if (!ow_config_flag(config, config->root, "attn_output_gate", true))
         ow_config_refuse(config, "\"attn_output_gate\": false is not supported");
+    const char *gate = ow_config_text(config, config->root, "output_gate_type", "silu");
+    if (strcmp(gate, "silu") != 0 && strcmp(gate, "swish") != 0)
+        ow_refuse_if_set(config, "output_gate_type");
     return m;
 }
 

@@ -100,11 +100,26 @@ static float frequency_of(const rope *r, const char *type, int32_t index) {
     return plain;
 }
 
+// Settings that are not where this family looks would give way to the defaults.
+static void refuse_misplaced(const rope *r, const json_t *scaling, const json_t *parameters, bool by_layer_type) {
+    if (ow_config_get(scaling, "full_attention") ||
+        (json_object_size(parameters) > 0 && by_layer_type != (ow_config_get(parameters, "full_attention") ||
+                                                               ow_config_get(parameters, "sliding_attention"))))
+        ow_config_refuse(r->config, "this model_type takes %s",
+                         by_layer_type ? "rope_parameters for each type of layer, and one rope_scaling"
+                                       : "the same rope_parameters or rope_scaling for every type of layer");
+    if (ow_config_get(parameters, "rope_theta") && !by_layer_type && !place_of(r, "rope_theta"))
+        ow_config_refuse(r->config, "rope_scaling hides rope_parameters and its rope_theta; move the settings of the "
+                                    "first into the second");
+}
+
 // transformers 5 keeps everything in rope_parameters. 4 has rope_theta beside rope_scaling, which wins if both exist;
 // where layers differ, those two are for full attention.
 static rope find_settings(ow_config *config, const char *layer_type) {
     const json_t *scaling = ow_config_get(config->root, "rope_scaling");
     const json_t *parameters = ow_config_get(config->root, "rope_parameters");
+    if (json_is_object(scaling) && json_object_size(scaling) == 0)
+        scaling = NULL;
     const bool sliding = layer_type && strcmp(layer_type, "sliding_attention") == 0;
     rope r = {config, {scaling ? scaling : parameters, NULL, config->root}};
     if (layer_type) {
@@ -113,6 +128,7 @@ static rope find_settings(ow_config *config, const char *layer_type) {
     }
     if ((scaling && !json_is_object(scaling)) || (parameters && !json_is_object(parameters)))
         ow_config_refuse(config, "the rope settings must be an object");
+    refuse_misplaced(&r, scaling, parameters, layer_type != NULL);
     const bool local = sliding && !ow_config_get(r.places[1], "rope_theta");
     r.theta = (float)number(&r, local ? "rope_local_base_freq" : "rope_theta", 10000);
     return r;

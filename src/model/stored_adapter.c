@@ -10,10 +10,8 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-// PEFT saves a copy of an adapted head's own weight.
-#define HEAD_COPY OW_ADAPTER_KEY "lm_head.base_layer.weight"
-
-enum { MAX_RANK = 1 << 16, COMPARED_AT_ONCE = 4096 };
+enum { MAX_RANK = 1 << 16 };
+enum { DEFAULT_SETTING = 8 }; // PEFT's rank and alpha
 
 typedef struct {
     ow_model *model;
@@ -73,7 +71,7 @@ static double setting_for(ow_config *config, const char *key, const char *patter
         if (pattern_matches(config, pattern, module))
             return ow_config_number(config, patterns, pattern, OW_REQUIRED);
     }
-    return ow_config_number(config, config->root, key, 8);
+    return ow_config_number(config, config->root, key, DEFAULT_SETTING);
 }
 
 // transformers names a text model's modules by the class that it was loaded with, and has renamed them over time.
@@ -88,13 +86,17 @@ static const char *find_prefix(const reader *r) {
     return r->model->module_prefix;
 }
 
+// What the adapter calls one of our modules, or a tensor of one.
+static const char *their_name(const reader *r, const char *module) {
+    if (ow_starts_with(module, r->model->module_prefix))
+        return ow_name(&r->model->graph, "%s%s", r->prefix, module + strlen(r->model->module_prefix));
+    return ow_starts_with(r->prefix, "language_model.") ? ow_within(&r->model->graph, "language_model", module)
+                                                        : module;
+}
+
 // `name` is as we would store it.
 static const ow_stored_tensor *take(const reader *r, const char *name) {
-    const char *module = name + strlen(OW_ADAPTER_KEY);
-    if (ow_starts_with(module, r->model->module_prefix))
-        name = ow_name(&r->model->graph, OW_ADAPTER_KEY "%s%s", r->prefix, module + strlen(r->model->module_prefix));
-    else if (ow_starts_with(r->prefix, "language_model."))
-        name = ow_name(&r->model->graph, OW_ADAPTER_KEY "language_model.%s", module);
+    name = ow_name(&r->model->graph, OW_ADAPTER_KEY "%s", their_name(r, name + strlen(OW_ADAPTER_KEY)));
     const ow_stored_tensor *tensor = ow_checkpoint_find(&r->adapter->start, name);
     if (tensor)
         r->taken[tensor - r->adapter->start.tensors] = true;
@@ -109,8 +111,8 @@ static ow_status read_layer(reader *r, const ow_node *node, ow_adaptation *lora)
         return a || b ? ow_refuse(config->error, "%s: %s is only half of a LoRA", ow_file_path((a ? a : b)->file),
                                   (a ? a : b)->name)
                       : OW_OK;
-    const double rank = setting_for(config, "r", "rank_pattern", node->module);
-    const double alpha = setting_for(config, "lora_alpha", "alpha_pattern", node->module);
+    const double rank = setting_for(config, "r", "rank_pattern", their_name(r, node->module));
+    const double alpha = setting_for(config, "lora_alpha", "alpha_pattern", their_name(r, node->module));
     if (rank < 1 || rank > MAX_RANK || rank != (double)a->shape[0])
         ow_config_refuse(config, "it gives %s a rank of %g, but its tensors have %lld", node->module, rank,
                          (long long)a->shape[0]);
@@ -160,6 +162,39 @@ static ow_status read_tables(reader *r, bool trainable) {
     return model->graph.failed ? ow_out_of_memory(config->error) : config->status;
 }
 
+// Whether the tensor is of a LoRA beside a multimodal model's text model, as on its vision tower.
+static bool is_beside_text(const reader *r, const char *name) {
+    static const char *const parts[] = {"vision", "visual", "audio", "multi_modal"};
+    for (size_t i = 0; r->model->multimodal && i < OW_COUNT(parts); i++)
+        if (strstr(name, parts[i]) && (ow_ends_with(name, ".lora_A.weight") || ow_ends_with(name, ".lora_B.weight")))
+            return true;
+    return false;
+}
+
+static ow_status is_all_zeros(const ow_stored_tensor *tensor, bool *zeros, ow_error *error) {
+    static const char none[4 << 10];
+    char part[sizeof none];
+    *zeros = true;
+    for (uint64_t done = 0; *zeros && done < tensor->bytes; done += sizeof part) {
+        const size_t bytes = OW_MIN(tensor->bytes - done, sizeof part);
+        OW_TRY(ow_file_read(tensor->file, tensor->offset + done, part, bytes, error));
+        *zeros = memcmp(part, none, bytes) == 0;
+    }
+    return OW_OK;
+}
+
+// PEFT's usual targets match a vision tower's layers too. Training on text leaves their B at zero, so they do nothing.
+static ow_status refuse_if_trained(const ow_stored_tensor *tensor, ow_error *error) {
+    bool idle = true;
+    if (ow_ends_with(tensor->name, ".lora_B.weight"))
+        OW_TRY(is_all_zeros(tensor, &idle, error));
+    return idle ? OW_OK
+                : ow_refuse(error,
+                            "%s: %s was trained on pictures or sound, and only the text model is read; merge the "
+                            "adapter into its model with PEFT",
+                            ow_file_path(tensor->file), tensor->name);
+}
+
 static ow_status refuse_stray(const ow_stored_tensor *tensor, ow_error *error) {
     const char *path = ow_file_path(tensor->file), *name = tensor->name;
     const char *place = strstr(name, ".lora_embedding_") ? "the embedding"
@@ -180,16 +215,30 @@ static ow_status refuse_stray(const ow_stored_tensor *tensor, ow_error *error) {
         path, name);
 }
 
-// The patterns in its config were written for the old names.
-static ow_status adopt_our_prefix(const reader *r, const ow_adaptation *adaptations) {
+// Gives a layer's setting under its own name, where a pattern gave it under the adapter's.
+static bool restate(reader *r, const char *key, const char *pattern_key, const ow_adaptation *adaptations) {
+    const ow_graph *graph = &r->model->graph;
+    json_t *settings = json_object();
+    const double usual = ow_config_number(&r->config, r->config.root, key, DEFAULT_SETTING);
+    bool ok = true;
+    for (size_t n = 0; ok && n < graph->node_count; n++) {
+        const char *module = graph->nodes[n].module;
+        const double own =
+            adaptations[n].rank > 0 ? setting_for(&r->config, key, pattern_key, their_name(r, module)) : usual;
+        ok = own == usual || json_object_set_new(settings, module, ow_adapter_number(own)) == 0;
+    }
+    return json_object_set_new(r->config.root, pattern_key, settings) == 0 && ok;
+}
+
+// The patterns in its config were written for other names, or for more layers.
+static ow_status list_layers_by_name(reader *r, const ow_adaptation *adaptations) {
     const ow_graph *graph = &r->model->graph;
     json_t *names = json_array();
     bool ok = json_object_set_new(r->adapter->config, "target_modules", names) == 0;
     for (size_t n = 0; ok && n < graph->node_count; n++)
         if (adaptations[n].rank > 0)
             ok = json_array_append_new(names, json_string(graph->nodes[n].module)) == 0;
-    ow_note(r->config.report, "the adapter's layers are under \"%s\", and are taken for this model's under \"%s\"",
-            r->prefix, r->model->module_prefix);
+    ok = ok && restate(r, "r", "rank_pattern", adaptations) && restate(r, "lora_alpha", "alpha_pattern", adaptations);
     return ok ? OW_OK : ow_out_of_memory(r->config.error);
 }
 
@@ -201,10 +250,23 @@ static ow_status read_tensors(reader *r, ow_adaptation *adaptations, bool traina
         if (graph->nodes[n].module)
             OW_TRY(read_layer(r, &graph->nodes[n], &adaptations[n]));
     OW_TRY(read_tables(r, trainable));
-    for (size_t i = 0; i < stored->tensor_count; i++)
-        if (!r->taken[i] && strcmp(stored->tensors[i].name, HEAD_COPY) != 0)
-            return refuse_stray(&stored->tensors[i], r->config.error);
-    return strcmp(r->prefix, r->model->module_prefix) == 0 ? OW_OK : adopt_our_prefix(r, adaptations);
+    size_t idle = 0;
+    for (const ow_stored_tensor *t = stored->tensors; t < stored->tensors + stored->tensor_count; t++) {
+        if (r->taken[t - stored->tensors] || strcmp(t->name, OW_HEAD_COPY) == 0)
+            continue;
+        OW_TRY((is_beside_text(r, t->name) ? refuse_if_trained : refuse_stray)(t, r->config.error));
+        idle++;
+    }
+    if (idle == stored->tensor_count)
+        return ow_refuse(r->config.error, "%s has no LoRA on the text model", ow_file_path(stored->tensors->file));
+    if (idle > 0)
+        ow_note(r->config.report,
+                "%zu of the adapter's tensors are for pictures or sound, change nothing, and are left out", idle);
+    const bool renamed = strcmp(r->prefix, r->model->module_prefix) != 0;
+    if (renamed)
+        ow_note(r->config.report, "the adapter's layers are under \"%s\", and are taken for this model's under \"%s\"",
+                r->prefix, r->model->module_prefix);
+    return renamed || idle > 0 ? list_layers_by_name(r, adaptations) : OW_OK;
 }
 
 ow_status ow_adapter_read(ow_model *model, const ow_adapter_options *options, ow_adaptation *adaptations,
@@ -230,52 +292,4 @@ ow_status ow_adapter_read(ow_model *model, const ow_adapter_options *options, ow
     const ow_status status = r.taken ? read_tensors(&r, adaptations, options->trainable) : ow_out_of_memory(error);
     ow_free(r.taken);
     return status;
-}
-
-// ---- A stored adapter's copy of the model's head ----
-
-// Reads values, and rounds them to the dtype of the source that they are to be compared with.
-static ow_status read_rounded(const ow_source *source, ow_dtype other, int64_t first, int64_t count, float *values,
-                              ow_error *error) {
-    float stored[COMPARED_AT_ONCE];
-    const size_t size = ow_row_bytes(source->dtype, 1);
-    OW_TRY(ow_file_read(source->file, source->offset + (uint64_t)first * size, stored, (size_t)count * size, error));
-    ow_row_to_f32(source->dtype, stored, count, 0, count, values);
-    ow_row_from_f32(other, values, count, stored);
-    ow_row_to_f32(other, stored, count, 0, count, values);
-    return OW_OK;
-}
-
-// Two values are the same if either is the other, rounded.
-static ow_status compare(const ow_source *one, const ow_source *two, int64_t total, bool *same, ow_error *error) {
-    float ones[2][COMPARED_AT_ONCE], twos[2][COMPARED_AT_ONCE];
-    const ow_dtype dtypes[] = {one->dtype, two->dtype};
-    *same = true;
-    for (int64_t first = 0; *same && first < total; first += COMPARED_AT_ONCE) {
-        const int64_t count = OW_MIN(total - first, COMPARED_AT_ONCE);
-        for (size_t d = 0; d < OW_COUNT(dtypes); d++) {
-            OW_TRY(read_rounded(one, dtypes[d], first, count, ones[d], error));
-            OW_TRY(read_rounded(two, dtypes[d], first, count, twos[d], error));
-        }
-        for (int64_t i = 0; i < count; i++)
-            *same &= ones[0][i] == twos[0][i] || ones[1][i] == twos[1][i] || (isnan(ones[0][i]) && isnan(twos[0][i]));
-    }
-    return OW_OK;
-}
-
-// A quantized head cannot be compared.
-ow_status ow_adapter_check_copies(const ow_adapter *adapter, const ow_model *model, ow_error *error) {
-    const ow_stored_tensor *copy = ow_checkpoint_find(&adapter->start, HEAD_COPY);
-    const ow_value *head = copy ? &model->graph.values[ow_model_head(model)] : NULL;
-    if (!copy || head->source.dtype > OW_BF16)
-        return OW_OK;
-    ow_source source;
-    bool same;
-    OW_TRY(ow_source_of(copy, head->rows, head->cols, &source, error));
-    OW_TRY(compare(&source, &head->source, (int64_t)head->rows * head->cols, &same, error));
-    return same ? OW_OK
-                : ow_refuse(error,
-                            "%s: %s differs from the model's own weight; name the --model that the adapter was trained "
-                            "on, or merge the two with PEFT",
-                            ow_file_path(copy->file), copy->name);
 }

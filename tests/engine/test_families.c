@@ -39,6 +39,14 @@ static const char *write_config(const char *name, const char *config) {
     return test_path("%s", name);
 }
 
+static ow_file *stage_tensors(const char *path, ow_stored_tensor *tensors, size_t count) {
+    ow_file *file;
+    json_t *metadata = json_object();
+    assert_ok(ow_safetensors_stage(path, tensors, count, metadata, &file, &test_error));
+    json_decref(metadata);
+    return file;
+}
+
 // Random f32 weights for whatever the config calls for. The embedding's row `zeroed` is zeros, unless that is -1.
 static const char *write_model(const char *name, const char *config, int32_t zeroed) {
     const char *folder = write_config(name, config);
@@ -53,10 +61,7 @@ static const char *write_model(const char *name, const char *config, int32_t zer
                                                   v->vector ? 1 : 2,
                                                   {v->vector ? v->cols : v->rows, v->cols},
                                                   .bytes = ow_value_bytes(v)};
-    ow_file *file;
-    json_t *metadata = json_object();
-    assert_ok(
-        ow_safetensors_stage(test_path("%s/model.safetensors", name), tensors, count, metadata, &file, &test_error));
+    ow_file *file = stage_tensors(test_path("%s/model.safetensors", name), tensors, count);
     for (size_t t = 0; t < count; t++) {
         float *values = ow_alloc(tensors[t].bytes, 1);
         for (size_t i = 0; i < tensors[t].bytes / sizeof(float); i++)
@@ -67,7 +72,6 @@ static const char *write_model(const char *name, const char *config, int32_t zer
     }
     assert_ok(ow_file_commit(file, &test_error));
     ow_file_close(file);
-    json_decref(metadata);
     ow_free(tensors);
     ow_model_close(&model);
     return folder;
@@ -174,6 +178,17 @@ static void maths_that_is_not_ours_is_refused_by_name(void **state) {
         {"{" SIZES "\"model_type\": \"llama\", \"partial_rotary_factor\": 0.5}", "partial_rotary_factor"},
         {"{\"model_type\": \"mistral3\", \"text_config\": {\"model_type\": \"ministral9\"}}", "ministral9"},
         {"{\"model_type\": \"gpt2\", \"add_cross_attention\": true}", "add_cross_attention"},
+        {"{" SIZES "\"model_type\": \"qwen2\", \"is_causal\": false}", "is_causal"},
+        {"{" SIZES "\"model_type\": \"llama\", \"per_layer_config\": {\"1\": {\"hidden_act\": \"relu\"}}}",
+         "per_layer_config"},
+        {"{" SIZES "\"model_type\": \"qwen3_5_text\", \"output_gate_type\": \"sigmoid\"}", "output_gate_type"},
+        {"{" SIZES "\"model_type\": \"qwen3\", \"rope_parameters\": {\"rope_theta\": 1e6}, "
+         "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4}}",
+         "rope_scaling hides"},
+        {"{" SIZES "\"model_type\": \"qwen3\", \"rope_parameters\": {\"full_attention\": {\"rope_theta\": 1e6}}}",
+         "the same rope_parameters"},
+        {"{" SIZES "\"model_type\": \"gemma3_text\", \"rope_parameters\": {\"rope_theta\": 5}}",
+         "for each type of layer"},
     };
     for (size_t i = 0; i < OW_COUNT(cases); i++) {
         ow_model model;
@@ -207,6 +222,11 @@ static void a_run_says_what_it_leaves_out(void **state) {
     check_said(models[1], records, "", OW_OK, "experts, which stay frozen", false);
     check_said(models[1], records, "targets=q_proj,down_proj", OW_REFUSED, "but in experts", false);
     check_said(models[3], records, "", OW_OK, "do not share prefixes, since the model's recurrent", false);
+    check_said(write_model("part",
+                           "{" SIZES
+                           "\"model_type\": \"gemma3_text\", \"quantization_config\": {\"quant_method\": \"gguf\"}}",
+                           -1),
+               records, "", OW_OK, "keys will lack \"language_model\"", false);
     check_said(models[0], records, "max-length=41", OW_REFUSED, "only 40 positions", false);
     check_said(models[0], records, "targets=lm_head train-embeddings", OW_REFUSED, "lm_head cannot both", false);
 }
@@ -262,6 +282,48 @@ static void adapters_of_multimodal_models_keep_the_prefix(void **state) {
     ow_text_free(&words);
 }
 
+// As PEFT once saved one for Gemma 3: under other names, and on the vision tower too, where B is `on_vision`.
+static const char *write_older_adapter(float on_vision) {
+#define TEXT_LAYER "language_model.model.layers.0.self_attn.q_proj"
+#define VISION_LAYER "vision_tower.vision_model.encoder.layers.0.self_attn.q_proj"
+    const float values[2 * HIDDEN] = {on_vision};
+    ow_stored_tensor tensors[] = {
+        {OW_ADAPTER_KEY TEXT_LAYER ".lora_A.weight", "F32", 2, {2, HIDDEN}, .bytes = sizeof values},
+        {OW_ADAPTER_KEY TEXT_LAYER ".lora_B.weight", "F32", 2, {HIDDEN, 2}, .bytes = sizeof values},
+        {OW_ADAPTER_KEY VISION_LAYER ".lora_A.weight", "F32", 2, {2, HIDDEN}, .bytes = sizeof values},
+        {OW_ADAPTER_KEY VISION_LAYER ".lora_B.weight", "F32", 2, {HIDDEN, 2}, .bytes = sizeof values}};
+    test_write("older/" OW_ADAPTER_CONFIG, "{\"r\": 2, \"lora_alpha\": 2, \"alpha_pattern\": {\"" TEXT_LAYER "\": 6}}");
+    ow_file *file = stage_tensors(test_path("older/" OW_ADAPTER_WEIGHTS), tensors, OW_COUNT(tensors));
+    for (size_t t = 0; t < OW_COUNT(tensors); t++)
+        assert_ok(ow_file_write(file, tensors[t].offset, values, sizeof values, &test_error));
+    assert_ok(ow_file_commit(file, &test_error));
+    ow_file_close(file);
+    return test_path("older");
+}
+
+static void an_older_adapter_keeps_its_scales_and_sheds_an_idle_tower(void **state) {
+    (void)state;
+    const char *folder = write_config("unified", "{\"model_type\": \"gemma4_unified\", \"text_config\": {" SIZES
+                                                 "\"model_type\": \"gemma4_unified_text\"}}");
+    for (int trained = 0; trained < 2; trained++) {
+        ow_model model;
+        ow_adapter adapter = {0};
+        const ow_adapter_options options = {write_older_adapter((float)trained), .base_name = "unified"};
+        assert_ok(ow_model_open(folder, &(ow_callbacks){0}, &model, &test_error));
+        assert_int_equal(ow_graph_find(&model.graph, "model.language_model.embed_tokens_per_layer.weight"), 0);
+        check_status(ow_adapter_attach(&model, &options, &(ow_callbacks){0}, &adapter, &test_error),
+                     trained ? OW_REFUSED : OW_OK, trained ? "trained on pictures" : "", __FILE__, __LINE__);
+        if (!trained) {
+            const json_t *alphas = json_object_get(adapter.config, "alpha_pattern");
+            assert_int_equal(adapter.layers, 1);
+            assert_float_equal(adapter.adapted[0].scale, 3, 0);
+            assert_int_equal(json_integer_value(json_object_get(alphas, adapter.adapted[0].module)), 6);
+        }
+        ow_adapter_close(&adapter);
+        ow_model_close(&model);
+    }
+}
+
 static int write_inputs(void **state) {
     (void)state;
     static const int lengths[] = {13, 3, 19, 7};
@@ -281,6 +343,7 @@ int main(void) {
         cmocka_unit_test(a_run_says_what_it_leaves_out),
         cmocka_unit_test(an_untrained_end_of_turn_is_named),
         cmocka_unit_test(adapters_of_multimodal_models_keep_the_prefix),
+        cmocka_unit_test(an_older_adapter_keeps_its_scales_and_sheds_an_idle_tower),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);
 }
