@@ -46,7 +46,7 @@ test-isa: configure
 	@bash scripts/test-isa.sh $(BUILD) $(JOBS) $(WERROR)
 
 fuzz:
-	@bash scripts/install-deps.sh build
+	@bash scripts/install-deps.sh build fuzz
 	@bash scripts/fuzz.sh $(BUILD)/fuzz $(JOBS) $(FUZZ_SECONDS) $(ONLY)
 
 lint: configure

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing of each group named: build, emulators, lint, cudnn, parquet. With nothing missing it does nothing.
+# Installs what is missing of each group named: build, emulators, fuzz, lint, cudnn, parquet.
+# With nothing missing it does nothing.
 # It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
 # The group cudnn is the headers of NVIDIA's cudnn-frontend. Where there is an nvcc, pip puts them in $BUILD (build).
 # The group parquet is DuckDB's library, which pip puts there too, unless ONEWAY_DUCKDB names one.
@@ -61,6 +62,15 @@ need_lint() {
     need clang-format clang-format clang-tools-extra clang clang-format has clang-format
     need clang-tidy clang-tidy clang-tools-extra clang llvm has clang-tidy
     need "Python with venv" python3-venv python3 python python has_venv
+}
+
+has_libfuzzer() {
+    has clang && echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+        clang -fsanitize=fuzzer,address -x c - -o /dev/null 2>/dev/null
+}
+
+need_fuzz() {
+    need "clang with libFuzzer" "clang libclang-rt-dev" "clang compiler-rt" "clang compiler-rt" llvm has_libfuzzer
 }
 
 need_cudnn() {
@@ -130,8 +140,8 @@ only_checks=false
 [[ ${1:-} == --check ]] && only_checks=true && shift
 for group in "${@:-build}"; do
     case $group in
-    build | emulators | lint | cudnn | parquet) "need_$group" ;;
-    *) give_up "usage: $0 [--check] [build] [emulators] [lint] [cudnn] [parquet]" ;;
+    build | emulators | fuzz | lint | cudnn | parquet) "need_$group" ;;
+    *) give_up "usage: $0 [--check] [build] [emulators] [fuzz] [lint] [cudnn] [parquet]" ;;
     esac
 done
 if [[ ${#missing[@]} == 0 ]]; then
