@@ -11,9 +11,13 @@ static bool is_local(const ow_session *session) {
     return ow_path_is_folder(session->options->model);
 }
 
+static bool has_single_file(const ow_session *session) {
+    return session->options->transformer && session->model.draws;
+}
+
 static ow_status bind_weights(ow_session *session, ow_error *error) {
     session->has_weights = true;
-    if (session->options->transformer && session->model.draws)
+    if (has_single_file(session))
         OW_TRY(ow_open_single_file(&session->model, session->options->transformer, error));
     return ow_model_bind(&session->model, session->report, error);
 }
@@ -35,6 +39,11 @@ static ow_status open_file(ow_session *session, const char *path, ow_error *erro
     ow_status status = ow_gguf_open(path, &gguf, error);
     if (status == OW_OK)
         status = open_gguf(session, &gguf, error);
+    else if (status == OW_REFUSED && ow_ends_with(path, ".safetensors"))
+        status = ow_refuse(error,
+                           "--model %s holds only weights; name the folder that has its config.json, or for a picture "
+                           "model, name its pipeline and give this file as --transformer",
+                           path);
     ow_gguf_close(&gguf);
     return status;
 }
@@ -69,10 +78,13 @@ ow_status ow_session_open_model(ow_session *session, ow_error *error) {
     OW_TRY(find_transformer(session, error));
     const char *folder = session->model_folder ? session->model_folder : session->folder;
     OW_TRY(ow_model_open(folder, session->report, &session->model, error));
-    if (command == OW_INSPECT || !is_local(session) ||
-        (command == OW_PLAN && !session->options->transformer && !ow_checkpoint_exists(folder)))
+    const bool at_hand =
+        has_single_file(session) || (is_local(session) && (command != OW_PLAN || ow_checkpoint_exists(folder)));
+    if (command == OW_INSPECT || !at_hand)
         return OW_OK;
-    return bind_weights(session, error);
+    OW_TRY(bind_weights(session, error));
+    session->has_weights = is_local(session) || command == OW_PLAN; // a hub pipeline's encoders are yet to come
+    return OW_OK;
 }
 
 ow_status ow_session_fetch_weights(ow_session *session, ow_error *error) {
@@ -83,5 +95,6 @@ ow_status ow_session_fetch_weights(ow_session *session, ow_error *error) {
     ow_free(folder);
     if (!same)
         return ow_fail(error, "%s changed on the hub just now; run the command again", session->options->model);
-    return bind_weights(session, error);
+    session->has_weights = true;
+    return has_single_file(session) ? OW_OK : bind_weights(session, error);
 }

@@ -6,6 +6,7 @@
 #include "base/shared_folder.h"
 #include "data/inputs.h"
 #include "mock_hub.h"
+#include "support/training.h"
 
 #define NEXT_COMMIT "fedcba9876543210fedcba9876543210fedcba98"
 #define REPO "hub/models--acme--tiny"
@@ -91,7 +92,7 @@ static int tear_down(void **state) {
     return 0;
 }
 
-static ow_status resolve(const char *model, bool with_weights) {
+static ow_status resolve(const char *model, ow_hub_weights with_weights) {
     ow_free(folder);
     ow_text_truncate(&listener.messages, 0);
     hub.requests = 0;
@@ -474,6 +475,45 @@ static void downloads_no_weights_of_other_formats(void **state) {
         assert_int_equal(mock_find(others[i])->downloads, 0);
 }
 
+static void fetches_a_pipeline_in_stages(void **state) {
+    (void)state;
+    static const struct {
+        const char *name;
+        int stage; // that brings it
+    } files[] = {{"model_index.json", 0},
+                 {"scheduler/scheduler_config.json", 0},
+                 {"tokenizer/merges.txt", 0},
+                 {"text_encoder/config.json", 0},
+                 {"vae/config.json", 0},
+                 {"transformer/config.json", 0},
+                 {"text_encoder/model.safetensors", 1},
+                 {"vae/diffusion_pytorch_model.safetensors", 1},
+                 {"transformer/diffusion_pytorch_model-00001-of-00002.safetensors", 2},
+                 {"transformer/diffusion_pytorch_model-00002-of-00002.safetensors", 2},
+                 {"transformer/diffusion_pytorch_model.safetensors.index.json", 2},
+                 {"vae/diffusion_pytorch_model.fp16.safetensors", 3},
+                 {"single-file.safetensors", 3}};
+    static const ow_hub_weights stages[] = {OW_NO_WEIGHTS, OW_ENCODERS_WEIGHTS, OW_ALL_WEIGHTS};
+    hub.file_count = 0;
+    for (size_t i = 0; i < OW_COUNT(files); i++)
+        mock_put(files[i].name, files[i].name);
+    mock_put("transformer/config.json", "{\"_class_name\": \"QwenImageTransformer2DModel\", \"num_layers\": 1}");
+    mock_synchronize();
+    training mistyped = {"acme/tiny", "photos", test_path("mistyped"), "transformer=absent.safetensors"};
+    assert_refused(training_run(&mistyped, ""), "absent.safetensors"); // and that has cost no download
+    for (int stage = 0; stage < (int)OW_COUNT(stages); stage++) {
+        setenv("HF_HUB_OFFLINE", "1", 1);
+        if (stage > 0)
+            assert_refused(resolve("acme/tiny", stages[stage]), "no whole copy");
+        unsetenv("HF_HUB_OFFLINE");
+        assert_ok(resolve("acme/tiny", stages[stage]));
+        for (size_t i = 0; i < OW_COUNT(files); i++)
+            assert_int_equal(mock_find(files[i].name)->downloads, files[i].stage <= stage);
+    }
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    assert_ok(resolve_tiny());
+}
+
 #define DATA_SNAPSHOT "hub/datasets--acme--tiny/snapshots/" MOCK_COMMIT
 
 // `expected` is what the chosen files hold, one after the other.
@@ -549,6 +589,7 @@ int main(void) {
         HUB_TEST(resolves_gguf_files),
         HUB_TEST(fetches_one_split_of_a_data_set),
         HUB_TEST(downloads_no_weights_of_other_formats),
+        HUB_TEST(fetches_a_pipeline_in_stages),
     };
     return cmocka_run_group_tests(tests, mock_start, mock_stop);
 }
