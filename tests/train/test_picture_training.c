@@ -87,6 +87,10 @@ static void a_resumed_run_keeps_its_snapshots_and_ends_with_the_same_bytes(void 
     assert_true(file_contains(test_path("broken/report.html"), "snapshots/update-000002/sample-1.png"));
     assert_false(file_contains(test_path("broken/report.html"), "<b><"));
 
+    assert_ok(training_run(&broken, "resume sample-prompt=other"));
+    assert_true(file_contains(test_path("broken/report.html"), "update-000005/sample-1.png"));
+    assert_false(file_contains(test_path("broken/report.html"), "update-000002/sample-1.png"));
+
     write_picture("pictures/tall.png", 16, 32, 9, 1);
     assert_refused(training_run(&broken, "resume steps=6"), "data");
 }
@@ -123,6 +127,31 @@ static void the_average_is_what_is_saved(void **state) {
     }
     for (size_t i = 0; i < OW_COUNT(values[0]); i++)
         assert_float_equal(values[0][i] / values[1][i], 1, 1e-4);
+}
+
+static uint64_t file_hash(const char *path) {
+    char *bytes;
+    size_t size;
+    assert_ok(ow_read_whole_file(path, OW_MIB, &bytes, &size, &test_error));
+    const uint64_t hash = ow_hash(0, bytes, size);
+    ow_free(bytes);
+    return hash;
+}
+
+// With alpha equal to the rank, a saved LoRA has the bits of the one in memory.
+static void samples_show_the_average_and_leave_the_run_alone(void **state) {
+    (void)state;
+    training plain = run_on("pictures", "unsampled", SMALL "alpha=2 steps=3 lr=0.1 ema=0.9"),
+             sampled = run_on("pictures", "sampled", plain.words),
+             reloaded = run_on("pictures", "reloaded", "resolution=24 steps=1 sample-prompt=a denoising-steps=1");
+    assert_ok(training_run(&plain, ""));
+    assert_ok(training_run(&sampled, "offload=duplex sample-prompt=a denoising-steps=1 sample-every=1"));
+    assert_int_equal(test_weights_hash(sampled.output), test_weights_hash(plain.output));
+    char words[600];
+    snprintf(words, sizeof words, "adapter=%s", plain.output);
+    assert_ok(training_run(&reloaded, words));
+    assert_int_equal(file_hash(test_path("sampled/snapshots/update-000003/sample-1.png")),
+                     file_hash(test_path("reloaded/snapshots/update-000000/sample-1.png")));
 }
 
 static void a_mask_says_which_patches_count(void **state) {
@@ -209,6 +238,8 @@ static void what_does_not_apply_is_refused_by_name(void **state) {
     assert_refused(training_run(&t, "sample-prompt=a width=20"), "--width");
     t.model = QWEN "/transformer";
     assert_refused(training_run(&t, ""), "model_index.json");
+    t.model = QWEN "/transformer/diffusion_pytorch_model.safetensors";
+    assert_refused(training_run(&t, ""), "--transformer");
     t.model = SOURCE_FOLDER "/examples/tiny-model";
     assert_refused(training_run(&t, ""), "--resolution");
 }
@@ -219,6 +250,7 @@ int main(void) {
         cmocka_unit_test(a_resumed_run_keeps_its_snapshots_and_ends_with_the_same_bytes),
         cmocka_unit_test(the_saved_lora_has_its_scale_folded_in),
         cmocka_unit_test(the_average_is_what_is_saved),
+        cmocka_unit_test(samples_show_the_average_and_leave_the_run_alone),
         cmocka_unit_test(a_mask_says_which_patches_count),
         cmocka_unit_test(the_cache_goes_by_content),
         cmocka_unit_test(modulation_layers_are_read_for_the_forward_pass_alone),

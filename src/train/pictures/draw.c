@@ -16,11 +16,13 @@ ow_frame ow_drawn_frame(const ow_studio *studio, int32_t prompt) {
                       (int32_t)(options->height ? options->height : options->resolution) / studio->side};
 }
 
-// Its floats, and no more again for its file.
+// Its floats, and no more again for its file. The piece that exchanges averages is let go before those are claimed.
 uint64_t ow_drawing_bytes(const ow_studio *studio) {
     const ow_frame frame = ow_drawn_frame(studio, OW_NEGATIVE_PROMPT);
     const int32_t width = frame.width * studio->side, height = frame.height * studio->side;
-    return 2 * 3 * sizeof(float) * (uint64_t)width * (uint64_t)height + ow_vae_decode_bytes(studio->vae, width, height);
+    return OW_MAX(2 * 3 * sizeof(float) * (uint64_t)width * (uint64_t)height +
+                      ow_vae_decode_bytes(studio->vae, width, height),
+                  OW_STORE_PIECE);
 }
 
 // Moves a patch along its guided velocity. Qwen-Image keeps that as long as the prompt's own.
@@ -123,8 +125,40 @@ static ow_status denoise_from_seed(ow_session *session, int32_t prompt, ow_error
     return ow_denoise(session, prompt, error);
 }
 
+static ow_status exchange_averages(ow_session *session, float *piece, ow_error *error) {
+    const ow_graph *graph = &session->layout.graph;
+    for (ow_id weight = 0; (size_t)weight < graph->value_count; weight++) {
+        const ow_id average = graph->values[weight].average;
+        const size_t elements = average ? ow_value_bytes(&graph->values[weight]) / sizeof(float) : 0;
+        for (size_t first = 0, count = 0; first < elements; first += count) {
+            const float *values;
+            OW_TRY(ow_engine_read(session->engine, weight, first, &values, &count, error));
+            memcpy(piece, values, count * sizeof(float));
+            OW_TRY(ow_engine_read(session->engine, average, first, &values, &count, error));
+            OW_TRY(ow_engine_write(session->engine, weight, first, values, count, error));
+            OW_TRY(ow_engine_write(session->engine, average, first, piece, count, error));
+        }
+    }
+    return OW_OK;
+}
+
+// The averages are what is saved, so they take the weights' places meanwhile, and give them back however that ends.
+static ow_status denoise_with_averages(ow_session *session, int32_t prompt, ow_error *error) {
+    float *piece = ow_pages_alloc(OW_STORE_PIECE);
+    if (!piece)
+        return ow_out_of_memory(error);
+    ow_status exchanged = exchange_averages(session, piece, error), status = OW_OK;
+    if (exchanged == OW_OK) {
+        status = denoise_from_seed(session, prompt, error);
+        exchanged = exchange_averages(session, piece, error);
+    }
+    ow_pages_free(piece, OW_STORE_PIECE);
+    session->studio->weights_are_mixed |= exchanged != OW_OK;
+    return exchanged == OW_OK ? status : OW_FAILED;
+}
+
 ow_status ow_draw(ow_session *session, int32_t prompt, const char *path, const char *thumbnail, ow_error *error) {
-    OW_TRY(denoise_from_seed(session, prompt, error));
+    OW_TRY((session->job.averages ? denoise_with_averages : denoise_from_seed)(session, prompt, error));
     return decode(session->studio, path, thumbnail, error);
 }
 

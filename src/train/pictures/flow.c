@@ -62,6 +62,8 @@ static ow_status add_subject(ow_session *session, int32_t index, int64_t number,
 static ow_status score(ow_session *session, ow_update *update, ow_batch batch, int64_t number, ow_loss *loss,
                        ow_error *error) {
     ow_canvas *canvas = &session->studio->canvas;
+    if (session->studio->weights_are_mixed)
+        return ow_fail(error, "the weights could not be put back after drawing with their average");
     ow_canvas_clear(canvas);
     for (const ow_pack *pack = update->packs; pack < update->packs + update->pack_count; pack++) {
         ow_canvas_begin_pack(canvas);

@@ -5,9 +5,12 @@
 #include "train/pictures/studio.h"
 #include "train/save.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define PREFIX "update-"
+#define SAMPLE_NAME "sample-%d.png"
+#define THUMBNAIL_PREFIX ".sample-"
 
 enum { MOST_SHOWN = 10, LARGEST_THUMBNAIL = 64 << 10, LONGEST_PROMPT_SHOWN = 1024 };
 
@@ -38,19 +41,34 @@ static ow_status list(const ow_session *session, listing *l, ow_error *error) {
     return OW_OK;
 }
 
-// NULL if memory ran out.
-static const char *sample_path(ow_arena *arena, const char *folder, int32_t index, bool thumbnail) {
-    return folder ? ow_arena_format(arena, thumbnail ? "%s/.sample-%d.jpg" : "%s/sample-%d.png", folder, index + 1)
+// Its name has a hash of the prompt, since a resumed run may have other prompts. NULL if memory ran out.
+static const char *thumbnail_path(const ow_session *session, ow_arena *arena, const char *folder, int32_t index) {
+    const char *prompt = session->options->sample_prompts.items[index];
+    return folder ? ow_arena_format(arena, "%s/" THUMBNAIL_PREFIX "%d-%016llx.jpg", folder, index + 1,
+                                    (unsigned long long)ow_hash(0, prompt, strlen(prompt)))
                   : NULL;
+}
+
+static bool is_ours(const char *name) {
+    for (int32_t i = 0; i < OW_MOST_DRAWN_PROMPTS; i++) {
+        char sample[32];
+        snprintf(sample, sizeof sample, SAMPLE_NAME, i + 1);
+        if (strcmp(name, sample) == 0)
+            return true;
+    }
+    return strcmp(name, OW_PICTURE_ADAPTER_WEIGHTS) == 0 ||
+           (ow_starts_with(name, THUMBNAIL_PREFIX) && ow_ends_with(name, ".jpg"));
 }
 
 // A folder that holds anything of the user's stays.
 static ow_status remove_snapshot(ow_arena *arena, const char *folder, ow_error *error) {
-    for (int32_t i = 0; i <= 2 * OW_MOST_DRAWN_PROMPTS; i++) {
-        const char *path = i < 2 * OW_MOST_DRAWN_PROMPTS || !folder
-                               ? sample_path(arena, folder, i / 2, i % 2)
-                               : ow_arena_format(arena, "%s/" OW_PICTURE_ADAPTER_WEIGHTS, folder);
-        OW_TRY(path ? ow_path_remove(path, error) : ow_out_of_memory(error));
+    char **names;
+    size_t count;
+    OW_TRY(folder ? ow_folder_list(folder, arena, &names, &count, error) : ow_out_of_memory(error));
+    for (size_t i = 0; i < count; i++) {
+        const char *path = ow_arena_format(arena, "%s/%s", folder, names[i]);
+        if (is_ours(names[i]))
+            OW_TRY(path ? ow_path_remove(path, error) : ow_out_of_memory(error));
     }
     ow_error ignored;
     (void)ow_path_remove(folder, &ignored);
@@ -73,7 +91,8 @@ static ow_status fill(ow_session *session, const char *folder, bool keeps, ow_ar
     if (keeps)
         OW_TRY(ow_save(session, folder, error));
     for (int32_t i = 0; i < session->studio->drawn; i++) {
-        const char *path = sample_path(arena, folder, i, false), *thumbnail = sample_path(arena, folder, i, true);
+        const char *path = ow_arena_format(arena, "%s/" SAMPLE_NAME, folder, i + 1),
+                   *thumbnail = thumbnail_path(session, arena, folder, i);
         if (!path || !thumbnail)
             return ow_out_of_memory(error);
         if (!ow_path_exists(thumbnail))
@@ -112,14 +131,14 @@ static void add_base64(ow_text *page, const uint8_t *data, size_t size) {
     }
 }
 
-static void add_figure(ow_text *page, listing *l, const char *name, int32_t index) {
-    const char *path = sample_path(&l->arena, ow_arena_format(&l->arena, "%s/%s", l->folder, name), index, true);
+static void add_figure(ow_text *page, const ow_session *session, listing *l, const char *name, int32_t index) {
+    const char *path = thumbnail_path(session, &l->arena, ow_arena_format(&l->arena, "%s/%s", l->folder, name), index);
     char *bytes;
     size_t size;
     ow_error ignored;
     if (!path || ow_read_whole_file(path, LARGEST_THUMBNAIL, &bytes, &size, &ignored) != OW_OK)
         return;
-    ow_text_addf(page, "<figure><a href=\"snapshots/%s/sample-%d.png\"><img alt=\"\" src=\"data:image/jpeg;base64,",
+    ow_text_addf(page, "<figure><a href=\"snapshots/%s/" SAMPLE_NAME "\"><img alt=\"\" src=\"data:image/jpeg;base64,",
                  name, index + 1);
     add_base64(page, (const uint8_t *)bytes, size);
     ow_text_add(page, "\"></a><figcaption>");
@@ -137,7 +156,7 @@ void ow_add_snapshots(ow_text *page, const ow_session *session) {
         ow_add_html(page, session->options->sample_prompts.items[prompt], LONGEST_PROMPT_SHOWN);
         ow_text_add(page, "</h3>\n");
         for (size_t i = 0; i < shown; i++)
-            add_figure(page, &l, l.names[shown > 1 ? i * (l.count - 1) / (shown - 1) : 0], prompt);
+            add_figure(page, session, &l, l.names[shown > 1 ? i * (l.count - 1) / (shown - 1) : 0], prompt);
         ow_text_add(page, "</section>\n");
     }
     ow_arena_free(&l.arena);

@@ -49,6 +49,7 @@ struct ow_studio {
     uint64_t encoders; // a hash of their configs and weights
     ow_canvas canvas;
     float *wanted; // for each of an update's patches, its velocity and then how much it counts; in drawing, the latents
+    bool weights_are_mixed; // with their averages, by an error while drawing: the run cannot go on
     ow_arena arena;
 };
 
@@ -100,7 +101,8 @@ ow_frame ow_drawn_frame(const ow_studio *studio, int32_t prompt);
 uint64_t ow_drawing_bytes(const ow_studio *studio);
 // Euler's method, from the noise in the studio's `wanted` to a picture there.
 ow_status ow_denoise(ow_session *session, int32_t prompt, ow_error *error);
-// From the seed's noise to a PNG file, and to a small JPEG unless `thumbnail` is NULL.
+// From the seed's noise to a PNG file, and to a small JPEG unless `thumbnail` is NULL. It uses the weights that would
+// be saved.
 ow_status ow_draw(ow_session *session, int32_t prompt, const char *path, const char *thumbnail, ow_error *error);
 // The command `generate`.
 ow_status ow_generate_picture(ow_session *session, ow_error *error);
