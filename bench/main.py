@@ -23,6 +23,7 @@ from functools import partial
 from pathlib import Path
 
 import chart
+import cluster
 import kernels
 import llama_finetune
 import memory
@@ -41,6 +42,7 @@ SECTIONS: dict[str, Callable[[Path], Figures]] = {
     "attention": kernels.attention,
     "delta": kernels.delta,
     "prefix": speed.prefix,
+    "ranks": cluster.two_ranks,
     "tokenize": tokenizing.against_tokenizers,
     "memory-1b": memory.lora_1b,
     "duplex": memory.duplex,

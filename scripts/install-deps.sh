@@ -73,6 +73,11 @@ need_fuzz() {
     need "clang with libFuzzer" "clang libclang-rt-dev" "clang compiler-rt" "clang compiler-rt" llvm has_libfuzzer
 }
 
+# Only the launcher and its library: nothing is built against MPI.
+need_mpi() {
+    need MPI openmpi-bin openmpi openmpi open-mpi has mpirun
+}
+
 need_cudnn() {
     has nvcc || [[ -x /usr/local/cuda/bin/nvcc ]] || return 0
     [[ -f $frontend/include/cudnn_frontend.h ]] && return
@@ -140,8 +145,8 @@ only_checks=false
 [[ ${1:-} == --check ]] && only_checks=true && shift
 for group in "${@:-build}"; do
     case $group in
-    build | emulators | fuzz | lint | cudnn | parquet) "need_$group" ;;
-    *) give_up "usage: $0 [--check] [build] [emulators] [fuzz] [lint] [cudnn] [parquet]" ;;
+    build | emulators | fuzz | lint | mpi | cudnn | parquet) "need_$group" ;;
+    *) give_up "usage: $0 [--check] [build] [emulators] [fuzz] [lint] [mpi] [cudnn] [parquet]" ;;
     esac
 done
 if [[ ${#missing[@]} == 0 ]]; then

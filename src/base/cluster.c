@@ -13,7 +13,7 @@ static int severity(int64_t status) {
     return status == OW_OK ? 0 : status == OW_INTERRUPTED ? 1 : 2;
 }
 
-// Learns the worst status, from the first rank that has it.
+// Learns the worst status, and its message, from the first rank that has it.
 static void meet(ow_cluster *cluster, ow_status own, const ow_error *error) {
     int worst = 0;
     ow_mpi_wait();
@@ -27,7 +27,7 @@ static void meet(ow_cluster *cluster, ow_status own, const ow_error *error) {
     if (cluster->rank == worst)
         cluster->reason = *error;
     ow_mpi_broadcast(&cluster->reason, sizeof cluster->reason, worst);
-    if (worst > 0 && cluster->ending != OW_INTERRUPTED)
+    if (worst > 0)
         ow_error_prefix(&cluster->reason, "rank %d: ", worst);
 }
 
@@ -149,6 +149,8 @@ ow_status ow_cluster_close(ow_cluster *cluster, ow_status status, ow_error *erro
             status = cluster->ending;
             *error = cluster->reason;
         }
+        if (status == OW_INTERRUPTED && !pass_stop(cluster)) // this rank's caller did not ask for that
+            status = OW_FAILED;
         ow_mpi_wait(); // rank 0 may still have been saving
         ow_mpi_stop();
     }

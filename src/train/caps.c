@@ -39,7 +39,9 @@ static ow_status refuse_cap(const ow_session *session, ow_error *error) {
     const bool on_card = least.device > session->budget.bytes;
     const bool pinned =
         options->offload == OW_OFFLOAD_NONE || (options->offload_fraction >= 0 && options->offload_fraction < 1);
-    const char *by_default = on_card ? ", what the GPU has free" : ", four fifths of the free memory";
+    const char *by_default = on_card                            ? ", what the GPU has free"
+                             : session->cluster.local_ranks > 1 ? ", this rank's part of the free memory"
+                                                                : ", four fifths of the free memory";
     return ow_refuse(error, "this run does not fit in %s%s; the least that it needs is %s %lluM%s",
                      ow_size_label(on_card ? session->budget.bytes : session->cap).text,
                      (on_card ? options->device_memory : options->memory) ? "" : by_default,
@@ -90,8 +92,12 @@ ow_status ow_fit_schedule(ow_session *session, ow_error *error) {
     return fits ? OW_OK : refuse_cap(session, error);
 }
 
+uint64_t ow_machine_scratch_bytes(const ow_session *session) {
+    return session->layout.sizes.scratch_bytes * (uint64_t)session->cluster.local_ranks;
+}
+
 ow_status ow_check_scratch(const ow_session *session, ow_error *error) {
-    const uint64_t needed = session->layout.sizes.scratch_bytes;
+    const uint64_t needed = ow_machine_scratch_bytes(session);
     char *folder;
     if (needed == 0)
         return OW_OK;

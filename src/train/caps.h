@@ -24,3 +24,5 @@ ow_status ow_check_scratch(const ow_session *session, ow_error *error);
 void ow_spare_page_cache(const ow_session *session, const ow_checkpoint *files);
 // Some systems, such as WSL, let a driver pin only a part of the RAM, and say so only when asked for more.
 ow_status ow_pin_what_can_be(ow_session *session, ow_error *error);
+// What all the ranks on this machine take of scratch.
+uint64_t ow_machine_scratch_bytes(const ow_session *session);

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/path.h"
 #include "base/system.h"
+#include "train/caps.h"
 #include "train/checkpoint_folder.h"
 #include "train/checkpoint_state.h"
 #include "train/save.h"
@@ -142,7 +143,7 @@ static ow_status measure_room(const ow_session *session, const ow_checkpoint_lis
     if (session->layout.sizes.scratch_bytes > 0) {
         char *scratch;
         OW_TRY(ow_scratch_folder(session->options->scratch, &scratch, error));
-        needed += ow_path_same_disk(folder, scratch) ? session->layout.sizes.scratch_bytes : 0;
+        needed += ow_path_same_disk(folder, scratch) ? ow_machine_scratch_bytes(session) : 0;
         ow_free(scratch);
     }
     *room = OW_MIN(ow_disk_free(folder), UINT64_MAX / 2);
