@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing of each group named: build, emulators, fuzz, lint, cudnn, parquet.
+# Installs what is missing of each group named: build, emulators, fuzz, lint, mpi, cudnn, parquet.
 # With nothing missing it does nothing.
 # It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
 # The group cudnn is the headers of NVIDIA's cudnn-frontend. Where there is an nvcc, pip puts them in $BUILD (build).

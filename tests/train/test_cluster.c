@@ -27,7 +27,7 @@ static char *said; // by the latest job
 
 // ---- A rank ----
 
-// What befalls rank 1: "interrupt" or "kill" once there is a checkpoint, or "data", which gives it other data.
+// What befalls rank 1: "interrupt" or "kill" once update 2 has its checkpoint, or "data", which gives it other data.
 static const char *fate;
 static char checkpoint[1024];
 
@@ -53,7 +53,7 @@ static void print(void *user, ow_level level, const char *line) {
 static ow_status run_rank(char **words, ow_options *options) {
     char scratch[1024];
     fate = words[5];
-    snprintf(checkpoint, sizeof checkpoint, "%s/checkpoints", words[2]);
+    snprintf(checkpoint, sizeof checkpoint, "%s/checkpoints/update-00000002.ckpt", words[2]);
     snprintf(scratch, sizeof scratch, "%s-scratch", words[2]);
     OW_TRY(ow_options_set(options, "model", words[0], &test_error));
     OW_TRY(ow_options_set(options, "data", befalls("data") ? GOLDEN "/records.jsonl" : words[1], &test_error));
@@ -79,6 +79,7 @@ static void prepare_launcher(void) {
         {"OMPI_MCA_oob_tcp_if_include", "lo"},
         {"OMPI_MCA_pml", "ob1"},
         {"OMPI_MCA_btl", "self,vader"},
+        {"OMPI_MCA_osc", "sm"},
         {"OMPI_MCA_odls_base_sigkill_timeout", "0"},
         {"UCX_TLS", "self,sm"},
         {"MPIEXEC_TIMEOUT", "120"},
@@ -188,8 +189,9 @@ static void a_job_resumes_after_one_rank_stops_or_dies(void **state) {
     assert_contains(said, "resuming after update 2");
     assert_int_equal(test_weights_hash(stopped.output), test_weights_hash(whole.output));
 
-    assert_int_not_equal(launch("2", &killed, "save-every=1", "kill"), 0);
+    assert_int_not_equal(launch("2", &killed, "", "kill"), 0);
     train_on("3", &killed, "resume");
+    assert_contains(said, "resuming after update 2");
     assert_as_if_alone(&killed);
 }
 
