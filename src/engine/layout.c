@@ -148,6 +148,23 @@ static size_t count_compute(const ow_layout *layout, const ow_stage *stage, ow_c
     return workspace;
 }
 
+// The first pass is as large as the bounds. The others have a row for each target: too few to hide a transfer.
+static void add_decoding_passes(ow_layout *layout) {
+    const ow_job *job = &layout->job;
+    const ow_cost *pass = &layout->decoding_cost;
+    const uint64_t passes = (uint64_t)job->decoding_passes;
+    if (passes == 0)
+        return;
+    ow_cost *cost = &layout->cost;
+    cost->flops +=
+        pass->flops * (1 + (double)(passes - 1) * (double)job->decoding.targets / (double)job->decoding.rows);
+    cost->bytes_in += passes * pass->bytes_in;
+    cost->bytes_out += passes * pass->bytes_out;
+    cost->step_bytes += passes * (pass->bytes_in + pass->bytes_out);
+    cost->pinned_bytes += passes * OW_MIN(pass->pinned_bytes, pass->bytes_in + pass->bytes_out);
+    cost->disk_writes += passes * OW_MIN(pass->disk_writes, pass->bytes_out);
+}
+
 ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout *layout, ow_error *error) {
     *layout = (ow_layout){*job, *choices};
     derive(layout);
@@ -158,15 +175,14 @@ ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout
     }
     size_t workspace = 0;
     for (const ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++) {
-        // Samples between updates are no part of an update's cost.
-        ow_cost apart = {0}, *cost = job->trains && stage >= layout->stages + layout->phase_starts[OW_DECODE]
-                                         ? &apart
-                                         : &layout->cost;
+        const bool apart = job->trains && stage >= layout->stages + layout->phase_starts[OW_DECODE];
+        ow_cost *cost = apart ? &layout->decoding_cost : &layout->cost;
         size_rings(layout, stage);
         count_transfers(layout, stage, cost);
         size_t needed = count_compute(layout, stage, cost);
         workspace = OW_MAX(workspace, needed);
     }
+    add_decoding_passes(layout);
     layout->packs_offset = layout->workspace_offset + ow_round_up(workspace, OW_PAGE);
     const size_t for_packs = job->device->pack_bytes(job->device, &job->bounds),
                  for_decoding = job->device->pack_bytes(job->device, &job->decoding);

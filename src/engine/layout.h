@@ -22,6 +22,7 @@ typedef struct {
     bool reference;   // the reference model runs too: see graph/reference.h
     bool averages;    // trainable weights have moving averages
     ow_cache_size cache;
+    int64_t decoding_passes; // the most that an update makes, where it samples its own records
 } ow_job;
 
 // How memory is spent. No choice changes a result.
@@ -74,7 +75,7 @@ typedef struct {
     double flops;
     uint64_t bytes_in, bytes_out; // weights and optimizer state
     uint64_t spill_in, spill_out; // activations
-    uint64_t step_bytes;          // the part of bytes_in and bytes_out that no compute hides: the step phase's
+    uint64_t step_bytes;          // the part of bytes_in and bytes_out that no compute hides: the step's and decoding's
     uint64_t pinned_bytes;        // the part of all four that passes no disk
     uint64_t disk_writes;
 } ow_cost;
@@ -94,6 +95,7 @@ typedef struct {
     size_t activation_bytes, workspace_offset, packs_offset;
     ow_store_sizes sizes;
     ow_cost cost;
+    ow_cost decoding_cost; // of one pass, in a job that trains
 } ow_layout;
 
 // The job's forward graph, with every phase that the job runs. `steps_early` is as in ow_backward_options.

@@ -5,6 +5,7 @@
 //   4. resident block inputs, which spares the disk its writes;
 //   5. kept activations, which saves a third of the arithmetic;
 //   6. resident weights, whose reads were hidden behind compute already.
+// A job that samples its records reads its weights for every token, so there 6 comes before 4 and 5.
 #include "engine/plan.h"
 
 #include "base/numbers.h"
@@ -137,6 +138,10 @@ static bool spend(search *s, ow_choices *choices, bool slices_first) {
     push(s, choices, &choices->spilled, OW_MIN(choices->spilled, block_inputs), OW_MAX(choices->spilled / 64, 1));
     push(s, choices, &choices->slice_kib, OW_MAX(choices->slice_kib, s->ample.slice_kib), 1024);
     push(s, choices, &choices->resident_state, s->ample.resident_state, 1);
+    if (s->job->decoding_passes > 0) {
+        push(s, choices, &choices->resident_blocks, s->ample.resident_blocks, 1);
+        push(s, choices, &choices->resident_ends, s->ample.resident_ends, 1);
+    }
     push(s, choices, &choices->spilled, 0, OW_MAX(choices->spilled / 128, 1));
     push(s, choices, &choices->kept_blocks, s->ample.kept_blocks, 1);
     push(s, choices, &choices->resident_blocks, s->ample.resident_blocks, 1);
