@@ -60,6 +60,14 @@ void ow_options_free(ow_options *options);
 
 // ---- Reports. The library owns these structures; later versions may add fields at their ends. ----
 
+// A measurement that only some objectives make, under its key in metrics.jsonl: "reward", "accuracy" and so on.
+typedef struct {
+    const char *name;
+    double value;
+} ow_figure;
+
+enum { OW_MOST_FIGURES = 12 };
+
 typedef struct {
     int64_t step, steps; // this update, from 1, and how many the run has
     double loss, grad_norm, lr;
@@ -69,6 +77,8 @@ typedef struct {
     uint64_t peak_bytes;        // the process's peak resident memory so far
     int64_t ranks;              // 0 unless mpirun or the like started the process
     const int64_t *rank_tokens; // each rank's part of `tokens`
+    int64_t figure_count;
+    ow_figure figures[OW_MOST_FIGURES];
 } ow_metrics;
 
 typedef enum { OW_NOTE, OW_WARNING } ow_level;

@@ -43,6 +43,9 @@ progress progress_of_update(const ow_metrics *metrics, progress_pace *pace) {
     int digits = snprintf(NULL, 0, "%" PRId64, metrics->steps);
     snprintf(state.title, sizeof state.title, "update %*" PRId64 "/%" PRId64, digits, metrics->step, metrics->steps);
     snprintf(state.fields[0], size, metrics->loss < 1e4 ? "loss %.4f" : "loss %.3g", metrics->loss);
+    if (metrics->figure_count > 0) // the first is the one to watch
+        snprintf(state.fields[0] + strlen(state.fields[0]), size - strlen(state.fields[0]), ", %s %.3g",
+                 metrics->figures[0].name, metrics->figures[0].value);
     if (pace->seconds > 0) {
         double rate = pace->tokens / pace->seconds;
         snprintf(state.fields[1], size, "%.*f tokens/s", rate < 100 ? 1 : 0, rate);

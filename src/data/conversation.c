@@ -213,12 +213,14 @@ static ow_status add_messages(const ow_fields *fields, ow_field field, ow_conver
 
 static ow_status add_side(const ow_fields *fields, ow_field field, const char *role, ow_conversation *conversation,
                           ow_error *error) {
+    if (!fields->values[field])
+        return OW_OK;
     if (json_is_string(fields->values[field]))
         return ow_conversation_add(conversation, role, json_incref(fields->values[field]), error);
     return add_messages(fields, field, conversation, error);
 }
 
-static ow_status add_history(const json_t *history, ow_conversation *conversation, ow_error *error) {
+static ow_status add_history(const json_t *history, bool trained, ow_conversation *conversation, ow_error *error) {
     bool valid = !history || json_is_array(history);
     for (size_t i = 0; valid && i < json_array_size(history); i++) {
         const json_t *pair = json_array_get(history, i);
@@ -227,6 +229,8 @@ static ow_status add_history(const json_t *history, ow_conversation *conversatio
         if (valid) {
             OW_TRY(ow_conversation_add(conversation, "user", json_incref(question), error));
             OW_TRY(ow_conversation_add(conversation, "assistant", json_incref(answer), error));
+            if (!trained)
+                OW_TRY(set(json_array_get(conversation->messages, 2 * i + 1), "weight", json_integer(0), error));
         }
     }
     return valid ? OW_OK : ow_refuse(error, "\"history\" must be a list of [instruction, output] pairs of strings");
@@ -236,7 +240,7 @@ static ow_status add_alpaca(const ow_fields *fields, ow_conversation *conversati
     OW_TRY(ow_expect_string(fields, OW_FIELD_INSTRUCTION, error));
     OW_TRY(ow_expect_string(fields, OW_FIELD_INPUT, error));
     OW_TRY(ow_expect_string(fields, OW_FIELD_OUTPUT, error));
-    OW_TRY(add_history(fields->values[OW_FIELD_HISTORY], conversation, error));
+    OW_TRY(add_history(fields->values[OW_FIELD_HISTORY], fields->columns->use == OW_EXAMPLES, conversation, error));
     ow_slice instruction = ow_slice_of_json(fields->values[OW_FIELD_INSTRUCTION]);
     ow_slice input = ow_slice_of_json(fields->values[OW_FIELD_INPUT]);
     ow_text prompt = {0};
@@ -244,7 +248,7 @@ static ow_status add_alpaca(const ow_fields *fields, ow_conversation *conversati
     ow_text_add(&prompt, instruction.length > 0 && input.length > 0 ? "\n\n" : "");
     ow_text_append(&prompt, input.data, input.length);
     OW_TRY(ow_conversation_add(conversation, "user", string_from(&prompt), error));
-    return ow_conversation_add(conversation, "assistant", json_incref(fields->values[OW_FIELD_OUTPUT]), error);
+    return add_side(fields, OW_FIELD_OUTPUT, "assistant", conversation, error);
 }
 
 static ow_status add_turns(const ow_fields *fields, ow_conversation *conversation, ow_error *error) {

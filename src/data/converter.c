@@ -4,6 +4,7 @@
 #include "data/answers.h"
 #include "data/formats.h"
 #include "data/plain.h"
+#include "data/preference.h"
 #include "data/tokenized.h"
 #include "data/tool_calls.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     ow_tokens tokens;
     ow_text text;
     ow_answers answers;
+    ow_example rejected; // of a pair
     uint8_t *token_uses; // as ow_note_token_uses has them; NULL until a template is used
 } workspace;
 
@@ -52,6 +54,7 @@ void ow_converter_free(ow_converter *converter) {
         ow_tokens_free(&space->tokens);
         ow_text_free(&space->text);
         ow_answers_free(&space->answers);
+        ow_example_free(&space->rejected);
         ow_free(space->token_uses);
     }
     ow_formats_free(converter->formats);
@@ -97,7 +100,7 @@ static ow_status label(const ow_tokens *tokens, const ow_span *spans, size_t spa
 // The text, and an EOS if it `ends`, with targets from byte `first_target` on.
 static ow_status convert_plain(workspace *space, ow_slice text, size_t first_target, bool ends, ow_example *example,
                                ow_error *error) {
-    if (space->eos < 0)
+    if (space->eos < 0 && ends)
         return ow_refuse(error, "the model names no token to end a text with; set eos_token in tokenizer_config.json");
     if (text.length == 0)
         return ow_example_resize(example, 0, error);
@@ -117,12 +120,13 @@ static ow_slice content_of(const ow_conversation *conversation, size_t index) {
 
 static ow_status convert_joined(const ow_converter *self, workspace *space, const ow_conversation *conversation,
                                 ow_example *example, ow_error *error) {
-    if (json_array_size(conversation->messages) != 2 || conversation->tools)
+    const bool answered = self->options->use != OW_PROMPTS;
+    if (json_array_size(conversation->messages) != 1U + answered || conversation->tools)
         return ow_refuse(error, "a system prompt, a history or tools need a chat template; %s",
                          self->options->raw ? "leave out --raw" : "the model has none, so give --chat-template FILE");
     ow_example_note(example, self->options->raw ? OW_USED_RAW : OW_WITHOUT_TEMPLATE);
     ow_slice prompt = content_of(conversation, 0), completion = content_of(conversation, 1);
-    if (ow_slice_trim(completion).length == 0)
+    if (answered && ow_slice_trim(completion).length == 0)
         ow_example_note(example, OW_EMPTY_ANSWER);
     ow_text_truncate(&space->text, 0);
     ow_text_append(&space->text, prompt.data, prompt.length);
@@ -130,7 +134,21 @@ static ow_status convert_joined(const ow_converter *self, workspace *space, cons
     if (space->text.failed)
         return ow_out_of_memory(error);
     size_t first_target = self->options->train_on_all ? 0 : prompt.length;
-    return convert_plain(space, ow_slice_of_text(&space->text), first_target, true, example, error);
+    return convert_plain(space, ow_slice_of_text(&space->text), first_target, answered, example, error);
+}
+
+// As far as the start of the assistant's answer.
+static ow_status convert_open_turn(workspace *space, const ow_chat *chat, const ow_conversation *conversation,
+                                   ow_example *example, ow_error *error) {
+    const json_t *messages = conversation->messages;
+    if (ow_message_is_from(json_array_get(messages, json_array_size(messages) - 1), "assistant"))
+        return ow_refuse(error,
+                         "the prompt ends with the assistant's message; remove that, as the model is to write it");
+    ow_rendering *rendering = &space->answers.rendering;
+    OW_TRY(ow_chat_render(chat, conversation, true, rendering, error));
+    const ow_slice text = ow_slice_of_text(&rendering->text);
+    OW_TRY(ow_encode(space->encoder, text.data, text.length, false, &space->tokens, error));
+    return label(&space->tokens, NULL, 0, example, error);
 }
 
 static ow_status convert_conversation(ow_converter *self, workspace *space, ow_conversation *conversation,
@@ -158,6 +176,8 @@ static ow_status convert_conversation(ow_converter *self, workspace *space, ow_c
         return ow_example_resize(example, 0, error);
     if (format->chat.wants_arguments_as_text)
         OW_TRY(ow_write_arguments_as_text(conversation, error));
+    if (self->options->use == OW_PROMPTS)
+        return convert_open_turn(space, &format->chat, conversation, example, error);
     const ow_frame *frame;
     OW_TRY(need_frame(space, tools, conversation->variables, &frame, error));
     ow_answers *answers = &space->answers;
@@ -178,7 +198,8 @@ static ow_status convert_text(ow_converter *self, workspace *space, const ow_fie
         return convert_plain(space, ow_slice_of_json(values[OW_FIELD_TEXT]), 0, true, example, error);
     }
     bool is_plain = fields->form == OW_FORM_ALPACA ||
-                    (json_is_string(values[OW_FIELD_PROMPT]) && json_is_string(values[OW_FIELD_COMPLETION]));
+                    (json_is_string(values[OW_FIELD_PROMPT]) &&
+                     (!values[OW_FIELD_COMPLETION] || json_is_string(values[OW_FIELD_COMPLETION])));
     ow_conversation conversation;
     ow_status status = ow_conversation_of(fields, &conversation, error);
     if (status == OW_OK)
@@ -227,22 +248,64 @@ static ow_status convert_tokenized(const ow_dataset_options *options, const ow_f
     return OW_OK;
 }
 
+static ow_status convert_fields(ow_converter *self, workspace *space, const ow_fields *fields, ow_example *example,
+                                ow_error *error) {
+    OW_TRY(need_encoder(self, space, error));
+    OW_TRY(convert_text(self, space, fields, example, error));
+    OW_TRY(check_vocabulary(self, space, example, error));
+    return example->events >> OW_USED_TEMPLATE & 1U ? note_uses(self, space, example, error) : OW_OK;
+}
+
+// One of a pair's sequences.
+static ow_status convert_side(ow_converter *self, workspace *space, const ow_fields *pair, ow_field answer,
+                              ow_example *example, ow_error *error) {
+    ow_pair_side side;
+    ow_status status = ow_pair_side_of(pair, answer, &side, error);
+    if (status == OW_OK)
+        status = convert_fields(self, space, &side.fields, example, error);
+    ow_pair_side_free(&side);
+    return status;
+}
+
+static ow_status convert_pair(ow_converter *self, workspace *space, const ow_fields *fields, ow_example *example,
+                              ow_error *error) {
+    if (fields->form == OW_FORM_TOKENIZED)
+        return ow_read_tokenized_pair(fields, self->options->vocabulary, example, error);
+    space->rejected.events = 0;
+    OW_TRY(convert_side(self, space, fields, OW_FIELD_CHOSEN, example, error));
+    OW_TRY(convert_side(self, space, fields, OW_FIELD_REJECTED, &space->rejected, error));
+    return ow_join_pair(example, &space->rejected, error);
+}
+
+static ow_status convert_prompt(ow_converter *self, workspace *space, json_t *record, const ow_fields *fields,
+                                ow_example *example, ow_error *error) {
+    OW_TRY(ow_write_prompt_note(record, fields, &example->note, error));
+    if (fields->form != OW_FORM_TOKENIZED)
+        return convert_fields(self, space, fields, example, error);
+    example->length = 0;
+    return ow_append_tokenized(fields->values[OW_FIELD_PROMPT_IDS], fields->names[OW_FIELD_PROMPT_IDS], false,
+                               self->options->vocabulary, example, error);
+}
+
 ow_status ow_convert(ow_converter *converter, int worker, json_t *record, ow_example *example, ow_error *error) {
     ow_fields fields;
     OW_TRY(ow_fields_of(record, converter->columns, &fields, error));
     OW_TRY(ow_decode_fields(record, &fields, error));
-    if (fields.form == OW_FORM_TOKENIZED)
-        return convert_tokenized(converter->options, &fields, example, error);
     workspace *space = &converter->workspaces[worker];
-    OW_TRY(need_encoder(converter, space, error));
-    OW_TRY(convert_text(converter, space, &fields, example, error));
-    OW_TRY(check_vocabulary(converter, space, example, error));
-    return example->events >> OW_USED_TEMPLATE & 1U ? note_uses(converter, space, example, error) : OW_OK;
+    if (converter->options->use == OW_PAIRS)
+        return convert_pair(converter, space, &fields, example, error);
+    if (converter->options->use == OW_PROMPTS)
+        return convert_prompt(converter, space, record, &fields, example, error);
+    return fields.form == OW_FORM_TOKENIZED ? convert_tokenized(converter->options, &fields, example, error)
+                                            : convert_fields(converter, space, &fields, example, error);
 }
 
 ow_status ow_convert_document(ow_converter *converter, int worker, ow_slice text, bool ends, ow_example *example,
                               ow_error *error) {
     workspace *space = &converter->workspaces[worker];
+    if (converter->options->use != OW_EXAMPLES)
+        return ow_refuse(error, "plain text has no %s; give records with columns, such as JSON lines or a table",
+                         converter->options->use == OW_PAIRS ? "pairs of answers" : "prompts");
     example->is_text = true;
     OW_TRY(need_encoder(converter, space, error));
     OW_TRY(convert_plain(space, text, 0, ends, example, error));

@@ -11,6 +11,7 @@ typedef struct {
     int32_t held_count;
     uint64_t split_key;
     const char *scratch;
+    ow_record_use use;
     int users;
 } contents;
 
@@ -54,6 +55,7 @@ ow_status ow_dataset_open(const ow_dataset_options *options, const ow_callbacks 
         return ow_refuse(error, "--max-length must be at least 2: a token, and a target to follow it");
     ow_dataset *opened;
     OW_TRY(ow_dataset_begin(options->scratch, &opened, error));
+    opened->all->use = options->use;
     const ow_status status = ow_load_records(options, report, &opened->all->loaded, error);
     if (status == OW_OK)
         *dataset = opened;
@@ -126,13 +128,28 @@ int32_t ow_dataset_count(const ow_dataset *dataset) {
     return dataset->is_held_side ? all->held_count : (int32_t)all->loaded.store.count - all->held_count;
 }
 
+int32_t ow_dataset_sequences(const ow_dataset *dataset) {
+    return dataset->all->use == OW_PAIRS ? 2 : 1;
+}
+
 ow_record_size ow_dataset_size_of(const ow_dataset *dataset, int32_t record) {
     const ow_record_entry entry = dataset->all->loaded.store.entries[index_in_store(dataset, record)];
-    return (ow_record_size){(int32_t)entry.length, entry.targets};
+    return (ow_record_size){(int32_t)entry.length, entry.has_note ? 0 : entry.targets};
 }
 
 ow_status ow_dataset_read(ow_dataset *dataset, int32_t record, int32_t *ids, int32_t *labels, ow_error *error) {
     return ow_record_store_read(&dataset->all->loaded.store, index_in_store(dataset, record), ids, labels, error);
+}
+
+int32_t ow_sequence_length(const int32_t *labels, int32_t length) {
+    int32_t end = 1;
+    while (end < length && labels[end] != OW_NEXT_SEQUENCE)
+        end++;
+    return end;
+}
+
+ow_status ow_dataset_read_note(ow_dataset *dataset, int32_t record, ow_text *note, ow_error *error) {
+    return ow_record_store_note(&dataset->all->loaded.store, index_in_store(dataset, record), note, error);
 }
 
 void ow_dataset_describe(ow_dataset *dataset, int32_t record, ow_text *text) {

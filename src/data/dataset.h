@@ -7,6 +7,13 @@
 
 typedef struct ow_dataset ow_dataset;
 
+// What a record is.
+typedef enum {
+    OW_EXAMPLES, // one sequence, with its targets
+    OW_PAIRS,    // two sequences, end to end: a prompt and its chosen answer, then the prompt and its rejected one
+    OW_PROMPTS,  // one without targets, and a note: a JSON object for judging what the model answers
+} ow_record_use;
+
 typedef struct {
     const char *path;              // a file, a folder or a hub name
     const char *const *more_paths; // whose records follow
@@ -27,6 +34,8 @@ typedef struct {
     int threads;
     uint64_t memory;         // the cap on the process, which bounds a record's size and the threads; 0 for none
     uint64_t records_beside; // of data that is already open, whose index counts against the cap
+    ow_record_use use;
+    bool keeps_columns; // a prompt's note has all of its columns, and not just "answer"
 } ow_dataset_options;
 
 // What stays in memory for each record, with its place in a stream's order.
@@ -66,12 +75,19 @@ typedef struct {
 // Each once, in the order of ids. They last as long as the data set.
 const ow_marker *ow_dataset_markers(const ow_dataset *dataset, size_t *count);
 
-// Records are numbered in file order. Each has at least one target.
+// Records are numbered in file order. Each but a prompt has at least one target.
 int32_t ow_dataset_count(const ow_dataset *dataset);
+// In each record: 2 for pairs, and else 1.
+int32_t ow_dataset_sequences(const ow_dataset *dataset);
 ow_record_size ow_dataset_size_of(const ow_dataset *dataset, int32_t record);
 // Fills `length` ids and labels. A label is the token to predict from the positions before it, or OW_NO_TARGET, as
 // the first always is. Allocates nothing.
-enum { OW_NO_TARGET = -100 };
+// In a pair, the label where the second sequence starts is OW_NEXT_SEQUENCE.
+enum { OW_NO_TARGET = -100, OW_NEXT_SEQUENCE = -101 };
 ow_status ow_dataset_read(ow_dataset *dataset, int32_t record, int32_t *ids, int32_t *labels, ow_error *error);
+// The length of the first sequence among `length` labels.
+int32_t ow_sequence_length(const int32_t *labels, int32_t length);
+// Replaces `note` with a prompt's.
+ow_status ow_dataset_read_note(ow_dataset *dataset, int32_t record, ow_text *note, ow_error *error);
 // Appends where the record came from: "data.jsonl:7".
 void ow_dataset_describe(ow_dataset *dataset, int32_t record, ow_text *text);

@@ -13,5 +13,6 @@ ow_status ow_example_resize(ow_example *example, size_t length, ow_error *error)
 void ow_example_free(ow_example *example) {
     ow_free(example->ids);
     ow_free(example->labels);
+    ow_text_free(&example->note);
     *example = (ow_example){0};
 }

@@ -7,6 +7,8 @@
 typedef struct {
     int32_t *ids, *labels;
     size_t length, id_capacity, label_capacity;
+    size_t second;   // where a pair's second sequence starts
+    ow_text note;    // of a prompt
     bool is_text;    // it may be split
     unsigned events; // a bit for each ow_record_event
 } ow_example;

@@ -4,10 +4,12 @@
 #include <string.h>
 
 #define HAS(field) (1U << OW_FIELD_##field)
-#define TEXTS (HAS(PROMPT) | HAS(COMPLETION) | HAS(INSTRUCTION) | HAS(INPUT) | HAS(OUTPUT))
-#define STRUCTURES                                                                                      \
-    (HAS(INPUT_IDS) | HAS(LABELS) | HAS(ATTENTION_MASK) | HAS(COMPLETION_MASK) | HAS(ASSISTANT_MASKS) | \
-     HAS(MESSAGES) | HAS(CONVERSATIONS) | HAS(HISTORY) | HAS(TEMPLATE_VARIABLES))
+#define TEXTS \
+    (HAS(PROMPT) | HAS(COMPLETION) | HAS(INSTRUCTION) | HAS(INPUT) | HAS(OUTPUT) | HAS(CHOSEN) | HAS(REJECTED))
+#define STRUCTURES                                                                                                     \
+    (HAS(INPUT_IDS) | HAS(LABELS) | HAS(ATTENTION_MASK) | HAS(COMPLETION_MASK) | HAS(ASSISTANT_MASKS) |                \
+     HAS(MESSAGES) | HAS(CONVERSATIONS) | HAS(HISTORY) | HAS(TEMPLATE_VARIABLES) | HAS(PROMPT_IDS) | HAS(CHOSEN_IDS) | \
+     HAS(REJECTED_IDS))
 
 static ow_status decode_field(json_t *record, ow_fields *fields, ow_field field, ow_error *error) {
     json_t *value = fields->values[field];

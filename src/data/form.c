@@ -7,6 +7,8 @@
 
 #define HAS(field) (1U << OW_FIELD_##field)
 #define CHAT_EXTRAS (HAS(SYSTEM) | HAS(TOOLS) | HAS(TEMPLATE_VARIABLES))
+#define PAIR (HAS(CHOSEN) | HAS(REJECTED))
+#define PROMPT_EXTRAS (HAS(ANSWER) | CHAT_EXTRAS)
 
 enum { MAX_COLUMNS_LISTED = 12, MAX_NAME_LISTED = 40, MAX_ALIASES = 5 };
 
@@ -28,6 +30,12 @@ static const char *const field_names[OW_FIELD_COUNT] = {
     [OW_FIELD_TOOLS] = "tools",
     [OW_FIELD_TEMPLATE_VARIABLES] = "chat_template_kwargs",
     [OW_FIELD_TEXT] = "text",
+    [OW_FIELD_CHOSEN] = "chosen",
+    [OW_FIELD_REJECTED] = "rejected",
+    [OW_FIELD_PROMPT_IDS] = "prompt_ids",
+    [OW_FIELD_CHOSEN_IDS] = "chosen_ids",
+    [OW_FIELD_REJECTED_IDS] = "rejected_ids",
+    [OW_FIELD_ANSWER] = "answer",
 };
 
 // Other names under which data sets keep a field, the likeliest first.
@@ -40,6 +48,12 @@ static const char *const aliases[OW_FIELD_COUNT][MAX_ALIASES] = {
     [OW_FIELD_OUTPUT] = {"completion", "response", "solution", "answer"},
     [OW_FIELD_SYSTEM] = {"system_prompt"},
     [OW_FIELD_TOOLS] = {"functions"},
+    [OW_FIELD_CHOSEN] = {"chosen_response", "response_chosen"},
+    [OW_FIELD_REJECTED] = {"rejected_response", "response_rejected"},
+    [OW_FIELD_PROMPT_IDS] = {"prompt_input_ids"},
+    [OW_FIELD_CHOSEN_IDS] = {"chosen_input_ids"},
+    [OW_FIELD_REJECTED_IDS] = {"rejected_input_ids"},
+    [OW_FIELD_ANSWER] = {"ground_truth", "solution", "completion", "output", "response"},
 };
 
 // The first that fits wins: data sets often keep a rendered "text" beside the columns that it was made from.
@@ -47,6 +61,7 @@ static const struct {
     ow_form form;
     unsigned required, optional;
     bool by_alias; // the required fields may have other names, or another case, as the optional ones always may
+    ow_record_use use;
 } forms[] = {
     {OW_FORM_TOKENIZED, HAS(INPUT_IDS),
      HAS(LABELS) | HAS(ATTENTION_MASK) | HAS(COMPLETION_MASK) | HAS(ASSISTANT_MASKS)},
@@ -60,6 +75,21 @@ static const struct {
     {OW_FORM_ALPACA, HAS(INSTRUCTION) | HAS(OUTPUT) | HAS(HISTORY), CHAT_EXTRAS, true},
     {OW_FORM_EXCHANGE, HAS(PROMPT) | HAS(COMPLETION), CHAT_EXTRAS, true},
     {OW_FORM_TEXT, HAS(TEXT), 0, true},
+
+    {OW_FORM_TOKENIZED, HAS(PROMPT_IDS) | HAS(CHOSEN_IDS) | HAS(REJECTED_IDS), 0, true, OW_PAIRS},
+    {OW_FORM_EXCHANGE, HAS(PROMPT) | PAIR, CHAT_EXTRAS, false, OW_PAIRS},
+    {OW_FORM_ALPACA, HAS(INSTRUCTION) | PAIR, HAS(INPUT) | HAS(HISTORY) | CHAT_EXTRAS, false, OW_PAIRS},
+    {OW_FORM_SHAREGPT, HAS(CONVERSATIONS) | PAIR, CHAT_EXTRAS, true, OW_PAIRS},
+    {OW_FORM_EXCHANGE, HAS(PROMPT) | PAIR, CHAT_EXTRAS, true, OW_PAIRS},
+    {OW_FORM_MESSAGES, HAS(MESSAGES) | PAIR, CHAT_EXTRAS, true, OW_PAIRS},
+    {OW_FORM_EXCHANGE, PAIR, CHAT_EXTRAS, true, OW_PAIRS}, // each answer starts with the prompt
+
+    {OW_FORM_TOKENIZED, HAS(PROMPT_IDS), HAS(ANSWER), true, OW_PROMPTS},
+    {OW_FORM_EXCHANGE, HAS(PROMPT), PROMPT_EXTRAS, false, OW_PROMPTS},
+    {OW_FORM_ALPACA, HAS(INSTRUCTION), HAS(INPUT) | HAS(HISTORY) | PROMPT_EXTRAS, false, OW_PROMPTS},
+    {OW_FORM_EXCHANGE, HAS(PROMPT), PROMPT_EXTRAS, true, OW_PROMPTS},
+    {OW_FORM_MESSAGES, HAS(MESSAGES), PROMPT_EXTRAS, true, OW_PROMPTS},
+    {OW_FORM_SHAREGPT, HAS(CONVERSATIONS), PROMPT_EXTRAS, true, OW_PROMPTS},
 };
 
 static bool is_renamed(const ow_column_map *columns, ow_field field) {
@@ -67,7 +97,7 @@ static bool is_renamed(const ow_column_map *columns, ow_field field) {
 }
 
 static bool takes_renamed(size_t form, const ow_column_map *columns) {
-    return (columns->renamed & ~(forms[form].required | forms[form].optional)) == 0;
+    return forms[form].use == columns->use && (columns->renamed & ~(forms[form].required | forms[form].optional)) == 0;
 }
 
 static ow_status rename_column(char *pair, ow_column_map *columns, ow_error *error) {
@@ -91,8 +121,9 @@ static ow_status rename_column(char *pair, ow_column_map *columns, ow_error *err
                      pair);
 }
 
-ow_status ow_columns_parse(const char *option, ow_column_map *columns, ow_error *error) {
-    *columns = (ow_column_map){.storage = option ? ow_strdup(option) : NULL};
+ow_status ow_columns_of(const ow_dataset_options *options, ow_column_map *columns, ow_error *error) {
+    const char *option = options->columns;
+    *columns = (ow_column_map){.storage = option ? ow_strdup(option) : NULL, options->use, options->keeps_columns};
     memcpy((void *)columns->names, (const void *)field_names, sizeof field_names);
     if (option && !columns->storage)
         return ow_out_of_memory(error);
@@ -105,7 +136,14 @@ ow_status ow_columns_parse(const char *option, ow_column_map *columns, ow_error 
     for (size_t form = 0; form < OW_COUNT(forms); form++)
         if (takes_renamed(form, columns))
             return OW_OK;
-    return ow_refuse(error, "--columns %s mixes the fields of different forms of record", option);
+    return ow_refuse(
+        error,
+        "--columns %s mixes the fields of different forms of record, or has one that this --objective does not read",
+        option);
+}
+
+ow_status ow_columns_parse(const char *option, ow_column_map *columns, ow_error *error) {
+    return ow_columns_of(&(ow_dataset_options){.columns = option}, columns, error);
 }
 
 void ow_columns_free(ow_column_map *columns) {
@@ -114,8 +152,13 @@ void ow_columns_free(ow_column_map *columns) {
 }
 
 bool ow_column_is_known(const ow_column_map *columns, ow_slice name) {
+    unsigned read = 0;
+    for (size_t form = 0; form < OW_COUNT(forms); form++)
+        read |= forms[form].use == columns->use ? forms[form].required | forms[form].optional : 0;
     bool known = false;
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
+        if (!(read >> field & 1U))
+            continue;
         known |= ow_slice_spells(name, columns->names[field]);
         for (size_t i = 0; i < MAX_ALIASES && aliases[field][i] && !is_renamed(columns, field); i++)
             known |= ow_slice_spells(name, aliases[field][i]);
@@ -124,9 +167,18 @@ bool ow_column_is_known(const ow_column_map *columns, ow_slice name) {
 }
 
 // `missing` is a column that --columns names, or NULL.
-static ow_status refuse_columns(json_t *record, const char *missing, ow_error *error) {
-    if (!missing && json_object_get(record, "rejected"))
-        return ow_refuse(error, "this version does not train on pairs of \"chosen\" and \"rejected\"; to train on the "
+static ow_status refuse_columns(json_t *record, ow_record_use use, const char *missing, ow_error *error) {
+    static const char *const expected[][2] = {
+        [OW_EXAMPLES] =
+            {"no known form (messages; prompt and completion; question and answer; text; input_ids; alpaca; sharegpt)",
+             "prompt=A,completion=B"},
+        [OW_PAIRS] = {"no pair (prompt, chosen and rejected; or prompt_ids, chosen_ids and rejected_ids)",
+                      "prompt=A,chosen=B,rejected=C"},
+        [OW_PROMPTS] = {"no prompt (prompt, question, messages or prompt_ids)", "prompt=A,answer=B"},
+    };
+    if (!missing && use == OW_EXAMPLES &&
+        (json_object_get(record, "rejected") || json_object_get(record, "rejected_ids")))
+        return ow_refuse(error, "pairs of \"chosen\" and \"rejected\" need --objective dpo or orpo; to train on the "
                                 "chosen answers alone, use --columns completion=chosen");
     ow_text found = {0};
     size_t listed = 0;
@@ -143,11 +195,8 @@ static ow_status refuse_columns(json_t *record, const char *missing, ow_error *e
     else if (missing)
         ow_error_set(error, "--columns names \"%s\", but the record's columns are %s", missing, found.data);
     else
-        ow_error_set(error,
-                     "the record's columns are %s, which is no known form (messages; prompt and completion; question "
-                     "and answer; text; "
-                     "input_ids; alpaca; sharegpt); say what they hold, as in --columns prompt=A,completion=B",
-                     found.data);
+        ow_error_set(error, "the record's columns are %s, which is %s; say what they hold, as in --columns %s",
+                     found.data, expected[use][0], expected[use][1]);
     ow_text_free(&found);
     return OW_REFUSED;
 }
@@ -200,7 +249,7 @@ static unsigned look_up(json_t *record, unsigned wanted, bool by_alias, ow_field
 ow_status ow_fields_of(json_t *record, const ow_column_map *columns, ow_fields *fields, ow_error *error) {
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
         if (is_renamed(columns, field) && !find_key(record, columns->names[field]))
-            return refuse_columns(record, columns->names[field], error);
+            return refuse_columns(record, columns->use, columns->names[field], error);
     bool fell_through = false;
     const char *lacking = NULL; // the first column that a form needs, and that is null
     for (size_t form = 0; form < OW_COUNT(forms); form++) {
@@ -209,7 +258,7 @@ ow_status ow_fields_of(json_t *record, const ow_column_map *columns, ow_fields *
         *fields = (ow_fields){.form = forms[form].form, .columns = columns, .fell_through = fell_through};
         unsigned nulls = 0;
         const unsigned present = look_up(record, forms[form].required, forms[form].by_alias, fields, &nulls);
-        if (present == forms[form].required) {
+        if (present == forms[form].required && !(lacking && present == PAIR)) {
             look_up(record, forms[form].optional, true, fields, &nulls);
             return OW_OK;
         }
@@ -219,7 +268,7 @@ ow_status ow_fields_of(json_t *record, const ow_column_map *columns, ow_fields *
     }
     if (lacking)
         return ow_refuse(error, "\"%.60s\" has no value; fill it in, or remove the record", lacking);
-    return refuse_columns(record, NULL, error);
+    return refuse_columns(record, columns->use, NULL, error);
 }
 
 static bool is_read(const ow_fields *fields, const char *key) {
@@ -241,7 +290,7 @@ void ow_describe_fields(json_t *record, const ow_fields *fields, ow_text *text) 
     for (void *at = json_object_iter(record); at && unread <= MAX_COLUMNS_LISTED;
          at = json_object_iter_next(record, at)) {
         const char *name = json_object_iter_key(at);
-        if (is_read(fields, name))
+        if (is_read(fields, name) || fields->columns->keeps_columns)
             continue;
         ow_text_add(text, unread > 0 ? ", " : text->length > start ? "; columns not read: " : "columns not read: ");
         if (unread++ == MAX_COLUMNS_LISTED)

@@ -1,6 +1,7 @@
 // Tells a record's form from its columns.
 #pragma once
 
+#include "data/dataset.h"
 #include "data/slice.h"
 
 typedef enum {
@@ -21,6 +22,12 @@ typedef enum {
     OW_FIELD_TOOLS,
     OW_FIELD_TEMPLATE_VARIABLES,
     OW_FIELD_TEXT,
+    OW_FIELD_CHOSEN,
+    OW_FIELD_REJECTED,
+    OW_FIELD_PROMPT_IDS,
+    OW_FIELD_CHOSEN_IDS,
+    OW_FIELD_REJECTED_IDS,
+    OW_FIELD_ANSWER,
     OW_FIELD_COUNT
 } ow_field;
 
@@ -38,9 +45,13 @@ typedef struct {
     const char *names[OW_FIELD_COUNT];
     unsigned renamed; // a bit for each field that --columns names
     char *storage;
+    ow_record_use use; // this and the next are as in the data set's options
+    bool keeps_columns;
 } ow_column_map;
 
-// `option` is "prompt=a,completion=b", or NULL. Free the result even after a refusal.
+// Free the result even after a refusal.
+ow_status ow_columns_of(const ow_dataset_options *options, ow_column_map *columns, ow_error *error);
+// The same for examples. `option` is "prompt=a,completion=b", or NULL.
 ow_status ow_columns_parse(const char *option, ow_column_map *columns, ow_error *error);
 void ow_columns_free(ow_column_map *columns);
 // Whether any form could read a column of this name.

@@ -69,7 +69,7 @@ static int32_t count_targets(const ow_example *example, size_t first, size_t len
 }
 
 // Applies --max-length, and keeps what has a target.
-static ow_status keep(ow_example *example, size_t limit, int64_t place, chunk *into, ow_error *error) {
+static ow_status keep_example(ow_example *example, size_t limit, int64_t place, chunk *into, ow_error *error) {
     size_t end = example->is_text ? example->length : OW_MIN(example->length, limit);
     bool kept = false;
     for (size_t first = 0; first < end; first += limit) {
@@ -85,6 +85,43 @@ static ow_status keep(ow_example *example, size_t limit, int64_t place, chunk *i
         ow_example_note(example, count_targets(example, 0, example->length) ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
     else if (example->length > limit)
         ow_example_note(example, example->is_text ? OW_SPLIT : OW_CUT);
+    return OW_OK;
+}
+
+// Each of its sequences is cut by itself, and needs a target.
+static ow_status keep_pair(ow_example *pair, size_t limit, int64_t place, chunk *into, ow_error *error) {
+    const size_t rest = pair->length - pair->second, first = OW_MIN(pair->second, limit), second = OW_MIN(rest, limit);
+    const int32_t chosen = count_targets(pair, 0, first), rejected = count_targets(pair, pair->second, second);
+    if (chosen == 0 || rejected == 0) {
+        const bool had_some = count_targets(pair, 0, pair->second) && count_targets(pair, pair->second, rest);
+        ow_example_note(pair, had_some ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
+        return OW_OK;
+    }
+    if (first + second < pair->length)
+        ow_example_note(pair, OW_CUT);
+    memmove(pair->ids + first, pair->ids + pair->second, second * sizeof *pair->ids);
+    memmove(pair->labels + first, pair->labels + pair->second, second * sizeof *pair->labels);
+    pair->labels[first] = OW_NEXT_SEQUENCE;
+    if (first == second && memcmp(pair->ids, pair->ids + first, first * sizeof *pair->ids) == 0)
+        ow_example_note(pair, OW_SAME_ANSWERS);
+    const ow_record_size size = {(int32_t)(first + second), chosen + rejected};
+    return ow_record_store_add(&into->results, place, pair->ids, pair->labels, size) ? OW_OK : ow_out_of_memory(error);
+}
+
+// A prompt that was cut would ask something else.
+static ow_status keep_prompt(ow_example *prompt, size_t limit, int64_t place, chunk *into, ow_error *error) {
+    if (prompt->length == 0 || prompt->length >= limit)
+        ow_example_note(prompt, prompt->length > 0 ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
+    else if (!ow_record_store_add_noted(&into->results, place, prompt->ids, (int32_t)prompt->length, &prompt->note))
+        return ow_out_of_memory(error);
+    return OW_OK;
+}
+
+static ow_status keep(const ow_dataset_options *options, ow_example *example, int64_t place, chunk *into,
+                      ow_error *error) {
+    OW_TRY((options->use == OW_PAIRS     ? keep_pair
+            : options->use == OW_PROMPTS ? keep_prompt
+                                         : keep_example)(example, (size_t)options->max_length, place, into, error));
     for (ow_record_event event = 0; event < OW_EVENT_COUNT; event++)
         if (example->events >> event & 1U)
             ow_tally_add(&into->tally, event, place);
@@ -112,7 +149,7 @@ static ow_status convert_record(const loader *self, int worker, record_text sour
         status = ow_convert(self->converter, worker, record, example, error);
     json_decref(record);
     if (status == OW_OK)
-        status = keep(example, (size_t)self->options->max_length, source.place, into, error);
+        status = keep(self->options, example, source.place, into, error);
     if (status != OW_OK)
         ow_error_prefix(error, "%s:%lld: ", OW_PLACE_IN(&self->loaded->files, source.place));
     return status;
@@ -246,7 +283,7 @@ static ow_status load_batch(loader *self, ow_error *error) {
 
 static ow_status start(loader *self, ow_error *error) {
     const ow_dataset_options *options = self->options;
-    OW_TRY(ow_columns_parse(options->columns, &self->columns, error));
+    OW_TRY(ow_columns_of(options, &self->columns, error));
     for (size_t i = 0; i <= options->more_path_count; i++)
         OW_TRY(ow_find_inputs(i == 0 ? options->path : options->more_paths[i - 1], options->is_held_out, self->report,
                               &self->loaded->files, error));

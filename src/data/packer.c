@@ -20,7 +20,8 @@ struct ow_packer {
     int32_t *columns; // of each pack: its tokens, its positions, its records
     ow_segment *segments;
     ow_target *targets;
-    size_t pack_capacity, column_capacity, segment_capacity, target_capacity;
+    int32_t *owners;
+    size_t pack_capacity, column_capacity, segment_capacity, target_capacity, owner_capacity;
     // For one pack:
     row_note *notes;
     int32_t *path; // the row of each position of the current member
@@ -33,6 +34,7 @@ typedef struct {
     int32_t *tokens, *positions, *records;
     ow_segment *segments;
     ow_target *targets;
+    int32_t *owners;
 } draft;
 
 ow_packer *ow_packer_new(int32_t capacity, int32_t pack_tokens, bool share_prefixes) {
@@ -54,24 +56,35 @@ void ow_packer_free(ow_packer *packer) {
     ow_free(packer->columns);
     ow_free(packer->segments);
     ow_free(packer->targets);
+    ow_free(packer->owners);
     ow_free(packer->notes);
     ow_free(packer->path);
     ow_free(packer);
 }
 
+size_t ow_packer_reserve(ow_packer *packer, const ow_pack_bounds *bounds) {
+    const size_t packs = (size_t)bounds->packs, columns = 3 * (size_t)bounds->rows, segments = (size_t)bounds->segments,
+                 targets = (size_t)bounds->targets + 1, rows = (size_t)bounds->pack_rows;
+    if (!OW_GROW(packer->packs, packer->pack_capacity, packs) ||
+        !OW_GROW(packer->columns, packer->column_capacity, columns) ||
+        !OW_GROW(packer->segments, packer->segment_capacity, segments) ||
+        !OW_GROW(packer->targets, packer->target_capacity, targets) ||
+        !OW_GROW(packer->owners, packer->owner_capacity, targets) ||
+        !OW_GROW(packer->notes, packer->note_capacity, rows) || !OW_GROW(packer->path, packer->path_capacity, rows))
+        return 0;
+    return packs * sizeof(ow_pack) + (columns + targets + rows) * sizeof(int32_t) + segments * sizeof(ow_segment) +
+           targets * sizeof(ow_target) + rows * sizeof(row_note);
+}
+
 static bool make_room(ow_packer *self, const ow_group *groups, int32_t group_count, int32_t member_count) {
-    size_t rows = 0, targets = 1, most_rows = 0;
-    for (int32_t i = 0; i < group_count; i++) {
-        rows += (size_t)groups[i].rows;
-        targets += (size_t)groups[i].targets;
-        most_rows = OW_MAX(most_rows, (size_t)groups[i].rows);
-    }
     // A member adds a segment, and may cut another in two.
-    return OW_GROW(self->packs, self->pack_capacity, (size_t)group_count) &&
-           OW_GROW(self->columns, self->column_capacity, 3 * rows) &&
-           OW_GROW(self->segments, self->segment_capacity, 2 * (size_t)member_count) &&
-           OW_GROW(self->targets, self->target_capacity, targets) &&
-           OW_GROW(self->notes, self->note_capacity, most_rows) && OW_GROW(self->path, self->path_capacity, most_rows);
+    ow_pack_bounds needed = {group_count, .segments = 2 * (int64_t)member_count};
+    for (int32_t i = 0; i < group_count; i++) {
+        needed.rows += groups[i].rows;
+        needed.targets += groups[i].targets;
+        needed.pack_rows = OW_MAX(needed.pack_rows, groups[i].rows);
+    }
+    return ow_packer_reserve(self, &needed) > 0;
 }
 
 // Points the path at the member's own rows, which start at `row`, and returns the row after them.
@@ -142,8 +155,10 @@ static void write_targets(ow_packer *self, const ow_member *members, int32_t fir
         end = follow(self->path, member, end);
         for (int32_t position = 1; position < member->length; position++) {
             int32_t row = self->path[position - 1], label = member->labels[position];
-            if (label != OW_NO_TARGET)
-                pack->targets[self->notes[row].next_target++] = (ow_target){row, label, member->record};
+            if (label == OW_NO_TARGET)
+                continue;
+            pack->owners[self->notes[row].next_target] = index;
+            pack->targets[self->notes[row].next_target++] = (ow_target){row, label, member->record};
         }
     }
 }
@@ -159,7 +174,13 @@ ow_status ow_packer_pack(ow_packer *packer, ow_member *members, int32_t count, c
     ow_target *targets = packer->targets;
     for (int32_t i = 0; i < *pack_count; i++) {
         size_t rows = (size_t)groups[i].rows;
-        draft pack = {groups[i].rows, columns, columns + rows, columns + 2 * rows, segments, targets};
+        draft pack = {groups[i].rows,
+                      columns,
+                      columns + rows,
+                      columns + 2 * rows,
+                      segments,
+                      targets,
+                      packer->owners + (targets - packer->targets)};
         write_rows(packer, members, groups[i].first, &pack);
         int32_t segment_count = write_segments(packer, &pack);
         write_targets(packer, members, groups[i].first, &pack);
@@ -178,4 +199,8 @@ ow_status ow_packer_pack(ow_packer *packer, ow_member *members, int32_t count, c
     }
     *packs = packer->packs;
     return OW_OK;
+}
+
+const int32_t *ow_packer_owners(const ow_packer *packer) {
+    return packer->owners;
 }

@@ -12,7 +12,8 @@
 #define RECORDS_PER_OFFSET 16
 
 static size_t words_of(ow_record_entry entry) {
-    return PLACE_WORDS + (size_t)entry.length * (entry.has_labels ? 2 : 1);
+    const size_t note = entry.has_note ? (size_t)ow_ceil_div(entry.note_bytes, WORD_BYTES) : 0;
+    return PLACE_WORDS + (size_t)entry.length * (entry.has_labels ? 2 : 1) + note;
 }
 
 static uint64_t offset_of(const ow_record_store *store, int32_t record) {
@@ -22,25 +23,44 @@ static uint64_t offset_of(const ow_record_store *store, int32_t record) {
     return offset;
 }
 
+// Returns where the record's tokens go, or NULL if memory ran out.
+static uint32_t *add_entry(ow_record_store *store, int64_t place, ow_record_entry entry) {
+    const size_t start = store->word_count;
+    if (!OW_GROW(store->entries, store->capacity, store->count + 1) ||
+        !OW_GROW(store->words, store->word_capacity, start + words_of(entry)))
+        return NULL;
+    store->entries[store->count++] = entry;
+    store->word_count += words_of(entry);
+    store->words[store->word_count - 1] = 0; // a note may not fill it
+    memcpy(store->words + start, &place, sizeof place);
+    return store->words + start + PLACE_WORDS;
+}
+
+bool ow_record_store_add_noted(ow_record_store *store, int64_t place, const int32_t *ids, int32_t length,
+                               const ow_text *note) {
+    uint32_t *tokens = add_entry(
+        store, place, (ow_record_entry){(uint32_t)length, .has_note = true, .note_bytes = (int32_t)note->length});
+    if (!tokens)
+        return false;
+    memcpy(tokens, ids, (size_t)length * WORD_BYTES);
+    memcpy(tokens + length, note->data, note->length);
+    return true;
+}
+
 bool ow_record_store_add(ow_record_store *store, int64_t place, const int32_t *ids, const int32_t *labels,
                          ow_record_size size) {
     size_t length = (size_t)size.length;
     bool has_labels = false;
     for (size_t i = 1; i < length; i++)
         has_labels |= labels[i] != OW_NO_TARGET && labels[i] != ids[i];
-    const ow_record_entry entry = {(uint32_t)size.length, has_labels, size.targets};
-    size_t word_count = store->word_count + words_of(entry);
-    if (!OW_GROW(store->entries, store->capacity, store->count + 1) ||
-        !OW_GROW(store->words, store->word_capacity, word_count))
+    uint32_t *tokens =
+        add_entry(store, place, (ow_record_entry){(uint32_t)size.length, has_labels, .targets = size.targets});
+    if (!tokens)
         return false;
-    store->entries[store->count++] = entry;
-    memcpy(store->words + store->word_count, &place, sizeof place);
-    uint32_t *tokens = store->words + store->word_count + PLACE_WORDS;
     for (size_t i = 0; i < length; i++)
         tokens[i] = (uint32_t)ids[i] | (i > 0 && labels[i] != OW_NO_TARGET ? TARGET_BIT : 0);
     if (has_labels)
         memcpy(tokens + length, labels, length * WORD_BYTES);
-    store->word_count = word_count;
     return true;
 }
 
@@ -67,6 +87,8 @@ static uint64_t fold_record(uint64_t hash, const uint32_t *words, const ow_recor
         const uint64_t label = entry->has_labels && tokens[i] & TARGET_BIT ? tokens[length + i] : 0;
         hash = ow_mix(hash, label << 32 | tokens[i]);
     }
+    if (entry->has_note)
+        hash = ow_hash(hash, tokens + length, (size_t)entry->note_bytes);
     return ow_mix(hash, length);
 }
 
@@ -139,4 +161,15 @@ ow_status ow_record_store_read(const ow_record_store *store, int32_t record, int
 
 ow_status ow_record_store_place(const ow_record_store *store, int32_t record, int64_t *place, ow_error *error) {
     return read_words(store, offset_of(store, record), place, PLACE_WORDS, error);
+}
+
+ow_status ow_record_store_note(const ow_record_store *store, int32_t record, ow_text *note, ow_error *error) {
+    const ow_record_entry entry = store->entries[record];
+    const size_t words = words_of(entry) - PLACE_WORDS - entry.length;
+    if (!OW_GROW(note->data, note->capacity, words * WORD_BYTES + 1))
+        return ow_out_of_memory(error);
+    OW_TRY(read_words(store, offset_of(store, record) + PLACE_WORDS + entry.length, note->data, words, error));
+    note->length = (size_t)entry.note_bytes;
+    note->data[note->length] = '\0';
+    return OW_OK;
 }

@@ -12,7 +12,7 @@ struct ow_stream {
     ow_stream_options options;
     int64_t update_count;
     ow_pack_bounds bounds;
-    ow_stream_totals totals;
+    ow_stream_totals totals, largest;
     // Update `index`, or -1 before the first, is order[begin, end) of `epoch`.
     int64_t index, epoch;
     int32_t begin, end;
@@ -23,6 +23,7 @@ struct ow_stream {
 
     ow_packer *packer;
     ow_member *members;
+    int32_t member_count;
     int32_t *words; // each member's ids and labels
     size_t word_capacity;
 };
@@ -137,8 +138,13 @@ static ow_status read_members(ow_stream *stream, const ow_update *update, ow_err
         int32_t record = update->records[i];
         ow_record_size size = ow_dataset_size_of(stream->dataset, record);
         OW_TRY(ow_dataset_read(stream->dataset, record, ids, labels, error));
-        stream->members[i] =
-            (ow_member){.ids = ids, .labels = labels, .length = size.length, .targets = size.targets, .record = record};
+        for (int32_t first = 0, length; first < size.length; first += length) {
+            ow_member *member = &stream->members[stream->member_count++];
+            length = ow_sequence_length(labels + first, size.length - first);
+            *member = (ow_member){.ids = ids + first, .labels = labels + first, .length = length, .record = record};
+            for (int32_t position = 1; position < length; position++)
+                member->targets += member->labels[position] != OW_NO_TARGET;
+        }
         ids += size.length;
         labels += size.length;
     }
@@ -147,6 +153,7 @@ static ow_status read_members(ow_stream *stream, const ow_update *update, ow_err
 
 static ow_status make_update(ow_stream *stream, int32_t rank, ow_update *update, ow_error *error) {
     *update = share_of(stream, rank);
+    stream->member_count = 0;
     if (update->record_count == 0)
         return OW_OK;
     for (int32_t i = 0; i < update->record_count; i++) {
@@ -159,8 +166,10 @@ static ow_status make_update(ow_stream *stream, int32_t rank, ow_update *update,
                          "an update of %lld tokens is over the limit of %d; lower --batch-size or --batch-tokens",
                          (long long)update->tokens, INT32_MAX);
     OW_TRY(read_members(stream, update, error));
-    OW_TRY(ow_packer_pack(stream->packer, stream->members, update->record_count, &update->packs, &update->pack_count,
+    OW_TRY(ow_packer_pack(stream->packer, stream->members, stream->member_count, &update->packs, &update->pack_count,
                           error));
+    update->members = stream->members;
+    update->owners = ow_packer_owners(stream->packer);
     for (int32_t i = 0; i < update->pack_count; i++)
         update->computed_tokens += update->packs[i].rows;
     return OW_OK;
@@ -186,13 +195,15 @@ static void account_for(ow_stream *stream, const ow_update *update) {
         bounds->pack_targets = OW_MAX(bounds->pack_targets, update->packs[i].target_count);
         segments += update->packs[i].segment_count;
     }
-    for (int32_t i = 0; i < update->record_count; i++)
+    for (int32_t i = 0; i < stream->member_count; i++)
         bounds->pack_keys = OW_MAX(bounds->pack_keys, stream->members[i].length);
     bounds->packs = OW_MAX(bounds->packs, update->pack_count);
     bounds->rows = OW_MAX(bounds->rows, update->computed_tokens);
     bounds->targets = OW_MAX(bounds->targets, update->target_tokens);
     bounds->segments = OW_MAX(bounds->segments, segments);
 
+    stream->largest.records = OW_MAX(stream->largest.records, update->record_count);
+    stream->largest.tokens = OW_MAX(stream->largest.tokens, update->tokens);
     stream->totals.records += update->record_count;
     stream->totals.packs += update->pack_count;
     stream->totals.tokens += update->tokens;
@@ -206,8 +217,9 @@ static ow_status survey(ow_stream *stream, const ow_callbacks *report, ow_error 
         return ow_out_of_memory(error);
     int32_t most_records;
     OW_TRY(count_updates(stream, report, &most_records, error));
-    stream->members = ow_alloc((size_t)most_records, sizeof *stream->members);
-    stream->packer = ow_packer_new(most_records, (int32_t)OW_MIN(stream->options.pack_tokens, INT32_MAX),
+    const int32_t most_members = most_records * ow_dataset_sequences(stream->dataset);
+    stream->members = ow_alloc((size_t)most_members, sizeof *stream->members);
+    stream->packer = ow_packer_new(most_members, (int32_t)OW_MIN(stream->options.pack_tokens, INT32_MAX),
                                    stream->options.share_prefixes);
     const int32_t ranks = stream->options.ranks;
     stream->owners = ow_alloc(ranks > 1 ? (size_t)most_records : 0, sizeof *stream->owners);
@@ -270,6 +282,10 @@ const ow_pack_bounds *ow_stream_bounds(const ow_stream *stream) {
 
 const ow_stream_totals *ow_stream_totals_of(const ow_stream *stream) {
     return &stream->totals;
+}
+
+const ow_stream_totals *ow_stream_largest_share(const ow_stream *stream) {
+    return &stream->largest;
 }
 
 ow_status ow_stream_get(ow_stream *stream, int64_t index, ow_update *update, ow_error *error) {

@@ -3,6 +3,7 @@
 
 #include "base/pack.h"
 #include "data/dataset.h"
+#include "data/grouping.h"
 
 typedef struct ow_stream ow_stream;
 
@@ -24,6 +25,9 @@ typedef struct {
     int64_t tokens, target_tokens, computed_tokens;
     const int32_t *all_records; // of all shares
     int32_t all_record_count;
+    const ow_member *members; // the records' sequences, in their order: two for a pair, and else one
+    const int32_t *owners;    // the member of each target, pack after pack
+    int32_t reuses;           // how many steps it has served already
 } ow_update;
 
 // Goes once through all the run's updates to find their exact bounds, and allocates and touches all that it will need.
@@ -39,6 +43,8 @@ typedef struct {
     int64_t records, packs, tokens, target_tokens, computed_tokens;
 } ow_stream_totals;
 const ow_stream_totals *ow_stream_totals_of(const ow_stream *stream);
+// The most records, and the most tokens, that any share has.
+const ow_stream_totals *ow_stream_largest_share(const ow_stream *stream);
 
 // Reads and packs update `index`, from 0. It depends on the data, the options and the index alone, is cheapest when
 // called in order, and allocates nothing.

@@ -17,6 +17,7 @@ static const char *const warnings[] = {
     [OW_FELL_TO_TEXT] = "trained whole from \"text\", since a prompt, completion, instruction or output is null",
     [OW_EMPTY_QUESTION] = "with an empty prompt or user's message",
     [OW_EMPTY_ANSWER] = "with an empty answer, which trains the model to say nothing",
+    [OW_SAME_ANSWERS] = "whose chosen and rejected answers are the same within --max-length %d, and show no preference",
     [OW_EMPTY_THINKING_TRAINED] =
         ("with an empty think block that is trained, which teaches the model to skip its reasoning "
          "(--template-arg enable_thinking=false makes it part of the prompt, in most templates)"),
@@ -80,6 +81,10 @@ ow_status ow_tally_refuse_empty(const ow_tally *tally, const ow_names *files, co
     if (tally->counts[OW_CUT_TO_NOTHING] > 0)
         return ow_refuse(error, "%s:%lld: no record has a target within its first %d tokens; raise --max-length",
                          OW_PLACE_IN(files, tally->places[OW_CUT_TO_NOTHING][0]), options->max_length);
+    if (tally->counts[OW_WITHOUT_TARGETS] > 0 && options->use != OW_EXAMPLES)
+        return ow_refuse(error, "%s:%lld: %s", OW_PLACE_IN(files, tally->places[OW_WITHOUT_TARGETS][0]),
+                         options->use == OW_PAIRS ? "no pair has two answers of the assistant's to compare"
+                                                  : "every prompt is empty");
     if (tally->counts[OW_WITHOUT_TARGETS] > 0)
         return ow_refuse(error,
                          "%s:%lld: no record has a target to train on: a conversation needs an assistant's message "

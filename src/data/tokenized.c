@@ -41,6 +41,19 @@ ow_status ow_read_tokenized(const json_t *ids, const json_t *labels, const json_
     return read_ids(labels ? labels : ids, "labels", true, vocabulary, example->labels, error);
 }
 
+ow_status ow_append_tokenized(const json_t *ids, const char *name, bool are_targets, int32_t vocabulary,
+                              ow_example *example, ow_error *error) {
+    if (!json_is_array(ids))
+        return ow_refuse(error, "\"%s\" must be a list of token ids", name);
+    const size_t first = example->length;
+    OW_TRY(ow_example_resize(example, first + json_array_size(ids), error));
+    if (example->length > first)
+        OW_TRY(read_ids(ids, name, false, vocabulary, example->ids + first, error));
+    for (size_t i = first; i < example->length; i++)
+        example->labels[i] = are_targets ? example->ids[i] : OW_NO_TARGET;
+    return OW_OK;
+}
+
 ow_status ow_mask_targets(const json_t *mask, const char *name, ow_example *example, ow_error *error) {
     if (!json_is_array(mask) || json_array_size(mask) != example->length)
         return ow_refuse(error, "\"%s\" must be a list with a 0 or 1 for each of the %zu input_ids", name,

@@ -28,8 +28,7 @@ ow_status ow_decoder_reserve(ow_decoder *decoder, int32_t capacity, int32_t long
     return OW_OK;
 }
 
-// LongRoPE turns every position otherwise once a sequence is long, so the cache is then made again.
-static bool outgrows_rope(const ow_graph *graph, int32_t before, int32_t after) {
+bool ow_outgrows_rope(const ow_graph *graph, int32_t before, int32_t after) {
     for (const ow_node *node = graph->nodes; node->block == 0; node++)
         if (node->kind == OW_OP_ROPE_TABLE && before <= node->attributes.rope_table.long_after &&
             node->attributes.rope_table.long_after < after)
@@ -37,7 +36,7 @@ static bool outgrows_rope(const ow_graph *graph, int32_t before, int32_t after) 
     return false;
 }
 
-static void cap_logits(const ow_model *model, float *logits) {
+void ow_cap_logits(const ow_model *model, float *logits) {
     const float cap = model->graph.nodes[model->graph.node_count - 1].attributes.head.soft_cap;
     for (int32_t id = 0; cap > 0 && id < model->vocabulary; id++)
         logits[id] = cap * tanhf(logits[id] / cap);
@@ -50,7 +49,7 @@ ow_status ow_decoder_feed(ow_decoder *decoder, const int32_t *tokens, int32_t co
     int32_t done = decoder->length, positions[MOST_ROWS];
     memcpy(decoder->tokens + done, tokens, (size_t)count * sizeof *tokens);
     decoder->length += count;
-    if (outgrows_rope(&session->model.graph, done, decoder->length))
+    if (ow_outgrows_rope(&session->model.graph, done, decoder->length))
         done = 0;
     while (done < decoder->length) {
         const int32_t rows = (int32_t)OW_MIN(decoder->length - done, session->decoding.rows);
@@ -71,7 +70,7 @@ ow_status ow_decoder_feed(ow_decoder *decoder, const int32_t *tokens, int32_t co
         OW_TRY(ow_engine_decode(session->engine, &batch, decoder->logits, error));
         done += rows;
     }
-    cap_logits(&session->model, decoder->logits);
+    ow_cap_logits(&session->model, decoder->logits);
     *logits = decoder->logits;
     return OW_OK;
 }

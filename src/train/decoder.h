@@ -20,3 +20,8 @@ ow_status ow_decoder_feed(ow_decoder *decoder, const int32_t *tokens, int32_t co
 // Begins a new sequence. A recurrent layer's state cannot be cut back, so there is no way to keep a part of the old.
 void ow_decoder_reset(ow_decoder *decoder);
 void ow_decoder_free(ow_decoder *decoder);
+
+// LongRoPE turns every position otherwise once a sequence is long, so its cache must then be made again.
+bool ow_outgrows_rope(const ow_graph *graph, int32_t before, int32_t after);
+// Applies the head's soft cap to a row of what ow_engine_decode gives.
+void ow_cap_logits(const ow_model *model, float *logits);

@@ -18,6 +18,7 @@ typedef struct {
     ow_rates rates;
     double update_seconds, compute_seconds; // of the largest update
     double run_seconds;                     // 0 without data
+    double waiting_seconds;                 // for weights, while that update's completions are sampled
     int64_t better_pack_tokens;             // a smaller pack with which no block spills; 0 if there is none
 } forecast;
 
@@ -25,7 +26,9 @@ static ow_pack_bounds assumed_bounds(const ow_session *session) {
     const ow_options *options = session->options;
     const int64_t length =
         options->max_length > 0 ? options->max_length : OW_MIN(ASSUMED_LENGTH, ow_session_max_length(session));
-    const int64_t records = options->batch_tokens > 0 ? OW_MAX(options->batch_tokens / length, 1) : options->batch_size;
+    const int64_t sequences = ow_objective_of(session) == &ow_pairwise ? 2 : 1;
+    const int64_t records =
+        options->batch_tokens > 0 ? OW_MAX(options->batch_tokens / length, 1) : options->batch_size * sequences;
     const int64_t per_pack = OW_MIN(OW_MAX(options->pack_tokens / length, 1), records);
     ow_note(session->report,
             "without --data, an update is taken to be %lld records of %lld tokens; --max-length sets that",
@@ -80,7 +83,13 @@ static ow_status make_forecast(const ow_session *session, forecast *f, ow_error 
         OW_TRY(find_better_packs(session, &f->better_pack_tokens, error));
     f->update_seconds = ow_layout_seconds(layout, f->rates);
     f->compute_seconds = layout->cost.flops / f->rates.flops_per_second;
-    if (session->stream) { // the mean update has less to compute than the largest, and as much to transfer
+    if (layout->job.decoding_passes > 0) { // how long its completions will be is not known
+        const ow_cost *pass = &layout->decoding_cost;
+        const double sampling = (double)(pass->bytes_in + pass->bytes_out) * (double)layout->job.decoding_passes;
+        f->waiting_seconds =
+            sampling / (pass->pinned_bytes > 0 ? f->rates.bus_bytes_per_second : f->rates.bytes_per_second);
+        f->run_seconds = session->stream ? f->update_seconds * (double)ow_stream_update_count(session->stream) : 0;
+    } else if (session->stream) { // the mean update has less to compute than the largest, and as much to transfer
         const double updates = (double)ow_stream_update_count(session->stream);
         const double share =
             (double)ow_stream_totals_of(session->stream)->computed_tokens / updates / (double)layout->job.bounds.rows;
@@ -133,6 +142,13 @@ static void advise(const ow_session *session, const forecast *f, ow_text *text) 
         return;
     ow_text_addf(text, "advice: compute would wait for the %s %.0f%% of the time. ", path,
                  100 * (1 - f->compute_seconds / f->update_seconds));
+    if (f->waiting_seconds > 0) {
+        ow_text_addf(text,
+                     "Sampling reads all that streams for every token: raise %s or --batch-size, use --quantize, or "
+                     "lower --max-new-tokens.\n",
+                     cap);
+        return;
+    }
     if (layout->choices.ring_depth == 1 || spills >= 0.9 * f->compute_seconds) {
         ow_text_addf(text, "A larger %s makes room for it to overlap compute.\n", cap);
         return;
@@ -151,6 +167,19 @@ static void advise(const ow_session *session, const forecast *f, ow_text *text) 
         }
     }
     ow_text_add(text, ".\n");
+}
+
+static void explain_sampling(const ow_session *session, const forecast *f, ow_text *text) {
+    const ow_layout *layout = &session->layout;
+    ow_text_addf(
+        text,
+        "sampling: %d completions together, in up to %lld passes; each moves %s in and %s out, which takes %s in all\n",
+        layout->job.cache.sequences, (long long)layout->job.decoding_passes,
+        ow_size_label(layout->decoding_cost.bytes_in).text, ow_size_label(layout->decoding_cost.bytes_out).text,
+        ow_duration_label(f->waiting_seconds).text);
+    if (session->options->reuse > 1)
+        ow_text_addf(text, "reuse: the figures are for one of the update's %lld steps\n",
+                     (long long)session->options->reuse);
 }
 
 static void explain_in_words(const ow_session *session, const forecast *f, ow_text *text) {
@@ -183,6 +212,8 @@ static void explain_in_words(const ow_session *session, const forecast *f, ow_te
                  layout->job.bounds.packs == 1 ? "" : "s", ow_size_label(cost->bytes_in).text,
                  ow_size_label(cost->bytes_out).text, ow_size_label(cost->spill_in).text,
                  ow_size_label(cost->spill_out).text);
+    if (layout->job.decoding_passes > 0)
+        explain_sampling(session, f, text);
     ow_text_addf(
         text, "disk: needs %s/s to keep up, and %s %s/s\n", ow_size_label((uint64_t)needed_rate(layout, f)).text,
         session->has_weights ? "reads" : "is assumed to read", ow_size_label((uint64_t)f->rates.bytes_per_second).text);
@@ -217,6 +248,10 @@ static void explain_in_json(const ow_session *session, const forecast *f, ow_tex
         "\"blocks\": %d, \"resident_blocks\": %d, \"recomputed_blocks\": %d, \"sliced\": %s, \"ring_depth\": %d, ",
         layout->graph.block_count, choices->resident_blocks, layout->graph.block_count - choices->kept_blocks,
         choices->by_operation ? "true" : "false", choices->ring_depth);
+    if (layout->job.decoding_passes > 0)
+        ow_text_addf(text, "\"sampling_passes\": %lld, \"sampling_bytes_per_pass\": %llu, ",
+                     (long long)layout->job.decoding_passes,
+                     (unsigned long long)layout->decoding_cost.bytes_in + layout->decoding_cost.bytes_out);
     ow_text_addf(text, "\"scratch_bytes\": %llu, \"bytes_in\": %llu, \"bytes_out\": %llu, \"spill_bytes\": %llu, ",
                  (unsigned long long)layout->sizes.scratch_bytes, (unsigned long long)layout->cost.bytes_in,
                  (unsigned long long)layout->cost.bytes_out,

@@ -40,6 +40,14 @@ static ow_status flush(inspector *self, ow_error *error) {
     return OW_OK;
 }
 
+// Where the second sequence of the current record starts, or its length if it is no pair.
+static int32_t part_sequences(inspector *self, int32_t length) {
+    const int32_t second = ow_sequence_length(self->labels, length);
+    if (second < length)
+        self->labels[second] = OW_NO_TARGET;
+    return second;
+}
+
 // ---- As JSON ----
 
 // Without printf, which would take most of the time.
@@ -58,16 +66,27 @@ static void add_numbers(ow_text *text, const int32_t *numbers, int32_t count) {
     }
 }
 
+static void add_sequence_as_json(inspector *self, int32_t first, int32_t end) {
+    ow_text_add(&self->output, "{\"input_ids\":[");
+    add_numbers(&self->output, self->ids + first, end - first);
+    ow_text_add(&self->output, "],\"labels\":[");
+    add_numbers(&self->output, self->labels + first, end - first);
+    ow_text_add(&self->output, "]}");
+}
+
 static ow_status print_json(inspector *self, ow_error *error) {
     for (int32_t record = 0; record < ow_dataset_count(self->dataset); record++) {
         int32_t length = ow_dataset_size_of(self->dataset, record).length;
         OW_TRY(ow_check_stop(self->report, error));
         OW_TRY(ow_dataset_read(self->dataset, record, self->ids, self->labels, error));
-        ow_text_add(&self->output, "{\"input_ids\":[");
-        add_numbers(&self->output, self->ids, length);
-        ow_text_add(&self->output, "],\"labels\":[");
-        add_numbers(&self->output, self->labels, length);
-        ow_text_add(&self->output, "]}\n");
+        const int32_t second = part_sequences(self, length);
+        ow_text_add(&self->output, second < length ? "{\"chosen\":" : "");
+        add_sequence_as_json(self, 0, second);
+        if (second < length) {
+            ow_text_add(&self->output, ",\"rejected\":");
+            add_sequence_as_json(self, second, length);
+        }
+        ow_text_add(&self->output, second < length ? "}\n" : "\n");
         if (self->output.length >= FLUSH_BYTES)
             OW_TRY(flush(self, error));
     }
@@ -136,9 +155,13 @@ static ow_status add_record(inspector *self, int32_t record, ow_error *error) {
     ow_text_add(&self->output, "--- ");
     add_escaped(&self->output, &self->decoded);
     ow_text_addf(&self->output, ": %d tokens, %d trained\n", size.length, size.targets);
+    const int32_t second = part_sequences(self, size.length);
     for (int32_t first = 0, end = 1; end <= size.length; end++) {
-        if (end < size.length && (self->labels[end] == OW_NO_TARGET) == (self->labels[first] == OW_NO_TARGET))
+        if (end < size.length && end != second &&
+            (self->labels[end] == OW_NO_TARGET) == (self->labels[first] == OW_NO_TARGET))
             continue;
+        if (second < size.length && (first == 0 || first == second))
+            ow_text_add(&self->output, first == 0 ? "- chosen:\n" : "\n- rejected:\n");
         add_stretch(self, first, end);
         first = end;
     }

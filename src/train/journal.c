@@ -9,6 +9,7 @@
 #include "train/journal/replay.h"
 #include "train/option_file.h"
 #include "train/pictures/snapshots.h"
+#include "train/preference/grpo.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -18,16 +19,17 @@
 // The report is written at most every few seconds, and takes at most a hundredth of the time.
 enum { LEAST_SECONDS_BETWEEN_REPORTS = 5, TIME_BETWEEN_PER_TIME_TAKEN = 100 };
 
-typedef enum { RUN, REPORT, EVENTS, SAMPLES, CARD, METRICS, FILE_COUNT } journal_file;
+typedef enum { RUN, REPORT, EVENTS, SAMPLES, COMPLETIONS, CARD, METRICS, FILE_COUNT } journal_file;
 
-static const char *const names[FILE_COUNT] = {OW_RUN_FILE,     OW_REPORT_FILE, OW_EVENTS_FILE,
-                                              OW_SAMPLES_FILE, "README.md",    "metrics.jsonl"};
+static const char *const names[FILE_COUNT] = {OW_RUN_FILE,         OW_REPORT_FILE, OW_EVENTS_FILE, OW_SAMPLES_FILE,
+                                              "completions.jsonl", "README.md",    "metrics.jsonl"};
 
 struct ow_journal {
     ow_session *session;
     ow_account account;
     ow_events events;
-    ow_text page; // also where other text is put together
+    ow_file *completions; // NULL unless the objective samples
+    ow_text page;         // also where other text is put together
     char *paths[FILE_COUNT];
     bool warned[FILE_COUNT], begun;
     double epoch;      // what turns ow_seconds into the time since 1970
@@ -36,7 +38,8 @@ struct ow_journal {
 };
 
 json_t *ow_journal_names(const ow_session *session) {
-    return json_pack("[ssss*]", names[RUN], names[REPORT], names[EVENTS],
+    return json_pack("[ssss*s*]", names[RUN], names[REPORT], names[EVENTS],
+                     session->options->objective == OW_OBJECTIVE_GRPO ? names[COMPLETIONS] : NULL,
                      session->options->sample_prompts.count > 0 && !session->studio ? names[SAMPLES] : NULL);
 }
 
@@ -148,14 +151,17 @@ static double number_in(const json_t *line, const char *key, double absent) {
 
 static void recall_line(void *context, int64_t step, const json_t *line) {
     ow_journal *j = context;
-    const ow_metrics metrics = {step,
-                                .loss = number_in(line, "loss", NAN),
-                                .grad_norm = number_in(line, "grad_norm", NAN),
-                                .lr = number_in(line, "lr", NAN),
-                                .tokens = json_integer_value(json_object_get(line, "tokens")),
-                                .seconds = number_in(line, "seconds", 0),
-                                .stall_seconds = number_in(line, "stall_seconds", 0),
-                                .peak_bytes = (uint64_t)json_integer_value(json_object_get(line, "peak_bytes"))};
+    ow_metrics metrics = {step,
+                          .loss = number_in(line, "loss", NAN),
+                          .grad_norm = number_in(line, "grad_norm", NAN),
+                          .lr = number_in(line, "lr", NAN),
+                          .tokens = json_integer_value(json_object_get(line, "tokens")),
+                          .seconds = number_in(line, "seconds", 0),
+                          .stall_seconds = number_in(line, "stall_seconds", 0),
+                          .peak_bytes = (uint64_t)json_integer_value(json_object_get(line, "peak_bytes"))};
+    for (int measure = 0; measure < OW_MEASURE_COUNT; measure++)
+        if (ow_figure_names[measure])
+            ow_add_figure(&metrics, ow_figure_names[measure], number_in(line, ow_figure_names[measure], NAN));
     const ow_reading reading = json_object_get(line, "tokens")
                                    ? ow_reading_of_update(&metrics)
                                    : ow_reading_of_held_out(step, number_in(line, "eval_loss", NAN));
@@ -199,6 +205,10 @@ ow_status ow_journal_begin(ow_journal *j, int64_t updates_done, ow_error *error)
     account->history.step = updates_done;
     if (account->samples.count > 0)
         tolerate(j, SAMPLES, ow_samples_begin(&account->samples, j->paths[SAMPLES], updates_done, &j->problem));
+    if (session->options->objective == OW_OBJECTIVE_GRPO)
+        tolerate(j, COMPLETIONS,
+                 ow_continue_lines(j->paths[COMPLETIONS], updates_done == 0, updates_done, NULL, NULL, &j->completions,
+                                   &j->problem));
     if (session->studio)
         OW_TRY(ow_snapshots_begin(session, updates_done, error));
     write_report(j);
@@ -207,9 +217,19 @@ ow_status ow_journal_begin(ow_journal *j, int64_t updates_done, ow_error *error)
     return sample_if_due(j, error);
 }
 
+static void record_completions(ow_journal *j, int64_t step) {
+    ow_text *lines = blank_page(j);
+    ow_add_completions(lines, j->session, step);
+    tolerate(j, COMPLETIONS,
+             lines->failed ? ow_out_of_memory(&j->problem)
+                           : ow_file_append(j->completions, lines->data, lines->length, &j->problem));
+}
+
 ow_status ow_journal_update(ow_journal *j, const ow_metrics *metrics, ow_error *error) {
     const ow_reading reading = ow_reading_of_update(metrics);
     record(j, &reading);
+    if (j->completions && !j->warned[COMPLETIONS])
+        record_completions(j, metrics->step);
     return sample_if_due(j, error);
 }
 
@@ -262,6 +282,7 @@ void ow_journal_close(ow_journal *j) {
     ow_samples_close(&j->account.samples);
     ow_text_free(&j->account.description);
     ow_events_close(&j->events);
+    ow_file_close(j->completions);
     ow_text_free(&j->page);
     for (int file = 0; file < FILE_COUNT; file++)
         ow_free(j->paths[file]);

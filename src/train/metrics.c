@@ -69,6 +69,9 @@ ow_status ow_metrics_open(const char *folder, int64_t done, const ow_callbacks *
 static ow_status append_with_shares(ow_file *file, const char *start, const ow_metrics *m, ow_error *error) {
     ow_text line = {0};
     ow_text_add(&line, start);
+    for (const ow_figure *figure = m->figures; figure < m->figures + m->figure_count; figure++)
+        if (isfinite(figure->value))
+            ow_text_addf(&line, ", \"%s\": %.9g", figure->name, figure->value);
     for (int64_t rank = 0; rank < m->ranks; rank++)
         ow_text_addf(&line, "%s%lld", rank > 0 ? ", " : ", \"rank_tokens\": [", (long long)m->rank_tokens[rank]);
     ow_text_add(&line, m->ranks > 0 ? "]}\n" : "}\n");

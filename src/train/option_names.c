@@ -12,9 +12,6 @@ enum { LONGEST_NAME = 48 };
 static const char *const command_names[OW_COMMAND_COUNT] = {"train",    "plan",   "eval",  "inspect",
                                                             "generate", "doctor", "export"};
 
-// Reserved for features that this version lacks.
-static const char *const later_options[] = {"beta", "caption", "group-size", "resolution", "reward-command"};
-
 // What TRL, PEFT and other trainers call our options.
 static const struct {
     const char *theirs, *ours;
@@ -78,6 +75,11 @@ static const struct {
     {"torch-dtype", "precision"},
     {"dtype", "precision"},
     {"do-sample", "temperature"},
+    {"num-generations", "group-size"},
+    {"max-completion-length", "max-new-tokens"},
+    {"num-iterations", "reuse"},
+    {"loss-type", "loss-norm"},
+    {"reward-funcs", "reward-command"},
     {"outtype", "type"},
     {"outfile", "output"},
 };
@@ -162,13 +164,6 @@ ow_status ow_command_find(const char *name, ow_command *command, ow_error *error
     return ow_refuse(error, "unknown command '%.80s'; `oneway --help` lists the commands", name);
 }
 
-static bool comes_later(const char *name) {
-    for (size_t i = 0; i < OW_COUNT(later_options); i++)
-        if (strcmp(name, later_options[i]) == 0)
-            return true;
-    return false;
-}
-
 static void explain_other_command(ow_command command, const ow_option *option, ow_error *error) {
     char takers[96] = "";
     for (int i = 0; i < OW_COMMAND_COUNT; i++) {
@@ -185,8 +180,6 @@ static const char *nearest_option(ow_command command, const char *plain) {
     for (size_t i = 0; i < ow_option_count; i++)
         if (ow_option_is_for(&ow_option_table[i], command))
             consider(&search, ow_option_table[i].info.name, ow_option_table[i].info.name);
-    for (size_t i = 0; i < OW_COUNT(later_options); i++)
-        consider(&search, later_options[i], later_options[i]);
     for (size_t i = 0; i < OW_COUNT(synonyms); i++) {
         const ow_option *ours = ow_option_find(synonyms[i].ours);
         if (!ours || ow_option_is_for(ours, command))
@@ -209,11 +202,8 @@ void ow_option_explain_unknown(ow_command command, const char *name, ow_error *e
             return;
         }
     const char *meant = nearest_option(command, plain);
-    if (comes_later(name))
-        ow_error_set(error, "--%s is not available in this version", name);
-    else if (meant)
-        ow_error_set(error, "unknown option --%.80s; did you mean --%s%s", name, meant,
-                     comes_later(meant) ? "? That is not available in this version" : "?");
+    if (meant)
+        ow_error_set(error, "unknown option --%.80s; did you mean --%s?", name, meant);
     else
         ow_error_set(error, "unknown option --%.80s; `oneway %s --help` lists the options", name,
                      command_names[command]);

@@ -30,11 +30,8 @@ static ow_status add_entry(ow_options *options, const ow_option_file *file, cons
 static bool is_replaced(const ow_options *given, const char *name) {
     static const struct {
         const char *flag, *replaced;
-    } rivals[] = {{"epochs", "steps"},
-                  {"batch-size", "batch-tokens"},
-                  {"eval-split", "eval-data"},
-                  {"model", "revision"},
-                  {"overwrite", "resume"}};
+    } rivals[] = {{"epochs", "steps"},   {"batch-size", "batch-tokens"}, {"eval-split", "eval-data"},
+                  {"model", "revision"}, {"reward", "reward-command"},   {"overwrite", "resume"}};
     for (size_t i = 0; i < OW_COUNT(rivals); i++)
         if (strcmp(name, rivals[i].replaced) == 0 && ow_option_given(given, rivals[i].flag))
             return true;

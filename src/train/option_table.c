@@ -37,7 +37,7 @@ enum {
 
 static const char basics[] = "Input and output", records[] = "Records", updates[] = "Updates", learning[] = "Learning",
                   lora[] = "LoRA", watching[] = "Checkpoints and held-out loss", sampling[] = "Sampling",
-                  pictures[] = "Pictures", memory[] = "Memory", compute[] = "Compute";
+                  rewards[] = "GRPO", pictures[] = "Pictures", memory[] = "Memory", compute[] = "Compute";
 
 // clang-format off
 const ow_option ow_option_table[] = {
@@ -98,11 +98,15 @@ const ow_option ow_option_table[] = {
 
     {{"method", "lora|full", "train an adapter, or every weight", learning, "lora"},
      TRAINING, CHOICE(method)},
-    {{"objective", "sft", "what is minimised: the cross-entropy of the targets", learning, "sft"},
-     TRAINING, CHOICE(objective), .later_words = "dpo|orpo|grpo"},
+    {{"objective", "sft|dpo|orpo|grpo", "learn from examples, from chosen and rejected answers (dpo, orpo), or from rewards",
+      learning, "sft"},
+     TRAINING | INSPECT, CHOICE(objective), FOR_TEXT},
+    {{"beta", "X", "DPO's and GRPO's pull towards the starting model; ORPO's weight of the preference "
+                   "(default: 0.1, and 0 for GRPO)", learning},
+     TRAINING, REAL(beta, 0, MILLION), .negative_if_absent = true, FOR_TEXT},
     {{"optimizer", "adamw|sgd", "as in torch.optim", learning, "adamw"},
      TRAINING, CHOICE(optimizer)},
-    {{"lr", "X", "the peak learning rate (default: 2e-4 for LoRA, 2e-5 for full)", learning},
+    {{"lr", "X", "the peak learning rate (default: 2e-4 for LoRA, 2e-5 for full; a tenth of that unless --objective is sft)", learning},
      TRAINING, REAL(lr, 0, MILLION), .negative_if_absent = true},
     {{"schedule", "constant|linear|cosine", "how the rate falls after the warm-up", learning, "cosine"},
      TRAINING, CHOICE(schedule)},
@@ -144,11 +148,27 @@ const ow_option ow_option_table[] = {
     {{"sample-tokens", "N", "the longest sample; each token costs a pass over the weights", sampling, "64"},
      TRAINING, INTEGER(sample_tokens, 1, 4096), FREE, FOR_TEXT},
     {{"max-new-tokens", "N", "stop after this many tokens", sampling, "256"},
-     GENERATE, INTEGER(max_new_tokens, 1, BILLION), FOR_TEXT},
-    {{"temperature", "T", "0 always takes the likeliest token", sampling, "0.7"},
-     GENERATE, REAL(temperature, 0, 100), FOR_TEXT},
+     TRAINING | GENERATE, INTEGER(max_new_tokens, 1, BILLION), FOR_TEXT},
+    {{"temperature", "T", "0 always takes the likeliest token; GRPO takes 1 unless told", sampling, "0.7"},
+     TRAINING | GENERATE, REAL(temperature, 0, 100), FOR_TEXT},
     {{"top-p", "P", "draw only from the likeliest tokens that together have this probability", sampling, "1"},
      GENERATE, REAL(top_p, 0, 1), .above_least = true, FOR_TEXT},
+
+    {{"reward", "exact|number|regex", "1 if a completion is the record's answer, ends in its number, or matches it", rewards},
+     TRAINING, CHOICE(reward), FOR_TEXT},
+    {{"reward-command", "PROGRAM", "instead, a program that reads a JSON line for each completion, and answers one", rewards},
+     TRAINING, TEXT(reward_command), FREE, FOR_TEXT},
+    {{"reward-timeout", "SECONDS", "how long one of its answers may take", rewards, "300"},
+     TRAINING, REAL(reward_timeout, 0, MILLION), .above_least = true, FREE, FOR_TEXT},
+    {{"group-size", "N", "completions that are sampled for each prompt, and compared", rewards, "8"},
+     TRAINING, INTEGER(group_size, 2, 4096), FOR_TEXT},
+    {{"loss-norm", "dapo|dr-grpo", "divide by the tokens sampled; or by the most there could be, with unscaled advantages",
+      rewards, "dapo"},
+     TRAINING, CHOICE(loss_norm), FOR_TEXT},
+    {{"reuse", "N", "optimizer steps that an update makes on its completions", rewards, "1"},
+     TRAINING, INTEGER(reuse, 1, 64), FOR_TEXT},
+    {{"clip", "X", "in those steps, how far a token's probability ratio is pushed from 1", rewards, "0.2"},
+     TRAINING, REAL(clip, 0, 1), .above_least = true, FOR_TEXT},
 
     {{"resolution", "N", "pictures are trained at about N x N pixels, in their own shapes, and drawn at that size", pictures,
       "512"},

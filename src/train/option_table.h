@@ -22,11 +22,10 @@ typedef struct {
     int64_t least, most;          // of a number
     bool above_least, below_most; // the bound itself is not allowed
     bool negative_if_absent;
-    bool is_path;            // if it names anything on this machine
-    bool free_to_change;     // a run may be resumed with another value
-    bool may_be_empty;       // of text: "" stands for none
-    ow_medium only;          // it applies to that kind of model alone
-    const char *later_words; // of a choice: "a|b", which this version refuses as not available
+    bool is_path;        // if it names anything on this machine
+    bool free_to_change; // a run may be resumed with another value
+    bool may_be_empty;   // of text: "" stands for none
+    ow_medium only;      // it applies to that kind of model alone
 } ow_option;
 
 extern const ow_option ow_option_table[];

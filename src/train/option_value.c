@@ -121,9 +121,7 @@ int ow_word_index(const char *words, const char *word) {
 static ow_status parse_choice(const ow_option *option, const char *text, int *field, ow_error *error) {
     int index = ow_word_index(option->info.value, text);
     if (index < 0) {
-        bool later = option->later_words && ow_word_index(option->later_words, text) >= 0;
-        return ow_refuse(error, "--%s: '%.80s' is not %s; give %s%s", option->info.name, text,
-                         later ? "available in this version" : "allowed",
+        return ow_refuse(error, "--%s: '%.80s' is not allowed; give %s%s", option->info.name, text,
                          strchr(option->info.value, '|') ? "one of " : "", option->info.value);
     }
     *field = index;

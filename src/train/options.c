@@ -7,8 +7,8 @@
 #include <math.h>
 #include <string.h>
 
-// The words of --offload, by their place in the table.
-enum { OFFLOAD_NONE = 1, OFFLOAD_SIMPLEX = 2 };
+// The words of --offload and --attention, by their place in the table.
+enum { OFFLOAD_NONE = 1, OFFLOAD_SIMPLEX = 2, ATTENTION_CUDNN = 3 };
 
 const ow_option_info *ow_option_at(ow_command command, size_t index) {
     if (!ow_command_name(command))
@@ -103,12 +103,12 @@ static ow_status check_required(const ow_options *options, ow_error *error) {
 // Where a rule applies, the options that it names are refused, because of what `why` says.
 typedef struct {
     bool applies;
-    const char *names[10];
+    const char *names[12];
     const char *why;
 } exclusion;
 
 const char *ow_option_obstacle(const ow_options *options, const char *name) {
-    const bool full = options->method == OW_METHOD_FULL;
+    const bool full = options->method == OW_METHOD_FULL, grpo = options->objective == OW_OBJECTIVE_GRPO;
     const ow_option *option = ow_option_find(name);
     if (option && option->only != OW_EITHER && options->medium != OW_EITHER && option->only != options->medium)
         return options->medium == OW_TEXT ? "with a language model: it is for pictures"
@@ -129,6 +129,16 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
         {options->model_name && ow_path_exists(options->model_name),
          {"revision"},
          "with a --model on this machine, which has no revisions"},
+        {options->objective == OW_OBJECTIVE_SFT, {"beta"}, "without --objective dpo, orpo or grpo"},
+        {options->objective != OW_OBJECTIVE_SFT, {"train-on"}, "with this --objective, which trains on answers alone"},
+        {!grpo && options->command != OW_GENERATE,
+         {"reward", "reward-command", "reward-timeout", "group-size", "loss-norm", "reuse", "clip", "max-new-tokens",
+          "temperature"},
+         "without --objective grpo"},
+        {grpo, {"dropout"}, "with --objective grpo, which must train the very model that it samples"},
+        {options->reward_command != NULL, {"reward"}, "with --reward-command: each of them gives the reward"},
+        {!options->reward_command, {"reward-timeout"}, "without --reward-command"},
+        {options->reuse == 1, {"clip"}, "without --reuse: the ratio is 1 in the first step on a completion"},
         {options->eval_data != NULL, {"eval-split"}, "with --eval-data: each of them says what is held out"},
         {!options->eval_data && options->eval_split == 0, {"eval-every"}, "without --eval-data or --eval-split"},
         {options->sample_prompts.count == 0, {"sample-every", "sample-tokens"}, "without --sample-prompt"},
@@ -160,8 +170,38 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
     return NULL;
 }
 
+void ow_options_suit_objective(ow_options *options) {
+    const bool grpo = options->objective == OW_OBJECTIVE_GRPO;
+    if (options->objective == OW_OBJECTIVE_SFT)
+        return;
+    if (options->lr < 0)
+        options->lr = options->method == OW_METHOD_FULL ? 2e-6 : 2e-5;
+    if (options->beta < 0)
+        options->beta = grpo ? 0 : 0.1;
+    if (grpo && !ow_option_given(options, "temperature"))
+        options->temperature = 1;
+}
+
+static ow_status check_objective(const ow_options *options, ow_error *error) {
+    if (options->objective == OW_OBJECTIVE_DPO && options->beta == 0)
+        return ow_refuse(error, "--beta 0 leaves DPO nothing to learn; 0.1 is usual");
+    if (options->objective != OW_OBJECTIVE_GRPO)
+        return OW_OK;
+    if (options->temperature < 0.01)
+        return ow_refuse(
+            error,
+            "--temperature %g would make a group's completions all the same; GRPO needs 0.01 or more, and 1 is usual",
+            options->temperature);
+    if (options->attention == ATTENTION_CUDNN)
+        return ow_refuse(error, "--attention cudnn cannot decode, as GRPO must; use --attention auto");
+    if (options->command == OW_TRAIN && !options->reward_command && !ow_option_given(options, "reward"))
+        return ow_refuse(error, "--objective grpo needs --reward exact|number|regex, or --reward-command PROGRAM");
+    return OW_OK;
+}
+
 ow_status ow_options_check(const ow_options *options, ow_error *error) {
     OW_TRY(check_required(options, error));
+    OW_TRY(check_objective(options, error));
     if (options->method == OW_METHOD_FULL && options->offload == OFFLOAD_SIMPLEX)
         return ow_refuse(error, "--offload simplex never writes weights back, but --method full changes them all; "
                                 "use --offload duplex");

@@ -7,7 +7,9 @@
 
 // A choice holds the index of its word, in the order of these enumerations.
 typedef enum { OW_METHOD_LORA, OW_METHOD_FULL } ow_method;
-typedef enum { OW_OBJECTIVE_SFT } ow_objective_kind;
+typedef enum { OW_OBJECTIVE_SFT, OW_OBJECTIVE_DPO, OW_OBJECTIVE_ORPO, OW_OBJECTIVE_GRPO } ow_objective_kind;
+typedef enum { OW_REWARD_EXACT, OW_REWARD_NUMBER, OW_REWARD_REGEX } ow_reward_kind;
+typedef enum { OW_LOSS_NORM_DAPO, OW_LOSS_NORM_DR_GRPO } ow_loss_norm;
 typedef enum { OW_OPTIMIZER_ADAMW, OW_OPTIMIZER_SGD } ow_optimizer_kind;
 typedef enum { OW_SCHEDULE_CONSTANT, OW_SCHEDULE_LINEAR, OW_SCHEDULE_COSINE } ow_schedule_kind;
 typedef enum { OW_TRAIN_ON_ASSISTANT, OW_TRAIN_ON_ALL } ow_train_on;
@@ -48,6 +50,11 @@ struct ow_options {
     double weight_decay, max_grad_norm, alpha, dropout, temperature, top_p;
     double eval_split; // 0 if not given; a share of the records, or from 1 their number
 
+    const char *reward_command;
+    int reward, loss_norm;
+    int64_t group_size, reuse;
+    double beta, clip, reward_timeout;
+
     const char *caption, *negative_prompt, *transformer;
     int64_t resolution, keep_every;
     int64_t width, height, denoising_steps; // 0 if not given
@@ -68,5 +75,7 @@ bool ow_is_text(const char *bytes);
 bool ow_option_given(const ow_options *options, const char *name);
 // NULL, or why the other options leave no use for this one: "with --raw, which...".
 const char *ow_option_obstacle(const ow_options *options, const char *name);
+// Sets the defaults that depend on --objective.
+void ow_options_suit_objective(ow_options *options);
 // Refuses a missing option, and options that contradict each other or would be ignored.
 ow_status ow_options_check(const ow_options *options, ow_error *error);

@@ -11,6 +11,7 @@
 #include "train/compute.h"
 #include "train/markers.h"
 #include "train/pictures/studio.h"
+#include "train/preference/grpo.h"
 
 #include <time.h>
 
@@ -67,6 +68,7 @@ static ow_status open_model(ow_session *session, ow_error *error) {
     OW_TRY(ow_session_open_model(session, error));
     const ow_model *model = &session->model;
     session->own_options.medium = model->draws ? OW_PICTURES : OW_TEXT;
+    ow_options_suit_objective(&session->own_options);
     OW_TRY(ow_options_check(session->options, error));
     if (model->learned_positions && session->options->max_length > model->max_positions)
         return ow_refuse(error, "--max-length %lld: the model has learned only %d positions",
@@ -102,6 +104,8 @@ ow_status ow_session_open(ow_session *session, const ow_options *options, const 
         return options->command == OW_EXPORT ? choose_what_trains(session, error) : OW_OK;
     if (!session->studio)
         ow_graph_keep_targets(&session->model.graph);
+    if (options->objective == OW_OBJECTIVE_GRPO)
+        ow_temper_logits(&session->model.graph, session->options->temperature);
     if (session->model.graph.failed)
         return ow_out_of_memory(error);
     OW_TRY(ow_choose_arithmetic(session, error));
@@ -142,6 +146,8 @@ ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_
     session->job = job_of(session, bounds);
     if (session->studio)
         OW_TRY(ow_studio_reserve(session, &session->job.bounds, error));
+    if (ow_objective_of(session)->reserve)
+        OW_TRY(ow_objective_of(session)->reserve(session, error));
     OW_TRY(ow_test_operations(session, error));
     OW_TRY(ow_fit_schedule(session, error));
     OW_TRY(ow_check_scratch(session, error));
@@ -184,6 +190,8 @@ ow_status ow_session_score(ow_session *session, const ow_batch *batch, double *l
 
 ow_status ow_session_end(ow_session *session, ow_status status, ow_error *error) {
     ow_engine_close(session->engine);
+    if (session->objective_state)
+        ow_objective_of(session)->release(session->objective_state);
     ow_free(session->scores);
     ow_free(session->factors);
     ow_layout_free(&session->layout);

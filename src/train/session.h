@@ -43,6 +43,7 @@ struct ow_session {
     ow_layout layout;
     float *scores, *factors; // host copies of the graph's
     ow_engine *engine;
+    void *objective_state;
 
     ow_options own_options; // what `options` points to: the caller's, with the defaults that depend on the model
     ow_studio *studio;      // NULL unless the model draws: see pictures/studio.h
@@ -58,6 +59,8 @@ ow_status ow_session_read_data(ow_session *session, ow_error *error);
 ow_status ow_session_stream(ow_session *session, ow_error *error);
 // What covers every update, held-out ones too.
 ow_pack_bounds ow_session_bounds(const ow_session *session);
+// The most records and tokens in a rank's share of any of them; without data, as the job's bounds assume.
+ow_stream_totals ow_session_largest_share(const ow_session *session);
 // Refuses a cap that is too low, naming one that is not. Then downloads the weights, if the command needs them.
 ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error);
 // Claims the memory, and loads the weights.

@@ -76,6 +76,10 @@ static ow_status read_text(ow_session *session, ow_error *error) {
         .eos = model->stop_token_count > 0 ? model->stop_tokens[0] : -1,
         .threads = session->threads,
         .memory = session->cap,
+        .use = options->objective == OW_OBJECTIVE_SFT    ? OW_EXAMPLES
+               : options->objective == OW_OBJECTIVE_GRPO ? OW_PROMPTS
+                                                         : OW_PAIRS,
+        .keeps_columns = options->objective == OW_OBJECTIVE_GRPO && !ow_option_given(options, "reward"),
     };
     OW_TRY(ow_dataset_open(&reading, session->report, &session->dataset, error));
     return options->eval_data ? read_held_out(session, reading, error) : OW_OK;
@@ -116,4 +120,14 @@ ow_pack_bounds ow_session_bounds(const ow_session *session) {
     if (session->held_out_stream)
         ow_cover_bounds(&bounds, ow_stream_bounds(session->held_out_stream));
     return bounds;
+}
+
+ow_stream_totals ow_session_largest_share(const ow_session *session) {
+    if (!session->stream)
+        return (ow_stream_totals){.records = session->job.bounds.segments, .tokens = session->job.bounds.rows};
+    const ow_stream_totals *trained = ow_stream_largest_share(session->stream),
+                           *held =
+                               session->held_out_stream ? ow_stream_largest_share(session->held_out_stream) : trained;
+    return (ow_stream_totals){.records = OW_MAX(trained->records, held->records),
+                              .tokens = OW_MAX(trained->tokens, held->tokens)};
 }

@@ -124,8 +124,7 @@ static void a_resumed_run_has_its_whole_history(void **state) {
         assert_int_equal(count_in(events, "train/loss"), 4);
         assert_int_equal(count_in(events, "eval/loss"), 4);
         assert_string_equal(read_file(lost ? "lost/samples.jsonl" : "torn/samples.jsonl"), samples);
-        assert_int_equal(count_in(lost ? "lost/report.html" : "torn/report.html", "<title>update 1:"),
-                         OW_MEASURE_COUNT + 1);
+        assert_int_equal(count_in(lost ? "lost/report.html" : "torn/report.html", "<title>update 1:"), 8);
     }
     ow_free(samples);
 }

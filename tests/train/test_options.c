@@ -111,7 +111,7 @@ static void bad_values_name_flag_value_and_range(void **state) {
         {"schedule", "cos", "constant|linear|cosine"},
         {"method", "lora|full", "one of"},
         {"raw", "false", "takes no value"},
-        {"objective", "dpo", "not available in this version"},
+        {"objective", "ppo", "give one of sft|dpo|orpo|grpo"},
     };
     assert_ok(set(OW_TRAIN, ""));
     for (size_t i = 0; i < OW_COUNT(cases); i++) {
@@ -138,9 +138,9 @@ static void unknown_names_get_advice(void **state) {
         {"save_steps", "--save-every?"},
         {"eval_dataset", "--eval-data?"},
         {"report_to", "report.html"},
-        {"group_size", "--group-size? That is not available"},
-        {"beta", "--beta is not available in this version"},
-        {"temperature=1", "not an option of train; it belongs to generate"},
+        {"group_size", "--group-size?"},
+        {"num_generations", "--group-size?"},
+        {"top-p=1", "not an option of train; it belongs to generate"},
         {"a-name-that-is-longer-than-any-which-the-table-holds-by-far", "oneway train --help"},
     };
     for (size_t i = 0; i < OW_COUNT(cases); i++)
@@ -254,7 +254,8 @@ static void a_file_gives_options_and_flags_win(void **state) {
     assert_string_equal(complete->system, "One.\nTwo.");
     assert_true(json_is_false(json_object_get(complete->template_arguments, "a")));
     assert_true(json_is_string(json_object_get(complete->template_arguments, "b")));
-    assert_true(complete->lr == 0.5 && complete->epochs == 2 && complete->steps == 0 && complete->no_shuffle && !complete->raw);
+    assert_true(complete->lr == 0.5 && complete->epochs == 2 && complete->steps == 0 && complete->no_shuffle &&
+                !complete->raw);
 
     assert_ok(complete_with(OW_TRAIN, "method=full data=mine model=c/d", "config", FILE_JOB "rank: 4\nrevision: v1\n"));
     assert_contains(heard.messages.data, "run.yaml:4: rank is left out");
@@ -339,10 +340,14 @@ static void the_manual_has_every_option(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(defaults_are_the_documented_ones), cmocka_unit_test(values_reach_their_fields),
-        cmocka_unit_test(sizes_are_powers_of_1024),         cmocka_unit_test(bad_values_name_flag_value_and_range),
-        cmocka_unit_test(unknown_names_get_advice),         cmocka_unit_test(what_is_missing_or_ignored_is_refused),
-        cmocka_unit_test(sensible_combinations_pass),       cmocka_unit_test(the_manual_has_every_option),
+        cmocka_unit_test(defaults_are_the_documented_ones),
+        cmocka_unit_test(values_reach_their_fields),
+        cmocka_unit_test(sizes_are_powers_of_1024),
+        cmocka_unit_test(bad_values_name_flag_value_and_range),
+        cmocka_unit_test(unknown_names_get_advice),
+        cmocka_unit_test(what_is_missing_or_ignored_is_refused),
+        cmocka_unit_test(sensible_combinations_pass),
+        cmocka_unit_test(the_manual_has_every_option),
         cmocka_unit_test(some_options_repeat),
         cmocka_unit_test(a_file_gives_options_and_flags_win),
         cmocka_unit_test(a_files_mistakes_name_their_line),

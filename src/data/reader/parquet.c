@@ -107,7 +107,7 @@ static bool has_rare_type(const char *type) {
 static void add_column(const json_t *column, const ow_column_map *columns, ow_text *query) {
     const ow_slice name = ow_slice_of_json(json_array_get(column, 0));
     ow_append_sql_name(query, name.data);
-    if (!ow_column_is_known(columns, name)) {
+    if (!columns->keeps_columns && !ow_column_is_known(columns, name)) {
         ow_text_add(query, " := true");
         return;
     }

@@ -19,6 +19,10 @@ enum { METADATA_PLUGIN = 1, PLUGIN_NAME = 1, TENSOR_TYPE = 1, TENSOR_STRINGS = 8
 static const char *const tags[OW_MEASURE_COUNT] = {
     [OW_LOSS] = "train/loss",
     [OW_HELD_OUT_LOSS] = "eval/loss",
+    [OW_REWARD] = "train/reward",
+    [OW_COMPLETION_TOKENS] = "train/completion_tokens",
+    [OW_ACCURACY] = "train/accuracy",
+    [OW_MARGIN] = "train/reward_margin",
     [OW_LEARNING_RATE] = "train/learning_rate",
     [OW_GRADIENT_NORM] = "train/grad_norm",
     [OW_SPEED] = "system/tokens_per_second",

@@ -1,10 +1,16 @@
 #include "train/journal/history.h"
 
 #include "base/numbers.h"
+#include "train/objective.h"
 
 #include <math.h>
 
 enum { PACE_UPDATES = 20 };
+
+const char *const ow_figure_names[OW_MEASURE_COUNT] = {[OW_REWARD] = "reward",
+                                                       [OW_COMPLETION_TOKENS] = "completion_tokens",
+                                                       [OW_ACCURACY] = "accuracy",
+                                                       [OW_MARGIN] = "reward_margin"};
 
 ow_reading ow_reading_of_held_out(int64_t step, double loss) {
     ow_reading reading = {step};
@@ -15,17 +21,21 @@ ow_reading ow_reading_of_held_out(int64_t step, double loss) {
 
 ow_reading ow_reading_of_update(const ow_metrics *m) {
     const bool applied = isfinite(m->loss) && isfinite(m->grad_norm), timed = m->seconds > 0;
-    return (ow_reading){m->step,
-                        {[OW_LOSS] = applied ? m->loss : NAN,
-                         [OW_HELD_OUT_LOSS] = NAN,
-                         [OW_LEARNING_RATE] = m->lr,
-                         [OW_GRADIENT_NORM] = applied ? m->grad_norm : NAN,
-                         [OW_SPEED] = timed ? (double)m->tokens / m->seconds : NAN,
-                         [OW_WAITING] = timed ? 100 * m->stall_seconds / m->seconds : NAN,
-                         [OW_MEMORY] = (double)m->peak_bytes / OW_MIB},
-                        m->seconds,
-                        (double)m->tokens,
-                        true};
+    ow_reading reading = {m->step,
+                          {[OW_LOSS] = applied ? m->loss : NAN,
+                           [OW_HELD_OUT_LOSS] = NAN,
+                           [OW_LEARNING_RATE] = m->lr,
+                           [OW_GRADIENT_NORM] = applied ? m->grad_norm : NAN,
+                           [OW_SPEED] = timed ? (double)m->tokens / m->seconds : NAN,
+                           [OW_WAITING] = timed ? 100 * m->stall_seconds / m->seconds : NAN,
+                           [OW_MEMORY] = (double)m->peak_bytes / OW_MIB},
+                          m->seconds,
+                          (double)m->tokens,
+                          true};
+    for (int measure = 0; measure < OW_MEASURE_COUNT; measure++)
+        if (ow_figure_names[measure])
+            reading.values[measure] = ow_figure_of(m, ow_figure_names[measure]);
+    return reading;
 }
 
 static ow_point join(ow_point a, ow_point b) {

@@ -6,6 +6,10 @@
 typedef enum {
     OW_LOSS,
     OW_HELD_OUT_LOSS,
+    OW_REWARD, // these are figures, which only some objectives have
+    OW_COMPLETION_TOKENS,
+    OW_ACCURACY,
+    OW_MARGIN,
     OW_LEARNING_RATE,
     OW_GRADIENT_NORM,
     OW_SPEED,   // tokens per second
@@ -13,6 +17,9 @@ typedef enum {
     OW_MEMORY,  // MiB, the peak so far
     OW_MEASURE_COUNT
 } ow_measure;
+
+// The figure that a measure shows, or NULL.
+extern const char *const ow_figure_names[OW_MEASURE_COUNT];
 
 // A line of metrics.jsonl. What it lacks is not finite.
 typedef struct {

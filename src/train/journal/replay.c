@@ -1,6 +1,7 @@
 #include "train/journal/replay.h"
 
 #include "base/numbers.h"
+#include "base/path.h"
 
 #include <string.h>
 
@@ -10,7 +11,7 @@ static bool hand_over(const ow_text *text, int64_t last_step, ow_line_reader *re
     json_t *line = text->failed ? NULL : json_loadb(text->data, text->length, JSON_ALLOW_NUL, NULL);
     const json_t *step = json_object_get(line, "step");
     const bool wanted = json_is_integer(step) && json_integer_value(step) >= 0 && json_integer_value(step) <= last_step;
-    if (wanted)
+    if (wanted && read)
         read(context, json_integer_value(step), line);
     json_decref(line);
     return wanted;
@@ -41,4 +42,14 @@ ow_status ow_replay(ow_file *file, int64_t last_step, ow_line_reader *read, void
     }
     ow_text_free(&line);
     return status;
+}
+
+ow_status ow_continue_lines(const char *path, bool afresh, int64_t last_step, ow_line_reader *read, void *context,
+                            ow_file **file, ow_error *error) {
+    if (afresh)
+        OW_TRY(ow_path_remove(path, error));
+    OW_TRY(ow_file_create(path, true, file, error));
+    uint64_t end;
+    OW_TRY(ow_replay(*file, last_step, read, context, &end, error));
+    return ow_file_truncate(*file, end, error);
 }

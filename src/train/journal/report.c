@@ -41,6 +41,10 @@ static const struct {
 } panels[OW_MEASURE_COUNT] = {
     [OW_LOSS] = {"Loss", ""},
     [OW_HELD_OUT_LOSS] = {"Held-out loss", ""},
+    [OW_REWARD] = {"Reward", "mean"},
+    [OW_COMPLETION_TOKENS] = {"Completions", "mean tokens", true},
+    [OW_ACCURACY] = {"Accuracy", "share of pairs", true},
+    [OW_MARGIN] = {"Reward margin", "mean"},
     [OW_LEARNING_RATE] = {"Learning rate", "", true},
     [OW_GRADIENT_NORM] = {"Gradient norm", "before clipping", true},
     [OW_SPEED] = {"Speed", "tokens per second", true},
@@ -188,9 +192,9 @@ static void add_options(ow_text *page, const ow_account *account) {
     ow_text_add(page, "</table></section></div>\n");
 }
 
-// Each of 8 series has 3 vertices of 10 bytes for a point, and the rest is for the style and the options.
+// Each of 10 series has 3 vertices of 10 bytes for a point, and the rest is for the style and the options.
 size_t ow_report_bytes(const ow_account *account) {
-    return 96 * OW_KIB + (account->session->studio ? ow_snapshots_bytes(account->session) : 0) +
+    return 112 * OW_KIB + (account->session->studio ? ow_snapshots_bytes(account->session) : 0) +
            account->samples.count * (1 + OW_KEPT_ANSWERS) * OW_KEPT_BYTES * MOST_GROWTH;
 }
 
@@ -199,7 +203,8 @@ void ow_add_report(ow_text *page, const ow_account *account) {
     add_tiles(page, account);
     ow_text_add(page, "<div class=\"grid\">\n");
     for (int measure = 0; measure < OW_MEASURE_COUNT; measure++)
-        add_panel(page, account, (ow_measure)measure);
+        if (!ow_figure_names[measure] || account->history.series[measure].count > 0)
+            add_panel(page, account, (ow_measure)measure);
     ow_text_add(page, "</div>\n");
     add_samples(page, account->session, &account->samples);
     add_options(page, account);

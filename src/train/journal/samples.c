@@ -1,7 +1,6 @@
 #include "train/journal/samples.h"
 
 #include "base/numbers.h"
-#include "base/path.h"
 #include "train/journal/replay.h"
 
 #include <stdio.h>
@@ -60,12 +59,9 @@ static ow_status drop_file_unless(ow_status status, ow_samples *samples) {
 }
 
 ow_status ow_samples_begin(ow_samples *samples, const char *path, int64_t updates_done, ow_error *error) {
-    if (updates_done == 0)
-        OW_TRY(ow_path_remove(path, error));
-    OW_TRY(ow_file_create(path, true, &samples->file, error));
-    uint64_t end;
-    OW_TRY(drop_file_unless(ow_replay(samples->file, updates_done - 1, keep_line, samples, &end, error), samples));
-    return drop_file_unless(ow_file_truncate(samples->file, end, error), samples);
+    return drop_file_unless(
+        ow_continue_lines(path, updates_done == 0, updates_done - 1, keep_line, samples, &samples->file, error),
+        samples);
 }
 
 ow_status ow_samples_answer(ow_samples *samples, ow_sample_prompt *prompt, int64_t step, ow_error *error) {
