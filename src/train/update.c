@@ -67,6 +67,49 @@ static void warn_of_skip(const ow_session *session, const ow_update *update, int
     ow_text_free(&records);
 }
 
+static bool is_finite(const ow_metrics *metrics) {
+    return isfinite(metrics->loss) && isfinite(metrics->grad_norm);
+}
+
+// It changes no weight unless the loss and the gradient are finite.
+static ow_status descend(ow_session *session, ow_update *update, const ow_position *at, ow_metrics *metrics,
+                         ow_error *error) {
+    const ow_options *options = session->options;
+    ow_step step = {.rate = metrics->lr,
+                    .decay = options->weight_decay,
+                    .beta1 = 0.9,
+                    .beta2 = 0.999,
+                    .epsilon = 1e-8,
+                    .number = at->applied * options->reuse + update->reuses + 1,
+                    .averaging = averaging_rate(options, at->applied)};
+    OW_TRY(compute_gradient(session, update, &step, metrics, error));
+    if (!is_finite(metrics))
+        return OW_OK;
+    if (options->max_grad_norm > 0)
+        step.gradient_scale *= fmin(options->max_grad_norm / (metrics->grad_norm + 1e-6), 1);
+    return ow_engine_step(session->engine, &step, error);
+}
+
+// The further steps of --reuse. The weights have changed, so the update can no longer be dropped, nor interrupted. Its
+// metrics stay those of the first step, but for the last figure: the share that the latest step clipped.
+static ow_status reuse(ow_session *session, ow_update *update, const ow_position *at, ow_metrics *metrics,
+                       ow_error *error) {
+    ow_callbacks unstoppable = *session->report;
+    unstoppable.should_stop = NULL;
+    session->engine->report = &unstoppable;
+    ow_metrics later = *metrics;
+    ow_status status = OW_OK;
+    while (status == OW_OK && is_finite(&later) && ++update->reuses < session->options->reuse)
+        status = descend(session, update, at, &later, error);
+    session->engine->report = session->report;
+    if (status == OW_OK && !is_finite(&later))
+        ow_warn(session->report,
+                "update %lld ends after %d of its steps, since the next is not finite; try a lower --lr",
+                (long long)metrics->step, update->reuses);
+    metrics->figures[metrics->figure_count - 1] = later.figures[metrics->figure_count - 1];
+    return status;
+}
+
 ow_status ow_make_update(ow_session *session, ow_position *at, ow_metrics *metrics, ow_error *error) {
     const ow_options *options = session->options;
     const double start = ow_seconds();
@@ -74,18 +117,10 @@ ow_status ow_make_update(ow_session *session, ow_position *at, ow_metrics *metri
     ow_update update;
     OW_TRY(ow_stream_get(session->stream, at->done, &update, error));
     *metrics = (ow_metrics){at->done + 1, at->updates, .lr = ow_learning_rate(options, at->done, at->updates)};
-    ow_step step = {.rate = metrics->lr,
-                    .decay = options->weight_decay,
-                    .beta1 = 0.9,
-                    .beta2 = 0.999,
-                    .epsilon = 1e-8,
-                    .number = at->applied + 1,
-                    .averaging = averaging_rate(options, at->applied)};
-    OW_TRY(compute_gradient(session, &update, &step, metrics, error));
-    if (isfinite(metrics->loss) && isfinite(metrics->grad_norm)) {
-        if (options->max_grad_norm > 0)
-            step.gradient_scale *= fmin(options->max_grad_norm / (metrics->grad_norm + 1e-6), 1);
-        OW_TRY(ow_engine_step(session->engine, &step, error));
+    OW_TRY(descend(session, &update, at, metrics, error));
+    if (is_finite(metrics)) {
+        if (options->reuse > 1)
+            OW_TRY(reuse(session, &update, at, metrics, error));
         at->applied++;
         at->last_applied = metrics->step;
         at->skips_in_a_row = 0;
