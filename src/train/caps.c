@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/system.h"
 #include "model/quantize.h"
+#include "train/pictures/studio.h"
 
 #define LATE_BYTES_PER_THREAD (64 * OW_KIB)
 // A GPU's driver loads a library's kernels when they are first used.
@@ -18,6 +19,10 @@ uint64_t ow_session_peak(const ow_session *session) {
                   OW_MAX(ow_peak_resident_bytes(), OW_MIN(session->most_elsewhere, session->cap)));
 }
 
+static uint64_t elsewhere_on_card(const ow_session *session) {
+    return session->studio ? session->studio->encoder_on_card : 0;
+}
+
 ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *error) {
     size_t footprint;
     uint64_t so_far = OW_MAX(ow_peak_resident_bytes(), session->least_elsewhere);
@@ -26,7 +31,7 @@ ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *
         so_far = OW_MAX(so_far, sets[i] ? ow_dataset_least_memory(sets[i]) : 0);
     OW_TRY(ow_plan_least(&session->job, &session->budget, &footprint, error));
     const bool own_memory = session->device->free_bytes != NULL;
-    least->device = own_memory ? ow_round_up(footprint, OW_MIB) : 0;
+    least->device = own_memory ? ow_round_up(OW_MAX(footprint, elsewhere_on_card(session)), OW_MIB) : 0;
     least->host = ow_round_up(
         OW_MAX(session->overhead + (own_memory ? UNPINNED_BYTES : footprint), so_far) + RERUN_MARGIN, OW_MIB);
     return OW_OK;
@@ -86,6 +91,7 @@ ow_status ow_fit_schedule(ow_session *session, ow_error *error) {
                         (options->quantize != OW_QUANTIZE_NONE ? ow_quantize_footprint(&session->model) : 0);
     bool fits = false;
     OW_TRY(set_budget(session, &fits, error));
+    fits = fits && elsewhere_on_card(session) <= session->budget.bytes;
     if (fits)
         OW_TRY(ow_plan_fastest(&session->job, &session->budget, &session->layout, &fits, error));
     OW_TRY(session->device->finish(session->device, error)); // preparing an operation can fail

@@ -41,6 +41,18 @@ static void pictures_match_the_golden(void **state) {
     pipeline_golden_check("qwen_image", "device=cuda", &by_block);
 }
 
+// The text encoder is planned first, and must not be refused by itself.
+static void a_low_cap_is_refused_for_the_whole_pipeline(void **state) {
+    (void)state;
+    ow_options *options = ow_options_new(OW_GENERATE);
+    const ow_callbacks silent = {sizeof silent};
+    assert_ok(ow_options_set(options, "model", PIPELINES "/qwen_image/model", &test_error));
+    assert_ok(ow_options_set(options, "output", test_path("drawn.png"), &test_error));
+    test_set_options(options, "device=cuda device-memory=1K prompt=a resolution=8");
+    assert_refused(ow_run(options, &silent, &test_error), "lower --resolution");
+    ow_options_free(options);
+}
+
 static void bf16_runs_come_near_the_goldens(void **state) {
     (void)state;
     if (!has_bf16)
@@ -159,6 +171,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(f32_runs_match_the_goldens),
         cmocka_unit_test(pictures_match_the_golden),
+        cmocka_unit_test(a_low_cap_is_refused_for_the_whole_pipeline),
         cmocka_unit_test(bf16_runs_come_near_the_goldens),
         cmocka_unit_test(every_schedule_gives_the_same_bytes),
         cmocka_unit_test(flash_attention_trains_as_the_cpu_does),

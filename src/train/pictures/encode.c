@@ -53,7 +53,7 @@ static ow_status open_text_encoder(const ow_session *parent, bool weights, text_
                               .model = ow_studio_folder(studio, "text_encoder"),
                               .scratch = parent->options->scratch,
                               .memory = parent->options->memory,
-                              .device_memory = parent->options->device_memory,
+                              .device_memory = weights ? parent->options->device_memory : 0,
                               .offload = OW_OFFLOAD_SIMPLEX,
                               .offload_fraction = -1,
                               .precision = precision};
@@ -255,7 +255,7 @@ static ow_status encode_subjects(ow_session *session, ow_error *error) {
 // ---- Both ----
 
 ow_status ow_size_encoders(ow_session *session, uint64_t *least, uint64_t *most, ow_error *error) {
-    const ow_studio *studio = session->studio;
+    ow_studio *studio = session->studio;
     text_encoder *e = ow_alloc(1, sizeof *e);
     ow_caps caps = {0};
     ow_status status = e ? open_text_encoder(session, false, e, error) : ow_out_of_memory(error);
@@ -267,6 +267,7 @@ ow_status ow_size_encoders(ow_session *session, uint64_t *least, uint64_t *most,
     close_text_encoder(e);
     uint64_t for_pictures = 0;
     *least = caps.host;
+    studio->encoder_on_card = caps.device;
     for (const ow_subject *subject = studio->subjects; subject < studio->subjects + studio->subject_count; subject++) {
         const ow_picture *picture = ow_picture_at(subject->set, subject->index);
         const uint64_t beside = OW_MAX(ow_vae_encode_bytes(studio->vae, picture->width, picture->height),
