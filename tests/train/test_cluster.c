@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define GOLDEN SOURCE_FOLDER "/tests/golden"
+#define PREFERENCE SOURCE_FOLDER "/tests/preference"
 // With SGD a wrong gradient shows in the next loss, where AdamW would hide its scale.
 #define PLAINLY "optimizer=sgd lr=0.2 schedule=constant "
 
@@ -127,7 +128,8 @@ static void assert_shares_add_up(const json_t *line) {
 
 // The folder's metrics are those of one process, up to rounding.
 static void assert_as_if_alone(const training *t) {
-    static const char *const keys[] = {"step", "loss", "grad_norm", "records", "tokens", "target_tokens", "eval_loss"};
+    static const char *const keys[] = {"step",   "loss",          "grad_norm", "records",
+                                       "tokens", "target_tokens", "eval_loss", "reward"};
     training alone = {t->model, t->data, test_path("alone"), t->words};
     assert_ok(training_run(&alone, "overwrite"));
     json_t *expected = test_read_metrics(alone.output), *actual = test_read_metrics(t->output);
@@ -228,6 +230,21 @@ static void pictures_get_the_same_noise(void **state) {
     assert_as_if_alone(&t);
 }
 
+// Each has an update, and a held-out measurement, that leaves a rank idle.
+static void pairs_and_prompts_are_shared_too(void **state) {
+    (void)state;
+    const training jobs[] = {
+        {GOLDEN "/llama/model", PREFERENCE "/pairs.jsonl", test_path("dpo"),
+         PLAINLY "objective=dpo batch-size=2 steps=4 eval-split=1"},
+        {GOLDEN "/llama/model", PREFERENCE "/prompts.jsonl", test_path("grpo"),
+         PLAINLY "objective=grpo reward=regex group-size=4 max-new-tokens=8 beta=0.1 reuse=2 batch-size=2 steps=4 "
+                 "eval-split=1"}};
+    for (size_t i = 0; i < OW_COUNT(jobs); i++) {
+        train_on("2", &jobs[i], "");
+        assert_as_if_alone(&jobs[i]);
+    }
+}
+
 static void ranks_with_other_data_are_refused(void **state) {
     (void)state;
     const training t = {model, data, test_path("refused"), "steps=1"};
@@ -265,6 +282,7 @@ int main(int count, char **words) {
         cmocka_unit_test(a_job_resumes_after_one_rank_stops_or_dies),
         cmocka_unit_test(all_ranks_skip_what_one_finds_not_finite),
         cmocka_unit_test(pictures_get_the_same_noise),
+        cmocka_unit_test(pairs_and_prompts_are_shared_too),
         cmocka_unit_test(ranks_with_other_data_are_refused),
         cmocka_unit_test(without_mpi_a_launched_process_does_not_train_a_copy),
     };
