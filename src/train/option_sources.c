@@ -5,6 +5,7 @@
 #include "base/report.h"
 #include "train/option_file.h"
 #include "train/option_table.h"
+#include "train/output.h"
 
 #include <string.h>
 
@@ -134,6 +135,8 @@ ow_status ow_options_complete(const ow_options *given, const ow_callbacks *repor
     if (given->config)
         OW_TRY(apply_config(given, report, *options, error));
     OW_TRY(ow_options_check(*options, error));
+    OW_TRY(ow_output_check_saved((*options)->model, report, error));
+    OW_TRY(ow_output_check_saved((*options)->adapter, report, error));
     const ow_command command = given->command;
     return command == OW_GENERATE || command == OW_EVAL || command == OW_EXPORT ? inherit(report, *options, error)
                                                                                 : OW_OK;

@@ -1,11 +1,16 @@
 #include "train/output.h"
 
+#include "base/checksum.h"
 #include "base/path.h"
 #include "train/checkpoint_folder.h"
 #include "train/journal.h"
 #include "train/metrics.h"
+#include "train/option_file.h"
+#include "train/option_resolved.h"
 #include "train/save.h"
 #include "train/shortage.h"
+
+#include <stdlib.h>
 
 #define MANIFEST "oneway-run.json"
 #define LOCK "%s/.oneway-lock"
@@ -76,6 +81,38 @@ static bool is_input(const ow_options *options, const char *path) {
            (options->chat_template && ow_path_same(path, options->chat_template));
 }
 
+// Differs between two runs whose options, data, length or size of result differ. NULL if memory ran out.
+static json_t *result_mark(const ow_session *session) {
+    json_t *options = ow_defining_options(session);
+    char *text = options ? json_dumps(options, JSON_SORT_KEYS) : NULL;
+    json_t *mark = text ? json_sprintf("%08x-%016llx-%lld-%llu", (unsigned)ow_crc32(0, text, strlen(text)),
+                                       (unsigned long long)ow_dataset_fingerprint(session->dataset),
+                                       (long long)ow_stream_update_count(session->stream),
+                                       (unsigned long long)ow_saved_bytes(session))
+                        : NULL;
+    free(text);
+    json_decref(options);
+    return mark;
+}
+
+// Without a checkpoint --resume starts afresh, which may only make the same result again.
+static ow_status check_fresh_start(output *out, ow_error *error) {
+    const json_t *saved = json_object_get(out->earlier, "result");
+    if (!json_is_string(saved) || !out->session->stream)
+        return OW_OK;
+    json_t *mark = result_mark(out->session);
+    if (!mark)
+        return ow_out_of_memory(error);
+    const bool same = json_equal(mark, saved);
+    json_decref(mark);
+    if (same)
+        return OW_OK;
+    return ow_refuse(error,
+                     "--resume: %s holds a result but no checkpoint, and this is another run, which would start afresh "
+                     "and replace it; train on from it as the %s, into another --output, or use --overwrite",
+                     out->folder, out->session->options->method == OW_METHOD_FULL ? "--model" : "--adapter");
+}
+
 static ow_status check_earlier_run(output *out, ow_error *error) {
     const ow_options *options = out->session->options;
     ow_checkpoint_list checkpoints;
@@ -83,6 +120,8 @@ static ow_status check_earlier_run(output *out, ow_error *error) {
     bool holds_run = checkpoints.count > 0; // one that ended before its first update left nothing to lose
     ow_checkpoint_list_free(&checkpoints);
     OW_TRY(status);
+    if (options->resume && !holds_run)
+        OW_TRY(check_fresh_start(out, error));
     for (size_t i = 0; earlier_name(out, i); i++) {
         const char *name = earlier_name(out, i), *path = path_of(out, name);
         holds_run = holds_run || (ow_path_size(path) > 0 && !lists(out->journal_names, name));
@@ -166,14 +205,15 @@ void ow_output_lock_release(ow_output_lock *lock) {
     ow_free(lock->path);
 }
 
-static ow_status write_manifest(output *out, ow_error *error) {
-    if (json_equal(json_object_get(out->earlier, "files"), out->names))
+static ow_status write_manifest(output *out, json_t *result, ow_error *error) {
+    if (json_equal(json_object_get(out->earlier, "files"), out->names) &&
+        json_equal(json_object_get(out->earlier, "result"), result))
         return OW_OK;
     const char *path = path_of(out, MANIFEST);
     OW_TRY(ow_check_no_shortage(out->failures, error));
     ow_file *file;
     OW_TRY(ow_file_stage(path, &file, error));
-    json_t *manifest = json_pack("{si sO}", "version", MANIFEST_VERSION, "files", out->names);
+    json_t *manifest = json_pack("{si sO sO}", "version", MANIFEST_VERSION, "files", out->names, "result", result);
     ow_status status = ow_json_write(file, manifest, error);
     if (status == OW_OK)
         status = ow_file_commit(file, error);
@@ -196,7 +236,7 @@ static ow_status list_files(output *out, ow_error *error) {
         remove_abandoned(out, name);
     }
     remove_abandoned(out, MANIFEST);
-    return write_manifest(out, error);
+    return write_manifest(out, json_false(), error);
 }
 
 ow_status ow_output_begin(const ow_session *session, ow_error *error) {
@@ -211,7 +251,10 @@ static ow_status remove_stale(output *out, ow_error *error) {
     for (size_t i = 0; earlier_name(out, i); i++)
         if (!lists(out->names, earlier_name(out, i)))
             OW_TRY(ow_path_remove(path_of(out, earlier_name(out, i)), error));
-    return write_manifest(out, error);
+    json_t *mark = result_mark(out->session);
+    const ow_status status = mark ? write_manifest(out, mark, error) : ow_out_of_memory(error);
+    json_decref(mark);
+    return status;
 }
 
 ow_status ow_output_finish(const ow_session *session, ow_error *error) {
@@ -220,6 +263,26 @@ ow_status ow_output_finish(const ow_session *session, ow_error *error) {
     if (status == OW_OK)
         status = remove_stale(&out, error);
     return close_output(&out, status, error);
+}
+
+ow_status ow_output_check_saved(const char *folder, const ow_callbacks *report, ow_error *error) {
+    output out = {.folder = folder, .failures = ow_failed_allocations()};
+    ow_error ignored; // the weights may be sound though the list is not
+    bool has_weights = false;
+    if (!folder || ow_json_read_optional(folder, MANIFEST, &out.earlier, &ignored) != OW_OK ||
+        !json_is_false(json_object_get(out.earlier, "result")))
+        return close_output(&out, OW_OK, error);
+    for (size_t i = 0; earlier_name(&out, i); i++)
+        has_weights |=
+            ow_ends_with(earlier_name(&out, i), ".safetensors") && ow_path_exists(path_of(&out, earlier_name(&out, i)));
+    ow_error_set(error,
+                 "the latest run in %s has not saved its result%s. If it has stopped, `oneway train --config "
+                 "%s/" OW_RUN_FILE " --output %s --resume` goes on; a run saves at its end, and on Ctrl-C",
+                 folder, has_weights ? ": these weights are from before it, and its options may not be theirs" : "",
+                 folder, folder);
+    if (has_weights)
+        ow_warn(report, "%s", error->message);
+    return close_output(&out, has_weights ? OW_OK : OW_REFUSED, error);
 }
 
 uint64_t ow_output_fingerprint(const ow_session *session) {

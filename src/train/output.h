@@ -2,6 +2,7 @@
 //
 // A run lists the files that it will write in oneway-run.json: {"version": 1, "files": [names]}. No other file is ever
 // replaced or removed, but for the lock, the checkpoints and the model card, which are known by their own marks.
+// Its "result" is false from a run's start until it has saved, and then a text that tells that run from others.
 #pragma once
 
 #include "base/shared_folder.h"
@@ -25,5 +26,8 @@ void ow_output_lock_release(ow_output_lock *lock);
 ow_status ow_output_begin(const ow_session *session, ow_error *error);
 // After the save: removes the earlier run's files that it did not replace.
 ow_status ow_output_finish(const ow_session *session, ow_error *error);
+// For a folder that is read as a model or an adapter, or NULL: warns if its weights are older than its latest run, and
+// refuses it if that has left none.
+ow_status ow_output_check_saved(const char *folder, const ow_callbacks *report, ow_error *error);
 // Of the weights that a run has left in the folder; 0 if there are none.
 uint64_t ow_output_fingerprint(const ow_session *session);

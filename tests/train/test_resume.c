@@ -306,6 +306,39 @@ static void a_folder_from_before_checkpoints_is_a_run(void **state) {
     }
 }
 
+static void a_result_without_checkpoints_is_not_resumed_away(void **state) {
+    (void)state;
+    begin(STEADY);
+    assert_ok(training_run(&t, ""));
+    test_remove_folder(test_path("out/checkpoints"));
+    assert_refused(training_run(&t, "resume steps=6"), "holds a result but no checkpoint");
+    assert_refused(training_run(&t, "resume lr=0.5"), "as the --adapter");
+    assert_ok(training_run(&t, "resume offload=duplex"));
+    assert_as_unbroken("");
+}
+
+static void keep_as_if_killed(int64_t update) {
+    if (update == 3)
+        test_copy_folder(out, test_path("killed"));
+}
+
+static void weights_that_a_killed_run_did_not_save_are_not_taken_for_its(void **state) {
+    (void)state;
+    char words[512];
+    snprintf(words, sizeof words, "overwrite steps=1 adapter=%s", test_path("killed"));
+    training next = {model, records, test_path("next"), words};
+    begin(STEADY);
+    t.after_update = keep_as_if_killed;
+    assert_ok(training_run(&t, ""));
+    assert_refused(training_run(&next, ""), "has not saved its result. If it has stopped");
+    assert_ok(training_run(&t, "overwrite"));
+    assert_ok(training_run(&next, ""));
+    assert_contains(next.said, "these weights are from before it");
+    test_copy_folder(out, test_path("killed"));
+    assert_ok(training_run(&next, ""));
+    assert_null(strstr(next.said, "has not saved"));
+}
+
 static double loss_by_eval(const char *data) {
     char words[1024];
     snprintf(words, sizeof words, "model=%s adapter=%s data=%s scratch=%s json device=cpu precision=f32", model, out,
@@ -372,6 +405,8 @@ int main(void) {
         cmocka_unit_test(two_runs_cannot_share_a_folder),
         cmocka_unit_test(only_our_own_files_are_cleared),
         cmocka_unit_test(a_folder_from_before_checkpoints_is_a_run),
+        cmocka_unit_test(a_result_without_checkpoints_is_not_resumed_away),
+        cmocka_unit_test(weights_that_a_killed_run_did_not_save_are_not_taken_for_its),
         cmocka_unit_test(held_out_loss_is_evals_and_changes_nothing),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);
