@@ -4,6 +4,9 @@
 #include "base/folder_tree.h"
 #include "base/report.h"
 
+// The file that marks a run's output folder.
+#define OW_RUN_MANIFEST "oneway-run.json"
+
 // Adds the paths to `files`. `held_out` is for --eval-data: where files are named by split, it takes the validation
 // split, or else the test split, instead of the training one.
 ow_status ow_find_inputs(const char *given, bool held_out, const ow_callbacks *report, ow_names *files,

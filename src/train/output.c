@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/path.h"
+#include "data/inputs.h"
 #include "train/checkpoint_folder.h"
 #include "train/journal.h"
 #include "train/metrics.h"
@@ -12,7 +13,7 @@
 
 #include <stdlib.h>
 
-#define MANIFEST "oneway-run.json"
+#define MANIFEST OW_RUN_MANIFEST
 #define LOCK "%s/.oneway-lock"
 
 enum { MANIFEST_VERSION = 1 };

@@ -156,6 +156,12 @@ static void a_folder_gives_its_files_in_order(void **state) {
     assert_ok(inspect_path(test_path("set"), false));
     assert_contains(heard.output.data, "⟦held</s>⟧\n\n1 record");
     assert_refused(inspect_path(test_path("set/missing.jsonl"), false), "cannot read");
+    options.is_held_out = false;
+    test_write("set/0/metrics.jsonl", "{\"step\": 1}");
+    test_write("set/0/oneway-run.json", "{}");
+    test_write("set/0/samples.jsonl", "{\"text\": \"a sample\"}");
+    assert_ok(inspect_path(test_path("set"), false));
+    assert_contains(heard.messages.data, ": a.jsonl, b/train.csv\n");
 }
 
 static void the_index_stays_under_the_cap(void **state) {
