@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/path.h"
 #include "data/loader.h"
 
 // The two sides of a split share one of these.
@@ -116,6 +117,25 @@ uint64_t ow_dataset_fingerprint(const ow_dataset *dataset) {
     const contents *all = dataset->all;
     const uint64_t whole = all->loaded.store.fingerprint;
     return all->held_count > 0 ? ow_mix(ow_mix(whole, all->split_key), dataset->is_held_side) : whole;
+}
+
+ow_status ow_dataset_common_file(const ow_dataset *first, const ow_dataset *second, const char **path,
+                                 ow_error *error) {
+    const ow_names *known = &first->all->loaded.files, *asked = &second->all->loaded.files;
+    json_t *seen = json_object();
+    bool kept = seen != NULL;
+    *path = NULL;
+    for (size_t i = 0; kept && !*path && i < known->count + asked->count; i++) {
+        const char *name = i < known->count ? known->items[i] : asked->items[i - known->count];
+        char *absolute = ow_path_absolute(name); // a pipe has none
+        if (absolute && i < known->count)
+            kept = json_object_set_new_nocheck(seen, absolute, json_true()) == 0;
+        else if (absolute && json_object_get(seen, absolute))
+            *path = name;
+        ow_free(absolute);
+    }
+    json_decref(seen);
+    return kept ? OW_OK : ow_out_of_memory(error);
 }
 
 const ow_marker *ow_dataset_markers(const ow_dataset *dataset, size_t *count) {

@@ -65,6 +65,9 @@ uint64_t ow_dataset_least_memory(const ow_dataset *dataset);
 // A hash of every record's tokens and targets, in order. File names, formats and blank lines do not change it.
 uint64_t ow_dataset_fingerprint(const ow_dataset *dataset);
 
+// A file that both were read from, as `second` names it, or NULL.
+ow_status ow_dataset_common_file(const ow_dataset *first, const ow_dataset *second, const char **path, ow_error *error);
+
 // A special token, or one that is a whole tag such as <think>, in the records that went through a chat template.
 typedef struct {
     int32_t id;

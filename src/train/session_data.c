@@ -46,8 +46,13 @@ static ow_status read_held_out(ow_session *session, ow_dataset_options reading, 
     reading.is_held_out = true;
     reading.records_beside = (uint64_t)ow_dataset_count(session->dataset);
     OW_TRY(ow_dataset_open(&reading, session->report, &session->held_out, error));
+    const char *common;
+    OW_TRY(ow_dataset_common_file(session->dataset, session->held_out, &common, error));
     if (ow_dataset_fingerprint(session->held_out) == ow_dataset_fingerprint(session->dataset))
         ow_warn(session->report, "--eval-data has the same records as --data, so nothing is really held out");
+    else if (common)
+        ow_warn(session->report, "--data reads %s too, so it is trained on, and its loss is not a held-out one",
+                common);
     return OW_OK;
 }
 
