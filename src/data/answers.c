@@ -110,6 +110,13 @@ static void note_if_empty(const json_t *message, const ow_message_marks *marks, 
         ow_example_note(example, OW_EMPTY_ANSWER);
 }
 
+static void note_if_formatted(const json_t *message, const ow_frame *frame, ow_example *example) {
+    const ow_slice content = ow_slice_of_json(json_object_get(message, "content"));
+    if (ow_slice_find(content, 0, ow_leading_tag(frame->header)) != OW_NOT_FOUND ||
+        ow_slice_find(content, 0, ow_leading_tag(frame->ends[0])) != OW_NOT_FOUND)
+        ow_example_note(example, OW_ALREADY_FORMATTED);
+}
+
 // It is the closing tag that a model learns to skip its reasoning by.
 static void note_empty_thinking(ow_slice text, const ow_answers *answers, ow_example *example) {
     static const char *const tags[][2] = {
@@ -134,6 +141,7 @@ static void note_losses(const search *self, ow_example *example) {
     for (size_t i = 0; i < json_array_size(self->messages); i++) {
         const ow_message_marks *marks = &self->marks[i];
         note_if_empty(json_array_get(self->messages, i), marks, example);
+        note_if_formatted(json_array_get(self->messages, i), self->frame, example);
         if (marks->placed[OW_MARK_REASONING] && marks->at[OW_MARK_REASONING] == OW_NOT_FOUND)
             ow_example_note(example, OW_REASONING_LEFT_OUT);
         if (marks->placed[OW_MARK_END] && marks->at[OW_MARK_END] == OW_NOT_FOUND)

@@ -15,6 +15,8 @@ static const char *const warnings[] = {
     [OW_WITHOUT_TEMPLATE] = "joined as plain text, since the model has no chat template (see --chat-template, --raw)",
     [OW_UNKNOWN_ROLE] = "with an unknown role, whose message is not trained as the assistant's would be",
     [OW_FELL_TO_TEXT] = "trained whole from \"text\", since a prompt, completion, instruction or output is null",
+    [OW_ALREADY_FORMATTED] = ("with the chat template's own markers inside a message, which the template wraps again "
+                              "(remove them, or use --raw for prompts and completions that are already formatted)"),
     [OW_EMPTY_QUESTION] = "with an empty prompt or user's message",
     [OW_EMPTY_ANSWER] = "with an empty answer, which trains the model to say nothing",
     [OW_SAME_ANSWERS] = "whose chosen and rejected answers are the same within --max-length %d, and show no preference",

@@ -192,6 +192,9 @@ static void other_names_are_recognised_aloud(void **state) {
     assert_contains(heard.messages.data, "1 record with an empty answer");
     assert_ok(inspect("{\"prompt\": \" \", \"completion\": \"b\"}"));
     assert_contains(heard.messages.data, "1 record with an empty prompt");
+    assert_null(strstr(heard.messages.data, "own markers"));
+    assert_ok(inspect("{\"prompt\": \"<user>a</s><assistant>\", \"completion\": \"b\"}"));
+    assert_contains(heard.messages.data, "1 record with the chat template's own markers");
     options.columns = "completion=context";
     assert_contains(shown("{\"question\": \"a\", \"context\": \"c\", \"answer\": \"b\"}"),
                     "<user>a</s>\n<assistant>⟦c</s>⟧");
