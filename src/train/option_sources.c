@@ -84,10 +84,23 @@ static bool has_entry(const ow_option_file *file, const char *name, const char *
     return false;
 }
 
+// Training takes nothing over, so that its own run.yaml says all.
+static void warn_of_dropped(const ow_option_file *file, const ow_callbacks *report, const ow_options *options) {
+    static const char *const names[] = {"system", "template-arg", "raw"};
+    for (size_t i = 0; i < OW_COUNT(names); i++)
+        if (has_entry(file, names[i], NULL) && !ow_option_given(options, names[i]))
+            ow_warn(report, "the earlier training had --%s (%s), and this run has not; give it again to keep it",
+                    names[i], file->path);
+}
+
 static ow_status inherit_entries(const ow_option_file *file, const ow_callbacks *report, ow_options *options,
                                  ow_error *error) {
     if (!options->adapter && !has_entry(file, "method", "full"))
         return OW_OK;
+    if (options->command == OW_TRAIN) {
+        warn_of_dropped(file, report, options);
+        return OW_OK;
+    }
     const ow_options given = *options;
     // Whoever says how the template is to be used wants it used.
     if (has_entry(file, "raw", NULL) && !given.raw && !given.chat_template && !given.template_arguments &&
@@ -138,6 +151,7 @@ ow_status ow_options_complete(const ow_options *given, const ow_callbacks *repor
     OW_TRY(ow_output_check_saved((*options)->model, report, error));
     OW_TRY(ow_output_check_saved((*options)->adapter, report, error));
     const ow_command command = given->command;
-    return command == OW_GENERATE || command == OW_EVAL || command == OW_EXPORT ? inherit(report, *options, error)
-                                                                                : OW_OK;
+    return command == OW_GENERATE || command == OW_EVAL || command == OW_EXPORT || command == OW_TRAIN
+               ? inherit(report, *options, error)
+               : OW_OK;
 }

@@ -302,6 +302,9 @@ static void a_result_is_prompted_as_it_was_trained(void **state) {
     assert_contains(heard.messages.data, "using --system 'Be brief.', as in training");
     assert_ok(complete_with(OW_EVAL, "model=m data=d system=", "adapter", trained));
     assert_true(!complete->system && complete->template_arguments);
+    assert_ok(complete_with(OW_TRAIN, "model=m data=d output=o template-arg=think=true", "adapter", trained));
+    assert_contains(heard.messages.data, "the earlier training had --system");
+    assert_true(!complete->system && !strstr(heard.messages.data, "--template-arg"));
     assert_ok(complete_with(OW_GENERATE, "model=m raw", "adapter", trained));
     assert_true(!complete->system && !complete->template_arguments);
 
