@@ -147,6 +147,12 @@ static ow_status check_files(output *out, uint64_t free_bytes, ow_error *error) 
                              "name another folder",
                              out->folder, name);
     }
+    if (!lists(json_object_get(out->earlier, "files"), OW_ADAPTER_TEMPLATE) &&
+        ow_path_exists(path_of(out, OW_ADAPTER_TEMPLATE)))
+        return ow_refuse(error,
+                         "--output %s holds a " OW_ADAPTER_TEMPLATE " of yours, which would pass for the one that was "
+                         "trained; move it, or name another folder",
+                         out->folder);
     const uint64_t needed = ow_saved_bytes(out->session);
     if (needed > free_bytes) // an earlier result stays until this one is whole
         return ow_refuse(error, "--output %s has %s free, and the result takes %s", out->folder,

@@ -290,6 +290,8 @@ static void only_our_own_files_are_cleared(void **state) {
         assert_true(ow_path_exists(test_path("%s", theirs[i])));
     }
     assert_false(ow_path_exists(CHECKPOINT(2)) || ow_path_exists(CHECKPOINT(4)));
+    test_write("out/chat_template.jinja", "theirs");
+    assert_refused(training_run(&t, "overwrite"), "would pass for the one that was trained");
 }
 
 static void a_folder_from_before_checkpoints_is_a_run(void **state) {
