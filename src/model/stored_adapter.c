@@ -278,6 +278,12 @@ ow_status ow_adapter_read(ow_model *model, const ow_adapter_options *options, ow
     if (!config_path || !weights_path || !template_path)
         return ow_out_of_memory(error);
     adapter->chat_template = ow_path_exists(template_path) ? template_path : NULL;
+    const char *pickle = ow_arena_format(&adapter->start.strings, "%s/adapter_model.bin", folder);
+    if (pickle && ow_path_exists(pickle) && !ow_path_exists(weights_path))
+        return ow_refuse(error,
+                         "%s is a pickle, which can run code and is not read; load it in PEFT and call "
+                         "save_pretrained to get safetensors",
+                         pickle);
     if (!ow_path_exists(config_path) || !ow_path_exists(weights_path))
         return ow_refuse(error, "--adapter %s: expected a folder with " OW_ADAPTER_CONFIG " and " OW_ADAPTER_WEIGHTS,
                          folder);

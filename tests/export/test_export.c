@@ -397,6 +397,8 @@ static void nothing_is_lost(void **state) {
                    "the least that it needs is --memory");
     assert_refused(export(FIXTURE, NULL, file, "format=gguf overwrite type=q3"), "f32, f16, bf16, q8_0");
     assert_refused(export(FIXTURE, NULL, test_path("safe"), "format=gguf overwrite"), "is a folder");
+    test_write("pickled/adapter_model.bin", "PK");
+    assert_refused(export(FIXTURE, test_path("pickled"), file, "format=gguf overwrite"), "save_pretrained");
     heard.callbacks.should_stop = stop_at_once;
     assert_int_equal(export(FIXTURE, NULL, file, "format=gguf overwrite"), OW_INTERRUPTED);
     heard.callbacks.should_stop = NULL;
