@@ -82,13 +82,12 @@ static bool is_input(const ow_options *options, const char *path) {
            (options->chat_template && ow_path_same(path, options->chat_template));
 }
 
-// Differs between two runs whose options, data, length or size of result differ. NULL if memory ran out.
+// Differs between two runs whose options, data or size of result differ. NULL if memory ran out.
 static json_t *result_mark(const ow_session *session) {
     json_t *options = ow_defining_options(session);
     char *text = options ? json_dumps(options, JSON_SORT_KEYS) : NULL;
-    json_t *mark = text ? json_sprintf("%08x-%016llx-%lld-%llu", (unsigned)ow_crc32(0, text, strlen(text)),
+    json_t *mark = text ? json_sprintf("%08x-%016llx-%llu", (unsigned)ow_crc32(0, text, strlen(text)),
                                        (unsigned long long)ow_dataset_fingerprint(session->dataset),
-                                       (long long)ow_stream_update_count(session->stream),
                                        (unsigned long long)ow_saved_bytes(session))
                         : NULL;
     free(text);
@@ -96,7 +95,7 @@ static json_t *result_mark(const ow_session *session) {
     return mark;
 }
 
-// Without a checkpoint --resume starts afresh, which may only make the same result again.
+// Without a checkpoint --resume starts afresh, but it still takes no change that a checkpoint would refuse.
 static ow_status check_fresh_start(output *out, ow_error *error) {
     const json_t *saved = json_object_get(out->earlier, "result");
     if (!json_is_string(saved) || !out->session->stream)

@@ -313,8 +313,7 @@ static void a_result_without_checkpoints_is_not_resumed_away(void **state) {
     begin(STEADY);
     assert_ok(training_run(&t, ""));
     test_remove_folder(test_path("out/checkpoints"));
-    assert_refused(training_run(&t, "resume steps=6"), "holds a result but no checkpoint");
-    assert_refused(training_run(&t, "resume lr=0.5"), "as the --adapter");
+    assert_refused(training_run(&t, "resume lr=0.5"), "holds a result but no checkpoint");
     assert_ok(training_run(&t, "resume offload=duplex"));
     assert_as_unbroken("");
 }
