@@ -2,7 +2,7 @@
 
 Each section prints a Markdown table, and merges its figures into BUILD/bench/results.json.
 
-    PYTHON                 has torch, transformers, diffusers, peft and gguf (default: a virtual environment in BUILD/bench)
+    PYTHON                 has the peers that run.sh lists (default: a virtual environment in BUILD/bench)
     ONEWAY_BENCH_MODELS    where the random models are kept, 31 GB in all (default: BUILD/bench/models)
     ONEWAY_BENCH_THREADS   for every side (default: one for each physical core)
     ONEWAY_BENCH_DATA      int8-quality's JSONL file (default: examples/chats.jsonl)

@@ -60,7 +60,7 @@ def against_diffusers(work: Path) -> Figures:
     done = script("peer_pictures.py", transformer, PICTURES, GRID, tokens // PICTURES - GRID**2, STEPS)
     theirs = summary(done, tokens, done.json()["seconds"], done.json()["first_update_at"])
     print_table(
-        f"LoRA of rank 16 on 2 blocks of Qwen-Image in f32: {PICTURES} pictures, {tokens:,} tokens with their captions.",
+        f"LoRA of rank 16 on 2 blocks of Qwen-Image in f32: {PICTURES} pictures, {tokens:,} tokens in all.",
         ["run", "update", "speed", "peak memory"],
         [
             [
