@@ -47,8 +47,9 @@ ow_status ow_rollouts_reserve(ow_session *session, ow_rollouts *r, ow_error *err
             error,
             "an update's completions may have over %d tokens; lower --batch-size, --group-size or --max-new-tokens",
             INT32_MAX);
-    const int64_t completed = sequences * new_tokens, tokens = prompts.tokens * options->group_size + completed,
-                  prompt_keys = r->shares_prompts ? prompts.tokens : tokens - completed;
+    const int64_t completed = sequences * new_tokens, prompt_tokens = prompts.tokens * options->group_size,
+                  tokens = OW_MIN(prompt_tokens + completed, sequences * longest),
+                  prompt_keys = r->shares_prompts ? prompts.tokens : prompt_tokens;
     const bool may_restart = ow_outgrows_rope(&session->model.graph, 1, (int32_t)longest);
     r->bounds = bounds_of(sequences, may_restart ? tokens : OW_MAX(prompt_keys, sequences),
                           may_restart ? longest : longest_prompt, OW_MAX(options->pack_tokens, sequences));
