@@ -113,6 +113,10 @@ static void add_training(ow_text *card, ow_text *block, const ow_account *accoun
                  ow_dataset_count(account->session->dataset), (long long)history->step, history->tokens);
     if (history->series[OW_LOSS].count > 0)
         ow_text_addf(card, "| loss of the last update | %.4f |\n", history->series[OW_LOSS].latest);
+    for (int measure = 0; measure < OW_MEASURE_COUNT; measure++)
+        if (ow_figure_names[measure] && history->series[measure].count > 0)
+            ow_text_addf(card, "| `%s` of the last update | %.4g |\n", ow_figure_names[measure],
+                         history->series[measure].latest);
     if (history->series[OW_HELD_OUT_LOSS].count > 0)
         ow_text_addf(card, "| held-out loss | %.4f |\n", history->series[OW_HELD_OUT_LOSS].latest);
     ow_text_add(card, "\nWith these options, which `run.yaml` has in full:\n\n");
