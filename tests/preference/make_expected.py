@@ -44,7 +44,9 @@ def make_pairs() -> list[Settings]:
     chance = random.Random(0)
     lengths = [(20, 5, 9), (1, 1, 2), (9, 30, 4), (33, 7, 7), (3, 12, 1), (12, 2, 21)]
     names = ["prompt_ids", "chosen_ids", "rejected_ids"]
-    return [{name: chance.choices(range(VOCABULARY), k=n) for name, n in zip(names, row)} for row in lengths]
+    return [
+        {name: chance.choices(range(VOCABULARY), k=n) for name, n in zip(names, row, strict=True)} for row in lengths
+    ]
 
 
 def make_prompts() -> list[Settings]:
@@ -114,11 +116,13 @@ def roll_out(case: str, model: Any, step: int, options: Settings) -> tuple[list[
     groups = []
     for index, record in list(enumerate(make_prompts()))[3 * step : 3 * step + 3]:
         prompt = record["prompt_ids"]
-        made = [sample(model, prompt, mix(0, step + 1, index, place), options) for place in range(options["group-size"])]
+        made = [
+            sample(model, prompt, mix(0, step + 1, index, place), options) for place in range(options["group-size"])
+        ]
         texts = [tokenizer.decode([token for token in ids if token != EOS]).strip() for ids in made]
         rewards = torch.tensor([float(bool(re.search(record["answer"], text))) for text in texts])
         advantages = (rewards - rewards.mean()) / (1 if options.get("loss-norm") == "dr-grpo" else rewards.std() + 1e-4)
-        rollouts += [(prompt, ids, advantage) for ids, advantage in zip(made, advantages.tolist())]
+        rollouts += [(prompt, ids, advantage) for ids, advantage in zip(made, advantages.tolist(), strict=True)]
         groups.append(rewards)
     return rollouts, {
         "reward": torch.stack(groups).mean(),
@@ -163,7 +167,9 @@ def train(name: str, case: str, options: Settings) -> list[Settings]:
         if options["objective"] == "grpo":
             rollouts, figures = roll_out(case, model, step, options)
             old = all_log_probs(model, rollouts, options).detach()
-            steps = [descend(grpo_figures(model, frozen, rollouts, old, options)) for _ in range(options.get("reuse", 1))]
+            steps = [
+                descend(grpo_figures(model, frozen, rollouts, old, options)) for _ in range(options.get("reuse", 1))
+            ]
             figures |= steps[0] | {key: value for key, value in steps[-1].items() if key == "clipped"}
         else:
             figures = descend(pair_figures(model, frozen, make_pairs()[3 * step : 3 * step + 3], options))
