@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.18)
 project(oneway LANGUAGES C)
+if(SKBUILD)
+  include(cmake/install_pip.cmake)
+endif()
 
 option(ONEWAY_TESTS "Build the tests" ON)
 option(ONEWAY_WERROR "Treat warnings as errors" OFF)
@@ -52,12 +55,7 @@ target_include_directories(liboneway PRIVATE ${CURL_INCLUDE_DIRS} ${CSV_INCLUDE_
 target_link_libraries(liboneway PUBLIC PkgConfig::LIBRARIES Iconv::Iconv ${CSV_LIBRARY} Threads::Threads
                                        ${CMAKE_DL_LIBS} m)
 
-# DuckDB reads Parquet, and is loaded only for that. `make test` builds this target, and plain `make` does not.
-set_property(SOURCE src/data/reader/duckdb.c PROPERTY COMPILE_DEFINITIONS OW_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
-add_custom_target(duckdb ALL
-                  COMMAND ${CMAKE_COMMAND} -E env BUILD=${PROJECT_BINARY_DIR}
-                          bash ${PROJECT_SOURCE_DIR}/scripts/install-deps.sh parquet || echo "Parquet files will be refused.")
-
+include(cmake/duckdb.cmake)
 include(cmake/images.cmake)
 include(cmake/cuda.cmake)
 
@@ -79,3 +77,4 @@ if(ONEWAY_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+include(cmake/install.cmake)

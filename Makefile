@@ -7,6 +7,9 @@
 #   make lint       checks format, includes, C and Python; make format rewrites the format
 #   make bench      measures speed and memory against PyTorch and others; ONLY="gemm prefix" picks some sections
 #   make gpu-check  checks and measures this machine's GPU, with no network; SIMULATED=1 only tries the script
+#   make install    installs the program, the library and the manual under PREFIX (/usr/local)
+#   make dist       packs them as a tarball and a .deb, in build/dist
+#   make test-dist  tries those two, and both ways to install with pip
 #   make demo, make tour
 #
 # For example: make test BUILD=build-asan SANITIZE=address,undefined WERROR=ON
@@ -19,13 +22,14 @@ CMAKE_FLAGS ?=
 TESTS ?=
 SKIP ?=
 FUZZ_SECONDS ?= 60
+PREFIX ?= /usr/local
 
 MAKEFLAGS += --no-print-directory
 compile = cmake --build $(BUILD) --parallel $(JOBS) --target
 space := $() $()
 any_of = '^($(subst $(space),|,$(strip $(1))))$$'
 
-.PHONY: oneway configure test test-isa fuzz lint format demo tour bench gpu-check clean
+.PHONY: oneway configure test test-isa fuzz lint format demo tour bench gpu-check install dist test-dist clean
 .NOTPARALLEL:
 
 oneway: configure
@@ -67,6 +71,18 @@ bench: oneway
 
 gpu-check:
 	@BUILD=$(BUILD) JOBS=$(JOBS) bash bench/gpu_check.sh
+
+install: configure
+	@$(compile) installable
+	@cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+dist: configure
+	@bash scripts/install-deps.sh dist
+	@$(compile) installable
+	@bash packaging/dist.sh $(BUILD)
+
+test-dist: dist
+	@bash tests/install/test_dist.sh $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

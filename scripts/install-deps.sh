@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing of each group named: build, emulators, fuzz, lint, mpi, cudnn, parquet.
+# Installs what is missing of each group named: build, emulators, fuzz, lint, mpi, dist, cudnn, parquet.
 # With nothing missing it does nothing.
 # It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
 # The group cudnn is the headers of NVIDIA's cudnn-frontend. Where there is an nvcc, pip puts them in $BUILD (build).
@@ -78,6 +78,12 @@ need_mpi() {
     need MPI openmpi-bin openmpi openmpi open-mpi has mpirun
 }
 
+need_dist() {
+    has dpkg || return 0
+    need dpkg-dev dpkg-dev "" "" "" has dpkg-shlibdeps
+    need file file "" "" "" has file
+}
+
 need_cudnn() {
     has nvcc || [[ -x /usr/local/cuda/bin/nvcc ]] || return 0
     [[ -f $frontend/include/cudnn_frontend.h ]] && return
@@ -113,6 +119,7 @@ install_duckdb() {
     PIP_ROOT_USER_ACTION=ignore "$python" -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
         --only-binary :all: --upgrade --target "$duckdb/package" duckdb==1.5.6
     mv "$duckdb"/package/_duckdb*.so "$duckdb/libduckdb_python.so"
+    find "$duckdb/package" -path '*.dist-info/*' -name LICENSE -exec cp {} "$duckdb" ';'
     rm -rf "$duckdb/package" "$duckdb/venv"
     # shellcheck disable=SC2016
     nm --dynamic --undefined-only "$duckdb/libduckdb_python.so" | awk '$2 ~ /^_?Py/ { print "char " $2 "[512];" }' |
@@ -145,8 +152,8 @@ only_checks=false
 [[ ${1:-} == --check ]] && only_checks=true && shift
 for group in "${@:-build}"; do
     case $group in
-    build | emulators | fuzz | lint | mpi | cudnn | parquet) "need_$group" ;;
-    *) give_up "usage: $0 [--check] [build] [emulators] [fuzz] [lint] [mpi] [cudnn] [parquet]" ;;
+    build | emulators | fuzz | lint | mpi | dist | cudnn | parquet) "need_$group" ;;
+    *) give_up "usage: $0 [--check] [build] [emulators] [fuzz] [lint] [mpi] [dist] [cudnn] [parquet]" ;;
     esac
 done
 if [[ ${#missing[@]} == 0 ]]; then

@@ -38,7 +38,8 @@ ow_status ow_duckdb_load(ow_duckdb *duckdb, ow_error *error) {
                                  SYMBOL(struct_type_child_count),
                                  SYMBOL(struct_type_child_name)};
 #undef SYMBOL
-    static const char *const usual[] = {OW_BUILD_FOLDER "/duckdb/libduckdb.so", "libduckdb.so", "libduckdb.dylib"};
+    // The program's search path has oneway's own copy first: see cmake/install.cmake.
+    static const char *const usual[] = {"libduckdb.so", "libduckdb.dylib"};
     const char *chosen = getenv("ONEWAY_DUCKDB");
     ow_error cause, later;
     for (size_t i = 0; i < (chosen && *chosen ? 1 : OW_COUNT(usual)); i++)
@@ -46,7 +47,8 @@ ow_status ow_duckdb_load(ow_duckdb *duckdb, ow_error *error) {
             OW_OK)
             return OW_OK;
     return ow_refuse(error,
-                     "reading Parquet needs DuckDB's library (%s); `cmake --build %s --target duckdb` installs it, or "
-                     "set ONEWAY_DUCKDB to a libduckdb",
-                     cause.message, OW_BUILD_FOLDER);
+                     "reading Parquet needs DuckDB's library (%s); set ONEWAY_DUCKDB to a libduckdb, or in oneway's "
+                     "source folder run `cmake --build build --target duckdb`, and install again if this copy is "
+                     "installed",
+                     cause.message);
 }
