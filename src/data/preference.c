@@ -35,6 +35,20 @@ static bool starts_with_an_answer(const json_t *messages) {
     return found;
 }
 
+static const json_t *content_of(const json_t *message) {
+    const json_t *content = json_object_get(message, "content");
+    return content ? content : json_object_get(message, "value");
+}
+
+// Whether the prompt is messages that the chosen answer does not repeat.
+static bool stands_apart(const json_t *prompt, const json_t *chosen) {
+    for (size_t i = 0; i < json_array_size(prompt); i++)
+        for (size_t j = 0; j < json_array_size(chosen); j++)
+            if (json_equal(content_of(json_array_get(prompt, i)), content_of(json_array_get(chosen, j))))
+                return false;
+    return json_array_size(prompt) > 0;
+}
+
 static json_t *copy_of_messages(const json_t *list, size_t first, size_t end) {
     json_t *copy = json_array();
     for (size_t i = first; i < end; i++)
@@ -51,9 +65,10 @@ ow_status ow_pair_side_of(const ow_fields *pair, ow_field answer, ow_pair_side *
     ow_fields *fields = &side->fields;
     *side = (ow_pair_side){*pair};
     // Answers that are whole conversations bring their own prompt, which a "prompt" column only repeats.
-    const size_t common = prompt && starts_with_an_answer(given)
-                              ? 0
-                              : common_messages(pair->values[OW_FIELD_CHOSEN], pair->values[OW_FIELD_REJECTED]);
+    const size_t common =
+        prompt && (starts_with_an_answer(given) || stands_apart(prompt, pair->values[OW_FIELD_CHOSEN]))
+            ? 0
+            : common_messages(pair->values[OW_FIELD_CHOSEN], pair->values[OW_FIELD_REJECTED]);
     const bool is_text = !prompt && json_is_string(given),
                is_alpaca = pair->form == OW_FORM_ALPACA && common == 0 && json_is_string(given);
     if (is_text || is_alpaca) {

@@ -24,6 +24,10 @@ static void every_form_of_pair_trains_on_its_two_answers_alone(void **state) {
          SHOWN(EARLIER ASKED)},
         {"{" WHOLE "}", SHOWN(EARLIER ASKED)},
         {"{\"prompt\": \"Sky?\", " WHOLE ", \"messages\": []}", SHOWN(EARLIER ASKED)},
+        {"{\"prompt\": [" USER("x") "," ASSISTANT("y") "], \"chosen\": [" USER("Sky?") "," ASSISTANT(
+             "blue") "], \"rejected\": [" USER("Sky?") "," ASSISTANT("loud") "]}",
+         SHOWN(EARLIER ASKED)},
+        {"{\"prompt\": [" USER("Sky?") "], " WHOLE "}", SHOWN(EARLIER ASKED)},
         {"{\"instruction\": \"Sky?\", \"history\": [[\"x\", \"y\"]], " PLAIN "}", SHOWN(EARLIER ASKED)},
         {"{\"conversations\": [{\"from\": \"human\", \"value\": \"Sky?\"}], \"chosen\": {\"from\": \"gpt\", \"value\": "
          "\"blue\"}, \"rejected\": {\"from\": \"gpt\", \"value\": \"loud\"}}",
