@@ -44,6 +44,7 @@ struct ow_session {
     float *scores, *factors; // host copies of the graph's
     ow_engine *engine;
     void *objective_state;
+    bool reward_failed; // which is before its update has changed any weight
 
     ow_options own_options; // what `options` points to: the caller's, with the defaults that depend on the model
     ow_studio *studio;      // NULL unless the model draws: see pictures/studio.h

@@ -61,7 +61,7 @@ static ow_status advance(trainer *t, ow_error *error) {
     const ow_callbacks *report = t->session->report;
     ow_metrics metrics;
     const ow_status status = ow_make_update(t->session, &t->at, &metrics, error);
-    t->sound = status == OW_OK || status == OW_INTERRUPTED;
+    t->sound = status == OW_OK || status == OW_INTERRUPTED || t->session->reward_failed;
     OW_TRY(status);
     OW_TRY(check_model(t, error));
     if (!writes(t->session)) // if rank 0 gives up, the next meeting says so
@@ -103,15 +103,19 @@ static ow_status save_result(trainer *t, bool gave_up, ow_error *error) {
 }
 
 // An update that was dropped midway changed no weight, and nor did a skipped one. So a run that was interrupted, that
-// gave up, or that failed only after its last update, has weights to save. The latest failure is the one returned.
+// gave up, or that failed only after its last update, has weights to save; one whose reward failed gets a checkpoint.
+// The latest failure is the one returned.
 static ow_status save_what_there_is(trainer *t, ow_status status, ow_error *error) {
     const bool gave_up = t->at.skips_in_a_row >= MOST_SKIPS_IN_A_ROW, stopped = status == OW_INTERRUPTED;
-    if (!t->sound || t->at.applied == 0 || !(stopped || gave_up || t->at.done == t->at.updates))
+    const bool pauses = stopped || t->session->reward_failed,
+               has_result = stopped || gave_up || t->at.done == t->at.updates;
+    if (!t->sound || t->at.applied == 0 || !(pauses || has_result))
         return status;
     OW_TRY(check_model(t, error));
-    if (stopped && ow_checkpoints_save(&t->checkpoints, &t->at, t->metrics, error) != OW_OK)
+    if (pauses && ow_checkpoints_save(&t->checkpoints, &t->at, t->metrics, error) != OW_OK)
         status = OW_FAILED;
-    OW_TRY(save_result(t, gave_up, error));
+    if (has_result)
+        OW_TRY(save_result(t, gave_up, error));
     return status;
 }
 

@@ -196,7 +196,7 @@ static void a_programs_fault_is_named_and_the_checkpoint_stays(void **state) {
     assert_false(ow_path_exists(t.output));
     assert_ok(training_run(&t, program(sound)));
     const uint64_t unbroken = test_weights_hash(t.output);
-    begin("llama", GRPO "steps=2 no-shuffle save-every=1 resume");
+    begin("llama", GRPO "steps=2 no-shuffle resume"); // no checkpoint is due: the failure makes one
     assert_failed(
         training_run(&t, program("for i in 1 2 3 4 5 6; do read -r line; echo \"{\\\"reward\\\": ${#line}}\"; done")),
         "go on reading");

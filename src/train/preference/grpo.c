@@ -75,7 +75,9 @@ static ow_status sample_and_reward(ow_session *session, const ow_update *prompts
     for (int32_t i = 0; i < prompts->record_count; i++) {
         OW_TRY(
             ow_judge_read(space->judge, number > 0 ? session->dataset : session->held_out, prompts->records[i], error));
-        OW_TRY(reward_group(space, i * size, error));
+        const ow_status status = reward_group(space, i * size, error);
+        session->reward_failed = status != OW_OK;
+        OW_TRY(status);
         if (i == 0 || are_equal(space->rewards + space->shown, size)) {
             space->shown = i * size;
             space->shown_record = prompts->records[i];
