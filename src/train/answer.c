@@ -83,7 +83,7 @@ ow_status ow_answerer_reserve(ow_answerer *a, int32_t capacity, int32_t longest_
     return ow_decoder_reserve(&a->decoder, capacity, longest_prompt, error);
 }
 
-static bool ends_answer(const ow_answerer *a, int32_t token) {
+bool ow_ends_answer(const ow_answerer *a, int32_t token) {
     const ow_model *model = &a->session->model;
     for (int i = 0; i < model->stop_token_count; i++)
         if (model->stop_tokens[i] == token)
@@ -145,7 +145,7 @@ ow_status ow_answer(ow_answerer *a, int64_t limit, ow_error *error) {
         const int32_t token = ow_sample(&a->sampler, logits, a->session->model.vocabulary);
         if (token >= 0)
             a->ids[a->count++] = token;
-        if (token < 0 || ends_answer(a, token)) {
+        if (token < 0 || ow_ends_answer(a, token)) {
             a->outcome = token < 0 ? OW_ANSWER_NOT_FINITE : OW_ANSWER_ENDED;
             break;
         }

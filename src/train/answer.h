@@ -33,6 +33,7 @@ ow_status ow_answerer_encode(ow_answerer *answerer, const json_t *messages, ow_e
 ow_status ow_answerer_ask(ow_answerer *answerer, const char *label, const char *text, ow_error *error);
 // Before ow_session_plan: makes room for a prompt and its answer, which have up to `capacity` tokens together.
 ow_status ow_answerer_reserve(ow_answerer *answerer, int32_t capacity, int32_t longest_prompt, ow_error *error);
+bool ow_ends_answer(const ow_answerer *answerer, int32_t token);
 // Answers the prompt with at most `limit` tokens, or as many as there is room for. If the prompt goes on from the last
 // one and its answer, the cache is kept; so reset the decoder when the weights change.
 ow_status ow_answer(ow_answerer *answerer, int64_t limit, ow_error *error);

@@ -224,8 +224,8 @@ static void explain_in_words(const ow_session *session, const forecast *f, ow_te
                      (long long)ow_stream_update_count(session->stream));
     ow_text_add(text, "\n");
     if (!session->has_weights)
-        ow_text_addf(text, "files: about %s of weights, %s; %s is free where they go\n",
-                     ow_size_label(session->model.stored_bytes).text,
+        ow_text_addf(text, "files: about %s of weights%s, %s; %s is free where they go\n",
+                     ow_size_label(session->model.stored_bytes).text, session->studio ? " beside the encoders'" : "",
                      ow_path_is_folder(session->options->model) ? "which are not in the folder yet"
                                                                 : "to download unless they are cached",
                      ow_size_label(ow_disk_free(session->folder)).text);

@@ -166,14 +166,6 @@ static extent fill_pass(ow_rollouts *r) {
 
 // ---- Sampling ----
 
-static bool ends_completion(const ow_rollouts *r, int32_t token) {
-    const ow_model *model = &r->session->model;
-    bool ends = token == r->speaker.end_of_turn || token == ow_tokenizer_special_id(r->speaker.tokenizer, "eos_token");
-    for (int i = 0; i < model->stop_token_count; i++)
-        ends |= model->stop_tokens[i] == token;
-    return ends;
-}
-
 static void cap_row(void *context, int64_t row, int worker) {
     const ow_rollouts *r = context;
     (void)worker;
@@ -193,7 +185,7 @@ static void extend(void *context, int64_t index, int worker) {
     if (token >= 0)
         rollout->ids[rollout->length++] = token;
     rollout->state = token < 0                             ? OW_NOT_FINITE
-                     : ends_completion(r, token)           ? OW_ENDED
+                     : ow_ends_answer(&r->speaker, token)  ? OW_ENDED
                      : rollout->length == rollout->longest ? OW_CUT_SHORT
                                                            : OW_ROLLING;
 }
