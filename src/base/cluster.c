@@ -78,11 +78,15 @@ ow_status ow_cluster_list(ow_cluster *cluster, int64_t own, ow_error *error) {
     return OW_OK;
 }
 
-ow_status ow_cluster_copy(ow_cluster *cluster, void *data, size_t bytes, ow_error *error) {
+ow_status ow_cluster_copy_from(ow_cluster *cluster, int rank, void *data, size_t bytes, ow_error *error) {
     OW_TRY(ow_cluster_meet(cluster, error));
     if (cluster->ranks > 1)
-        ow_mpi_broadcast(data, bytes, 0);
+        ow_mpi_broadcast(data, bytes, rank);
     return OW_OK;
+}
+
+ow_status ow_cluster_copy(ow_cluster *cluster, void *data, size_t bytes, ow_error *error) {
+    return ow_cluster_copy_from(cluster, 0, data, bytes, error);
 }
 
 // ---- The ranks that follow ----

@@ -43,5 +43,6 @@ ow_status ow_cluster_sum(ow_cluster *cluster, double *values, size_t count, ow_e
 ow_status ow_cluster_sum_numbers(ow_cluster *cluster, size_t count, ow_error *error);
 // Fills the cluster's `counts` with what each rank gives.
 ow_status ow_cluster_list(ow_cluster *cluster, int64_t own, ow_error *error);
-// Overwrites the data with rank 0's.
+// Overwrites the data with one rank's, or with rank 0's.
+ow_status ow_cluster_copy_from(ow_cluster *cluster, int rank, void *data, size_t bytes, ow_error *error);
 ow_status ow_cluster_copy(ow_cluster *cluster, void *data, size_t bytes, ow_error *error);

@@ -45,6 +45,7 @@ typedef struct {
 typedef enum { OW_DEVICE_MEMORY, OW_PINNED_MEMORY } ow_memory_kind;
 
 typedef struct ow_device ow_device;
+typedef struct ow_link ow_link;
 
 struct ow_device {
     const char *name;   // "cpu"
@@ -86,6 +87,10 @@ struct ow_device {
     // How long the compute queue has waited for the others, in all.
     double (*stall_seconds)(ow_device *self);
     void (*close)(ow_device *self);
+
+    // See link.h. NULL where there is no such thing. It may set `link` even if it fails. `library` may be NULL.
+    ow_status (*open_link)(ow_device *self, const char *library, ow_error *error);
+    ow_link *link; // closed with the device
 };
 
 // `name` is the value of --device, or NULL for the best. The variable ONEWAY_ISA names a CPU instruction set, or "ref".
