@@ -1,4 +1,4 @@
-# One library that stands in for both the driver and cuBLASLt, with the kernels compiled for the CPU. It is only for tests.
+# One library that stands in for the driver, cuBLASLt and NCCL, with the kernels compiled for the CPU. It is only for tests.
 enable_language(CXX)
 get_directory_property(options COMPILE_OPTIONS)
 list(FILTER options EXCLUDE REGEX "prototypes|sanitize") # sanitizers cannot follow its threads from stack to stack
@@ -14,4 +14,9 @@ target_include_directories(simulator PRIVATE .)
 target_include_directories(simulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 add_custom_command(TARGET simulator POST_BUILD
                    COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:simulator>
-                           $<TARGET_FILE_DIR:simulator>/libcublasLt.so.${CUDAToolkit_VERSION_MAJOR})
+                           $<TARGET_FILE_DIR:simulator>/libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}
+                   COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:simulator>
+                           $<TARGET_FILE_DIR:simulator>/libnccl.so.2)
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.19)
+  cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR}/tests CALL add_dependencies test_cluster simulator)
+endif()

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/system.h"
 #include "device/cuda/state.h"
+#include "device/link.h"
 
 #include <stdio.h>
 
@@ -140,6 +141,8 @@ static void release(ow_device *device, ow_memory_kind kind, void *memory, size_t
 
 static void close_cuda(ow_device *device) {
     ow_cuda *cuda = (ow_cuda *)device;
+    if (device->link)
+        device->link->close(device->link);
     if (cuda->context) {
         ow_cuda_close_queues(cuda);
         ow_cudnn_close(cuda);
@@ -214,6 +217,7 @@ ow_status ow_cuda_device_open(int index, ow_device **device, ow_error *error) {
         .run = run,
         .copy = ow_cuda_copy,
         .close = close_cuda,
+        .open_link = ow_nccl_open,
     };
     cuda->monitor = ow_monitor_new();
     const ow_status status = cuda->monitor ? start(cuda, index, error) : ow_out_of_memory(error);

@@ -14,7 +14,7 @@
     X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuStreamCreate) X(cuStreamDestroy) \
     X(cuStreamWaitEvent) X(cuStreamQuery) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
     X(cuEventQuery) X(cuEventSynchronize) X(cuEventElapsedTime) X(cuLaunchHostFunc) X(cuModuleLoadData) \
-    X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernel)
+    X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuDeviceGetUuid)
 // clang-format on
 
 #define OW_FUNCTION_MEMBER(name) __typeof__(name) *(name);

@@ -100,6 +100,8 @@ void ow_cuda_load_packs(ow_device *device, const ow_pack *packs, int32_t count, 
 // blas.c
 ow_status ow_blas_open(ow_cuda *cuda, ow_error *error);
 void ow_blas_close(ow_cuda *cuda);
+// nccl.c
+ow_status ow_nccl_open(ow_device *device, const char *library, ow_error *error);
 // ops/cudnn_cache.c
 void ow_cudnn_close(ow_cuda *cuda);
 
