@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/path.h"
 #include "base/system.h"
+#include "device/link.h"
 #include "model/quantize.h"
 #include "train/pictures/studio.h"
 
@@ -31,7 +32,8 @@ ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *
         so_far = OW_MAX(so_far, sets[i] ? ow_dataset_least_memory(sets[i]) : 0);
     OW_TRY(ow_plan_least(&session->job, &session->budget, &footprint, error));
     const bool own_memory = session->device->free_bytes != NULL;
-    least->device = own_memory ? ow_round_up(OW_MAX(footprint, elsewhere_on_card(session)), OW_MIB) : 0;
+    const uint64_t on_card = OW_MAX(footprint, elsewhere_on_card(session)) + ow_link_bytes(session->device);
+    least->device = own_memory ? ow_round_up(on_card, OW_MIB) : 0;
     least->host = ow_round_up(
         OW_MAX(session->overhead + (own_memory ? UNPINNED_BYTES : footprint), so_far) + RERUN_MARGIN, OW_MIB);
     return OW_OK;
@@ -41,14 +43,16 @@ static ow_status refuse_cap(const ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
     ow_caps least;
     OW_TRY(ow_session_least(session, &least, error));
-    const bool on_card = least.device > session->budget.bytes;
+    const uint64_t card_cap = OW_MIN(session->budget.bytes + ow_link_bytes(session->device),
+                                     options->device_memory > 0 ? options->device_memory : UINT64_MAX);
+    const bool on_card = least.device > card_cap;
     const bool pinned =
         options->offload == OW_OFFLOAD_NONE || (options->offload_fraction >= 0 && options->offload_fraction < 1);
     const char *by_default = on_card                            ? ", what the GPU has free"
                              : session->cluster.local_ranks > 1 ? ", this rank's part of the free memory"
                                                                 : ", four fifths of the free memory";
     return ow_refuse(error, "this run does not fit in %s%s; the least that it needs is %s %lluM%s",
-                     ow_size_label(on_card ? session->budget.bytes : session->cap).text,
+                     ow_size_label(on_card ? card_cap : session->cap).text,
                      (on_card ? options->device_memory : options->memory) ? "" : by_default,
                      on_card ? "--device-memory" : "--memory",
                      (unsigned long long)((on_card ? least.device : least.host) / OW_MIB),
@@ -69,11 +73,12 @@ static ow_status set_budget(ow_session *session, bool *host_fits, ow_error *erro
                  (!device->free_bytes || host >= UNPINNED_BYTES);
     if (!device->free_bytes)
         return OW_OK;
-    const uint64_t available = device->free_bytes(device);
+    const uint64_t linked = ow_link_bytes(device), available = device->free_bytes(device) + linked;
     if (options->device_memory > available)
         ow_warn(session->report, "--device-memory is more than the %s that the GPU has free, which is used",
                 ow_size_label(available).text);
     session->budget.bytes = options->device_memory > 0 ? OW_MIN(options->device_memory, available) : available;
+    session->budget.bytes -= OW_MIN(session->budget.bytes, linked);
     session->budget.host_bytes = host;
     return ow_check_stop(session->report, error);
 }

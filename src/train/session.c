@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/path.h"
 #include "base/system.h"
+#include "device/link.h"
 #include "graph/build.h"
 #include "graph/rewrite.h"
 #include "model/config.h"
@@ -25,7 +26,7 @@ static ow_status open_device(ow_session *session, ow_error *error) {
                               &session->device, error));
     if (!session->device->free_bytes && options->device_memory > 0)
         return ow_refuse(error, "--device-memory has no effect on the CPU, whose memory --memory caps; leave it out");
-    return OW_OK;
+    return options->command == OW_TRAIN ? ow_link_join(session->device, &session->cluster, error) : OW_OK;
 }
 
 static ow_status choose_what_trains(ow_session *session, ow_error *error) {
