@@ -1,6 +1,7 @@
 // Ranks that share a run. The program starts itself under mpirun, and skips what needs that where there is none.
 #include "base/numbers.h"
 #include "base/path.h"
+#include "device/cuda.h"
 #include "format/image.h"
 #include "support/pipeline_golden.h"
 #include "support/test.h"
@@ -29,6 +30,7 @@ static char *said; // by the latest job
 // ---- A rank ----
 
 // What befalls rank 1: "interrupt" or "kill" once update 2 has its checkpoint, or "data", which gives it other data.
+// With "stream" it alone offloads. A fate that starts with "ONEWAY_" is a variable to set, as NAME=VALUE.
 static const char *fate;
 static char checkpoint[1024];
 
@@ -54,6 +56,9 @@ static void print(void *user, ow_level level, const char *line) {
 static ow_status run_rank(char **words, ow_options *options) {
     char scratch[1024];
     fate = words[5];
+    setenv("ONEWAY_SIM_CARD", befalls(fate) ? "1" : "0", 1);
+    if (befalls(fate) && strncmp(fate, "ONEWAY_", strlen("ONEWAY_")) == 0)
+        putenv(words[5]);
     snprintf(checkpoint, sizeof checkpoint, "%s/checkpoints/update-00000002.ckpt", words[2]);
     snprintf(scratch, sizeof scratch, "%s-scratch", words[2]);
     OW_TRY(ow_options_set(options, "model", words[0], &test_error));
@@ -63,6 +68,7 @@ static ow_status run_rank(char **words, ow_options *options) {
     OW_TRY(test_try_options(options, "device=cpu threads=1 precision=f32 memory=4G"));
     OW_TRY(test_try_options(options, words[3]));
     OW_TRY(test_try_options(options, words[4]));
+    OW_TRY(test_try_options(options, befalls("stream") ? "offload=duplex" : ""));
     return ow_run(options, &(ow_callbacks){sizeof(ow_callbacks), NULL, print, .should_stop = should_stop}, &test_error);
 }
 
@@ -90,6 +96,14 @@ static void prepare_launcher(void) {
         setenv(settings[i][0], settings[i][1], 1);
 }
 
+// It is built beside this program.
+static void use_simulator(void) {
+    char folder[1024];
+    const char *slash = strrchr(self, '/');
+    snprintf(folder, sizeof folder, "%.*ssimulator", slash ? (int)(slash + 1 - self) : 0, self);
+    setenv("LD_LIBRARY_PATH", folder, 1);
+}
+
 // Returns the job's exit status.
 static int launch(const char *ranks, const training *t, const char *more_words, const char *what_befalls) {
     const char *log = test_path("log");
@@ -97,6 +111,8 @@ static int launch(const char *ranks, const training *t, const char *more_words, 
     assert_true(child >= 0);
     if (child == 0) {
         prepare_launcher();
+        if (strstr(t->words, "device=cuda"))
+            use_simulator();
         const int in = open("/dev/null", O_RDONLY), out = open(log, O_WRONLY | O_CREAT | O_TRUNC, 0600);
         if (in >= 0 && out >= 0 && dup2(in, 0) == 0 && dup2(out, 1) == 1 && dup2(out, 2) == 2)
             execlp("mpirun", "mpirun", "-n", ranks, self, t->model, t->data, t->output, t->words, more_words,
@@ -245,6 +261,23 @@ static void pairs_and_prompts_are_shared_too(void **state) {
     }
 }
 
+// The second update leaves a rank idle. The first of NCCL's sums is the check.
+static void gpus_sum_through_nccl_as_through_the_host(void **state) {
+    (void)state;
+    if (!ow_built_with_cuda)
+        skip();
+    static const char words[] = PLAINLY "device=cuda:0 method=full batch-size=2 steps=2 overwrite";
+    static const int few[] = {4, 3, 5};
+    const char *small = tiny_model_write("small", &(tiny_model){32, 32, 1, 40});
+    const training host = {small, tiny_records_write("few.jsonl", 40, few, OW_COUNT(few)), test_path("host"), words},
+                   linked = {small, host.data, test_path("linked"), words};
+    assert_int_equal(launch("2", &host, "", "ONEWAY_SIM_NCCL_WRONG=1"), 0);
+    assert_contains(said, "through the host, without NCCL: rank 1: NCCL 2.21.5 gave a wrong sum");
+    assert_int_equal(launch("2", &linked, "offload=none", "stream"), 0);
+    assert_contains(said, "summed on the GPUs, by NCCL 2.21.5, which takes 8.0 MiB");
+    assert_int_equal(test_weights_hash(linked.output), test_weights_hash(host.output));
+}
+
 static void ranks_with_other_data_are_refused(void **state) {
     (void)state;
     const training t = {model, data, test_path("refused"), "steps=1"};
@@ -283,6 +316,7 @@ int main(int count, char **words) {
         cmocka_unit_test(all_ranks_skip_what_one_finds_not_finite),
         cmocka_unit_test(pictures_get_the_same_noise),
         cmocka_unit_test(pairs_and_prompts_are_shared_too),
+        cmocka_unit_test(gpus_sum_through_nccl_as_through_the_host),
         cmocka_unit_test(ranks_with_other_data_are_refused),
         cmocka_unit_test(without_mpi_a_launched_process_does_not_train_a_copy),
     };
