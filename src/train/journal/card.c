@@ -12,7 +12,7 @@
 // The last line of a card, with a hash of all before it.
 #define SEAL "<!-- oneway model card, version 1, %016llx: once edited, this file is never replaced -->\n"
 
-#define DRAWING "--prompt 'a photo' --output picture.png"
+#define DRAWING " --resolution %lld --prompt 'a photo' --output picture.png"
 
 enum { SEAL_BYTES = sizeof SEAL - 1 - (sizeof "%016llx" - 1) + 16 };
 
@@ -52,7 +52,7 @@ void ow_add_next_commands(ow_text *text, const ow_account *account) {
     add_command(text, OW_GENERATE, options, options->output);
     add_limits(text, OW_GENERATE, account);
     if (options->medium == OW_PICTURES) {
-        ow_text_addf(text, " --resolution %lld " DRAWING "\n", (long long)options->resolution);
+        ow_text_addf(text, DRAWING "\n", (long long)options->resolution);
         return;
     }
     add_option(text, "prompt", "Hello"); // a chat's longer cache may not fit the run's cap
@@ -144,8 +144,10 @@ static void add_card(ow_text *card, const ow_account *account) {
     public.model_name = local ? "MODEL" : public.model_name;
     public.transformer = public.transformer ? ow_path_name(public.transformer) : NULL;
     add_command(&block, OW_GENERATE, &public, ".");
-    ow_text_add(&block, public.medium == OW_PICTURES ? " " DRAWING : "\n");
-    if (public.medium != OW_PICTURES) {
+    if (public.medium == OW_PICTURES) {
+        ow_text_addf(&block, DRAWING, (long long)public.resolution);
+    } else {
+        ow_text_add(&block, "\n");
         add_command(&block, OW_EXPORT, &public, ".");
         ow_text_add(&block, " --format gguf --output ../model.gguf");
     }
