@@ -193,7 +193,8 @@ static void a_signal_stops_the_command(void **state) {
 static void a_chat_reads_a_turn_from_each_line(void **state) {
     (void)state;
     ow_text turns = {0};
-    typed_text = "\xef\xbb\xbf" "one\r\n \ntwo\\\r\nlines\nlast";
+    typed_text = "\xef\xbb\xbf"
+                 "one\r\n \ntwo\\\r\nlines\nlast";
     begin(40, open_output(O_WRONLY));
     for (const char *line; (line = to.input(to.user));)
         ow_text_addf(&turns, "[%s]", line);
@@ -208,7 +209,7 @@ int main(void) {
         cmocka_unit_test(control_characters_become_escapes), cmocka_unit_test(a_line_fits_every_width),
         cmocka_unit_test(a_log_gets_few_plain_lines),        cmocka_unit_test(a_message_takes_the_place_of_the_bar),
         cmocka_unit_test(only_long_tasks_are_shown),         cmocka_unit_test(a_lost_result_stops_the_command),
-        cmocka_unit_test(a_signal_stops_the_command), cmocka_unit_test(a_chat_reads_a_turn_from_each_line),
+        cmocka_unit_test(a_signal_stops_the_command),        cmocka_unit_test(a_chat_reads_a_turn_from_each_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -58,7 +58,10 @@ LONGROPE = {
 GEMMA = {"sliding_window": 19, "query_pre_attn_scalar": 5}
 GEMMA3_TEXT = {
     "layer_types": ["sliding_attention", "full_attention"],
-    "rope_parameters": {"sliding_attention": {"rope_type": "default", "rope_theta": 50.0}, "full_attention": LINEAR_ROPE},
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+        "full_attention": LINEAR_ROPE,
+    },
 }
 VISION = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
 GEMMA3 = {
@@ -189,7 +192,9 @@ def save_model(folder: Path, model_type: str, dtype: torch.dtype, config: Settin
 
 
 def load(case: Path, with_adapter: bool) -> Any:
-    model = AutoModelForCausalLM.from_pretrained(case / "model", dtype=torch.float32, attn_implementation="eager", experts_implementation="eager")
+    model = AutoModelForCausalLM.from_pretrained(
+        case / "model", dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+    )
     return (PeftModel.from_pretrained(model, case / "adapter", is_trainable=True) if with_adapter else model).eval()
 
 
@@ -206,7 +211,9 @@ def save_adapter(case: Path, config: Settings) -> None:
 
 
 def mean_loss(model: Any, records: list[Record]) -> torch.Tensor:
-    logits = [model(input_ids=torch.tensor([record["input_ids"]]), use_cache=False).logits[0, :-1] for record in records]
+    logits = [
+        model(input_ids=torch.tensor([record["input_ids"]]), use_cache=False).logits[0, :-1] for record in records
+    ]
     labels = [label for record in records for label in record["labels"][1:]]
     return torch.nn.functional.cross_entropy(torch.cat(logits), torch.tensor(labels))
 
