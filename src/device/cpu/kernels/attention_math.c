@@ -103,7 +103,7 @@ static void softmax_rows(const ow_op *op, void *context, int64_t first, int64_t 
         });
         float sum = vec_sum_lanes(sum_by_lane);
         floats_scale(scores, scores, 1 / sum, keys);
-        *lse_at(job->a, job->segment->first_row + row, job->head) = largest + logf(sum);
+        *lse_at(job->a, job->segment->first_row + row, job->head) = largest + (float)log((double)sum);
     }
 }
 

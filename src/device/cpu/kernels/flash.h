@@ -48,7 +48,7 @@ OW_INLINE vec capped_score(const attention *a, vec product) {
 
 // From the largest score and the sum of 2^(score - largest).
 static inline float natural_lse(float largest, float sum) {
-    return (float)(largest * 0.69314718055994530942 + logf(sum));
+    return (float)(largest * 0.69314718055994530942 + log((double)sum)); // C libraries round logf differently
 }
 
 typedef struct {
