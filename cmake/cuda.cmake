@@ -9,7 +9,16 @@ endif()
 set(ONEWAY_CUDA_ARCHITECTURES "${usual_architectures}" CACHE STRING "The GPU architectures to compile for")
 
 set(cuda_folder ${PROJECT_SOURCE_DIR}/src/device/cuda)
-if(ONEWAY_CUDA)
+if(ONEWAY_CUDA AND WIN32) # fat binaries and headers are the same on every system, so this one's toolkit serves
+  find_program(CUDAToolkit_NVCC_EXECUTABLE nvcc PATHS /usr/local/cuda/bin)
+  get_filename_component(nvcc_folder "${CUDAToolkit_NVCC_EXECUTABLE}" REALPATH)
+  get_filename_component(nvcc_folder "${nvcc_folder}" DIRECTORY)
+  # Not where the headers lie among Linux's own.
+  if(EXISTS ${nvcc_folder}/../include/cublasLt.h AND NOT EXISTS ${nvcc_folder}/../include/stdio.h)
+    set(CUDAToolkit_INCLUDE_DIRS ${nvcc_folder}/../include)
+    set(CUDAToolkit_FOUND ON)
+  endif()
+elseif(ONEWAY_CUDA)
   find_package(CUDAToolkit 12 QUIET)
 endif()
 if(NOT ONEWAY_CUDA OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT CUDAToolkit_FOUND)
@@ -33,6 +42,14 @@ list(APPEND nvcc_targets -gencode arch=compute_${ptx_architecture},code=compute_
 
 file(GLOB cuda_kernel_sources CONFIGURE_DEPENDS ${cuda_folder}/kernels/*.cu)
 set(embedding "// Written by cmake/cuda.cmake.\n")
+if(WIN32)
+  set(section_start ".data")
+  set(section_end ".text")
+else()
+  set(section_start ".pushsection .rodata")
+  set(section_end ".popsection")
+  set(hidden "__attribute__((visibility(\"hidden\"))) ")
+endif()
 set(images)
 set(image_names)
 foreach(source ${cuda_kernel_sources})
@@ -48,8 +65,8 @@ foreach(source ${cuda_kernel_sources})
     COMMAND_EXPAND_LISTS)
   list(APPEND images ${image})
   string(APPEND embedding
-         "__asm__(\".pushsection .rodata\\n.balign 64\\now_image_${name}: .incbin \\\"${image}\\\"\\n.popsection\");\n"
-         "extern __attribute__((visibility(\"hidden\"))) const char ow_image_${name}[];\n")
+         "__asm__(\"${section_start}\\n.balign 64\\now_image_${name}: .incbin \\\"${image}\\\"\\n${section_end}\");\n"
+         "extern ${hidden}const char ow_image_${name}[];\n")
   string(APPEND image_names "ow_image_${name}, ")
 endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/cuda/images.c

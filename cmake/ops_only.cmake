@@ -3,7 +3,8 @@
 #   cmake -B build/aarch64 -DONEWAY_OPS_ONLY=ON -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 #         -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
 file(GLOB sources CONFIGURE_DEPENDS src/op/*.c src/device/ref/*.c src/device/cpu/*.c tests/support/op_*.c)
-foreach(name blocks cpu_features dtype error memory path pool system thread)
+foreach(name blocks cpu_features dtype error memory os_file_posix os_path_posix pages_posix path pool system_posix
+             thread)
   list(APPEND sources src/base/${name}.c)
 endforeach()
 add_executable(cross_ops tests/device/cross_ops.c ${sources} ${kernel_objects})

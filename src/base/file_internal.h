@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/file.h"
-#include "base/text.h"
+#include "base/os.h"
 
 struct ow_file {
-    int descriptor;
-    int direct; // a second descriptor that skips the page cache, or -1
+    ow_handle handle;
+    ow_handle direct; // a second handle that skips the page cache, or -1
     bool bypass, writable;
     uint64_t end;       // where ow_file_append writes
+    uint64_t next;      // where ow_file_read_next reads
     uint64_t as_opened; // for ow_file_check_unchanged
     char *path;
     char *staged_path; // set until the commit
@@ -16,7 +17,5 @@ struct ow_file {
     ow_view view;      // has `read` if the file is one
 };
 
-// Takes over `path`, which is NULL if memory ran out, and the descriptor.
-ow_status ow_file_wrap(int descriptor, char *path, bool writable, ow_file **file, ow_error *error);
-// A name by which the system finds an open file, even one that has no other.
-ow_label ow_descriptor_path(int descriptor);
+// Takes over `path`, which is NULL if memory ran out, and the handle.
+ow_status ow_file_wrap(ow_handle handle, char *path, bool writable, ow_file **file, ow_error *error);

@@ -1,17 +1,12 @@
 // Scratch files and staged files. Where the system allows it they have no name, so a killed process leaves nothing.
-// Elsewhere the next process clears up: a scratch file is in use only once it has lost its name, and a staged file only
-// while it is locked.
+// Elsewhere the next process clears up: one that has a name is in use only while it is locked.
 #include "base/file_internal.h"
 
 #include "base/path.h"
+#include "base/text.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #define SCRATCH_PREFIX "oneway-scratch-"
 #define SCRATCH_SUFFIX "XXXXXX"
@@ -39,12 +34,10 @@ static bool is_staged(const char *rest) {
 }
 
 static void remove_unless_locked(const char *path) {
-    const int descriptor = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
-    if (descriptor < 0)
-        return;
-    if (flock(descriptor, LOCK_EX | LOCK_NB) == 0)
-        unlink(path);
-    close(descriptor);
+    const ow_handle handle = ow_os_open(path, OW_OPEN_EXISTING);
+    if (handle >= 0 && ow_os_lock(handle, OW_BYTE_BEYOND_ALL))
+        ow_os_remove(path);
+    ow_os_close(handle);
 }
 
 // A failure here only leaves the litter for the next time.
@@ -70,18 +63,6 @@ void ow_remove_abandoned(const char *prefix) {
     remove_leftovers(prefix, is_staged);
 }
 
-// -1 where the system has no such thing.
-static int open_nameless(const char *folder, mode_t mode) {
-#ifdef O_TMPFILE
-    const int descriptor = folder ? open(folder, O_RDWR | O_TMPFILE | O_CLOEXEC, mode) : -1;
-    if (descriptor < 0 || ow_path_exists(ow_descriptor_path(descriptor).text))
-        return descriptor;
-    close(descriptor);
-#endif
-    (void)folder, (void)mode;
-    return -1;
-}
-
 ow_status ow_file_scratch(const char *folder, ow_file **file, ow_error *error) {
     *file = NULL;
     char *name = ow_format("%s/" SCRATCH_PREFIX SCRATCH_SUFFIX, folder);
@@ -91,53 +72,45 @@ ow_status ow_file_scratch(const char *folder, ow_file **file, ow_error *error) {
     *suffix = '\0';
     remove_leftovers(name, is_scratch);
     *suffix = SCRATCH_SUFFIX[0];
-    int descriptor = open_nameless(folder, 0600);
-    if (descriptor < 0 && (descriptor = mkostemp(name, O_CLOEXEC)) >= 0)
-        unlink(name);
+    const ow_handle handle = ow_os_open_scratch(folder, name);
     const int cause = errno;
     ow_free(name);
-    if (descriptor < 0)
+    if (handle < 0)
         return ow_refuse(error, "cannot make a scratch file in %s: %s; name another folder with --scratch", folder,
-                         strerror(cause));
-    return ow_file_wrap(descriptor, ow_format("the scratch file in %s", folder), true, file, error);
+                         ow_os_reason(cause));
+    return ow_file_wrap(handle, ow_format("the scratch file in %s", folder), true, file, error);
 }
 
 ow_status ow_file_stage(const char *path, ow_file **file, ow_error *error) {
     *file = NULL;
-    char *staged = ow_format("%s.%ld" STAGED_SUFFIX, path, (long)getpid());
+    char *staged = ow_format("%s.%ld" STAGED_SUFFIX, path, ow_os_process_id());
     if (!staged)
         return ow_out_of_memory(error);
     ow_remove_abandoned(path);
     char *folder = folder_of(path);
-    int descriptor = open_nameless(folder, 0666);
+    ow_handle handle = folder ? ow_os_open_nameless(folder) : -1;
     ow_free(folder);
-    const bool nameless = descriptor >= 0;
+    const bool nameless = handle >= 0;
     if (!nameless)
-        descriptor = open(staged, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    ow_status status = descriptor < 0 ? ow_fail(error, "cannot write %s: %s", path, strerror(errno))
-                                      : ow_file_wrap(descriptor, ow_strdup(path), true, file, error);
+        handle = ow_os_open(staged, OW_OPEN_EMPTY);
+    ow_status status = handle < 0 ? ow_fail(error, "cannot write %s: %s", path, ow_os_reason(errno))
+                                  : ow_file_wrap(handle, ow_strdup(path), true, file, error);
     if (status == OW_OK) {
-        flock(descriptor, LOCK_EX | LOCK_NB); // where that cannot be done, nobody else can lock and remove it either
+        ow_os_lock(handle, OW_BYTE_BEYOND_ALL); // where that cannot be done, nobody else can lock it either
         (*file)->staged_path = staged;
         (*file)->nameless = nameless;
         return OW_OK;
     }
-    unlink(staged);
+    ow_os_remove(staged);
     ow_free(staged);
     return status;
 }
 
-static int give_staged_name(const ow_file *file) {
-    if (!file->nameless)
-        return 0;
-    unlink(file->staged_path);
-    return linkat(AT_FDCWD, ow_descriptor_path(file->descriptor).text, AT_FDCWD, file->staged_path, AT_SYMLINK_FOLLOW);
-}
-
 static ow_status move_into_place(ow_file *file, const char *folder, ow_error *error) {
     OW_TRY(ow_file_sync(file, error));
-    if (give_staged_name(file) != 0 || rename(file->staged_path, file->path) != 0)
-        return ow_fail(error, "cannot write %s: %s", file->path, strerror(errno));
+    if ((file->nameless && !ow_os_give_name(file->handle, file->staged_path)) ||
+        !ow_os_rename(file->staged_path, file->path))
+        return ow_fail(error, "cannot write %s: %s", file->path, ow_os_reason(errno));
     ow_free(file->staged_path);
     file->staged_path = NULL;
     return ow_folder_sync(folder, error);

@@ -36,6 +36,7 @@ enum {
     CURLINFO_RESPONSE_CODE = 0x200002,
     CURLPROTO_HTTP_AND_HTTPS = 3,
     CURL_GLOBAL_DEFAULT = 3,
+    CURLE_NOT_BUILT_IN = 4,
     CURL_ERROR_SIZE = 256,
 };
 
@@ -66,7 +67,8 @@ struct ow_http {
 };
 
 static void load_library(void) {
-    static const char *const names[] = {"libcurl.so.4", "libcurl-gnutls.so.4", "libcurl.4.dylib"};
+    static const char *const names[] = {OW_POSIX_OR_WINDOWS("libcurl.so.4", "libcurl.dll"), "libcurl-gnutls.so.4",
+                                        "libcurl.4.dylib"};
 #define SYMBOL(name) \
     { "curl_" #name, (void *)&curl.name }
     const ow_symbol symbols[] = {SYMBOL(global_init),   SYMBOL(easy_init),    SYMBOL(easy_cleanup),
@@ -153,19 +155,27 @@ static bool configure(ow_http *client) {
            !curl.easy_setopt(handle, CURLOPT_XFERINFODATA, client);
 }
 
+// Windows' TLS has the system's store in place of folders.
+static bool trust_folder(ow_http *client, const char *folder) {
+    const int result = curl.easy_setopt(client->handle, CURLOPT_CAPATH, folder);
+    return result == 0 || result == CURLE_NOT_BUILT_IN;
+}
+
 ow_status ow_http_new(const char *ca_file, const char *ca_folder, ow_http **client, ow_error *error) {
     static pthread_once_t loaded = PTHREAD_ONCE_INIT;
     *client = NULL;
     pthread_once(&loaded, load_library);
     if (!curl.ready)
-        return ow_refuse(error, "libcurl is not installed; `sudo apt-get install libcurl4` installs it on Debian and "
-                                "Ubuntu, `sudo dnf install libcurl` on Fedora");
+        return ow_refuse(error, "libcurl is not installed; %s",
+                         OW_POSIX_OR_WINDOWS("`sudo apt-get install libcurl4` installs it on Debian and Ubuntu, `sudo "
+                                             "dnf install libcurl` on Fedora",
+                                             "keep all the DLLs of the zip beside oneway.exe"));
     ow_http *made = ow_alloc(1, sizeof *made);
     if (!made)
         return ow_out_of_memory(error);
     made->handle = curl.easy_init();
     if (!made->handle || !configure(made) || (ca_file && curl.easy_setopt(made->handle, CURLOPT_CAINFO, ca_file)) ||
-        (ca_folder && curl.easy_setopt(made->handle, CURLOPT_CAPATH, ca_folder))) {
+        (ca_folder && !trust_folder(made, ca_folder))) {
         ow_http_free(made);
         return ow_fail(error, "libcurl cannot be set up");
     }

@@ -3,6 +3,13 @@
 
 #include "base/error.h"
 
+// For a library's file name, and for advice on getting it.
+#ifdef _WIN32
+#define OW_POSIX_OR_WINDOWS(posix, windows) windows
+#else
+#define OW_POSIX_OR_WINDOWS(posix, windows) posix
+#endif
+
 typedef struct {
     const char *name;
     void *pointer; // the address of a function pointer, which is set

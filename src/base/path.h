@@ -32,8 +32,10 @@ ow_status ow_path_remove(const char *path, ow_error *error);
 // Bytes free on the disk that holds `path`; UINT64_MAX if unknown.
 uint64_t ow_disk_free(const char *path);
 
+// NULL if there is none.
+const char *ow_home_folder(void);
 // $XDG_CACHE_HOME or ~/.cache, for ow_free. NULL if there is no home.
 char *ow_user_cache_folder(void);
 // The folder for spills and converted weights, made if missing, for ow_free: `chosen` if that is not NULL, else the
-// first of oneway's cache folder, /var/tmp and the working folder that can be written and is not itself in RAM.
+// first of oneway's cache folder, /var/tmp (%TEMP%) and the working folder that can be written and is not in RAM.
 ow_status ow_scratch_folder(const char *chosen, char **folder, ow_error *error);

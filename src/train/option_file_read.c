@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "format/json.h"
 #include "train/option_table.h"
@@ -79,7 +80,7 @@ static bool is_mangled_path(const char *path) {
 
 static ow_status append_scalar(reader *r, const ow_option *option) {
     OW_TRY(expect_scalar(r, option->info.name));
-    const char *text = scalar(r), *home = getenv("HOME");
+    const char *text = scalar(r), *home = ow_home_folder();
     if (option->is_path && r->event.data.scalar.style == YAML_DOUBLE_QUOTED_SCALAR_STYLE && is_mangled_path(text))
         return ow_refuse(r->error, "%s: " QUOTING_ADVICE, option->info.name);
     if (option->is_path && home && ow_starts_with(text, "~/")) { // as a shell would have done for a flag

@@ -18,7 +18,8 @@
     X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute) X(cublasLtMatmulPreferenceCreate) \
     X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatmulAlgoGetHeuristic)
 // clang-format on
-#define LIBRARY_NAME(major) "libcublasLt.so." OW_QUOTED(major)
+#define LIBRARY_NAME(major) \
+    OW_POSIX_OR_WINDOWS("libcublasLt.so." OW_QUOTED(major), "cublasLt64_" OW_QUOTED(major) ".dll")
 #define BLAS(cuda, function, ...) check(cuda, (cuda)->blas->function(__VA_ARGS__), #function)
 
 enum { OPERANDS = 3, REMEMBERED = 1024 };
@@ -67,10 +68,11 @@ ow_status ow_blas_open(ow_cuda *cuda, ow_error *error) {
         return ow_out_of_memory(error);
     const ow_symbol symbols[] = {BLAS_FUNCTIONS(OW_FUNCTION_SYMBOL)};
     if (ow_library_load(LIBRARY_NAME(CUBLAS_VER_MAJOR), symbols, OW_COUNT(symbols), error) != OW_OK)
-        return ow_refuse(error,
-                         "cannot load cuBLASLt (%s); install the cuBLAS of CUDA %d, and put its folder in "
-                         "LD_LIBRARY_PATH",
-                         error->message, CUBLAS_VER_MAJOR);
+        return ow_refuse(
+            error,
+            "cannot load cuBLASLt (%s); install the cuBLAS of CUDA %d, and put its folder in " OW_POSIX_OR_WINDOWS(
+                "LD_LIBRARY_PATH", "PATH"),
+            error->message, CUBLAS_VER_MAJOR);
     // CUBLAS_COMPUTE_32F keeps f32 factors whole: TF32 would have to be asked for.
     bool ok = BLAS(cuda, cublasLtCreate, &api->handle) &&
               BLAS(cuda, cublasLtMatmulDescCreate, &api->product, CUBLAS_COMPUTE_32F, CUDA_R_32F) &&

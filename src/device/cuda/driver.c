@@ -11,7 +11,7 @@ const char *ow_driver_describe(const ow_driver *api, CUresult result) {
 ow_status ow_driver_load(ow_driver *api, ow_error *error) {
     enum { MAJOR = CUDA_VERSION / 1000 };
     const ow_symbol symbols[] = {OW_DRIVER_FUNCTIONS(OW_FUNCTION_SYMBOL)};
-    if (ow_library_load("libcuda.so.1", symbols, OW_COUNT(symbols), error) != OW_OK)
+    if (ow_library_load(OW_POSIX_OR_WINDOWS("libcuda.so.1", "nvcuda.dll"), symbols, OW_COUNT(symbols), error) != OW_OK)
         return ow_refuse(error, "cannot load the NVIDIA driver (%s); install one for CUDA %d or later", error->message,
                          MAJOR);
     int version = 0;

@@ -28,7 +28,7 @@ static bool is_on(const char *value) {
 
 // `path` and `rest` joined, with a leading ~ expanded: no shell does that for a variable set in a file.
 static const char *expand(ow_arena *arena, const char *path, const char *rest) {
-    const char *home = variable("HOME", NULL);
+    const char *home = ow_home_folder();
     bool at_home = home && path[0] == '~' && (path[1] == '/' || path[1] == '\0');
     return ow_arena_format(arena, "%s%s%s", at_home ? home : "", path + at_home, rest);
 }

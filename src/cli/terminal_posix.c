@@ -1,4 +1,3 @@
-// The only file of the program that knows the OS.
 #include "terminal.h"
 
 #include <errno.h>

@@ -1,0 +1,10 @@
+# What knows the OS is written twice, as NAME_posix.c and NAME_windows.c. This must come before the first target.
+if(WIN32)
+  set(other_system "_posix[.]c$")
+  include(${CMAKE_CURRENT_LIST_DIR}/windows.cmake)
+else()
+  set(other_system "_windows[.]c$")
+endif()
+file(GLOB uncompiled CONFIGURE_DEPENDS src/base/*.c src/cli/*.c)
+list(FILTER uncompiled INCLUDE REGEX ${other_system})
+set_source_files_properties(${uncompiled} PROPERTIES HEADER_FILE_ONLY ON)
