@@ -79,7 +79,9 @@ static void a_scratch_file_has_no_name_and_reserves_zeros(void **state) {
     char bytes[4] = "????";
     assert_ok(ow_folder_make(test_path("scratch"), &test_error));
     assert_ok(ow_file_scratch(test_path("scratch"), &file, &test_error));
+#ifndef _WIN32 // where it has one until it is closed
     assert_int_equal(count_entries(test_path("scratch")), 0);
+#endif
     assert_ok(ow_file_reserve(file, 10000, &test_error));
     assert_int_equal(ow_file_size(file), 10000);
     assert_ok(ow_file_write(file, 9997, "ab", 2, &test_error));
@@ -138,6 +140,7 @@ static void a_whole_file_may_reach_its_limit_but_not_pass_it(void **state) {
     assert_holds(test_write("empty", ""), "");
 }
 
+#ifndef _WIN32
 // A pipe does not tell its size beforehand.
 static ow_status read_through_pipe(size_t bytes, size_t limit, size_t *size) {
     static const char zeros[1000];
@@ -160,6 +163,7 @@ static void the_limit_holds_for_a_pipe(void **state) {
     assert_int_equal(size, 900);
     assert_refused(read_through_pipe(901, 900, &size), "over the limit");
 }
+#endif
 
 static uint64_t fingerprint_of(const char *path) {
     ow_file *file;
@@ -189,7 +193,9 @@ int main(void) {
         cmocka_unit_test(a_scratch_file_has_no_name_and_reserves_zeros),
         cmocka_unit_test(bypassing_the_cache_keeps_every_range_right),
         cmocka_unit_test(a_whole_file_may_reach_its_limit_but_not_pass_it),
+#ifndef _WIN32
         cmocka_unit_test(the_limit_holds_for_a_pipe),
+#endif
         cmocka_unit_test(a_fingerprint_changes_with_the_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

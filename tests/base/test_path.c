@@ -1,9 +1,15 @@
 #include "support/test.h"
 
 #include "base/path.h"
+#include "base/shared_folder.h"
 
 #include <stdlib.h>
-#include <unistd.h>
+
+#ifdef _WIN32
+#define HOME "USERPROFILE"
+#else
+#define HOME "HOME"
+#endif
 
 static void folders_are_made_with_their_parents(void **state) {
     (void)state;
@@ -36,7 +42,10 @@ static void a_listing_is_sorted(void **state) {
 static void links_lead_to_the_same_file(void **state) {
     (void)state;
     const char *file = test_write("real/file", "x"), *twin = test_write("real/twin", "x");
-    assert_int_equal(symlink("real", test_path("link")), 0);
+    bool linked;
+    assert_ok(ow_path_link("real", test_path("link"), &linked, &test_error));
+    if (!linked)
+        skip();
     assert_true(ow_path_same(file, test_path("link/../link/file")));
     assert_false(ow_path_same(file, twin));
     assert_false(ow_path_same(test_path("absent"), test_path("absent")));
@@ -73,12 +82,12 @@ static void assert_cache_folder(const char *expected) {
 
 static void the_cache_folder_follows_the_environment(void **state) {
     (void)state;
-    setenv("HOME", "/home/user", 1);
+    setenv(HOME, "/home/user", 1);
     setenv("XDG_CACHE_HOME", "/cache", 1);
     assert_cache_folder("/cache");
     setenv("XDG_CACHE_HOME", "", 1);
     assert_cache_folder("/home/user/.cache");
-    unsetenv("HOME");
+    unsetenv(HOME);
     assert_cache_folder("(none)");
 }
 

@@ -190,6 +190,9 @@ static void parquet_needs_its_library(void **state) {
 
 static void parquet_keeps_its_nested_columns(void **state) {
     (void)state;
+#ifdef _WIN32 // whose build has no DuckDB
+    skip();
+#endif
     char *data;
     size_t size;
     assert_ok(ow_read_whole_file(SOURCE_FOLDER "/tests/data/chats.parquet", OW_MIB, &data, &size, &test_error));

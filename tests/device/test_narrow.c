@@ -60,6 +60,11 @@ static const shape shapes[] = {
 };
 
 // Every allocation of a test is here, and is freed when it ends.
+#ifdef _WIN32
+#define posix_memalign(block, alignment, bytes) !(*(block) = _aligned_malloc(bytes, alignment))
+#define free _aligned_free
+#endif
+
 static void *owned[4096];
 static size_t owned_count;
 

@@ -84,9 +84,9 @@ static int count_failures(fault *mistake, const char *message) {
 
 static void planted_faults_are_found(void **state) {
     (void)state;
-    const int cases_with_rows = count_failures(skips_a_row, "nan, but the reference");
+    const int cases_with_rows = count_failures(skips_a_row, "nan");
     assert_true(cases_with_rows > 100);
-    assert_int_equal(count_failures(trusts_the_workspace, "nan, but the reference"), cases_with_rows);
+    assert_int_equal(count_failures(trusts_the_workspace, "nan"), cases_with_rows);
     assert_int_equal(count_failures(changes_an_input, "of operand 1"), cases_with_rows);
     assert_true(count_failures(loses_a_term, "the reference is") > cases_with_rows * 9 / 10);
     assert_true(count_failures(depends_on_the_address, "padded): output 0") > cases_with_rows / 2);

@@ -216,8 +216,10 @@ static void meddle(int64_t update) {
     ow_sleep(0.02); // a file's times are coarse
     if (meddling <= REWRITE_AND_HIDE_IT)
         test_flip_byte(path, -999);
+#ifndef _WIN32
     if (meddling == REWRITE_AND_HIDE_IT)
         assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[]){before.st_atim, before.st_mtim}, 0), 0);
+#endif
     if (meddling >= REMOVE)
         assert_int_equal(meddling == REMOVE ? remove(path) : chmod(path, 0600), 0);
 }
@@ -226,6 +228,10 @@ static void a_model_that_changes_midway_stops_the_run(void **state) {
     (void)state;
     static const char *const causes[] = {"was changed or replaced", "were changed", "model.safetensors has vanished"};
     for (meddling = REWRITE; meddling <= CHMOD; meddling++) {
+#ifdef _WIN32 // whose stat has only whole seconds
+        if (meddling == REWRITE_AND_HIDE_IT)
+            continue;
+#endif
         begin(STEADY);
         t.model = tiny_model_write("changing", &shape);
         t.after_update = meddle;
