@@ -10,6 +10,7 @@
 #   make install    installs the program, the library and the manual under PREFIX (/usr/local)
 #   make dist       packs them as a tarball and a .deb, in build/dist
 #   make test-dist  tries those two, and both ways to install with pip
+#   make windows    cross-builds oneway.exe as a zip, in build-windows; make windows-test also runs it under Wine
 #   make demo, make tour
 #
 # For example: make test BUILD=build-asan SANITIZE=address,undefined WERROR=ON
@@ -30,6 +31,7 @@ space := $() $()
 any_of = '^($(subst $(space),|,$(strip $(1))))$$'
 
 .PHONY: oneway configure test test-isa fuzz lint format demo tour bench gpu-check install dist test-dist clean
+.PHONY: windows windows-test
 .NOTPARALLEL:
 
 oneway: configure
@@ -83,6 +85,15 @@ dist: configure
 
 test-dist: dist
 	@bash tests/install/test_dist.sh $(BUILD)
+
+windows:
+	@bash scripts/install-deps.sh build windows
+	@bash scripts/windows.sh zip $(BUILD) $(JOBS) -DONEWAY_WERROR=$(WERROR) $(CMAKE_FLAGS)
+
+windows-test: oneway
+	@bash scripts/install-deps.sh windows wine
+	@$(if $(TESTS),TESTS=$(call any_of,$(TESTS))) \
+		bash scripts/windows.sh test $(BUILD) $(JOBS) -DONEWAY_WERROR=$(WERROR) $(CMAKE_FLAGS)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing of each group named: build, emulators, fuzz, lint, mpi, dist, cudnn, parquet.
+# Installs what is missing of each group named: build, emulators, fuzz, lint, mpi, dist, windows, wine, cudnn, parquet.
 # With nothing missing it does nothing.
 # It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
 # The group cudnn is the headers of NVIDIA's cudnn-frontend. Where there is an nvcc, pip puts them in $BUILD (build).
@@ -84,6 +84,16 @@ need_dist() {
     need file file "" "" "" has file
 }
 
+need_windows() {
+    has micromamba || give_up "Install micromamba, which fetches the libraries for Windows, and put it on PATH."
+    need MinGW-w64 gcc-mingw-w64-x86-64-win32 "" "" "" has x86_64-w64-mingw32-gcc
+    need dpkg-source dpkg-dev "" "" "" has dpkg-source
+}
+
+need_wine() {
+    need Wine "wine wine64" wine wine "" has wine
+}
+
 need_cudnn() {
     has nvcc || [[ -x /usr/local/cuda/bin/nvcc ]] || return 0
     [[ -f $frontend/include/cudnn_frontend.h ]] && return
@@ -152,8 +162,8 @@ only_checks=false
 [[ ${1:-} == --check ]] && only_checks=true && shift
 for group in "${@:-build}"; do
     case $group in
-    build | emulators | fuzz | lint | mpi | dist | cudnn | parquet) "need_$group" ;;
-    *) give_up "usage: $0 [--check] [build] [emulators] [fuzz] [lint] [mpi] [dist] [cudnn] [parquet]" ;;
+    build | emulators | fuzz | lint | mpi | dist | windows | wine | cudnn | parquet) "need_$group" ;;
+    *) give_up "usage: $0 [--check] [build] [emulators] [fuzz] [lint] [mpi] [dist] [windows] [wine] [cudnn] [parquet]" ;;
     esac
 done
 if [[ ${#missing[@]} == 0 ]]; then
