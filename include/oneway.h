@@ -1,7 +1,8 @@
 // oneway: fine-tunes models that are bigger than the memory they run in.
 //
-// Each command is one function. It takes options by their command-line names, reports through callbacks, and returns a
-// status, with a message in the caller's ow_error. The library never prints, exits or aborts on input.
+// ow_run runs a whole command, and an ow_trainer trains an update at a time. Both take options by their command-line
+// names, report through callbacks, and return a status, with a message in the caller's ow_error. The library never
+// prints, exits or aborts on input. The manual is docs/library.md.
 #ifndef ONEWAY_H
 #define ONEWAY_H
 
@@ -13,7 +14,11 @@
 extern "C" {
 #endif
 
+// While the first number stays, versions only add: functions, options, and fields at the ends of structures.
 #define OW_VERSION "0.1.0"
+
+// The OW_VERSION of the library that is running, which may be later than this header's.
+const char *ow_version(void);
 
 // The values are the program's exit statuses.
 typedef enum {
@@ -101,10 +106,37 @@ typedef struct {
     void (*held_out)(void *user, int64_t step, double loss);
     // For `generate` without a prompt: the user's next turn, which must last until the next call, or NULL at the end.
     const char *(*input)(void *user);
+    // Reads the data that options name as "callback:NAME". Set *json to the record at `index`, as on a line of a JSONL
+    // file, which must last until the next call; leave it NULL at the end. Indices go up from 0, and all are asked for
+    // before the first update. Any other status than OW_OK ends the command, with the message put in `error`.
+    ow_status (*record)(void *user, const char *name, int64_t index, const char **json, ow_error *error);
 } ow_callbacks;
 
 // Runs the command that the options were made for. `callbacks` may be NULL.
 ow_status ow_run(const ow_options *options, const ow_callbacks *callbacks, ow_error *error);
+
+// ---- Training an update at a time. The files and the numbers are those of ow_run. ----
+
+// Only ow_trainer_cancel may be called from another thread than the one that opened it, or from its callbacks.
+typedef struct ow_trainer ow_trainer;
+
+// Opens the model, reads the data and claims the memory. `options` are for OW_TRAIN, and must outlast the trainer.
+// `callbacks` are copied, and may be NULL. After a failure *trainer is NULL.
+ow_status ow_trainer_open(const ow_options *options, const ow_callbacks *callbacks, ow_trainer **trainer,
+                          ow_error *error);
+// False once the run has ended: with its last update, or with a step that failed or was interrupted.
+bool ow_trainer_is_running(const ow_trainer *trainer);
+// Makes the next update. The step that ends the run also saves it, as ow_run would, and frees the model.
+ow_status ow_trainer_step(ow_trainer *trainer, ow_error *error);
+// Of the latest update, until the next step or the close; NULL before the first. An update whose loss or grad_norm is
+// not finite was skipped.
+const ow_metrics *ow_trainer_metrics(const ow_trainer *trainer);
+// Writes the weights as they are now, and a checkpoint, to the output folder. The run can go on even if this fails.
+ow_status ow_trainer_save(ow_trainer *trainer, ow_error *error);
+// Makes the step in progress, or else the next, end the run with OW_INTERRUPTED. It is safe in a signal handler.
+void ow_trainer_cancel(ow_trainer *trainer);
+// Frees the trainer, which may be NULL. A run that has not ended is saved first, and the status is that of saving.
+ow_status ow_trainer_close(ow_trainer *trainer, ow_error *error);
 
 #ifdef __cplusplus
 }

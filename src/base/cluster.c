@@ -103,6 +103,11 @@ static bool pass_stop(void *user) {
     return caller->should_stop && caller->should_stop(caller->user);
 }
 
+static ow_status pass_record(void *user, const char *name, int64_t index, const char **json, ow_error *error) {
+    const ow_callbacks *caller = ((const ow_cluster *)user)->caller;
+    return caller->record(caller->user, name, index, json, error);
+}
+
 // ---- Opening and closing ----
 
 // How many ranks give the same key, and how many of those come before this one.
@@ -138,7 +143,8 @@ ow_status ow_cluster_open(ow_cluster *cluster, const ow_callbacks *report, ow_er
     cluster->rank = rank;
     cluster->ranks = ranks;
     if (rank > 0)
-        cluster->report = (ow_callbacks){sizeof(ow_callbacks), cluster, pass_warning, .should_stop = pass_stop};
+        cluster->report = (ow_callbacks){sizeof(ow_callbacks), cluster, pass_warning, .should_stop = pass_stop,
+                                         .record = report->record ? pass_record : NULL};
     const uint64_t machine = ow_machine_key();
     OW_TRY(count_alike(cluster, machine, &cluster->local_ranks, &cluster->local_rank, error));
     OW_TRY(count_alike(cluster, ow_mix(machine, ow_cores_key()), &cluster->core_sharers, &before, error));

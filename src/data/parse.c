@@ -56,7 +56,8 @@ static void drop_nulls(json_t *value, bool own) {
 ow_status ow_parse_record(ow_slice text, ow_record_kind kind, int64_t *line, json_t **record, ow_error *error) {
     if (ow_slice_starts_with(text, ow_slice_of_string("\xef\xbb\xbf"))) // where files were joined
         text = ow_slice_part(text, 3, SIZE_MAX);
-    OW_TRY(parse(text.data, text.length, line, record, error));
+    int64_t uncounted = 0;
+    OW_TRY(parse(text.data, text.length, kind == OW_RECORD_GIVEN ? &uncounted : line, record, error));
     if (kind == OW_RECORD_TYPED_ROW)
         drop_nulls(*record, false);
     return OW_OK;

@@ -34,6 +34,7 @@ typedef enum {
     OW_RECORD_TYPED_ROW, // JSON in which each object has the keys of all its fellows, with null for those it lacks
     OW_RECORD_TEXT,      // UTF-8: a document, or its last part
     OW_RECORD_TEXT_PART, // the next record goes on with it
+    OW_RECORD_GIVEN,     // JSON from a callback, whose number is no line
 } ow_record_kind;
 
 typedef struct {

@@ -1,5 +1,4 @@
 // The library's entry point.
-#include "base/numbers.h"
 #include "train/commands.h"
 #include "train/export.h"
 #include "train/inspect.h"
@@ -48,10 +47,12 @@ static ow_status run(const ow_options *options, const ow_callbacks *report, ow_e
     return ow_session_end(&session, status, error);
 }
 
+const char *ow_version(void) {
+    return OW_VERSION;
+}
+
 ow_status ow_run(const ow_options *options, const ow_callbacks *callbacks, ow_error *error) {
-    ow_callbacks report = {0}; // a caller built against an older header has a shorter structure
-    if (callbacks)
-        memcpy(&report, callbacks, OW_MIN(callbacks->size, sizeof report));
+    const ow_callbacks report = ow_callbacks_from(callbacks);
     ow_options *complete;
     ow_status status = ow_options_complete(options, &report, &complete, error);
     if (status == OW_OK)

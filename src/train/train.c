@@ -1,28 +1,18 @@
 // A training run: preparing it, the loop over its updates, and what it leaves however it ends.
 // Every rank makes the updates and the measurements. Rank 0 alone touches the output folder.
+#include "train/train.h"
+
 #include "base/numbers.h"
 #include "base/system.h"
-#include "train/checkpoint.h"
 #include "train/commands.h"
 #include "train/evaluate.h"
-#include "train/journal.h"
 #include "train/metrics.h"
-#include "train/output.h"
 #include "train/save.h"
 #include "train/shortage.h"
 
 #include <math.h>
 
 enum { FEW_UPDATES = 20, MOST_SKIPS_IN_A_ROW = 5 };
-
-typedef struct {
-    ow_session *session;
-    ow_position at;
-    ow_checkpoints checkpoints;
-    ow_journal *journal;
-    ow_file *metrics;
-    bool sound; // the weights are those of update at.done, and come from the model that the run began with
-} trainer;
 
 // ow_failed_allocations when the last run ended. The next one's session reads files before any code here is called.
 static _Atomic uint64_t earlier_failures;
@@ -33,13 +23,13 @@ static bool writes(const ow_session *session) {
 
 // ---- The loop ----
 
-static ow_status check_model(trainer *t, ow_error *error) {
+static ow_status check_model(ow_training *t, ow_error *error) {
     const ow_status status = ow_check_model_unchanged(t->session, &t->checkpoints.identity, error);
     t->sound = status == OW_OK;
     return status;
 }
 
-static ow_status measure_if_due(trainer *t, ow_error *error) {
+static ow_status measure_if_due(ow_training *t, ow_error *error) {
     ow_session *session = t->session;
     const int64_t step = t->at.done;
     if (!session->held_out_stream || step == 0 || (step < t->at.updates && step % ow_held_out_period(session) != 0))
@@ -57,12 +47,13 @@ static ow_status measure_if_due(trainer *t, ow_error *error) {
 }
 
 // The checkpoint comes before all that only watches the run, which a resumed run can do again.
-static ow_status advance(trainer *t, ow_error *error) {
+ow_status ow_training_advance(ow_training *t, ow_error *error) {
     const ow_callbacks *report = t->session->report;
     ow_metrics metrics;
     const ow_status status = ow_make_update(t->session, &t->at, &metrics, error);
     t->sound = status == OW_OK || status == OW_INTERRUPTED || t->session->reward_failed;
     OW_TRY(status);
+    t->latest = metrics;
     OW_TRY(check_model(t, error));
     if (!writes(t->session)) // if rank 0 gives up, the next meeting says so
         return measure_if_due(t, error);
@@ -79,20 +70,13 @@ static ow_status advance(trainer *t, ow_error *error) {
     return measure_if_due(t, error);
 }
 
-static ow_status run_updates(trainer *t, ow_error *error) {
-    if (writes(t->session))
-        OW_TRY(ow_journal_begin(t->journal, t->at.done, error));
-    OW_TRY(measure_if_due(t, error));
-    while (t->at.done < t->at.updates)
-        OW_TRY(advance(t, error));
-    if (t->at.applied == 0)
-        return ow_fail(error, "no update was finite, so nothing was trained; check the model's files");
-    return OW_OK;
+bool ow_training_has_updates_left(const ow_training *t) {
+    return t->at.done < t->at.updates;
 }
 
 // ---- The end ----
 
-static ow_status save_result(trainer *t, bool gave_up, ow_error *error) {
+static ow_status save_result(ow_training *t, bool gave_up, ow_error *error) {
     ow_session *session = t->session;
     const uint64_t failures = ow_failed_allocations();
     OW_TRY(ow_save(session, session->options->output, error));
@@ -105,7 +89,7 @@ static ow_status save_result(trainer *t, bool gave_up, ow_error *error) {
 // An update that was dropped midway changed no weight, and nor did a skipped one. So a run that was interrupted, that
 // gave up, or that failed only after its last update, has weights to save; one whose reward failed gets a checkpoint.
 // The latest failure is the one returned.
-static ow_status save_what_there_is(trainer *t, ow_status status, ow_error *error) {
+static ow_status save_what_there_is(ow_training *t, ow_status status, ow_error *error) {
     const bool gave_up = t->at.skips_in_a_row >= MOST_SKIPS_IN_A_ROW, stopped = status == OW_INTERRUPTED;
     const bool pauses = stopped || t->session->reward_failed,
                has_result = stopped || gave_up || t->at.done == t->at.updates;
@@ -119,24 +103,47 @@ static ow_status save_what_there_is(trainer *t, ow_status status, ow_error *erro
     return status;
 }
 
-static ow_status run(trainer *t, ow_error *error) {
-    ow_session *session = t->session;
-    t->at = t->checkpoints.at;
-    t->at.updates = ow_stream_update_count(session->stream);
-    t->sound = true;
-    if (!writes(session))
-        return run_updates(t, error);
-    // In this order, a kill leaves no checkpoint without its metrics.
-    OW_TRY(ow_output_begin(session, error));
-    OW_TRY(ow_checkpoints_begin(&t->checkpoints, error));
-    OW_TRY(ow_metrics_open(session->options->output, t->at.done, session->report, &t->metrics, error));
-    ow_status status = save_what_there_is(t, run_updates(t, error), error);
+ow_status ow_training_save(ow_training *t, ow_error *error) {
+    if (t->at.applied == 0)
+        return ow_refuse(error, "no update has changed the weights yet, so there is nothing to save");
+    if (!writes(t->session))
+        return OW_OK;
+    OW_TRY(check_model(t, error));
+    OW_TRY(ow_checkpoints_save(&t->checkpoints, &t->at, t->metrics, error));
+    return save_result(t, false, error);
+}
+
+static ow_status finish(ow_training *t, ow_status status, ow_error *error) {
+    const ow_session *session = t->session;
+    status = save_what_there_is(t, status, error);
     if (status == OW_REFUSED) // that would say that nothing was touched
         status = OW_FAILED;
     if (status != OW_OK && t->checkpoints.at.done > 0 && t->at.skips_in_a_row < MOST_SKIPS_IN_A_ROW)
         ow_note(session->report, "the checkpoint of update %lld is whole; --resume%s goes on from there",
                 (long long)t->checkpoints.at.done, session->options->overwrite ? ", in place of --overwrite," : "");
     return ow_journal_finish(t->journal, status, error);
+}
+
+// Lest the weights of the run that --overwrite was to replace be taken for this one's.
+static void warn_if_unsaved(const ow_session *session, uint64_t earlier_weights, ow_status status) {
+    if (status != OW_OK && status != OW_REFUSED && earlier_weights != 0 &&
+        ow_output_fingerprint(session) == earlier_weights)
+        ow_warn(session->report, "nothing was saved: the weights in %s are still the earlier run's",
+                session->options->output);
+}
+
+ow_status ow_training_close(ow_training *t, ow_status status, ow_error *error) {
+    if (status == OW_OK && t->at.applied == 0)
+        status = ow_fail(error, "no update was finite, so nothing was trained; check the model's files");
+    if (t->metrics) // only once the output folder is this run's
+        status = finish(t, status, error);
+    ow_file_close(t->metrics);
+    ow_journal_close(t->journal);
+    ow_checkpoints_close(&t->checkpoints);
+    ow_output_lock_release(&t->lock);
+    warn_if_unsaved(t->session, t->earlier_weights, status);
+    earlier_failures = ow_failed_allocations();
+    return status;
 }
 
 // ---- The start ----
@@ -177,7 +184,7 @@ static ow_status rank_0_first(ow_status (*work)(ow_session *, ow_error *), ow_se
     return writes(session) ? ow_cluster_meet(&session->cluster, error) : OW_OK;
 }
 
-static ow_status start(trainer *t, ow_error *error) {
+static ow_status start(ow_training *t, ow_error *error) {
     ow_session *session = t->session;
     OW_TRY(ow_checkpoints_open(session, &t->checkpoints, error));
     if (writes(session)) {
@@ -190,19 +197,34 @@ static ow_status start(trainer *t, ow_error *error) {
     return ow_check_no_shortage(earlier_failures, error);
 }
 
-static ow_status train(ow_session *session, ow_error *error) {
-    trainer t = {session};
-    ow_output_lock lock = {0};
-    ow_status status = writes(session) ? ow_output_lock_take(session, &lock, error) : OW_OK;
-    if (status == OW_OK)
-        status = start(&t, error);
-    if (status == OW_OK)
-        status = run(&t, error);
-    ow_file_close(t.metrics);
-    ow_journal_close(t.journal);
-    ow_checkpoints_close(&t.checkpoints);
-    ow_output_lock_release(&lock);
-    return status;
+// In this order, a kill leaves no checkpoint without its metrics.
+static ow_status begin_output(ow_training *t, ow_error *error) {
+    const ow_session *session = t->session;
+    OW_TRY(ow_output_begin(session, error));
+    OW_TRY(ow_checkpoints_begin(&t->checkpoints, error));
+    ow_file *metrics = NULL;
+    const ow_status status = ow_metrics_open(session->options->output, t->at.done, session->report, &metrics, error);
+    if (status != OW_OK) {
+        ow_file_close(metrics);
+        return status;
+    }
+    t->metrics = metrics;
+    return ow_journal_begin(t->journal, t->at.done, error);
+}
+
+ow_status ow_training_open(ow_session *session, ow_training *t, ow_error *error) {
+    *t = (ow_training){session};
+    if (writes(session)) {
+        t->earlier_weights = ow_output_fingerprint(session);
+        OW_TRY(ow_output_lock_take(session, &t->lock, error));
+    }
+    OW_TRY(start(t, error));
+    t->at = t->checkpoints.at;
+    t->at.updates = ow_stream_update_count(session->stream);
+    t->sound = true;
+    if (writes(session))
+        OW_TRY(begin_output(t, error));
+    return measure_if_due(t, error);
 }
 
 // With a journal open, so that the plan counts its memory.
@@ -226,22 +248,19 @@ static ow_status prepare(ow_session *session, ow_error *error) {
     return writes(session) ? ow_output_check(session, error) : OW_OK; // again, now that the model's files are known
 }
 
-// Lest the weights of the run that --overwrite was to replace be taken for this one's.
-static ow_status run_stage(ow_status (*stage)(ow_session *, ow_error *), ow_session *session, ow_error *error) {
-    const uint64_t earlier = writes(session) ? ow_output_fingerprint(session) : 0;
-    const ow_status status = stage(session, error);
-    if (status != OW_OK && status != OW_REFUSED && earlier != 0 && ow_output_fingerprint(session) == earlier)
-        ow_warn(session->report, "nothing was saved: the weights in %s are still the earlier run's",
-                session->options->output);
-    if (status != OW_OK || stage == train)
+ow_status ow_prepare_training(ow_session *session, ow_error *error) {
+    const uint64_t earlier_weights = writes(session) ? ow_output_fingerprint(session) : 0;
+    const ow_status status = prepare(session, error);
+    warn_if_unsaved(session, earlier_weights, status);
+    if (status != OW_OK)
         earlier_failures = ow_failed_allocations();
     return status;
 }
 
-ow_status ow_prepare_training(ow_session *session, ow_error *error) {
-    return run_stage(prepare, session, error);
-}
-
 ow_status ow_train(ow_session *session, ow_error *error) {
-    return run_stage(train, session, error);
+    ow_training t;
+    ow_status status = ow_training_open(session, &t, error);
+    while (status == OW_OK && ow_training_has_updates_left(&t))
+        status = ow_training_advance(&t, error);
+    return ow_training_close(&t, status, error);
 }

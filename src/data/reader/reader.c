@@ -138,6 +138,8 @@ static ow_status choose_text_format(ow_reader *reader, ow_error *error) {
 }
 
 static ow_status choose_format(ow_reader *reader, ow_error *error) {
+    if (reader->options->report->record && ow_starts_with(reader->path, OW_CALLBACK_PREFIX))
+        return ow_read_from_callback(reader);
     if (strcmp(reader->path, "-") == 0)
         return ow_refuse(error, "-: to read the standard input, give /dev/stdin");
     OW_TRY(ow_source_open(reader->path, OW_MAX(reader->options->room / 8, USUAL_WINDOW), &reader->source, error));
@@ -204,5 +206,5 @@ double ow_reader_share_done(const ow_reader *reader) {
 
 uint64_t ow_reader_least_room(const ow_reader *reader) {
     const uint64_t for_records = ((uint64_t)reader->largest + 1) * OW_ROOM_PER_RECORD_BYTE;
-    return OW_MAX(reader->source ? for_records : OW_PARQUET_RECORD_DIVISOR * for_records, reader->library_room);
+    return OW_MAX(reader->library_room ? OW_PARQUET_RECORD_DIVISOR * for_records : for_records, reader->library_room);
 }

@@ -1,0 +1,28 @@
+// A training run in parts, for the two that drive one: ow_train, and a caller's ow_trainer.
+#pragma once
+
+#include "train/checkpoint.h"
+#include "train/journal.h"
+#include "train/output.h"
+
+typedef struct {
+    ow_session *session;
+    ow_position at;
+    ow_metrics latest; // its step is 0 until an update has been made
+    ow_checkpoints checkpoints;
+    ow_journal *journal;
+    ow_file *metrics;
+    ow_output_lock lock;
+    uint64_t earlier_weights; // the output folder's fingerprint before the run
+    bool sound; // the weights are those of update at.done, and come from the model that the run began with
+} ow_training;
+
+// After ow_prepare_training. Close it whatever this returns.
+ow_status ow_training_open(ow_session *session, ow_training *training, ow_error *error);
+bool ow_training_has_updates_left(const ow_training *training);
+// One update, and all that is due after it. After a failure the run can only be closed.
+ow_status ow_training_advance(ow_training *training, ow_error *error);
+// Between updates: a checkpoint, and the result so far.
+ow_status ow_training_save(ow_training *training, ow_error *error);
+// Takes the status that the run ends with, saves what there is to save, and returns the status to report.
+ow_status ow_training_close(ow_training *training, ow_status status, ow_error *error);

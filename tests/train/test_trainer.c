@@ -1,0 +1,197 @@
+// Training an update at a time, and records from a callback.
+#include "base/numbers.h"
+#include "base/path.h"
+#include "base/thread.h"
+#include "support/test.h"
+#include "support/tiny_model.h"
+#include "support/training.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define WORDS "steps=5 batch-size=2 lr=0.01 rank=2 dropout=0.2 eval-split=1 eval-every=2"
+#define assert_interrupted(call) check_status(call, OW_INTERRUPTED, "", __FILE__, __LINE__)
+
+enum { STEPS = 5 };
+
+static const char *const lines[] = {"{\"input_ids\": [1, 2, 3, 4]}", "{\"input_ids\": [5, 6, 7]}",
+                                    "{\"input_ids\": [8, 9, 10, 11, 12]}", "{\"input_ids\": [3, 1, 4]}",
+                                    "{\"input_ids\": [15, 9, 2, 6]}\n"};
+
+static const char *model, *out, *whole; // the last holds what ow_run makes of a file with the same records
+static ow_options *options;
+static ow_trainer *trainer;
+
+static struct {
+    int64_t updates, held_outs;
+    const char *third; // in place of the third record
+} caller;
+
+static ow_status give_record(void *user, const char *name, int64_t index, const char **json, ow_error *error) {
+    assert_ptr_equal(user, &caller);
+    if (strcmp(name, "broken") == 0 && index == 1)
+        return ow_fail(error, "the database went away");
+    if (index < (int64_t)OW_COUNT(lines) && strcmp(name, "none") != 0)
+        *json = index == 2 && caller.third ? caller.third : lines[index];
+    return OW_OK;
+}
+
+static void count_update(void *user, const ow_metrics *metrics) {
+    assert_ptr_equal(user, &caller);
+    caller.updates = metrics->step;
+}
+
+static void count_held_out(void *user, int64_t step, double loss) {
+    assert_ptr_equal(user, &caller);
+    caller.held_outs += step > 0 && loss > 0;
+}
+
+static const ow_callbacks callbacks = {sizeof callbacks, &caller, .update = count_update, .held_out = count_held_out,
+                                       .record = give_record};
+
+static ow_status open_with(const ow_callbacks *given, const char *words) {
+    ow_options_free(options);
+    options = ow_options_new(OW_TRAIN);
+    assert_ok(ow_options_set(options, "model", model, &test_error));
+    assert_ok(ow_options_set(options, "output", out, &test_error));
+    assert_ok(ow_options_set(options, "scratch", test_path("scratch"), &test_error));
+    test_set_options(options, "device=cpu threads=1 precision=f32 memory=4G data=callback:lines " WORDS);
+    test_set_options(options, words);
+    return ow_trainer_open(options, given, &trainer, &test_error);
+}
+
+static void open_afresh(void) {
+    test_remove_folder(out);
+    assert_ok(open_with(&callbacks, ""));
+}
+
+static void step(int count) {
+    while (count-- > 0)
+        assert_ok(ow_trainer_step(trainer, &test_error));
+}
+
+static void finish_as_whole(void) {
+    while (ow_trainer_is_running(trainer))
+        step(1);
+    assert_ok(ow_trainer_close(trainer, &test_error));
+    assert_int_equal(test_weights_hash(out), test_weights_hash(whole));
+    char *history = training_history(out), *expected = training_history(whole);
+    assert_string_equal(history, expected);
+    ow_free(history);
+    ow_free(expected);
+}
+
+static void steps_and_saves_give_what_a_whole_run_does(void **state) {
+    (void)state;
+    open_afresh();
+    assert_null(ow_trainer_metrics(trainer));
+    assert_refused(ow_trainer_save(trainer, &test_error), "nothing to save");
+    uint64_t saved = 0;
+    for (int number = 1; number <= STEPS; number++) {
+        assert_true(ow_trainer_is_running(trainer));
+        step(1);
+        assert_int_equal(ow_trainer_metrics(trainer)->step, number);
+        assert_int_equal(caller.updates, number);
+        assert_ok(ow_trainer_save(trainer, &test_error));
+        assert_int_not_equal(test_weights_hash(out), saved);
+        saved = test_weights_hash(out);
+    }
+    assert_int_equal(caller.held_outs, 3);
+    assert_refused(ow_trainer_step(trainer, &test_error), "has ended");
+    finish_as_whole();
+    assert_ok(open_with(&callbacks, "resume"));
+    assert_false(ow_trainer_is_running(trainer));
+    finish_as_whole();
+}
+
+static void cancel(void *argument) {
+    ow_trainer_cancel(argument);
+}
+
+static void a_cancelled_or_closed_run_resumes(void **state) {
+    (void)state;
+    open_afresh();
+    step(1);
+    ow_thread *other;
+    assert_ok(ow_thread_start(cancel, trainer, &other, &test_error));
+    ow_thread_join(other);
+    assert_interrupted(ow_trainer_step(trainer, &test_error));
+    assert_false(ow_trainer_is_running(trainer));
+    assert_ok(ow_trainer_close(trainer, &test_error));
+    assert_string_equal(test_error.message, "interrupted");
+
+    assert_ok(open_with(&callbacks, "resume"));
+    step(2);
+    assert_int_equal(ow_trainer_metrics(trainer)->step, 3);
+    assert_ok(ow_trainer_close(trainer, &test_error));
+
+    assert_ok(open_with(&callbacks, "resume"));
+    step(1);
+    assert_int_equal(ow_trainer_metrics(trainer)->step, 4);
+    finish_as_whole();
+}
+
+static void a_run_closed_unused_leaves_the_folder_usable(void **state) {
+    (void)state;
+    open_afresh();
+    assert_ok(ow_trainer_close(trainer, &test_error));
+    assert_ok(open_with(&callbacks, ""));
+    finish_as_whole();
+}
+
+static void bad_records_are_named_and_touch_nothing(void **state) {
+    (void)state;
+    test_remove_folder(out);
+    assert_failed(open_with(&callbacks, "data=callback:broken"), "callback:broken:2: the database went away");
+    assert_null(trainer);
+    assert_refused(open_with(&callbacks, "data=callback:none"), "callback:none");
+    static const char *const bad[] = {"", " ", "{\"input_ids\": [1, 99]}", "{\"text\": \"\xff\"}", "{\n\n} {}"};
+    for (size_t i = 0; i < OW_COUNT(bad); i++) {
+        caller.third = bad[i];
+        assert_refused(open_with(&callbacks, ""), "callback:lines:3: ");
+    }
+    caller.third = NULL;
+    ow_callbacks older = callbacks;
+    older.size = offsetof(ow_callbacks, record);
+    assert_refused(open_with(&older, ""), "callback:lines");
+    assert_false(ow_path_exists(out));
+}
+
+static void only_training_has_steps(void **state) {
+    (void)state;
+    ow_options *other = ow_options_new(OW_EVAL);
+    assert_refused(ow_trainer_open(other, NULL, &trainer, &test_error), "these are for eval");
+    assert_ok(ow_trainer_close(trainer, &test_error));
+    ow_options_free(other);
+}
+
+static int train_whole(void **state) {
+    (void)state;
+    model = tiny_model_write("model", &(tiny_model){8, 16, 2, 16});
+    out = test_path("out");
+    whole = test_path("whole");
+    ow_text text = {0};
+    for (size_t i = 0; i < OW_COUNT(lines); i++)
+        ow_text_addf(&text, "%s\n", lines[i]);
+    training run = {model, test_write("records.jsonl", text.data), whole, WORDS};
+    ow_text_free(&text);
+    assert_ok(training_run(&run, ""));
+    return 0;
+}
+
+static int free_options(void **state) {
+    (void)state;
+    ow_options_free(options);
+    return 0;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(steps_and_saves_give_what_a_whole_run_does),
+        cmocka_unit_test(a_cancelled_or_closed_run_resumes),
+        cmocka_unit_test(a_run_closed_unused_leaves_the_folder_usable),
+        cmocka_unit_test(bad_records_are_named_and_touch_nothing),
+        cmocka_unit_test(only_training_has_steps),
+    };
+    return cmocka_run_group_tests(tests, train_whole, free_options);
+}
