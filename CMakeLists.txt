@@ -23,6 +23,12 @@ add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wv
 if(ONEWAY_WERROR)
   add_compile_options(-Werror)
 endif()
+# The same objects go into the static and the shared library. No function of ours can be replaced at load time, so the
+# compiler may inline as it does in a program.
+if(NOT ONEWAY_SANITIZE AND NOT ONEWAY_OPS_ONLY AND NOT WIN32)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  add_compile_options($<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
+endif()
 if(ONEWAY_SANITIZE)
   add_compile_options(-fsanitize=${ONEWAY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   set(CMAKE_C_FLAGS_RELEASE "-O1") # the instrumented kernels take minutes at -O2
