@@ -145,7 +145,8 @@ ow_status ow_trainer_save(ow_trainer *trainer, ow_error *error) {
     if (trainer->running)
         return ow_training_save(&trainer->training, error);
     if (trainer->ending == OW_FAILED || trainer->training.at.applied == 0)
-        return ow_refuse(error, "the run has ended, and left no weights to save");
+        return ow_refuse(error,
+                         "the run has failed, or ended before its first update, so there is nothing more to save");
     return OW_OK; // its end saved them
 }
 
