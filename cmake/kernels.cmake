@@ -41,7 +41,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   if(ONEWAY_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
     check_c_source_runs("int main(void) { return __builtin_cpu_supports(\"avx512f\") != 0; }" ONEWAY_LACKS_AVX512)
   endif()
-  if(ONEWAY_SANITIZE AND ONEWAY_LACKS_AVX512)
+  if((ONEWAY_SANITIZE AND ONEWAY_LACKS_AVX512) OR CMAKE_BUILD_TYPE STREQUAL "Quick") # see windows.cmake
     set_property(SOURCE src/device/cpu/cpu.c APPEND PROPERTY COMPILE_DEFINITIONS ow_kernels_avx512=ow_kernels_avx2)
     return()
   endif()
