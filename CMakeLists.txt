@@ -39,6 +39,7 @@ endif()
 include_directories(include src)
 
 find_package(Threads REQUIRED)
+include(cmake/system.cmake)
 include(cmake/kernels.cmake)
 
 if(ONEWAY_OPS_ONLY)

@@ -37,6 +37,7 @@ get_target_property(cudnn_options cudnn_graph COMPILE_OPTIONS)
 list(FILTER cudnn_options EXCLUDE REGEX "prototypes")
 # It only describes graphs, so optimising it would cost minutes and gain little.
 set_target_properties(cudnn_graph PROPERTIES COMPILE_OPTIONS "${cudnn_options};-O0" CXX_STANDARD 17)
+target_compile_options(cudnn_graph PRIVATE -fmacro-prefix-map=${PROJECT_BINARY_DIR}/=) # its messages name its headers
 target_compile_definitions(cudnn_graph PRIVATE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_include_directories(cudnn_graph SYSTEM PRIVATE ${ONEWAY_CUDNN_FRONTEND_INCLUDE} ${ONEWAY_CUDNN_INCLUDE}
                                                       ${CUDAToolkit_INCLUDE_DIRS})

@@ -1,7 +1,6 @@
 # Compiles the CPU kernels once for each instruction set, into `kernel_objects`. The program picks one when it runs.
 include(CheckCSourceCompiles)
 include(CheckCSourceRuns)
-include(${CMAKE_CURRENT_LIST_DIR}/system.cmake)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/device/cpu/kernels/*.c)
 set(kernel_objects)
