@@ -6,13 +6,16 @@
 
 #include <stdlib.h>
 
-static ow_status open_cpu(int threads, ow_device **device, ow_error *error) {
+ow_status ow_executor_open(int threads, ow_executor **executor, ow_error *error) {
     const char *isa = getenv("ONEWAY_ISA");
-    ow_executor *executor;
     if (isa && strcmp(isa, "ref") == 0)
-        OW_TRY(ow_ref_executor_open(&executor, error));
-    else
-        OW_TRY(ow_cpu_executor_open(isa && *isa ? isa : NULL, threads, &executor, error));
+        return ow_ref_executor_open(executor, error);
+    return ow_cpu_executor_open(isa && *isa ? isa : NULL, threads, executor, error);
+}
+
+static ow_status open_cpu(int threads, ow_device **device, ow_error *error) {
+    ow_executor *executor;
+    OW_TRY(ow_executor_open(threads, &executor, error));
     return ow_host_device_open(executor, device, error);
 }
 

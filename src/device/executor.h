@@ -21,6 +21,9 @@ struct ow_executor {
     void (*skip)(ow_executor *self, bool skip);
 };
 
+// The one that ONEWAY_ISA names, or else the best that this processor runs.
+ow_status ow_executor_open(int threads, ow_executor **executor, ow_error *error);
+
 // Plain double-precision C. It ignores `precision` and the attention back end, and needs invariant 2 of op/op.h only
 // up to rounding.
 ow_status ow_ref_executor_open(ow_executor **executor, ow_error *error);

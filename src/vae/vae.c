@@ -5,7 +5,6 @@
 #include "vae/layers.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 struct ow_vae {
     char *folder;
@@ -53,10 +52,7 @@ static ow_status start(ow_vae *vae, const char *folder, int threads, ow_error *e
     json_decref(config.root);
     OW_TRY(status);
     OW_TRY(ow_pool_new(threads, &vae->runner.pool, error));
-    const char *isa = getenv("ONEWAY_ISA"); // as for a device
-    if (isa && strcmp(isa, "ref") == 0)
-        return ow_ref_executor_open(&vae->runner.executor, error);
-    return ow_cpu_executor_open(isa && *isa ? isa : NULL, threads, &vae->runner.executor, error);
+    return ow_executor_open(threads, &vae->runner.executor, error);
 }
 
 ow_status ow_vae_open(const char *folder, int threads, const ow_callbacks *report, ow_vae **vae, ow_error *error) {
