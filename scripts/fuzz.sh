@@ -47,7 +47,7 @@ dictionary() {
     tokenizer) sources=(src/format/tokenizer) ;;
     safetensors) sources=(src/format/safetensors* src/model/*.c) ;;
     gguf) sources=(src/format/gguf src/model/gguf) ;;
-    checkpoint) sources=(src/train/checkpoint.c) ;;
+    checkpoint) sources=(src/train/checkpoint/checkpoint.c) ;;
     records) sources=(src/data) ;;
     esac
     cat "tests/fuzz/dictionaries/$1"

@@ -1,8 +1,8 @@
 // Turns a parsed record, of any form, into tokens and labels.
 #pragma once
 
+#include "data/chat/markers.h"
 #include "data/form.h"
-#include "data/markers.h"
 
 typedef struct ow_converter ow_converter;
 

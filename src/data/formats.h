@@ -2,8 +2,8 @@
 // and is read-only from then on.
 #pragma once
 
+#include "data/chat/frame.h"
 #include "data/dataset.h"
-#include "data/frame.h"
 
 typedef struct ow_formats ow_formats;
 

@@ -1,7 +1,7 @@
 // Reads all of the data's files into a store, parsing and tokenizing in parallel.
 #pragma once
 
-#include "data/markers.h"
+#include "data/chat/markers.h"
 #include "data/record_store.h"
 
 // A zeroed one is empty.

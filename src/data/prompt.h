@@ -1,7 +1,7 @@
 // Prompts for generation, tokenized exactly as the start of a training record would be.
 #pragma once
 
-#include "data/chat.h"
+#include "data/chat/chat.h"
 #include "data/dataset.h"
 
 // The conversation so far, a list of {"role", "content"}, in the template and ready for the assistant's answer.

@@ -1,7 +1,7 @@
 #include "model/single_file_fp8.h"
 
 #include "base/numbers.h"
-#include "model/packed.h"
+#include "model/packed/packed.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "model/weights.h"
 
 #include "graph/rewrite.h"
-#include "model/packed_tensors.h"
+#include "model/packed/tensors.h"
 
 // The embedding and the head are rarely quantized.
 static void expect_packed(const ow_scheme *scheme, ow_model *model) {

@@ -7,7 +7,7 @@
 // 4. Only rank 0 reads or writes them. All ranks recall, open and restore, and so get from it what they need.
 #pragma once
 
-#include "train/checkpoint_identity.h"
+#include "train/checkpoint/identity.h"
 #include "train/update.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "train/compute.h"
 
 #include "graph/rewrite.h"
-#include "train/self_test.h"
+#include "train/doctor/self_test.h"
 
 static const struct {
     const char *name, *merit;

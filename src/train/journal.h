@@ -2,7 +2,7 @@
 // None of it changes the result, and a file that cannot be written is a warning. Call these in the order below.
 #pragma once
 
-#include "train/option_resolved.h"
+#include "train/options/resolved.h"
 
 typedef struct ow_journal ow_journal;
 

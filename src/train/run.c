@@ -3,7 +3,7 @@
 #include "train/export.h"
 #include "train/inspect.h"
 #include "train/journal.h"
-#include "train/option_sources.h"
+#include "train/options/sources.h"
 #include "train/pictures/studio.h"
 
 // A plan counts the journal's memory, as training does.

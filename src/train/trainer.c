@@ -1,6 +1,6 @@
 // The public ow_trainer: a training run whose caller asks for each update.
 #include "train/commands.h"
-#include "train/option_sources.h"
+#include "train/options/sources.h"
 #include "train/train.h"
 
 #include <stdatomic.h>

@@ -3,7 +3,7 @@
 #include "support/forced_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
-#include "train/decoder.h"
+#include "train/generate/decoder.h"
 
 #include <math.h>
 

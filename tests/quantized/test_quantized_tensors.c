@@ -3,7 +3,7 @@
 
 #include "base/numbers.h"
 #include "base/thread.h"
-#include "model/packed_tensors.h"
+#include "model/packed/tensors.h"
 #include "support/block_cases.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
 #include "base/numbers.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
-#include "train/answer.h"
+#include "train/generate/answer.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
-#include "train/option_table.h"
+#include "train/options/table.h"
 
 #include "base/file.h"
 #include "base/numbers.h"
 #include "support/test.h"
-#include "train/option_sources.h"
+#include "train/options/sources.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -7,7 +7,7 @@
 #include "support/tiny_model.h"
 #include "support/training.h"
 #include "train/checkpoint.h"
-#include "train/checkpoint_file.h"
+#include "train/checkpoint/file.h"
 
 #include <fcntl.h>
 #include <math.h>

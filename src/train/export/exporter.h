@@ -2,7 +2,7 @@
 // written, and commits.
 #pragma once
 
-#include "data/chat.h"
+#include "data/chat/chat.h"
 #include "model/gguf/mapping.h"
 #include "train/session.h"
 

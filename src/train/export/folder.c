@@ -4,7 +4,7 @@
 #include "base/folder_tree.h"
 #include "base/path.h"
 #include "format/hub.h"
-#include "train/option_file.h"
+#include "train/options/file.h"
 
 #define SHARD_BYTES (4 * (uint64_t)OW_GIB)
 #define INDEX "model.safetensors.index.json"

@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "base/path.h"
 #include "train/journal/escape.h"
-#include "train/option_table.h"
+#include "train/options/table.h"
 
 #include <stdio.h>
 #include <string.h>

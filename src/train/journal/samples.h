@@ -1,7 +1,7 @@
 // The model's answers to --sample-prompt. All go to samples.jsonl, and a few of each prompt are kept for the report.
 #pragma once
 
-#include "train/answer.h"
+#include "train/generate/answer.h"
 
 #define OW_SAMPLES_FILE "samples.jsonl"
 

@@ -5,7 +5,7 @@
 #include "engine/plan.h"
 #include "graph/rewrite.h"
 #include "train/caps.h"
-#include "train/checkpoint_identity.h"
+#include "train/checkpoint/identity.h"
 #include "train/compute.h"
 
 #include <math.h>

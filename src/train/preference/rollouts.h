@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/thread.h"
-#include "train/answer.h"
+#include "train/generate/answer.h"
 
 // A prompt and one completion.
 typedef struct {

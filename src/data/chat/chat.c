@@ -1,0 +1,178 @@
+#include "data/chat/chat.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "data/slice.h"
+
+#define MAX_TEMPLATE_BYTES OW_MIB
+#define QUESTION "{\"role\": \"user\", \"content\": \"b\"}"
+#define ANSWER "{\"role\": \"assistant\", \"content\": \"c\", \"reasoning_content\": \"d\", \"thinking\": \"d\"}"
+#define CALL(arguments)                                                                                             \
+    "{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call00001\", \"type\": \"function\"," \
+    " \"function\": {\"name\": \"e\", \"arguments\": " arguments "}}]}"
+
+static const char *const special_tokens[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                             "pad_token", "cls_token", "mask_token"};
+
+// A copy of the messages with each content as a list of one part. NULL if memory ran out.
+static json_t *with_parts(const json_t *messages) {
+    json_t *copies = json_array();
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i), *copy = json_copy(message);
+        if (json_array_append_new(copies, copy) != 0 ||
+            json_object_set_new(
+                copy, "content",
+                json_pack("[{s:s, s:O}]", "type", "text", "text", json_object_get(message, "content")))) {
+            json_decref(copies);
+            return NULL;
+        }
+    }
+    return copies;
+}
+
+static bool define(json_t *variables, const char *name, json_t *value) {
+    return json_object_set_new_nocheck(variables, name, value) == 0;
+}
+
+static bool define_all(const ow_chat *chat, const ow_conversation *conversation, bool prompt_answer,
+                       json_t *variables) {
+    for (size_t i = 0; i < OW_COUNT(special_tokens); i++) {
+        const char *text = ow_tokenizer_special_text(chat->tokenizer, special_tokens[i]);
+        if (text && !define(variables, special_tokens[i], json_string_nocheck(text)))
+            return false;
+    }
+    json_t *messages = conversation->messages;
+    return define(variables, "documents", json_null()) &&
+           define(variables, "tools", conversation->tools ? json_incref(conversation->tools) : json_null()) &&
+           (!chat->options.arguments || json_object_update(variables, (json_t *)chat->options.arguments) == 0) &&
+           (!conversation->variables || json_object_update(variables, conversation->variables) == 0) &&
+           define(variables, "add_generation_prompt", json_boolean(prompt_answer)) &&
+           define(variables, "messages", chat->wants_parts ? with_parts(messages) : json_incref(messages));
+}
+
+ow_status ow_chat_render(const ow_chat *chat, const ow_conversation *conversation, bool prompt_answer,
+                         ow_rendering *rendering, ow_error *error) {
+    json_t *variables = json_object();
+    ow_status status = variables && define_all(chat, conversation, prompt_answer, variables)
+                           ? ow_template_render(chat->template, variables, rendering, error)
+                           : ow_out_of_memory(error);
+    json_decref(variables);
+    return status;
+}
+
+ow_status ow_chat_probe_with(const ow_chat *chat, const char *messages, json_t *variables, bool prompt_answer,
+                             ow_rendering *rendering, ow_error *error) {
+    ow_conversation conversation = {.messages = json_loads(messages, 0, NULL), .variables = json_incref(variables)};
+    ow_status status = conversation.messages ? ow_chat_render(chat, &conversation, prompt_answer, rendering, error)
+                                             : ow_out_of_memory(error);
+    ow_conversation_free(&conversation);
+    if (status != OW_REFUSED)
+        return status;
+    ow_text_truncate(&rendering->text, 0);
+    return OW_OK;
+}
+
+ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_rendering *rendering,
+                        ow_error *error) {
+    return ow_chat_probe_with(chat, messages, NULL, prompt_answer, rendering, error);
+}
+
+static ow_status shows_content(const ow_chat *chat, bool *shown, ow_error *error) {
+    ow_rendering rendering = {0};
+    ow_status status = ow_chat_probe(chat, "[{\"role\": \"user\", \"content\": \"7310594\"}]", true, &rendering, error);
+    ow_slice text = ow_slice_of_text(&rendering.text);
+    *shown = ow_slice_find(text, 0, ow_slice_of_string("7310594")) != OW_NOT_FOUND &&
+             ow_slice_find(text, 0, ow_slice_of_string("'7310594'}]")) == OW_NOT_FOUND; // a list, merely printed
+    ow_rendering_free(&rendering);
+    return status;
+}
+
+static ow_status renders(const ow_chat *chat, const char *messages, bool *rendered, ow_error *error) {
+    ow_rendering rendering = {0};
+    const ow_status status = ow_chat_probe(chat, messages, false, &rendering, error);
+    *rendered = rendering.text.length > 0;
+    ow_rendering_free(&rendering);
+    return status;
+}
+
+static ow_status learn_arguments(ow_chat *chat, ow_error *error) {
+    bool takes_objects;
+    OW_TRY(renders(chat, "[" QUESTION "," CALL("{\"key\": 1}") "]", &takes_objects, error));
+    return takes_objects ? OW_OK
+                         : renders(chat, "[" QUESTION "," CALL("\"{}\"") "]", &chat->wants_arguments_as_text, error);
+}
+
+// Of the texts that the trial conversations give.
+static ow_status hash_trials(const ow_chat *chat, json_t *variables, uint64_t *hash, ow_error *error) {
+    static const char *const trials[] = {
+        "[" QUESTION "]",
+        "[" QUESTION "," ANSWER "," QUESTION "," ANSWER "]",
+        "[{\"role\": \"system\", \"content\": \"a\"}," QUESTION "," CALL("{}") "]",
+    };
+    ow_rendering rendering = {0};
+    ow_status status = OW_OK;
+    *hash = 0;
+    for (size_t i = 0; i < OW_COUNT(trials) && status == OW_OK; i++) {
+        status = ow_chat_probe_with(chat, trials[i], variables, i == 0, &rendering, error);
+        *hash = ow_hash(*hash, rendering.text.data, rendering.text.length);
+    }
+    ow_rendering_free(&rendering);
+    return status;
+}
+
+ow_status ow_chat_heeds(const ow_chat *chat, const char *variable, bool *heeded, ow_error *error) {
+    json_t *without = json_copy((json_t *)chat->options.arguments);
+    json_t *others = json_pack("[{s:b}, {s:b}, {s:s}]", variable, 1, variable, 0, variable, "7310594");
+    json_object_del(without, variable);
+    ow_chat bare = *chat;
+    bare.options.arguments = without;
+    uint64_t given = 0, other = 0;
+    ow_status status = without && others ? hash_trials(chat, NULL, &given, error) : ow_out_of_memory(error);
+    *heeded = false;
+    for (size_t i = 0; i <= json_array_size(others) && status == OW_OK; i++) { // the last has no value
+        status = hash_trials(&bare, json_array_get(others, i), &other, error);
+        *heeded |= other != given;
+    }
+    json_decref(without);
+    json_decref(others);
+    return status;
+}
+
+static ow_status load_file(const char *file, ow_template **template, ow_error *error) {
+    char *source;
+    size_t length;
+    ow_status status = ow_read_whole_file(file, MAX_TEMPLATE_BYTES, &source, &length, error);
+    if (status == OW_OK) {
+        size_t mark = ow_starts_with(source, "\xef\xbb\xbf") ? 3 : 0;
+        status = ow_template_parse(source + mark, length - mark, file, template, error);
+    }
+    ow_free(source);
+    if (status != OW_OK)
+        ow_error_prefix(error, "--chat-template: ");
+    return status;
+}
+
+ow_status ow_chat_load(const ow_tokenizer *tokenizer, const ow_chat_options *options, bool tools, ow_chat *chat,
+                       ow_error *error) {
+    *chat = (ow_chat){.options = *options, .tokenizer = tokenizer};
+    OW_TRY(options->file ? load_file(options->file, &chat->template, error)
+                         : ow_template_load(options->model_folder, tools, &chat->template, error));
+    if (!chat->template)
+        return OW_OK;
+    if (options->now != 0)
+        ow_template_set_time(chat->template, options->now);
+    bool shown;
+    OW_TRY(shows_content(chat, &shown, error));
+    chat->wants_parts = !shown;
+    if (!shown)
+        OW_TRY(shows_content(chat, &shown, error));
+    chat->wants_parts &= shown;
+    return learn_arguments(chat, error);
+}
+
+void ow_chat_free(ow_chat *chat) {
+    if (chat->template)
+        ow_template_free(chat->template);
+    chat->template = NULL;
+}

@@ -1,0 +1,146 @@
+#include "data/chat/frame.h"
+
+#include "base/numbers.h"
+
+#include <string.h>
+
+#define QUESTION_1 "73105941"
+#define ANSWER_1 "73105942"
+#define QUESTION_2 "73105943"
+#define ANSWER_2 "73105944"
+#define USER(content) "{\"role\": \"user\", \"content\": \"" content "\"}"
+#define ASSISTANT(content) "{\"role\": \"assistant\", \"content\": \"" content "\"}"
+#define CALL                                                                                                        \
+    "{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call00001\", \"type\": \"function\"," \
+    " \"function\": {\"name\": \"" ANSWER_1 "\", \"arguments\": {\"key\": \"value\"}}}]}"
+
+// Longer text is no frame, and searching records for it would be slow.
+enum { MAX_FRAME_BYTES = 512, MAX_TAG_BYTES = 48 };
+
+ow_slice ow_leading_tag(ow_slice text) {
+    text = ow_slice_part(ow_slice_trim(text), 0, MAX_TAG_BYTES);
+    const char *close = NULL;
+    if (text.length > 0 && (text.data[0] == '<' || text.data[0] == '['))
+        close = memchr(text.data, text.data[0] == '<' ? '>' : ']', text.length);
+    return ow_slice_part(text, 0, close ? (size_t)(close - text.data) + 1 : 0);
+}
+
+// Where the last tag starts, or 0.
+static size_t last_tag_start(ow_slice text) {
+    size_t at = text.length;
+    while (at > 0 && text.data[at - 1] != '<' && text.data[at - 1] != '[')
+        at--;
+    return at > 0 ? at - 1 : 0;
+}
+
+// How many bytes the two start with alike, not counting a tag that they differ in.
+static size_t common_start(ow_slice first, ow_slice second) {
+    size_t same = 0, open_tag = OW_NOT_FOUND;
+    for (; same < first.length && same < second.length && first.data[same] == second.data[same]; same++) {
+        if (first.data[same] == '<' || first.data[same] == '[')
+            open_tag = same;
+        else if (first.data[same] == '>' || first.data[same] == ']')
+            open_tag = OW_NOT_FOUND;
+    }
+    return OW_MIN(same, open_tag);
+}
+
+// What follows `after` in the text, up to `before` if that is not NULL. Empty if either is missing.
+static ow_slice between(ow_slice text, const char *after, const char *before) {
+    size_t start = ow_slice_find(text, 0, ow_slice_of_string(after));
+    size_t end = before ? ow_slice_find(text, start, ow_slice_of_string(before)) : text.length;
+    if (start == OW_NOT_FOUND || end == OW_NOT_FOUND || end - start > MAX_FRAME_BYTES)
+        return ow_slice_of_string("");
+    return ow_slice_part(text, start + strlen(after), end);
+}
+
+// The three are what follows a question: when the conversation ends there, when an answer is prompted, and when one
+// is given.
+static void learn_header(ow_frame *frame, ow_slice ended, ow_slice prompted, ow_slice answered) {
+    if (ow_slice_starts_with(ended, prompted)) // the template has no generation prompt
+        prompted = answered;
+    ow_slice lead = ow_slice_part(prompted, 0, common_start(prompted, answered));
+    frame->header = ow_slice_trim(ow_slice_part(lead, common_start(lead, ended), SIZE_MAX));
+    if (frame->header.length == 0) // it comes with the question, as "[/INST]" does
+        frame->header = ow_slice_trim(ow_slice_part(lead, last_tag_start(lead), SIZE_MAX));
+    frame->after_header =
+        ow_slice_part(prompted, (size_t)(frame->header.data - prompted.data) + frame->header.length, SIZE_MAX);
+}
+
+// The two are what follows an answer: at the conversation's end, and before the next question.
+static void learn_ends(ow_frame *frame, ow_slice last, ow_slice earlier) {
+    last = ow_slice_trim(last);
+    if (ow_slice_starts_with(ow_slice_trim(earlier), last)) {
+        frame->ends[0] = last;
+        return;
+    }
+    frame->ends[0] = ow_leading_tag(last);
+    if (common_start(ow_slice_trim(earlier), last) > 0 ||
+        ow_leading_tag(earlier).length < ow_slice_trim(earlier).length)
+        frame->ends[1] = ow_leading_tag(earlier); // a tag that stands alone there is the user's header
+}
+
+static ow_status probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_frame *frame, ow_slice *text,
+                       ow_error *error) {
+    ow_rendering rendering = {0};
+    ow_status status = ow_chat_probe_with(chat, messages, frame->variables, prompt_answer, &rendering, error);
+    size_t length = rendering.text.length;
+    *text = (ow_slice){ow_arena_strndup(&frame->storage, rendering.text.data, length), length};
+    ow_rendering_free(&rendering);
+    return text->data ? status : ow_out_of_memory(error);
+}
+
+ow_status ow_frame_learn(const ow_chat *chat, json_t *variables, ow_frame *frame, ow_error *error) {
+    const ow_slice none = ow_slice_of_string("");
+    const ow_slice eos = ow_slice_of_string(ow_tokenizer_special_text(chat->tokenizer, "eos_token"));
+    *frame = (ow_frame){none, none, {none, none, eos}, none, json_incref(variables)};
+    ow_slice turns, ended, prompted, call;
+    OW_TRY(probe(chat, "[" USER(QUESTION_1) "," ASSISTANT(ANSWER_1) "," USER(QUESTION_2) "," ASSISTANT(ANSWER_2) "]",
+                 false, frame, &turns, error));
+    if (turns.length == 0) // it may allow only one exchange
+        OW_TRY(probe(chat, "[" USER(QUESTION_2) "," ASSISTANT(ANSWER_2) "]", false, frame, &turns, error));
+    if (turns.length == 0)
+        return OW_OK;
+    OW_TRY(probe(chat, "[" USER(QUESTION_1) "]", false, frame, &ended, error));
+    OW_TRY(probe(chat, "[" USER(QUESTION_1) "]", true, frame, &prompted, error));
+    OW_TRY(probe(chat, "[" USER(QUESTION_1) "," CALL "]", false, frame, &call, error));
+
+    ow_slice answered = between(turns, QUESTION_1, ANSWER_1);
+    learn_header(frame, between(ended, QUESTION_1, NULL), between(prompted, QUESTION_1, NULL),
+                 answered.length ? answered : between(turns, QUESTION_2, ANSWER_2));
+    learn_ends(frame, between(turns, ANSWER_2, NULL), between(turns, ANSWER_1, QUESTION_2));
+    call = between(call, ANSWER_1, NULL);
+    if (ow_frame_find_end(frame, call, 0, false) == OW_NOT_FOUND)
+        frame->call_end = ow_leading_tag(ow_slice_part(call, last_tag_start(call), SIZE_MAX));
+    return OW_OK;
+}
+
+void ow_frame_free(ow_frame *frame) {
+    ow_arena_free(&frame->storage);
+    json_decref(frame->variables);
+    frame->variables = NULL;
+}
+
+size_t ow_frame_find_header(const ow_frame *frame, ow_slice text, size_t start) {
+    size_t at = ow_slice_find(text, start, frame->header);
+    if (at == OW_NOT_FOUND)
+        return at;
+    at += frame->header.length;
+    return at + common_start(ow_slice_part(text, at, SIZE_MAX), frame->after_header);
+}
+
+size_t ow_frame_find_end(const ow_frame *frame, ow_slice text, size_t start, bool calls_tools) {
+    size_t first = OW_NOT_FOUND, end = OW_NOT_FOUND;
+    for (size_t at = start; calls_tools && (at = ow_slice_find(text, at, frame->call_end)) != OW_NOT_FOUND;)
+        end = at += frame->call_end.length; // of the last call
+    if (end != OW_NOT_FOUND)
+        return end;
+    for (int i = 0; i < OW_TURN_ENDS; i++) {
+        size_t at = ow_slice_find(text, start, frame->ends[i]);
+        if (at < first) {
+            first = at;
+            end = at + frame->ends[i].length;
+        }
+    }
+    return end;
+}

@@ -1,0 +1,29 @@
+// What a chat template writes around an answer, learned by rendering a few made-up conversations.
+#pragma once
+
+#include "base/memory.h"
+#include "data/chat/chat.h"
+#include "data/slice.h"
+
+enum { OW_TURN_ENDS = 3 };
+
+// Any part is empty if the template has no such thing.
+typedef struct {
+    ow_slice header;             // "<|im_start|>assistant"
+    ow_slice after_header;       // the rest of the generation prompt, which a turn may lack: "\n<think>\n"
+    ow_slice ends[OW_TURN_ENDS]; // of the last turn, of an earlier one, and the tokenizer's EOS
+    ow_slice call_end;           // of a turn that calls tools, if it has none of those
+    json_t *variables;           // that it was learned with; owned
+    ow_arena storage;
+} ow_frame;
+
+// `variables` are a record's own, or NULL. Free the frame even after a failure.
+ow_status ow_frame_learn(const ow_chat *chat, json_t *variables, ow_frame *frame, ow_error *error);
+void ow_frame_free(ow_frame *frame);
+
+// Each returns where the thing ends in `text`, or OW_NOT_FOUND if it is not there from `start` on.
+size_t ow_frame_find_header(const ow_frame *frame, ow_slice text, size_t start);
+size_t ow_frame_find_end(const ow_frame *frame, ow_slice text, size_t start, bool calls_tools);
+
+// The tag, such as "<|end|>" or "[/INST]", that `text` starts with after white space. Empty if there is none.
+ow_slice ow_leading_tag(ow_slice text);

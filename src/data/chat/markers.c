@@ -1,0 +1,46 @@
+#include "data/chat/markers.h"
+
+#include "data/chat/frame.h"
+
+enum { PRESENT = 1, TRAINED = 2, SHORTEST_TAG = 5 };
+
+void ow_note_token_uses(uint8_t *uses, const ow_example *example) {
+    for (size_t i = 0; i < example->length; i++)
+        uses[example->ids[i]] |= i > 0 && example->labels[i] != OW_NO_TARGET ? PRESENT | TRAINED : PRESENT;
+}
+
+// Tokenizers leave some markers, such as <think>, out of their special tokens, so that decoding keeps them.
+static bool is_marker(const ow_tokenizer *tokenizer, int32_t id, ow_slice text) {
+    return ow_tokenizer_is_special(tokenizer, id) ||
+           (text.length >= SHORTEST_TAG && ow_leading_tag(text).length == text.length);
+}
+
+static bool add(ow_markers *markers, int32_t id, ow_slice text, bool is_target) {
+    const char *copy = ow_arena_strndup(&markers->texts, text.data, text.length);
+    if (!copy || !OW_GROW(markers->items, markers->capacity, markers->count + 1))
+        return false;
+    markers->items[markers->count++] = (ow_marker){id, copy, is_target};
+    return true;
+}
+
+ow_status ow_markers_add(ow_markers *markers, const ow_tokenizer *tokenizer, const uint8_t *uses, int32_t vocabulary,
+                         ow_error *error) {
+    ow_text text = {0};
+    bool fits = true;
+    for (int32_t id = 0; id < vocabulary && fits; id++) {
+        if (!uses[id])
+            continue;
+        ow_text_truncate(&text, 0);
+        ow_decode_token(tokenizer, id, false, &text);
+        fits = !text.failed && (!is_marker(tokenizer, id, ow_slice_of_text(&text)) ||
+                                add(markers, id, ow_slice_of_text(&text), uses[id] & TRAINED));
+    }
+    ow_text_free(&text);
+    return fits ? OW_OK : ow_out_of_memory(error);
+}
+
+void ow_markers_free(ow_markers *markers) {
+    ow_free(markers->items);
+    ow_arena_free(&markers->texts);
+    *markers = (ow_markers){0};
+}
