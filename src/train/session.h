@@ -4,7 +4,7 @@
 
 #include "base/cluster.h"
 #include "engine/plan.h"
-#include "model/adapter.h"
+#include "model/adapter/adapter.h"
 #include "train/objective.h"
 #include "train/options.h"
 

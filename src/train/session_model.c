@@ -3,9 +3,9 @@
 
 #include "base/path.h"
 #include "format/hub.h"
+#include "model/diffusion/pipeline.h"
+#include "model/diffusion/single_file.h"
 #include "model/gguf.h"
-#include "model/pipeline.h"
-#include "model/single_file.h"
 
 static bool is_local(const ow_session *session) {
     return ow_path_is_folder(session->options->model);

@@ -2,7 +2,7 @@
 #include "support/test.h"
 
 #include "base/numbers.h"
-#include "model/single_file.h"
+#include "model/diffusion/single_file.h"
 
 #include <math.h>
 

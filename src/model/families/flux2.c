@@ -1,6 +1,6 @@
 // FLUX.2 klein: blocks of two streams, then blocks of one, whose attention and MLP lie side by side. All blocks of a
 // kind share their modulation.
-#include "model/diffusion.h"
+#include "model/diffusion/layers.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 // Qwen-Image: every block has two streams, and modulation layers of its own.
-#include "model/diffusion.h"
+#include "model/diffusion/layers.h"
 
 static ow_id feed_forward(const ow_diffusion *d, const char *part, ow_id x, ow_id by) {
     ow_graph *graph = d->graph;

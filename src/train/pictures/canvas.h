@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "model/pipeline.h"
+#include "model/diffusion/pipeline.h"
 
 // A zeroed one is empty.
 typedef struct {

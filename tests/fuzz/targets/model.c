@@ -3,7 +3,7 @@
 
 #include "base/path.h"
 #include "format/template.h"
-#include "model/adapter.h"
+#include "model/adapter/adapter.h"
 #include "model/gguf.h"
 
 static const ow_callbacks silence = {sizeof silence};

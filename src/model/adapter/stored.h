@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/rewrite.h"
-#include "model/adapter.h"
+#include "model/adapter/adapter.h"
 
 // PEFT saves a copy of an adapted head's own weight.
 #define OW_HEAD_COPY OW_ADAPTER_KEY "lm_head.base_layer.weight"

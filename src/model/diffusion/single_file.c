@@ -1,10 +1,10 @@
 // Qwen-Image's files have diffusers' names, perhaps under a prefix. FLUX.2's have those, or Black Forest Labs' own.
-#include "model/single_file.h"
+#include "model/diffusion/single_file.h"
 
 #include "base/numbers.h"
 #include "base/path.h"
 #include "format/gguf.h"
-#include "model/single_file_fp8.h"
+#include "model/diffusion/single_file_fp8.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-#include "model/stored_adapter.h"
+#include "model/adapter/stored.h"
 
 #include "base/numbers.h"
 #include "base/path.h"

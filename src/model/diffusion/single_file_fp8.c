@@ -1,4 +1,4 @@
-#include "model/single_file_fp8.h"
+#include "model/diffusion/single_file_fp8.h"
 
 #include "base/numbers.h"
 #include "model/packed/packed.h"

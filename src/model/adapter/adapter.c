@@ -1,9 +1,9 @@
 // Attaching an adapter, and making a new one.
-#include "model/adapter.h"
+#include "model/adapter/adapter.h"
 
 #include "base/numbers.h"
 #include "graph/build.h"
-#include "model/stored_adapter.h"
+#include "model/adapter/stored.h"
 
 #include <math.h>
 

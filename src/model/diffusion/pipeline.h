@@ -1,7 +1,7 @@
 // A diffusers pipeline: which one it is, its noise levels, and how it places a picture's rows for the transformer.
 #pragma once
 
-#include "model/diffusion.h"
+#include "model/diffusion/layers.h"
 #include "model/model.h"
 
 #define OW_PIPELINE_INDEX "model_index.json"

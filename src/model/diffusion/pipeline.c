@@ -1,4 +1,4 @@
-#include "model/pipeline.h"
+#include "model/diffusion/pipeline.h"
 
 #include <math.h>
 

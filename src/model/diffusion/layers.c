@@ -1,4 +1,4 @@
-#include "model/diffusion.h"
+#include "model/diffusion/layers.h"
 
 #include <math.h>
 

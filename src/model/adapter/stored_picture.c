@@ -1,5 +1,5 @@
 // A diffusion transformer's LoRA, as diffusers and other trainers store it. Its ranks are those of its tensors.
-#include "model/stored_adapter.h"
+#include "model/adapter/stored.h"
 
 #include "base/numbers.h"
 #include "base/path.h"

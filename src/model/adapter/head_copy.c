@@ -1,5 +1,5 @@
 // Checks a stored adapter's copy of the model's head.
-#include "model/stored_adapter.h"
+#include "model/adapter/stored.h"
 
 #include "base/numbers.h"
 
