@@ -1,6 +1,5 @@
 #include "base/error.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -20,4 +19,12 @@ void ow_error_prefix(ow_error *error, const char *format, ...) {
     vsnprintf(prefix, sizeof prefix, format, arguments);
     va_end(arguments);
     ow_error_set(error, "%s%s", prefix, error->message);
+}
+
+void ow_refuse_once(ow_status *status, ow_error *error, const char *path, const char *format, va_list arguments) {
+    if (*status != OW_OK)
+        return;
+    char problem[sizeof error->message];
+    vsnprintf(problem, sizeof problem, format, arguments);
+    *status = ow_refuse(error, "%s: %s", path, problem);
 }

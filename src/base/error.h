@@ -3,6 +3,8 @@
 
 #include "oneway.h"
 
+#include <stdarg.h>
+
 #define OW_PRINTF(format_index, first_index) __attribute__((format(printf, format_index, first_index)))
 
 #define OW_TRY(call)               \
@@ -20,3 +22,6 @@
 void ow_error_set(ow_error *error, const char *format, ...) OW_PRINTF(2, 3);
 // Puts context, such as "data.jsonl:7: ", before the message.
 void ow_error_prefix(ow_error *error, const char *format, ...) OW_PRINTF(2, 3);
+// For a reader that goes on after a problem: refuses as "path: problem", unless `status` holds an earlier one.
+void ow_refuse_once(ow_status *status, ow_error *error, const char *path, const char *format, va_list arguments)
+    OW_PRINTF(4, 0);

@@ -2,16 +2,12 @@
 
 #include <math.h>
 #include <stdarg.h>
-#include <stdio.h>
 
 void ow_config_refuse(ow_config *config, const char *format, ...) {
-    char problem[512];
     va_list values;
     va_start(values, format);
-    vsnprintf(problem, sizeof problem, format, values);
+    ow_refuse_once(&config->status, config->error, config->path, format, values);
     va_end(values);
-    if (config->status == OW_OK)
-        config->status = ow_refuse(config->error, "%s: %s", config->path, problem);
 }
 
 void ow_config_defaults(ow_config *config, const char *json) {

@@ -4,7 +4,6 @@
 #include "base/numbers.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 void ow_gguf_seek(ow_gguf_cursor *cursor, ow_file *file, uint64_t position, ow_error *error) {
     cursor->file = file;
@@ -19,13 +18,10 @@ void ow_gguf_enter(ow_gguf_cursor *cursor, const ow_gguf *gguf, const ow_gguf_li
 }
 
 void ow_gguf_refuse(ow_gguf_cursor *cursor, const char *format, ...) {
-    char problem[512];
     va_list values;
     va_start(values, format);
-    vsnprintf(problem, sizeof problem, format, values);
+    ow_refuse_once(&cursor->status, cursor->error, ow_file_path(cursor->file), format, values);
     va_end(values);
-    if (cursor->status == OW_OK)
-        cursor->status = ow_refuse(cursor->error, "%s: %s", ow_file_path(cursor->file), problem);
 }
 
 static bool has_left(ow_gguf_cursor *cursor, uint64_t count, size_t size) {
