@@ -178,9 +178,8 @@ static ow_status refuse_columns(json_t *record, ow_record_use use, const char *m
     };
     if (!missing && use == OW_EXAMPLES &&
         (json_object_get(record, "rejected") || json_object_get(record, "rejected_ids")))
-        return ow_refuse(
-            error, "pairs of \"chosen\" and \"rejected\" need --objective dpo or orpo, which eval lacks; to use the "
-                   "chosen answers alone, use --columns completion=chosen");
+        return ow_refuse(error, "pairs of \"chosen\" and \"rejected\" need --objective dpo or orpo; to use the "
+                                "chosen answers alone, use --columns completion=chosen");
     ow_text found = {0};
     size_t listed = 0;
     for (void *at = json_object_iter(record); at && listed < MAX_COLUMNS_LISTED;

@@ -128,6 +128,47 @@ static void the_reference_starts_as_the_model_in_every_family(void **state) {
     }
 }
 
+// ---- eval ----
+
+static ow_status evaluate(const char *words, json_t **result) {
+    test_listener heard;
+    test_listen(&heard);
+    ow_options *options = ow_options_new(OW_EVAL);
+    assert_ok(ow_options_set(options, "model", t.model, &test_error));
+    assert_ok(ow_options_set(options, "data", t.data, &test_error));
+    test_set_options(options, FORMAT("json device=cpu precision=f32 threads=1 %s", words));
+    const ow_status status = ow_run(options, &heard.callbacks, &test_error);
+    *result = status == OW_OK ? json_loads(heard.output.data, 0, NULL) : NULL;
+    ow_options_free(options);
+    test_listener_free(&heard);
+    return status;
+}
+
+// The second update sees all pairs under the adapter that one update makes, with the base as DPO's reference.
+static void eval_gives_the_figures_that_training_does(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{"llama", "dpo"}, {"llama", "orpo"}, {"gpt2", "dpo"}, {"gpt_oss", "dpo"}};
+    static const char *const keys[] = {"loss",          "target_tokens", "accuracy",
+                                       "reward_margin", "chosen_reward", "rejected_reward"};
+    json_t *result;
+    for (size_t i = 0; i < OW_COUNT(cases); i++) {
+        begin(cases[i][0], "");
+        t.words = FORMAT("objective=%s schedule=constant lr=0.01 no-shuffle", cases[i][1]);
+        assert_ok(training_run(&t, "steps=1"));
+        assert_ok(
+            evaluate(FORMAT("objective=%s adapter=%s batch-size=4 offload=simplex", cases[i][1], t.output), &result));
+        assert_ok(training_run(&t, "steps=2 overwrite"));
+        for (size_t key = 0; key < OW_COUNT(keys); key++)
+            assert_float_equal(test_number(result, keys[key]), figure(1, keys[key]), 1e-5);
+        assert_true(test_number(result, "reward_margin") != 0);
+        json_decref(result);
+    }
+    assert_refused(evaluate("objective=dpo", &result), "needs --adapter");
+    assert_refused(evaluate("objective=grpo", &result), "eval does not take --objective grpo");
+    assert_ok(training_run(&t, "steps=1 overwrite train-embeddings"));
+    assert_refused(evaluate(FORMAT("objective=dpo adapter=%s", t.output), &result), "replaces the model's embedding");
+}
+
 // ---- Resuming ----
 
 static void a_resumed_run_keeps_its_reference_and_its_samples(void **state) {
@@ -300,6 +341,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(losses_and_gradients_are_pytorchs_however_they_are_packed_and_streamed),
         TEST(the_reference_starts_as_the_model_in_every_family),
+        TEST(eval_gives_the_figures_that_training_does),
         TEST(a_resumed_run_keeps_its_reference_and_its_samples),
         TEST(a_program_gets_the_columns_and_equal_rewards_teach_nothing),
         TEST(a_programs_fault_is_named_and_the_checkpoint_stays),

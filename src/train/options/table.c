@@ -100,7 +100,7 @@ const ow_option ow_option_table[] = {
      TRAINING, CHOICE(method)},
     {{"objective", "sft|dpo|orpo|grpo", "learn from examples, from chosen and rejected answers (dpo, orpo), or from rewards",
       learning, "sft"},
-     TRAINING | INSPECT, CHOICE(objective), FOR_TEXT},
+     READING, CHOICE(objective), FOR_TEXT},
     {{"beta", "X", "DPO's and GRPO's pull towards the starting model; ORPO's weight of the preference "
                    "(default: 0.1, and 0 for GRPO)", learning},
      TRAINING, REAL(beta, 0, MILLION), .negative_if_absent = true, FOR_TEXT},

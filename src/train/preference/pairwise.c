@@ -2,6 +2,8 @@
 // log-probabilities of its two answers, and an update's loss is the mean over its pairs.
 #include "train/session.h"
 
+#include "graph/reference.h"
+
 #include <math.h>
 
 enum { CHOSEN, REJECTED, SIDES };
@@ -53,7 +55,7 @@ static double orpo(double beta, const ow_member *members, answer *pair, double *
 static ow_status score(ow_session *session, ow_update *update, ow_batch batch, int64_t number, ow_loss *loss,
                        ow_error *error) {
     const workspace *space = session->objective_state;
-    const bool is_dpo = session->job.reference;
+    const bool is_dpo = session->options->objective == OW_OBJECTIVE_DPO;
     const double beta = session->options->beta;
     (void)number;
     OW_TRY(ow_engine_forward(session->engine, &batch, session->scores, error));
@@ -79,16 +81,32 @@ static ow_status score(ow_session *session, ow_update *update, ow_batch batch, i
     return OW_OK;
 }
 
+// Where nothing is trained, the reference is the model without its adapter: a twin whose adapter is zeros.
+static void add_base_as_reference(ow_graph *graph) {
+    const size_t own_values = graph->value_count;
+    for (size_t id = 0; id < own_values; id++)
+        graph->values[id].trainable = graph->values[id].adapter;
+    ow_graph_add_reference(graph);
+    for (size_t id = 0; id < graph->value_count; id++) {
+        graph->values[id].trainable = false;
+        if (id >= own_values)
+            graph->values[id].source = (ow_source){0};
+    }
+}
+
 static ow_status reserve(ow_session *session, ow_error *error) {
     workspace *space = session->objective_state = ow_alloc(1, sizeof *space);
     if (!space)
         return ow_out_of_memory(error);
-    session->job.reference = session->options->objective == OW_OBJECTIVE_DPO;
+    const bool is_dpo = session->options->objective == OW_OBJECTIVE_DPO;
+    session->job.reference = is_dpo && session->job.trains;
+    if (is_dpo && !session->job.trains)
+        add_base_as_reference(&session->model.graph);
     const size_t answers = SIDES * (size_t)ow_session_largest_share(session).records,
-                 scores = session->job.reference ? 2 * (size_t)session->job.bounds.targets : 0;
+                 scores = is_dpo ? 2 * (size_t)session->job.bounds.targets : 0;
     *space = (workspace){ow_alloc(answers, sizeof(answer)), ow_alloc(scores, sizeof(float))};
     session->reserved += answers * sizeof(answer) + scores * sizeof(float);
-    return space->answers && space->reference_scores ? OW_OK : ow_out_of_memory(error);
+    return space->answers && space->reference_scores && !session->model.graph.failed ? OW_OK : ow_out_of_memory(error);
 }
 
 static void figures(const ow_session *session, const ow_loss *loss, ow_metrics *metrics) {
