@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/path.h"
-#include "data/loader.h"
+#include "data/load/loader.h"
 
 // The two sides of a split share one of these.
 typedef struct {

@@ -1,7 +1,7 @@
 #include "data/prompt.h"
 
 #include "base/memory.h"
-#include "data/plain.h"
+#include "data/convert/plain.h"
 
 static ow_status encode_rendered(const ow_chat *chat, ow_encoder *encoder, const json_t *messages, ow_tokens *tokens,
                                  ow_error *error) {

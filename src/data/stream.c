@@ -4,8 +4,8 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "data/packer.h"
-#include "data/sort.h"
+#include "data/packing/packer.h"
+#include "data/packing/sort.h"
 
 struct ow_stream {
     ow_dataset *dataset;

@@ -3,7 +3,7 @@
 
 #include "base/pack.h"
 #include "data/dataset.h"
-#include "data/grouping.h"
+#include "data/packing/grouping.h"
 
 typedef struct ow_stream ow_stream;
 

@@ -2,7 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/path.h"
-#include "data/inputs.h"
+#include "data/reader/inputs.h"
 #include "train/checkpoint/folder.h"
 #include "train/journal.h"
 #include "train/metrics.h"

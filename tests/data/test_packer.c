@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "data/dataset.h"
-#include "data/packer.h"
+#include "data/packing/packer.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/shared_folder.h"
-#include "data/inputs.h"
+#include "data/reader/inputs.h"
 #include "mock_hub.h"
 #include "support/training.h"
 

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/folder_tree.h"
 #include "base/numbers.h"
-#include "data/pictures.h"
+#include "data/pictures/pictures.h"
 #include "format/image.h"
 
 #include <math.h>

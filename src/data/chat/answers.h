@@ -3,7 +3,7 @@
 
 #include "data/chat/frame.h"
 #include "data/chat/marks.h"
-#include "data/example.h"
+#include "data/convert/example.h"
 
 // A zeroed one is empty, and one may be used again and again.
 typedef struct {

@@ -1,7 +1,7 @@
 // Every form of conversation, brought into the one that chat templates take.
 #pragma once
 
-#include "data/form.h"
+#include "data/form/form.h"
 
 // It owns its values. Each message is an object whose "role" and "content" are strings, with no null in it.
 typedef struct {

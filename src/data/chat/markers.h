@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "data/example.h"
+#include "data/convert/example.h"
 #include "format/tokenizer.h"
 
 // A zeroed one is empty.

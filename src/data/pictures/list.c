@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
-#include "data/parse.h"
+#include "data/reader/parse.h"
 #include "format/image.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/folder_tree.h"
-#include "data/pictures.h"
+#include "data/pictures/pictures.h"
 
 typedef struct {
     ow_picture picture;    // only its path, caption and has_mask are set here

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text_source.h"
-#include "data/reader.h"
+#include "data/reader/reader.h"
 #include "data/slice.h"
 
 // The library takes most of the room, so a row of Parquet may be only this part of what another record may.

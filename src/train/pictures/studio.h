@@ -5,7 +5,7 @@
 // loaded.
 #pragma once
 
-#include "data/pictures.h"
+#include "data/pictures/pictures.h"
 #include "format/tokenizer.h"
 #include "train/pictures/cache.h"
 #include "train/pictures/canvas.h"

@@ -4,7 +4,7 @@
 #include "train/preference/grpo.h"
 
 #include "base/numbers.h"
-#include "data/packer.h"
+#include "data/packing/packer.h"
 #include "train/preference/reward.h"
 #include "train/preference/rollouts.h"
 

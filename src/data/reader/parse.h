@@ -1,7 +1,7 @@
 // A record's text as a JSON object.
 #pragma once
 
-#include "data/reader.h"
+#include "data/reader/reader.h"
 #include "data/slice.h"
 
 // For the kinds that are JSON. Moves *line on to where the text is broken, if it is. Free *record even after a refusal.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/report.h"
-#include "data/form.h"
+#include "data/form/form.h"
 
 #define OW_CR_ADVICE "its lines end in CR alone; save the file with LF or CRLF line ends"
 #define OW_MAX_RECORD_BYTES ((size_t)64 << 20)

@@ -1,7 +1,7 @@
 // One record as tokens and labels, before any limit on its length.
 #pragma once
 
-#include "data/tally.h"
+#include "data/load/tally.h"
 
 // A zeroed one is empty, and one may be used again and again.
 typedef struct {

@@ -1,4 +1,4 @@
-#include "data/example.h"
+#include "data/convert/example.h"
 
 #include "base/memory.h"
 

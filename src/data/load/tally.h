@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "data/place.h"
+#include "data/load/place.h"
 
 typedef enum {
     // Each is a warning if it happened:

@@ -1,4 +1,4 @@
-#include "data/plain.h"
+#include "data/convert/plain.h"
 
 #include <string.h>
 

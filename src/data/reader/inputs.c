@@ -1,8 +1,8 @@
-#include "data/inputs.h"
+#include "data/reader/inputs.h"
 
 #include "base/numbers.h"
 #include "base/path.h"
-#include "data/reader.h"
+#include "data/reader/reader.h"
 #include "data/slice.h"
 #include "format/hub.h"
 

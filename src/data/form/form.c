@@ -1,4 +1,4 @@
-#include "data/form.h"
+#include "data/form/form.h"
 
 #include "base/memory.h"
 #include "base/numbers.h"

@@ -1,12 +1,12 @@
-#include "data/converter.h"
+#include "data/convert/converter.h"
 
 #include "base/numbers.h"
 #include "data/chat/answers.h"
 #include "data/chat/tool_calls.h"
-#include "data/formats.h"
-#include "data/plain.h"
-#include "data/preference.h"
-#include "data/tokenized.h"
+#include "data/convert/formats.h"
+#include "data/convert/plain.h"
+#include "data/convert/preference.h"
+#include "data/convert/tokenized.h"
 
 typedef struct {
     const ow_tokenizer *tokenizer; // this and the next three are set when first needed

@@ -1,4 +1,4 @@
-#include "data/formats.h"
+#include "data/convert/formats.h"
 
 #include "base/numbers.h"
 #include "base/thread.h"

@@ -1,7 +1,7 @@
-#include "data/preference.h"
+#include "data/convert/preference.h"
 
 #include "base/numbers.h"
-#include "data/tokenized.h"
+#include "data/convert/tokenized.h"
 
 #include <string.h>
 

@@ -2,11 +2,11 @@
 // group of its own. From the deepest fork to the root, the groups below a fork are merged first-fit-decreasing, with
 // the fork's prefix counted once. So those that share most are joined first; and without sharing, where the root is the
 // only fork, this is plain first-fit-decreasing. A member is below at most one fork per token, which bounds the work.
-#include "data/grouping.h"
+#include "data/packing/grouping.h"
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "data/sort.h"
+#include "data/packing/sort.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "data/sort.h"
+#include "data/packing/sort.h"
 
 #include <string.h>
 

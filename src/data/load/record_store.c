@@ -1,4 +1,4 @@
-#include "data/record_store.h"
+#include "data/load/record_store.h"
 
 #include "base/numbers.h"
 #include "base/path.h"

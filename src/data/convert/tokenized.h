@@ -1,7 +1,7 @@
 // Records that are tokens already: {"input_ids", "labels"}.
 #pragma once
 
-#include "data/example.h"
+#include "data/convert/example.h"
 #include "format/json.h"
 
 // `labels` may be NULL: then every token is a target. `mask` is the record's attention_mask, or NULL.

@@ -1,4 +1,4 @@
-#include "data/room.h"
+#include "data/load/room.h"
 
 #include "base/file.h"
 #include "base/memory.h"

@@ -1,5 +1,5 @@
 // The values of a record's fields, once its form is known.
-#include "data/form.h"
+#include "data/form/form.h"
 
 #include <string.h>
 

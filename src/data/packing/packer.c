@@ -1,6 +1,6 @@
 // Each member of a group adds the tokens that it does not share as new rows. In the group's order that is already depth
 // first, so what is left is to cut the rows into segments where a later member branches off, and to sort the targets.
-#include "data/packer.h"
+#include "data/packing/packer.h"
 
 #include "base/memory.h"
 #include "base/numbers.h"

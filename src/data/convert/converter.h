@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/chat/markers.h"
-#include "data/form.h"
+#include "data/form/form.h"
 
 typedef struct ow_converter ow_converter;
 

@@ -1,8 +1,8 @@
 // What pairs and prompts need beyond the conversion of an example.
 #pragma once
 
-#include "data/example.h"
-#include "data/form.h"
+#include "data/convert/example.h"
+#include "data/form/form.h"
 
 // A pair's prompt with one of its answers, as the fields of an example.
 typedef struct {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/pack.h"
-#include "data/grouping.h"
+#include "data/packing/grouping.h"
 
 typedef struct ow_packer ow_packer;
 

@@ -1,13 +1,13 @@
 // The calling thread reads a batch: a few chunks of records for each thread. The pool turns each chunk into tokens, and
 // the chunks' results are then taken in file order. Memory is one batch, however long the files are.
-#include "data/loader.h"
+#include "data/load/loader.h"
 
 #include "base/numbers.h"
 #include "base/thread.h"
-#include "data/converter.h"
-#include "data/inputs.h"
-#include "data/parse.h"
-#include "data/room.h"
+#include "data/convert/converter.h"
+#include "data/load/room.h"
+#include "data/reader/inputs.h"
+#include "data/reader/parse.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "data/tally.h"
+#include "data/load/tally.h"
 
 #include "base/numbers.h"
 

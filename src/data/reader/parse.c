@@ -1,4 +1,4 @@
-#include "data/parse.h"
+#include "data/reader/parse.h"
 
 #include "base/numbers.h"
 

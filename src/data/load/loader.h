@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/chat/markers.h"
-#include "data/record_store.h"
+#include "data/load/record_store.h"
 
 // A zeroed one is empty.
 typedef struct {

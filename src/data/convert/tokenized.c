@@ -1,4 +1,4 @@
-#include "data/tokenized.h"
+#include "data/convert/tokenized.h"
 
 static ow_status read_ids(const json_t *list, const char *name, bool are_labels, int32_t vocabulary, int32_t *ids,
                           ow_error *error) {
