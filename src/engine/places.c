@@ -46,10 +46,11 @@ static uint64_t *end_of_tier(ow_layout *layout, const ow_place *place) {
     return place->where == OW_IN_PINNED ? &layout->sizes.pinned_bytes : &layout->sizes.scratch_bytes;
 }
 
-// An early step must not touch the current tensors, since the update may yet turn out not to be finite.
+// An early step must not touch the current tensors, since the update may yet turn out not to be finite. Generations
+// swap after every update, so only what every update writes may have two.
 static bool has_second_generation(const ow_layout *layout, ow_id id) {
     const ow_value *value = &layout->graph.values[id];
-    return layout->job.trains && layout->job.steps_early && (value->trainable || value->role == OW_STATE);
+    return layout->job.steps_early && (value->stepped || value->role == OW_STATE);
 }
 
 static void place_streamed(ow_layout *layout, ow_id id) {

@@ -67,7 +67,7 @@ ow_id ow_need(ow_walk *w, ow_id id) {
 // ---- Gradients ----
 
 ow_id ow_rows_like(ow_walk *w, ow_id id) {
-    return id ? ow_graph_add_rows(w->graph, id, ow_graph_value(w->graph, id)->cols) : 0;
+    return id ? ow_graph_add_rows(w->graph, id, ow_cols_of(w->graph, id)) : 0;
 }
 
 static ow_id tensor_like(ow_walk *w, ow_id weight, ow_role role) {
@@ -103,9 +103,11 @@ void ow_hand_over(ow_walk *w, ow_id id, ow_id rows) {
 static void emit_step(ow_walk *w, ow_id weight) {
     ow_id first = w->options->adamw ? tensor_like(w, weight, OW_STATE) : 0;
     ow_id second = w->options->adamw ? tensor_like(w, weight, OW_STATE) : 0;
-    for (int32_t e = 0; first && second && e < ow_twin_count(&w->graph->values[weight]); e++) {
-        w->graph->values[weight + e].moments[0] = first + e;
-        w->graph->values[weight + e].moments[1] = second + e;
+    for (int32_t e = 0; e < ow_twin_count(&w->graph->values[weight]); e++) {
+        ow_value *value = &w->graph->values[weight + e];
+        value->stepped = true;
+        value->moments[0] = first ? first + e : 0;
+        value->moments[1] = second ? second + e : 0;
     }
     ow_graph_add_node(w->graph, (ow_node){OW_OP_STEP, .operand = {weight, first, second, w->facts[weight].gradient}});
 }
@@ -155,7 +157,7 @@ static void learn_facts(ow_walk *w) {
 
 void ow_graph_derive_backward(ow_graph *graph, const ow_backward_options *options) {
     const bool has_head = !graph->failed && graph->nodes[graph->node_count - 1].kind == OW_OP_HEAD;
-    const int32_t factor_cols = has_head ? 1 : ow_graph_value(graph, graph->scores)->cols;
+    const int32_t factor_cols = has_head ? 1 : ow_cols_of(graph, graph->scores);
     graph->factors = ow_graph_add_value(graph, (ow_value){OW_TARGET_ROWS, .cols = factor_cols, .shared = true});
     graph->sum_squares = ow_graph_add_value(graph, (ow_value){OW_RESULT, .rows = 1, .cols = 2, .shared = true});
     ow_walk w = {graph, options, ow_alloc(graph->value_count, sizeof(ow_fact)), graph->value_count};

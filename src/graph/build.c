@@ -27,10 +27,6 @@ void ow_begin_exit(ow_graph *graph) {
     graph->block = graph->block_count + 1;
 }
 
-static int32_t cols_of(const ow_graph *graph, ow_id id) {
-    return ow_graph_value(graph, id)->cols;
-}
-
 // A node whose first operand is a new activation of so many columns, with the rows of `like`.
 static ow_id emit(ow_graph *graph, ow_id like, int32_t cols, ow_node node) {
     node.operand[0] = ow_graph_add_rows(graph, like, cols);
@@ -85,12 +81,12 @@ ow_id ow_position_embedding(ow_graph *graph, const char *module, int32_t positio
 
 ow_id ow_rmsnorm_by(ow_graph *graph, ow_id weight, ow_id x, ow_norm_shape shape) {
     const ow_attributes attributes = {.norm = {shape.epsilon, shape.weight_offset, shape.centered}};
-    return emit(graph, x, cols_of(graph, x),
+    return emit(graph, x, ow_cols_of(graph, x),
                 (ow_node){OW_OP_RMSNORM, .attributes = attributes, .operand = {0, x, weight}});
 }
 
 ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, ow_norm_shape shape) {
-    const int32_t size = shape.head_size ? shape.head_size : cols_of(graph, x);
+    const int32_t size = shape.head_size ? shape.head_size : ow_cols_of(graph, x);
     if (module)
         return ow_rmsnorm_by(graph, ow_vector(graph, ow_within(graph, module, "weight"), size), x, shape);
     const float *zeros = ow_arena_alloc(&graph->names, (size_t)size, sizeof *zeros);
@@ -101,17 +97,17 @@ ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, ow_norm_shape sha
 
 static ow_id sum(ow_graph *graph, float scale, ow_id x, ow_id factors, ow_id bias, ow_id residual) {
     return emit(
-        graph, x, cols_of(graph, x),
+        graph, x, ow_cols_of(graph, x),
         (ow_node){OW_OP_SCALE_ROWS, .attributes = {.scale = scale}, .operand = {0, x, factors, bias, residual}});
 }
 
 ow_id ow_layernorm(ow_graph *graph, const char *module, ow_id x, float epsilon) {
     ow_id normed = ow_rmsnorm(graph, module, x, (ow_norm_shape){epsilon, .centered = true});
-    return sum(graph, 1, normed, 0, ow_vector(graph, ow_within(graph, module, "bias"), cols_of(graph, x)), 0);
+    return sum(graph, 1, normed, 0, ow_vector(graph, ow_within(graph, module, "bias"), ow_cols_of(graph, x)), 0);
 }
 
 ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape shape) {
-    const int32_t inputs = cols_of(graph, x), outputs = shape.outputs;
+    const int32_t inputs = ow_cols_of(graph, x), outputs = shape.outputs;
     const ow_value plain = {.rows = outputs, .cols = inputs},
                    turned = {.rows = inputs, .cols = outputs, .transposed = true};
     const ow_id w = matrix(graph, module, shape.transposed ? turned : plain);
@@ -130,7 +126,7 @@ ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape sh
 }
 
 ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up) {
-    return emit(graph, gate, cols_of(graph, gate),
+    return emit(graph, gate, ow_cols_of(graph, gate),
                 (ow_node){OW_OP_GLU, .attributes = {.glu = {activation}}, .operand = {0, gate, up}});
 }
 
@@ -149,16 +145,17 @@ ow_id ow_columns(ow_graph *graph, ow_id x, int32_t first, int32_t count) {
 
 ow_id ow_alternate_columns(ow_graph *graph, ow_id x, int32_t width, int32_t which) {
     const ow_attributes attributes = {.columns = {which * width, width, 2 * width}};
-    return emit(graph, x, cols_of(graph, x) / 2, (ow_node){OW_OP_COLUMNS, .attributes = attributes, .operand = {0, x}});
+    return emit(graph, x, ow_cols_of(graph, x) / 2,
+                (ow_node){OW_OP_COLUMNS, .attributes = attributes, .operand = {0, x}});
 }
 
 ow_id ow_side_by_side(ow_graph *graph, const ow_id *parts, int count) {
     int32_t cols = 0, first = 0;
     for (int i = 0; i < count; i++)
-        cols += cols_of(graph, parts[i]);
+        cols += ow_cols_of(graph, parts[i]);
     ow_id all = 0;
-    for (int i = 0; i < count; first += cols_of(graph, parts[i++])) {
-        const int32_t width = cols_of(graph, parts[i]);
+    for (int i = 0; i < count; first += ow_cols_of(graph, parts[i++])) {
+        const int32_t width = ow_cols_of(graph, parts[i]);
         const ow_id placed = emit(
             graph, parts[i], cols,
             (ow_node){OW_OP_COLUMNS, .attributes = {.columns = {first, width, width, true}}, .operand = {0, parts[i]}});
@@ -177,12 +174,12 @@ ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, fl
 }
 
 ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size) {
-    return emit(graph, x, cols_of(graph, x),
+    return emit(graph, x, ow_cols_of(graph, x),
                 (ow_node){OW_OP_ROPE, .attributes = {.rope = {head_size}}, .operand = {0, x, table}});
 }
 
 ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape shape) {
-    const int32_t cols = cols_of(graph, q), heads = cols / shape.head_size;
+    const int32_t cols = ow_cols_of(graph, q), heads = cols / shape.head_size;
     const ow_attributes attributes = {.scale = shape.scale,
                                       .attention = {.head_size = shape.head_size,
                                                     .window = shape.window,
@@ -198,13 +195,13 @@ ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape s
 }
 
 ow_id ow_convolve(ow_graph *graph, const char *module, ow_id x, int32_t taps) {
-    ow_id w = matrix(graph, module, (ow_value){.rows = cols_of(graph, x), .cols = taps});
-    return emit(graph, x, cols_of(graph, x), (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, w}});
+    ow_id w = matrix(graph, module, (ow_value){.rows = ow_cols_of(graph, x), .cols = taps});
+    return emit(graph, x, ow_cols_of(graph, x), (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, w}});
 }
 
 ow_id ow_delta_rule(ow_graph *graph, ow_id qkv, ow_id a, ow_id b, ow_id a_log, int32_t key_heads, int32_t key_size) {
     const ow_attributes attributes = {.scale = 1 / sqrtf((float)key_size), .delta = {key_heads, key_size}};
-    return emit(graph, qkv, cols_of(graph, qkv) - 2 * key_heads * key_size,
+    return emit(graph, qkv, ow_cols_of(graph, qkv) - 2 * key_heads * key_size,
                 (ow_node){OW_OP_DELTA, .attributes = attributes, .operand = {0, 0, qkv, a, b, a_log}});
 }
 
@@ -217,7 +214,7 @@ static ow_id dispatch(ow_graph *graph, ow_id from, int32_t cols, ow_id order) {
 
 // The engine turns the choices into the loop's order, in place.
 ow_expert ow_begin_experts(ow_graph *graph, ow_id x, ow_id logits, ow_routing routing) {
-    const int32_t experts = cols_of(graph, logits);
+    const int32_t experts = ow_cols_of(graph, logits);
     const ow_id order = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = routing.chosen, .shared = true});
     const ow_attributes attributes = {.route = {routing.chosen, routing.normalized}};
     const ow_id gates =
@@ -225,13 +222,13 @@ ow_expert ow_begin_experts(ow_graph *graph, ow_id x, ow_id logits, ow_routing ro
              (ow_node){OW_OP_ROUTE, .attributes = attributes, .operand = {0, order, logits, routing.scales}});
     ow_graph_begin_loop(graph, experts);
     ow_expert expert = {.all_rows = x, .order = order};
-    expert.x = dispatch(graph, x, cols_of(graph, x), order);
+    expert.x = dispatch(graph, x, ow_cols_of(graph, x), order);
     expert.gates = dispatch(graph, gates, 1, order);
     return expert;
 }
 
 ow_id ow_end_experts(ow_graph *graph, ow_expert expert, ow_id result) {
-    const ow_id y = emit(graph, expert.all_rows, cols_of(graph, result),
+    const ow_id y = emit(graph, expert.all_rows, ow_cols_of(graph, result),
                          (ow_node){OW_OP_COMBINE, .operand = {0, result, expert.order}});
     ow_graph_begin_loop(graph, 0);
     return y;
@@ -243,7 +240,7 @@ void ow_head(ow_graph *graph, const char *module, const char *weight_module, ow_
     ow_node node = {OW_OP_HEAD, .attributes = {.scale = 1, .head = {soft_cap}}, .module = module, .is_layer = true};
     node.operand[OW_HEAD_X] = x;
     node.operand[OW_HEAD_W] =
-        tied ? tied : matrix(graph, weight_module, (ow_value){.rows = vocabulary, .cols = cols_of(graph, x)});
+        tied ? tied : matrix(graph, weight_module, (ow_value){.rows = vocabulary, .cols = ow_cols_of(graph, x)});
     node.operand[OW_HEAD_STATE] = ow_graph_add_rows(graph, x, ow_head_state_cols(0, 0));
     node.operand[OW_HEAD_SCORES] = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = 2, .shared = true});
     graph->scores = ow_graph_add_node(graph, node);

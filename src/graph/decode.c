@@ -9,13 +9,9 @@ static ow_id new_cache(ow_graph *graph, int32_t rows, int32_t cols) {
     return ow_graph_add_value(graph, (ow_value){OW_CACHE, .rows = rows, .cols = cols, .block = graph->block});
 }
 
-static int32_t cols_of(const ow_graph *graph, ow_id id) {
-    return ow_graph_value(graph, id)->cols;
-}
-
 static ow_id cached(ow_graph *graph, fact *rows, int32_t keys) {
     if (!rows->cache) {
-        rows->cache = new_cache(graph, keys, cols_of(graph, rows->twin));
+        rows->cache = new_cache(graph, keys, ow_cols_of(graph, rows->twin));
         ow_graph_add_node(graph, (ow_node){OW_OP_CACHE_WRITE, .operand = {rows->cache, rows->twin}});
     }
     return rows->cache;
@@ -35,13 +31,13 @@ static void decode_node(ow_graph *graph, const ow_node original, fact *facts, ow
         in[OW_ATTN_K] = cached(graph, &facts[original.operand[OW_ATTN_K]], size.keys);
         in[OW_ATTN_V] = cached(graph, &facts[original.operand[OW_ATTN_V]], size.keys);
         node.attributes.attention.plain = false;
-    } else if (node.kind == OW_OP_CONVOLVE && cols_of(graph, in[OW_CONVOLVE_W]) > 1) {
+    } else if (node.kind == OW_OP_CONVOLVE && ow_cols_of(graph, in[OW_CONVOLVE_W]) > 1) {
         in[OW_CONVOLVE_HISTORY] =
-            new_cache(graph, size.sequences * (cols_of(graph, in[OW_CONVOLVE_W]) - 1), cols_of(graph, in[0]));
+            new_cache(graph, size.sequences * (ow_cols_of(graph, in[OW_CONVOLVE_W]) - 1), ow_cols_of(graph, in[0]));
     } else if (node.kind == OW_OP_DELTA && !graph->failed) {
-        const int32_t heads = cols_of(graph, in[OW_DELTA_A]);
+        const int32_t heads = ow_cols_of(graph, in[OW_DELTA_A]);
         in[OW_DELTA_STATE] =
-            new_cache(graph, size.sequences * heads * node.attributes.delta.key_size, cols_of(graph, in[0]) / heads);
+            new_cache(graph, size.sequences * heads * node.attributes.delta.key_size, ow_cols_of(graph, in[0]) / heads);
     } else if (node.kind == OW_OP_HEAD) {
         const int32_t vocabulary = graph->values[in[OW_HEAD_W]].rows;
         graph->logits = ow_graph_add_value(graph, (ow_value){OW_TARGET_ROWS, .cols = vocabulary, .shared = true});

@@ -1,5 +1,5 @@
-// A model as a list of operations on numbered values. A family emits the forward pass (graph/build.h); rewrites add
-// adapters and decoding (graph/rewrite.h); the backward pass is derived (graph/backward.h).
+// A model as a list of operations on numbered values. A family emits the forward pass (graph/build.h), and a rewrite
+// adds adapters (graph/rewrite.h). The other phases are derived from it (graph/backward.h, graph/decode.h).
 //
 // Invariants:
 // 1. Nodes run in list order, and those of one block and phase lie together.
@@ -49,17 +49,17 @@ typedef struct {
     int32_t experts;    // not 0: this is the first expert's, and the other experts' have the ids that follow
     bool shared;        // the host reads or writes it
     bool trainable;
-    bool adapter;     // it is saved in the adapter
-    bool vector;      // the checkpoint has it with one dimension
-    bool transposed;  // a layer's matrix that the checkpoint has as [inputs, outputs]
-    bool fixed;       // a number in the checkpoint that even full fine-tuning leaves alone
-    bool to_quantize; // its dtype is --quantize's, not its file's
-    bool lookup_only; // no operation reads it but by row number
-    const char *name; // of a weight, as in the checkpoint
-    const char
-        *tensor;      // once it is bound, the stored tensor that holds it: the one of its name, or one of many experts
-    ow_id moments[2]; // of a trainable weight, once its step is derived: AdamW's state
-    ow_id average;    // likewise: its moving average, if the run keeps one
+    bool stepped;       // a step is derived for it: it is trainable, and the loss depends on it
+    bool adapter;       // it is saved in the adapter
+    bool vector;        // the checkpoint has it with one dimension
+    bool transposed;    // a layer's matrix that the checkpoint has as [inputs, outputs]
+    bool fixed;         // a number in the checkpoint that even full fine-tuning leaves alone
+    bool to_quantize;   // its dtype is --quantize's, not its file's
+    bool lookup_only;   // no operation reads it but by row number
+    const char *name;   // of a weight, as in the checkpoint
+    const char *tensor; // once it is bound, the stored tensor that holds it: its own, or that of many experts
+    ow_id moments[2];   // of a trainable weight, once its step is derived: AdamW's state
+    ow_id average;      // likewise: its moving average, if the run keeps one
     ow_source source;
 } ow_value;
 
@@ -123,6 +123,10 @@ void ow_graph_begin_loop(ow_graph *graph, int32_t experts);
 const ow_value *ow_graph_value(const ow_graph *graph, ow_id id);
 // The weight of that name, or 0.
 ow_id ow_graph_find(const ow_graph *graph, const char *name);
+
+static inline int32_t ow_cols_of(const ow_graph *graph, ow_id id) {
+    return ow_graph_value(graph, id)->cols;
+}
 
 static inline bool ow_is_activation(const ow_value *value) {
     return value->role >= OW_TOKEN_ROWS && value->role <= OW_EXPERT_ROWS;

@@ -128,12 +128,12 @@ static void adapt_transposed(ow_graph *graph, ow_node node, ow_node down, ow_id 
     const ow_attributes plain = {.scale = 1}, scaled = down.attributes;
     const ow_id y = node.operand[0], u = down.operand[OW_LINEAR_Y];
     ow_node up = {OW_OP_LINEAR, .attributes = plain,
-                  .operand = {y, ow_graph_add_rows(graph, u, ow_graph_value(graph, u)->cols), b}};
+                  .operand = {y, ow_graph_add_rows(graph, u, ow_cols_of(graph, u)), b}};
     down.attributes = plain;
     ow_graph_add_node(graph, down);
     ow_graph_add_node(graph,
                       (ow_node){OW_OP_SCALE_ROWS, .attributes = scaled, .operand = {up.operand[OW_LINEAR_X], u}});
-    node.operand[0] = ow_graph_add_rows(graph, y, ow_graph_value(graph, y)->cols);
+    node.operand[0] = ow_graph_add_rows(graph, y, ow_cols_of(graph, y));
     up.operand[OW_LINEAR_RESIDUAL] = ow_graph_add_node(graph, node);
     ow_graph_add_node(graph, up);
 }

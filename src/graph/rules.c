@@ -202,8 +202,8 @@ void ow_apply_rule(ow_walk *w, size_t index) {
         head_back(w, index);
     if (node.kind == OW_OP_SPLIT)
         split_back(w, &node);
-    if (!dy || !ow_wants(w, node.operand[0])) // nothing trainable lies below it, or it is an adapter's first product,
-                                              // which its layer has dealt with
+    // An adapter's first product has no gradient either: its layer has dealt with it.
+    if (!dy || !ow_wants(w, node.operand[0]))
         return;
     switch (node.kind) {
     case OW_OP_EMBED:

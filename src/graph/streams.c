@@ -1,11 +1,7 @@
 #include "graph/streams.h"
 
-static int32_t cols_of(const ow_graph *graph, ow_id id) {
-    return ow_graph_value(graph, id)->cols;
-}
-
 static ow_id rows_of(ow_graph *graph, ow_role role, ow_id as_wide_as) {
-    return ow_graph_add_value(graph, (ow_value){role, .cols = cols_of(graph, as_wide_as)});
+    return ow_graph_add_value(graph, (ow_value){role, .cols = ow_cols_of(graph, as_wide_as)});
 }
 
 ow_id ow_input(ow_graph *graph, int index, ow_role role, int32_t cols) {
@@ -33,18 +29,18 @@ ow_streams ow_split(ow_graph *graph, ow_id rows) {
 
 static ow_id modulate(ow_graph *graph, ow_id x, ow_id by, ow_id residual, ow_attributes attributes) {
     attributes.modulate.rows = ow_row_kind_of(ow_graph_value(graph, x));
-    const ow_id y = ow_graph_add_rows(graph, x, cols_of(graph, x));
+    const ow_id y = ow_graph_add_rows(graph, x, ow_cols_of(graph, x));
     return ow_graph_add_node(graph,
                              (ow_node){OW_OP_MODULATE, .attributes = attributes, .operand = {y, x, by, residual}});
 }
 
 ow_id ow_modulate(ow_graph *graph, ow_id x, ow_id by, int32_t scale, int32_t shift) {
-    const int32_t cols = cols_of(graph, x);
+    const int32_t cols = ow_cols_of(graph, x);
     return modulate(graph, x, by, 0, (ow_attributes){.modulate = {1, scale * cols, shift * cols}});
 }
 
 ow_id ow_gated_add(ow_graph *graph, ow_id x, ow_id by, int32_t gate, ow_id residual) {
-    return modulate(graph, x, by, residual, (ow_attributes){.modulate = {0, gate * cols_of(graph, x), -1}});
+    return modulate(graph, x, by, residual, (ow_attributes){.modulate = {0, gate * ow_cols_of(graph, x), -1}});
 }
 
 ow_id ow_rope_neighbours(ow_graph *graph, ow_id x, ow_id table, int32_t head_size) {

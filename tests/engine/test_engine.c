@@ -67,6 +67,19 @@ static void every_schedule_gives_the_same_bytes(void **state) {
             check_schedules(settings[s], packings[p], ow_mix(s, p));
 }
 
+// Nothing reads the caption after Qwen-Image's last attention, so the adapters that follow get no gradient.
+static void a_weight_that_never_steps_keeps_its_values(void **state) {
+    (void)state;
+    const char *model = SOURCE_FOLDER "/tests/pipelines/qwen_image/model",
+               *picture = SOURCE_FOLDER "/tests/pictures/images/alpha.png";
+    const setting s = {&model, "caption=dog resolution=16 rank=2 steps=1 batch-size=1 max-grad-norm=0"};
+    run r;
+    run_prepare(&r, &s, "", picture);
+    const uint64_t expected = run_finish(&r, &resident, OW_OK);
+    run_prepare(&r, &s, "", picture);
+    assert_int_equal(run_finish(&r, &all_spilled, OW_OK), expected);
+}
+
 static void threads_do_not_change_the_bytes(void **state) {
     (void)state;
     run r;
@@ -213,6 +226,7 @@ static int write_inputs(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_schedule_gives_the_same_bytes),
+        cmocka_unit_test(a_weight_that_never_steps_keeps_its_values),
         cmocka_unit_test(threads_do_not_change_the_bytes),
         cmocka_unit_test(the_finest_schedule_slices_and_spills),
         cmocka_unit_test(weight_traffic_does_not_grow_with_packs),
