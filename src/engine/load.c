@@ -1,4 +1,4 @@
-// Opens an engine: gives every value its home, and puts each weight's first values there.
+// Gives every value its home, puts each weight's first values there, and lets the host read and replace them.
 #include "engine/engine.h"
 
 #include "base/numbers.h"

@@ -1,11 +1,10 @@
-// The one loop: for each stage, each slice, each pack, each node. It only enqueues; see store/ring.h.
-#include "engine/engine.h"
+#include "engine/run.h"
 
 #include "base/numbers.h"
 
 #include <math.h>
 
-// A place in that loop.
+// A place in the loop.
 typedef struct {
     const ow_stage *stage;
     int32_t slice, pack;  // in an expert loop, the slice is the expert
@@ -221,8 +220,7 @@ static ow_status run_stage(ow_engine *engine, const ow_stage *stage, ow_phase ph
     return OW_OK;
 }
 
-// Runs a phase, then `last` if there is one, and waits.
-static ow_status run_phase(ow_engine *engine, ow_phase phase, const ow_transfer *last, ow_error *error) {
+ow_status ow_run_phase(ow_engine *engine, ow_phase phase, const ow_transfer *last, ow_error *error) {
     const ow_layout *layout = engine->layout;
     ow_device *device = device_of(engine);
     ow_status status = OW_OK;
@@ -234,73 +232,4 @@ static ow_status run_phase(ow_engine *engine, ow_phase phase, const ow_transfer 
     if (status == OW_OK && last)
         device->copy(device, OW_COMPUTE, last);
     return settle(engine, phase, status, error);
-}
-
-// A shared activation, for all of the batch's packs.
-static ow_transfer from_host(const ow_engine *engine, ow_id id, const float *rows) {
-    const ow_value *value = &engine->layout->graph.values[id];
-    const int64_t count = ow_rows_of(value, ow_count_rows(engine->batch.packs, engine->batch.pack_count));
-    return (ow_transfer){OW_FROM_HOST, engine->homes[id].resident, rows,
-                         .bytes = (size_t)(count * value->cols) * sizeof(float)};
-}
-
-static ow_transfer to_host(const ow_engine *engine, ow_id id, float *rows) {
-    const ow_transfer inward = from_host(engine, id, rows);
-    return (ow_transfer){OW_TO_HOST, rows, inward.to, .bytes = inward.bytes};
-}
-
-// Runs a phase on new packs, and fetches the value `id`.
-static ow_status run_batch(ow_engine *engine, const ow_batch *batch, ow_phase phase, ow_id id, float *results,
-                           ow_error *error) {
-    engine->batch = *batch;
-    engine->stages_enqueued = engine->stages_done = 0;
-    device_of(engine)->load_packs(device_of(engine), batch->packs, batch->pack_count,
-                                  engine->store->memory + engine->layout->packs_offset);
-    for (int i = 0; i < OW_MAX_INPUTS && engine->layout->graph.inputs[i]; i++) {
-        const ow_transfer send = from_host(engine, engine->layout->graph.inputs[i], batch->inputs[i]);
-        device_of(engine)->copy(device_of(engine), OW_COMPUTE, &send);
-    }
-    const ow_transfer fetch = to_host(engine, id, results);
-    return run_phase(engine, phase, &fetch, error);
-}
-
-ow_status ow_engine_forward(ow_engine *engine, const ow_batch *batch, float *scores, ow_error *error) {
-    return run_batch(engine, batch, OW_FORWARD, engine->layout->graph.scores, scores, error);
-}
-
-ow_status ow_engine_reference_scores(ow_engine *engine, float *scores, ow_error *error) {
-    const ow_transfer fetch = to_host(engine, engine->layout->graph.reference_scores, scores);
-    device_of(engine)->copy(device_of(engine), OW_COMPUTE, &fetch);
-    return device_of(engine)->finish(device_of(engine), error);
-}
-
-ow_status ow_engine_decode(ow_engine *engine, const ow_batch *batch, float *logits, ow_error *error) {
-    return run_batch(engine, batch, OW_DECODE, engine->layout->graph.logits, logits, error);
-}
-
-ow_status ow_engine_backward(ow_engine *engine, const float *factors, const ow_step *step, double *norm,
-                             ow_error *error) {
-    const ow_graph *graph = &engine->layout->graph;
-    double sum = 0;
-    const ow_transfer send = from_host(engine, graph->factors, factors);
-    ow_transfer fetch = {OW_TO_HOST, &sum, engine->homes[graph->sum_squares].resident, .bytes = sizeof sum};
-    engine->step = *step;
-    device_of(engine)->copy(device_of(engine), OW_COMPUTE, &send);
-    OW_TRY(run_phase(engine, OW_BACKWARD, &fetch, error));
-    *norm = sqrt(sum);
-    return OW_OK;
-}
-
-ow_status ow_engine_step(ow_engine *engine, const ow_step *step, ow_error *error) {
-    engine->step = *step;
-    OW_TRY(run_phase(engine, OW_STEP, NULL, error));
-    for (ow_home *home = engine->homes; home < engine->homes + engine->layout->graph.value_count; home++)
-        *home = (ow_home){home->resident, home->file, .offset = home->next_offset, .next_offset = home->offset};
-    return OW_OK;
-}
-
-ow_traffic ow_engine_traffic(const ow_engine *engine) {
-    const ow_store *store = engine->store;
-    return (ow_traffic){store->weights.bytes_in + store->rows.bytes_gathered, store->weights.bytes_out,
-                        store->device->stall_seconds(store->device)};
 }

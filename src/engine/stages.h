@@ -1,4 +1,4 @@
-// The parts of ow_layout_make, in the order in which it calls them. Each returns false if memory ran out.
+// The parts of ow_layout_make, in the order in which it calls them. False means that memory ran out.
 #pragma once
 
 #include "engine/layout.h"
@@ -10,5 +10,7 @@ bool ow_stays_resident(const ow_job *job, const ow_choices *choices, const ow_va
 bool ow_cut_stages(ow_layout *layout);
 // Gives every value its place.
 bool ow_place_values(ow_layout *layout);
-// Lists what each stage streams, which sizes the rings.
+// Lists what each stage streams.
 bool ow_list_uses(ow_layout *layout);
+// Sets the costs and the rings' sizes. Returns the workspace that the neediest operation takes.
+size_t ow_add_up_stages(ow_layout *layout);

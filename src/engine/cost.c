@@ -1,0 +1,109 @@
+// Adds up what a schedule's stages compute and move, and the room that they need for it.
+#include "engine/stages.h"
+
+#include "base/numbers.h"
+
+// The bytes of a use over all the update, or in its largest lease; an expert's count for one expert.
+static uint64_t use_bytes(const ow_layout *layout, const ow_stage *stage, const ow_use *use, bool one_lease) {
+    const ow_value *value = &layout->graph.values[use->value];
+    const ow_row_counts counts = ow_most_rows(ow_bounds_at(layout, stage->first_node), one_lease);
+    int64_t rows = one_lease && use->sliced && !value->experts ? stage->slice_rows : value->rows;
+    if (use->per_pack)
+        rows = use->gathered ? counts.tokens : ow_rows_of(value, counts);
+    return (uint64_t)(rows * layout->places[use->value].stride);
+}
+
+// How many rows pass through a stage's experts, all told.
+static int64_t routed_rows(const ow_layout *layout, const ow_stage *stage) {
+    const ow_value *order = &layout->graph.values[stage->order];
+    return stage->order ? ow_rows_of(order, ow_most_rows(ow_bounds_at(layout, stage->first_node), false)) * order->cols
+                        : 0;
+}
+
+static int32_t most_slices(const ow_layout *layout, const ow_stage *stage) {
+    return stage->experts && !stage->every_expert ? (int32_t)OW_MIN(stage->experts, routed_rows(layout, stage))
+                                                  : ow_slice_count(stage);
+}
+
+static void count_transfers(const ow_layout *layout, const ow_stage *stage, ow_cost *cost) {
+    const uint64_t before = cost->bytes_in + cost->bytes_out;
+    for (const ow_use *use = layout->uses + stage->first_use; use < layout->uses + stage->end_use; use++) {
+        const bool once =
+            use->per_pack ? ow_bounds_at(layout, stage->first_node)->packs == 1 : use->sliced && !stage->experts;
+        const bool spill = use->per_pack && !use->gathered;
+        const int32_t leases = once ? 1 : most_slices(layout, stage);
+        const uint64_t bytes = use_bytes(layout, stage, use, false);
+        uint64_t in = 0, out = 0;
+        for (int32_t i = 0; i < leases; i++) {
+            in += ow_use_reads(use, i) ? bytes : 0;
+            out += ow_use_writes(use, i, leases) ? bytes : 0;
+        }
+        *(spill ? &cost->spill_in : &cost->bytes_in) += in;
+        *(spill ? &cost->spill_out : &cost->bytes_out) += out;
+        if (layout->places[use->value].where == OW_IN_PINNED)
+            cost->pinned_bytes += in + out;
+        else
+            cost->disk_writes += out;
+    }
+    if (layout->graph.nodes[stage->first_node].phase == OW_STEP)
+        cost->step_bytes += cost->bytes_in + cost->bytes_out - before;
+}
+
+static void size_rings(ow_layout *layout, const ow_stage *stage) {
+    size_t weight_room = 0, row_room = 0;
+    for (const ow_use *use = layout->uses + stage->first_use; use < layout->uses + stage->end_use; use++)
+        *(use->per_pack ? &row_room : &weight_room) += ow_ring_room(use_bytes(layout, stage, use, true));
+    // The embedding's rows are read once, at the start, so that room for more than one pack of them would gain little.
+    bool gathers = stage->end_use > stage->first_use && layout->graph.nodes[stage->first_node].kind == OW_OP_EMBED;
+    size_t depth = (size_t)layout->choices.ring_depth;
+    layout->sizes.weight_ring_bytes = OW_MAX(layout->sizes.weight_ring_bytes, weight_room * depth);
+    layout->sizes.row_ring_bytes = OW_MAX(layout->sizes.row_ring_bytes, row_room * (gathers ? 1 : depth));
+}
+
+// Returns the workspace that the stage needs.
+static size_t count_compute(const ow_layout *layout, const ow_stage *stage, ow_cost *cost) {
+    const ow_pack_bounds *bounds = ow_bounds_at(layout, stage->first_node);
+    ow_row_counts all = ow_most_rows(bounds, false);
+    all.of_expert = routed_rows(layout, stage);
+    size_t workspace = 0;
+    for (int32_t n = stage->first_node; n < stage->end_node; n++) {
+        const ow_node *node = &layout->graph.nodes[n];
+        ow_op op = ow_layout_op(layout, stage, node, ow_most_rows(bounds, true), 0);
+        size_t needed = layout->job.device->prepare(layout->job.device, &op, bounds);
+        workspace = OW_MAX(workspace, needed);
+        op = ow_layout_op(layout, &(ow_stage){0}, node, all, 0);
+        cost->flops += ow_op_flops(&op, bounds->pack_keys);
+    }
+    return workspace;
+}
+
+// The first pass is as large as the bounds. The others have a row for each target: too few to hide a transfer.
+static void add_decoding_passes(ow_layout *layout) {
+    const ow_job *job = &layout->job;
+    const ow_cost *pass = &layout->decoding_cost;
+    const uint64_t passes = (uint64_t)job->decoding_passes;
+    if (passes == 0)
+        return;
+    ow_cost *cost = &layout->cost;
+    cost->flops +=
+        pass->flops * (1 + (double)(passes - 1) * (double)job->decoding.targets / (double)job->decoding.rows);
+    cost->bytes_in += passes * pass->bytes_in;
+    cost->bytes_out += passes * pass->bytes_out;
+    cost->step_bytes += passes * (pass->bytes_in + pass->bytes_out);
+    cost->pinned_bytes += passes * OW_MIN(pass->pinned_bytes, pass->bytes_in + pass->bytes_out);
+    cost->disk_writes += passes * OW_MIN(pass->disk_writes, pass->bytes_out);
+}
+
+size_t ow_add_up_stages(ow_layout *layout) {
+    size_t workspace = 0;
+    for (const ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++) {
+        const bool apart = layout->job.trains && stage >= layout->stages + layout->phase_starts[OW_DECODE];
+        ow_cost *cost = apart ? &layout->decoding_cost : &layout->cost;
+        size_rings(layout, stage);
+        count_transfers(layout, stage, cost);
+        const size_t needed = count_compute(layout, stage, cost);
+        workspace = OW_MAX(workspace, needed);
+    }
+    add_decoding_passes(layout);
+    return workspace;
+}
