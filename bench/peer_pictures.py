@@ -3,12 +3,11 @@
 usage: peer_pictures.py TRANSFORMER_FOLDER PICTURES GRID CAPTION_TOKENS STEPS
 """
 
-import json
 import sys
-import time
 
 import torch
 from diffusers import QwenImageTransformer2DModel
+from peer_timing import time_updates
 from peft import LoraConfig
 from torch.nn.functional import mse_loss
 
@@ -21,23 +20,17 @@ def main(folder: str, pictures: int, grid: int, caption_tokens: int, steps: int)
         if isinstance(module, torch.nn.Linear) and "transformer_blocks." in name and "_mod." not in name
     ]
     model.add_adapter(LoraConfig(r=16, lora_alpha=32, target_modules=targets))
-    trainable = [weight for weight in model.train().parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(trainable, lr=3e-4, fused=True)
     latents = torch.randn(pictures, grid * grid, model.config.in_channels)
     captions = torch.randn(pictures, caption_tokens, model.config.joint_attention_dim)
-    seconds, first_update_at = [], time.time()
-    for _ in range(steps):
-        start = time.perf_counter()
+
+    def accumulate_gradient(_step: int) -> None:
         noise, levels = torch.randn_like(latents), torch.rand(pictures)
         noisy = torch.lerp(latents, noise, levels[:, None, None])
         shapes = [[(1, grid, grid)]] * pictures
         velocity = model(noisy, encoder_hidden_states=captions, timestep=levels, img_shapes=shapes).sample
         mse_loss(velocity, noise - latents).backward()
-        torch.nn.utils.clip_grad_norm_(trainable, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        seconds.append(time.perf_counter() - start)
-    print(json.dumps({"seconds": seconds, "first_update_at": first_update_at}))
+
+    time_updates(model, 3e-4, steps, accumulate_gradient)
 
 
 if __name__ == "__main__":
