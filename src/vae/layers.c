@@ -4,15 +4,12 @@
 #include "vae/layers.h"
 
 #include "op/subtensor.h"
+#include "vae/group_norm.h"
 
 #include <math.h>
 
-enum {
-    STRIP_LINES = 16,
-    SUM_PARTS = 64, // a group norm's sums are cut into so many, whatever the threads
-};
+enum { STRIP_LINES = 16 };
 
-static const double group_norm_epsilon = 1e-6;
 static const float least_norm = 1e-12F; // of torch's normalize, which the RMS norm is written with
 
 typedef struct {
@@ -30,7 +27,7 @@ typedef struct {
     float *band, *spare_band; // [band_lines,pitch,inputs]
     float *result;            // [STRIP_LINES,result_pitch,outputs]
     float *log_sums;          // attention's, [STRIP_LINES*width]
-    double *sums;             // [SUM_PARTS,2,inputs]: of values, and of their squares
+    double *sums;             // a group norm's
 } job;
 
 static ow_tensor matrix(float *data, int64_t rows, int64_t cols, int64_t stride) {
@@ -154,45 +151,8 @@ static size_t lay_out(job *j, char *scratch) {
     j->spare_band = carve(scratch, &used, step->norm ? band : 0, sizeof(float));
     j->result = carve(scratch, &used, results * outputs, sizeof(float));
     j->log_sums = carve(scratch, &used, results, sizeof(float));
-    j->sums = carve(scratch, &used, inputs * 2 * SUM_PARTS, sizeof(double));
+    j->sums = carve(scratch, &used, ow_vae_group_sums_bytes(step->inputs), 1);
     return used;
-}
-
-static void sum_part(void *context, int64_t part, int worker) {
-    (void)worker;
-    const job *j = context;
-    const int64_t inputs = j->step->inputs, pixels = (int64_t)j->from.width * j->from.height;
-    double *sums = j->sums + part * 2 * inputs, *squares = sums + inputs;
-    memset(sums, 0, 2 * (size_t)inputs * sizeof *sums);
-    for (int64_t pixel = pixels * part / SUM_PARTS; pixel < pixels * (part + 1) / SUM_PARTS; pixel++) {
-        const float *values = pixel_at(&j->from, 0, pixel);
-        for (int64_t c = 0; c < inputs; c++) {
-            sums[c] += values[c];
-            squares[c] += (double)values[c] * values[c];
-        }
-    }
-}
-
-// Takes each group's mean and deviation into the norm's weight and bias, which then apply to the values as they are.
-static void fold_group_norm(job *j) {
-    ow_pool_run(j->runner->pool, SUM_PARTS, sum_part, j);
-    const int64_t inputs = j->step->inputs, size = inputs / j->runner->network->norm_groups;
-    const double count = (double)size * j->from.width * j->from.height;
-    for (int64_t first = 0; first < inputs; first += size) {
-        double sum = 0, squares = 0;
-        for (int64_t part = 0; part < SUM_PARTS; part++) {
-            for (int64_t c = first; c < first + size; c++) {
-                sum += j->sums[2 * part * inputs + c];
-                squares += j->sums[(2 * part + 1) * inputs + c];
-            }
-        }
-        const double mean = sum / count, variance = fmax(squares / count - mean * mean, 0);
-        for (int64_t c = first; c < first + size; c++) {
-            const double scale = j->weights.norm_weight[c] / sqrt(variance + group_norm_epsilon);
-            j->weights.norm_weight[c] = (float)scale;
-            j->weights.norm_bias[c] = (float)(j->weights.norm_bias[c] - mean * scale);
-        }
-    }
 }
 
 static void gather_line(void *context, int64_t line, int worker) {
@@ -284,7 +244,7 @@ ow_status ow_vae_run_step(const ow_vae_runner *runner, const ow_vae_step *step, 
     lay_out(&j, scratch);
     OW_TRY(ow_vae_read_step(&runner->checkpoint, runner->network, step, &j.weights, error));
     if (has_group_norm(&j))
-        fold_group_norm(&j);
+        ow_vae_fold_group_norm(runner, from, step->inputs, j.sums, &j.weights);
     for (int32_t first = 0; first < to.height; first += STRIP_LINES) {
         OW_TRY(ow_check_stop(runner->report, error));
         const int32_t lines = OW_MIN(STRIP_LINES, to.height - first);

@@ -1,6 +1,7 @@
 // Runs one step, a strip of lines at a time, so that nothing but the two pictures grows with their area.
 #pragma once
 
+#include "base/report.h"
 #include "base/thread.h"
 #include "device/executor.h"
 #include "vae/tensors.h"

@@ -1,11 +1,10 @@
-// An autoencoder as two lists of steps, and the layers from which a family's file makes them.
+// An autoencoder as two lists of steps, made from an outline that its family reads from the config.
 //
 // Steps work on two pictures of [height,width,channels]: the one that flows through the network, and a spare.
-// Names are diffusers' modules. A family writes straight through: the first problem is kept in the config.
+// Names are diffusers' modules.
 #pragma once
 
 #include "base/memory.h"
-#include "model/config.h"
 
 enum {
     OW_VAE_COLOURS = 3,
@@ -39,8 +38,6 @@ typedef struct {
     ow_vae_step *steps;
     size_t count, capacity;
     int32_t first_channels; // of picture 0, which is the input
-    int current;            // the picture that holds the result so far
-    int32_t channels;       // of that picture
 } ow_vae_half;
 
 typedef struct {
@@ -62,42 +59,23 @@ static inline int32_t ow_vae_packed_channels(const ow_vae_network *network) {
     return network->latent_channels * OW_VAE_PATCH * OW_VAE_PATCH;
 }
 
-void ow_vae_network_free(ow_vae_network *network);
-
-typedef struct {
-    ow_config *config;
-    ow_vae_network *network;
-    ow_vae_half *half;
-} ow_vae_builder;
-
-typedef struct {
-    const char *class_name;
-    const char *keys; // all that its config is known to have, each between spaces
-    void (*describe)(ow_vae_builder *builder);
-} ow_vae_family;
-
-extern const ow_vae_family ow_vae_qwen_image, ow_vae_flux2;
-
-// A list of at most OW_VAE_MAX_LEVELS whole numbers from 1 to `most`. Returns their count, which is never 0.
-int32_t ow_vae_config_sizes(ow_config *config, const char *key, int32_t most, int32_t *sizes);
-// Refuses any value of the key but this one, which is JSON.
-void ow_vae_config_only(ow_config *config, const char *key, const char *json);
-
-const char *ow_vae_name(ow_vae_builder *builder, const char *format, ...) OW_PRINTF(2, 3);
-// The layers that follow go to this half.
-void ow_vae_begin(ow_vae_builder *builder, ow_vae_half *half, int32_t channels);
-
-void ow_vae_convolution(ow_vae_builder *builder, const char *module, int32_t kernel, int32_t outputs);
-void ow_vae_resample(ow_vae_builder *builder, const char *module, ow_vae_resize resize, int32_t outputs);
-// A norm, SiLU and a 3x3 convolution.
-void ow_vae_output(ow_vae_builder *builder, const char *norm, const char *module, int32_t outputs);
-// Two of those, added to the input, which a 1x1 convolution brings to their width if need be.
-void ow_vae_residual(ow_vae_builder *builder, const char *block, int32_t outputs);
-
 // Modules within an attention block. `projections` is one for queries, keys and values together, or three.
 typedef struct {
     const char *norm, *projections[3], *output;
 } ow_vae_attention_names;
 
-// A residual block, one head of attention among all pixels (unless `names` is NULL), and another residual block.
-void ow_vae_middle(ow_vae_builder *builder, const char *block, const ow_vae_attention_names *names);
+// Every family is levels of residual blocks with a resampler between them, and attention at the smallest size.
+typedef struct {
+    int32_t blocks; // residual ones in a level of the encoder; the decoder has one more
+    int32_t first_width;
+    int32_t encoder_widths[OW_VAE_MAX_LEVELS], decoder_widths[OW_VAE_MAX_LEVELS]; // from the largest picture down
+    bool upsamplers_halve_width;
+    bool quant_conv, post_quant_conv;
+    const ow_vae_attention_names *attention; // NULL for none
+    const char *resampler, *output_norm;     // the ends of these modules' names
+    bool flat_encoder;                       // its blocks and resamplers are numbered in one list, not by level
+} ow_vae_outline;
+
+// Makes the steps of a network whose other fields are set.
+ow_status ow_vae_network_build(const ow_vae_outline *outline, ow_vae_network *network, ow_error *error);
+void ow_vae_network_free(ow_vae_network *network);

@@ -2,6 +2,7 @@
 // between them.
 #include "vae/vae.h"
 
+#include "vae/family.h"
 #include "vae/layers.h"
 
 #include <stdio.h>
@@ -31,8 +32,9 @@ static ow_status describe(ow_config *config, ow_vae_network *network) {
     for (size_t i = 0; i < OW_COUNT(families); i++) {
         if (strcmp(name, families[i]->class_name) == 0) {
             warn_of_unknown_keys(config, families[i]);
-            families[i]->describe(&(ow_vae_builder){.config = config, .network = network});
-            return config->status;
+            const ow_vae_outline outline = families[i]->read(config, network);
+            OW_TRY(config->status);
+            return ow_vae_network_build(&outline, network, config->error);
         }
     }
     ow_config_refuse(config, "\"_class_name\" is \"%s\"; the autoencoders that are supported are %s and %s", name,
