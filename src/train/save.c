@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/path.h"
 #include "train/caps.h"
+#include "train/export/companions.h"
 
 #include <float.h>
 #include <math.h>
@@ -10,8 +11,7 @@
 typedef struct {
     ow_session *session;
     const char *folder;
-    ow_file **staged;
-    size_t staged_count, staged_capacity;
+    ow_staging staging;
     ow_arena arena;
     char *buffer; // OW_STORE_PIECE bytes
     uint64_t done;
@@ -19,35 +19,12 @@ typedef struct {
     ow_error *error;
 } saver;
 
-// What a model folder holds beside its weights.
-static const char *const companions[] = {"config.json",
-                                         "generation_config.json",
-                                         "model.safetensors.index.json",
-                                         "tokenizer.json",
-                                         "tokenizer_config.json",
-                                         "tokenizer.model",
-                                         "special_tokens_map.json",
-                                         "added_tokens.json",
-                                         "vocab.json",
-                                         "merges.txt",
-                                         "preprocessor_config.json",
-                                         "processor_config.json",
-                                         "video_preprocessor_config.json",
-                                         "chat_template.json",
-                                         "chat_template.jinja"};
-
-// The file that a companion is copied from, or NULL if there is none. A model must be prompted as it was trained.
-static const char *companion_source(const ow_session *session, const char *name, ow_arena *arena) {
-    if (session->options->chat_template && strcmp(name, "chat_template.jinja") == 0)
-        return session->options->chat_template;
-    const char *path = ow_arena_format(arena, "%s/%s", session->folder, name);
-    return path && ow_path_exists(path) ? path : NULL;
-}
-
-// The template that an adapter is trained with, or NULL if that is the model's.
-static const char *adapter_template(const ow_session *session) {
-    const ow_options *options = session->options;
-    return options->chat_template || options->raw ? options->chat_template : session->adapter.chat_template;
+// What a full fine-tune copies. Its shards keep their names and their tensors, so the source's index still holds.
+static ow_status list_copies(const ow_session *session, ow_names *names, ow_error *error) {
+    const char *index = ow_arena_format(&names->arena, "%s/" OW_SHARD_INDEX, session->folder);
+    if (!index || (ow_path_exists(index) && !ow_names_add(names, OW_SHARD_INDEX)))
+        return ow_out_of_memory(error);
+    return ow_list_result_companions(session, names, error);
 }
 
 json_t *ow_saved_names(const ow_session *session) {
@@ -55,17 +32,19 @@ json_t *ow_saved_names(const ow_session *session) {
         return json_pack("[s]", OW_PICTURE_ADAPTER_WEIGHTS);
     if (session->options->method != OW_METHOD_FULL)
         return json_pack("[sss*]", OW_ADAPTER_WEIGHTS, OW_ADAPTER_CONFIG,
-                         adapter_template(session) ? OW_ADAPTER_TEMPLATE : NULL);
+                         ow_replacing_template(session) ? OW_ADAPTER_TEMPLATE : NULL);
     const ow_checkpoint *source = &session->model.checkpoint;
     const uint64_t failures = ow_failed_allocations();
     json_t *names = json_array();
-    ow_arena arena = {0};
+    ow_names copies = {0};
+    ow_error ignored;
+    (void)list_copies(session, &copies, &ignored); // a folder that cannot be listed stops the save, with its name
     for (size_t i = 0; i < source->file_count; i++)
         json_array_append_new(names, json_string(ow_path_name(ow_file_path(source->files[i]))));
-    for (size_t i = 0; i < OW_COUNT(companions); i++)
-        if (companion_source(session, companions[i], &arena))
-            json_array_append_new(names, json_string(companions[i]));
-    ow_arena_free(&arena);
+    for (size_t i = 0; i < copies.count; i++)
+        if (!strchr(copies.items[i], '/')) // a run's manifest takes only names in the folder itself
+            json_array_append_new(names, json_string(copies.items[i]));
+    ow_names_free(&copies);
     if (ow_failed_allocations() == failures)
         return names;
     json_decref(names); // a name that is missing would be taken for a stale file's
@@ -88,35 +67,15 @@ uint64_t ow_saved_bytes(const ow_session *session) {
     return bytes;
 }
 
-// Makes room for one more staged file, and gives its path.
-static ow_status next_file(saver *s, const char *name, const char **path, ow_file ***file) {
-    *path = ow_arena_format(&s->arena, "%s/%s", s->folder, name);
-    if (!*path || !OW_GROW(s->staged, s->staged_capacity, s->staged_count + 1))
-        return ow_out_of_memory(s->error);
-    *file = &s->staged[s->staged_count++];
-    **file = NULL;
-    return OW_OK;
-}
-
-static ow_status stage_file(saver *s, const char *name, ow_file **file) {
-    const char *path;
-    ow_file **slot;
-    OW_TRY(next_file(s, name, &path, &slot));
-    OW_TRY(ow_file_stage(path, slot, s->error));
-    *file = *slot;
-    return OW_OK;
+static const char *path_of(saver *s, const char *name) {
+    return ow_arena_format(&s->arena, "%s/%s", s->folder, name);
 }
 
 static ow_status stage_tensors(saver *s, const char *name, ow_stored_tensor *tensors, size_t count) {
-    const char *path;
-    ow_file **slot;
-    OW_TRY(next_file(s, name, &path, &slot));
-    json_t *metadata = json_pack("{ss}", "format", "pt");
-    ow_status status = ow_safetensors_stage(path, tensors, count, metadata, slot, s->error);
-    json_decref(metadata);
-    if (status == OW_OK && ow_session_peak(s->session) + ow_saved_bytes(s->session) > s->session->cap)
-        ow_file_bypass_cache(*slot);
-    return status;
+    OW_TRY(ow_stage_tensors(&s->staging, path_of(s, name), tensors, count, s->error));
+    if (ow_session_peak(s->session) + ow_saved_bytes(s->session) > s->session->cap)
+        ow_file_bypass_cache(s->staging.files[s->staging.count - 1]);
+    return OW_OK;
 }
 
 static ow_status copy_bytes(saver *s, ow_file *from, uint64_t from_offset, ow_file *to, uint64_t to_offset,
@@ -127,15 +86,6 @@ static ow_status copy_bytes(saver *s, ow_file *from, uint64_t from_offset, ow_fi
         OW_TRY(ow_file_write(to, to_offset + done, s->buffer, piece, s->error));
     }
     return OW_OK;
-}
-
-static ow_status stage_copy(saver *s, const char *path, const char *name) {
-    ow_file *from, *to;
-    OW_TRY(stage_file(s, name, &to));
-    OW_TRY(ow_file_open(path, &from, s->error));
-    ow_status status = copy_bytes(s, from, 0, to, 0, ow_file_size(from));
-    ow_file_close(from);
-    return status;
 }
 
 // Into the target, from its byte `start` on: its average if it has one. Only f32 is scaled.
@@ -204,15 +154,12 @@ static ow_status stage_adapter(saver *s) {
     }
     if (draws)
         return OW_OK;
-    if (adapter_template(s->session))
-        OW_TRY(stage_copy(s, adapter_template(s->session), OW_ADAPTER_TEMPLATE));
-    ow_file *config;
-    OW_TRY(stage_file(s, OW_ADAPTER_CONFIG, &config));
-    return ow_json_write(config, adapter->config, s->error);
+    if (ow_replacing_template(s->session))
+        OW_TRY(ow_stage_companion(s->session, OW_ADAPTER_TEMPLATE, s->folder, &s->staging, s->error));
+    return ow_stage_json(&s->staging, path_of(s, OW_ADAPTER_CONFIG), adapter->config, s->error);
 }
 
-// The same tensors under the same file name, so that the source's index still holds. `staged` has an entry for each of
-// the model's tensors, and `spare` as many.
+// `staged` has an entry for each of the model's tensors, and `spare` as many.
 static ow_status stage_shard(saver *s, const ow_file *shard, ow_stored_tensor *staged, ow_stored_tensor *spare) {
     const ow_checkpoint *source = &s->session->model.checkpoint;
     size_t count = 0;
@@ -264,28 +211,25 @@ static ow_status stage_model(saver *s) {
     for (size_t i = 0; i < source->file_count; i++)
         OW_TRY(stage_shard(s, source->files[i], staged, staged + source->tensor_count));
     OW_TRY(write_weights(s, staged, written));
-    for (size_t i = 0; i < OW_COUNT(companions); i++) {
-        const char *path = companion_source(s->session, companions[i], &s->arena);
-        if (path)
-            OW_TRY(stage_copy(s, path, companions[i]));
-    }
-    return OW_OK;
+    ow_names copies = {0};
+    ow_status status = list_copies(s->session, &copies, s->error);
+    for (size_t i = 0; status == OW_OK && i < copies.count; i++)
+        status = ow_stage_companion(s->session, copies.items[i], s->folder, &s->staging, s->error);
+    ow_names_free(&copies);
+    return status;
 }
 
 ow_status ow_save(ow_session *session, const char *folder, ow_error *error) {
     saver s = {session, folder, .buffer = ow_pages_alloc(OW_STORE_PIECE), .error = error};
     ow_status status = !s.buffer ? ow_out_of_memory(error) : session->job.full ? stage_model(&s) : stage_adapter(&s);
-    for (size_t i = 0; i < s.staged_count; i++) {
-        if (status == OW_OK)
-            status = ow_file_commit(s.staged[i], error);
-        ow_file_close(s.staged[i]);
-    }
+    if (status == OW_OK)
+        status = ow_staging_commit(&s.staging, error);
     if (status == OW_OK && s.not_finite) // it is still saved, since the source may have had it, in a row never used
         ow_warn(session->report,
                 "the saved %s has values that are not finite; unless the model had them before, train again with a "
                 "lower --lr",
                 s.not_finite);
-    ow_free(s.staged);
+    ow_staging_close(&s.staging);
     ow_arena_free(&s.arena);
     ow_pages_free(s.buffer, OW_STORE_PIECE);
     return status;

@@ -382,6 +382,40 @@ static void the_modelfile_prompts_as_in_training(void **state) {
     assert_contains(read_text(test_path("own/generation_config.json")), "0,");
 }
 
+// ---- Files beside the weights ----
+
+static void train_fully(const char *model, const char *template) {
+    static const int lengths[] = {5};
+    assert_ok(run(OW_TRAIN, "method=full steps=1 device=cpu overwrite",
+                  (const char *[]){"model", model, "data", tiny_records_write("one.jsonl", 300, lengths, 1), "output",
+                                   test_path("full"), "chat-template", template, NULL}));
+}
+
+static void templates_travel_with_a_full_run_and_an_export(void **state) {
+    (void)state;
+    static const char *const names[] = {"additional_chat_templates/tool_use.jinja",
+                                        "additional_chat_templates/rag.jinja", "chat_template.json"};
+    const char *model = test_path("named"), *full = test_path("full"), *copy = test_path("copy");
+    assert_ok(export(FIXTURE, NULL, model, ""));
+    for (size_t i = 0; i < OW_COUNT(names); i++)
+        test_write(inside("named", names[i]), "{}");
+    train_fully(model, NULL);
+    assert_ok(export(full, NULL, copy, ""));
+    for (size_t i = 0; i < OW_COUNT(names); i++)
+        assert_string_equal(read_text(inside(copy, names[i])), "{}");
+
+    const char *own = test_write("own.jinja", "{% for m in messages %}{{ m.content }}<unk>{% endfor %}");
+    train_fully(model, own);
+    assert_ok(export(full, NULL, copy, "overwrite"));
+    assert_string_equal(read_text(inside(copy, "chat_template.jinja")), read_text(own));
+    assert_contains(read_text(inside(copy, "generation_config.json")), "0,");
+    assert_false(ow_path_exists(inside(full, "chat_template.json")));
+    assert_ok(
+        run(OW_EXPORT, "overwrite", (const char *[]){"model", model, "output", copy, "chat-template", own, NULL}));
+    for (size_t i = 0; i < OW_COUNT(names); i++)
+        assert_false(ow_path_exists(inside(copy, names[i])));
+}
+
 // ---- The user's files ----
 
 static bool stop_at_once(void *user) {
@@ -436,6 +470,7 @@ int main(void) {
         cmocka_unit_test(an_adapted_head_is_untied),
         cmocka_unit_test(rounding_that_erases_the_change_is_reported),
         cmocka_unit_test(the_modelfile_prompts_as_in_training),
+        cmocka_unit_test(templates_travel_with_a_full_run_and_an_export),
         cmocka_unit_test(nothing_is_lost),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

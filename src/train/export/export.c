@@ -103,25 +103,8 @@ ow_status ow_export_make_room(ow_exporter *out, const char *folder) {
     return ow_folder_make(folder, out->error);
 }
 
-ow_status ow_export_keep(ow_exporter *out, ow_file *file) {
-    if (!OW_GROW(out->staged, out->staged_capacity, out->staged_count + 1)) {
-        ow_file_close(file);
-        return ow_out_of_memory(out->error);
-    }
-    out->staged[out->staged_count++] = file;
-    return OW_OK;
-}
-
-ow_status ow_export_stage(ow_exporter *out, const char *path, ow_file **file) {
-    if (!path)
-        return ow_out_of_memory(out->error);
-    OW_TRY(ow_file_stage(path, file, out->error));
-    return ow_export_keep(out, *file);
-}
-
 ow_status ow_export_commit(ow_exporter *out) {
-    for (size_t i = 0; i < out->staged_count; i++)
-        OW_TRY(ow_file_commit(out->staged[i], out->error));
+    OW_TRY(ow_staging_commit(&out->staging, out->error));
     ow_note(out->session->report, "wrote %s (%s)", out->output, ow_size_label(ow_export_bytes(out)).text);
     return OW_OK;
 }
@@ -172,8 +155,6 @@ static ow_status run(ow_exporter *out) {
     OW_TRY(read_type(out));
     if (options->format == OW_FORMAT_SAFETENSORS && ow_ends_with(out->output, ".gguf"))
         return ow_refuse(out->error, "--output %s would be a folder of safetensors; add --format gguf", out->output);
-    if (options->format == OW_FORMAT_GGUF_LORA && !options->adapter)
-        return ow_refuse(out->error, "--format gguf-lora needs an --adapter");
     OW_TRY(options->format == OW_FORMAT_SAFETENSORS ? ow_export_folder(out) : ow_export_gguf(out));
     tell_of_prompting(session);
     return OW_OK;
@@ -182,9 +163,7 @@ static ow_status run(ow_exporter *out) {
 ow_status ow_export(ow_session *session, ow_error *error) {
     ow_exporter out = {session, session->options->output, .error = error};
     const ow_status status = run(&out);
-    for (size_t i = 0; i < out.staged_count; i++)
-        ow_file_close(out.staged[i]);
-    ow_free(out.staged);
+    ow_staging_close(&out.staging);
     ow_free(out.tensors);
     ow_free(out.pieces);
     ow_arena_free(&out.arena);

@@ -4,7 +4,7 @@
 
 #include "data/chat/chat.h"
 #include "model/gguf/mapping.h"
-#include "train/session.h"
+#include "train/export/companions.h"
 
 // A stored matrix on its way out. In this order it is transposed, merged, changed and rounded.
 typedef struct {
@@ -29,13 +29,12 @@ typedef struct {
     ow_stored_tensor *tensors; // their `dtype` is what pieces are rounded to
     ow_piece *pieces;
     size_t tensor_count, tensor_capacity, piece_count, piece_capacity;
-    ow_file **staged; // committed in this order
-    size_t staged_count, staged_capacity;
+    ow_staging staging;
     ow_arena arena;
     ow_error *error;
 } ow_exporter;
 
-// ---- ../export.c ----
+// ---- export.c ----
 
 // Copies the tensor's name. Unless it has a type, that and its bytes follow from its shape and `dtype`.
 ow_status ow_export_add_tensor(ow_exporter *out, ow_stored_tensor tensor, ow_dtype dtype);
@@ -53,9 +52,6 @@ ow_status ow_export_check_target(const ow_exporter *out, const char *path);
 ow_status ow_export_fetch_weights(ow_exporter *out);
 // Refuses a disk too small for the tensors, or a cap too low to write them. Then makes the folder.
 ow_status ow_export_make_room(ow_exporter *out, const char *folder);
-// Keeps a staged file, to be committed or closed.
-ow_status ow_export_keep(ow_exporter *out, ow_file *file);
-ow_status ow_export_stage(ow_exporter *out, const char *path, ow_file **file);
 ow_status ow_export_commit(ow_exporter *out);
 uint64_t ow_export_bytes(const ow_exporter *out);
 
@@ -77,8 +73,6 @@ typedef struct {
     bool new_stop; // the model's configs do not name that token
 } ow_prompting;
 
-// The file of a template that replaces the model's, or NULL.
-const char *ow_export_template_file(const ow_session *session);
 // Free it whatever this returns.
 ow_status ow_prompting_load(const ow_session *session, ow_prompting *prompting, ow_error *error);
 void ow_prompting_free(ow_prompting *prompting);

@@ -1,35 +1,11 @@
 // A merged model as a folder that transformers loads: the source's names, config and tokenizer, in 16 bits or more.
 #include "train/export/exporter.h"
 
-#include "base/folder_tree.h"
 #include "base/path.h"
 #include "format/hub.h"
 #include "train/options/file.h"
 
 #define SHARD_BYTES (4 * (uint64_t)OW_GIB)
-#define INDEX "model.safetensors.index.json"
-#define CONFIG "config.json"
-#define GENERATION "generation_config.json"
-#define TEMPLATE "chat_template.jinja"
-#define NAMED_TEMPLATES "additional_chat_templates"
-
-// What a model folder holds beside its weights. The config is last, so that a folder with one is whole.
-static const char *const companions[] = {"tokenizer.json",
-                                         "tokenizer_config.json",
-                                         "tokenizer.model",
-                                         "special_tokens_map.json",
-                                         "added_tokens.json",
-                                         "vocab.json",
-                                         "merges.txt",
-                                         "preprocessor_config.json",
-                                         "processor_config.json",
-                                         "video_preprocessor_config.json",
-                                         TEMPLATE,
-                                         "chat_template.json",
-                                         (NAMED_TEMPLATES "/default.jinja"),
-                                         (NAMED_TEMPLATES "/tool_use.jinja"),
-                                         GENERATION,
-                                         CONFIG};
 
 static const char *path_in(ow_exporter *out, const char *folder, const char *name) {
     return ow_arena_format(&out->arena, "%s/%s", folder, name);
@@ -46,25 +22,13 @@ static size_t shard_end(const ow_exporter *out, size_t first) {
 
 // Takes over the value.
 static ow_status stage_json(ow_exporter *out, const char *name, json_t *value) {
-    ow_file *file;
-    ow_status status = ow_export_stage(out, path_in(out, out->output, name), &file);
-    if (status == OW_OK)
-        status = ow_json_write(file, value, out->error);
+    const ow_status status = ow_stage_json(&out->staging, path_in(out, out->output, name), value, out->error);
     json_decref(value);
     return status;
 }
 
 static ow_status stage_shard(ow_exporter *out, const char *path, size_t first, size_t end) {
-    json_t *metadata = json_pack("{ss}", "format", "pt");
-    ow_file *file = NULL;
-    const ow_status status =
-        path ? ow_safetensors_stage(path, out->tensors + first, end - first, metadata, &file, out->error)
-             : ow_out_of_memory(out->error);
-    json_decref(metadata);
-    if (status == OW_OK)
-        return ow_export_keep(out, file);
-    ow_file_close(file);
-    return status;
+    return ow_stage_tensors(&out->staging, path, out->tensors + first, end - first, out->error);
 }
 
 static ow_status stage_weights(ow_exporter *out) {
@@ -81,7 +45,7 @@ static ow_status stage_weights(ow_exporter *out) {
     for (const ow_stored_tensor *t = out->tensors; t < out->tensors + out->tensor_count; t++)
         json_object_set_new(map, t->name, json_string(ow_path_name(ow_file_path(t->file))));
     return stage_json(
-        out, INDEX,
+        out, OW_SHARD_INDEX,
         json_pack("{s{sI} so}", "metadata", "total_size", (json_int_t)ow_export_bytes(out), "weight_map", map));
 }
 
@@ -106,14 +70,31 @@ static json_t *merged_config(const ow_exporter *out) {
     return config;
 }
 
-// A template of the user's may end an answer with a token that the model's configs do not know for that.
+// True for the result of a full fine-tune with --chat-template, which has kept its base's stop tokens.
+static bool was_taught_a_template(ow_exporter *out) {
+    const char *path = path_in(out, out->session->folder, OW_RUN_FILE);
+    if (!path || !ow_path_exists(path))
+        return false;
+    ow_option_file run;
+    ow_error ignored; // it may be another trainer's
+    bool taught = false;
+    if (ow_option_file_read(path, OW_TRAIN, &run, &ignored) == OW_OK)
+        for (size_t i = 0; i < run.count; i++)
+            taught |= strcmp(run.entries[i].name, "chat-template") == 0;
+    ow_option_file_free(&run);
+    return taught;
+}
+
+// A template of the user's may end an answer with a token that the model's configs do not know for that. *config stays
+// NULL if the source's will do.
 static ow_status generation_config(ow_exporter *out, json_t **config) {
     const ow_session *session = out->session;
+    if (!ow_replacing_template(session) && !was_taught_a_template(out))
+        return OW_OK;
     ow_prompting prompting = {0};
-    *config = NULL;
-    ow_status status = ow_export_template_file(session) ? ow_prompting_load(session, &prompting, out->error) : OW_OK;
+    ow_status status = ow_prompting_load(session, &prompting, out->error);
     if (status == OW_OK && prompting.new_stop)
-        status = ow_json_read_optional(session->folder, GENERATION, config, out->error);
+        status = ow_json_read_optional(session->folder, OW_GENERATION_CONFIG, config, out->error);
     if (status == OW_OK && prompting.new_stop) {
         json_t *stops = json_array();
         for (size_t i = 0; i < prompting.stop_count; i++)
@@ -125,47 +106,30 @@ static ow_status generation_config(ow_exporter *out, json_t **config) {
     return status;
 }
 
-static ow_status stage_copy(ow_exporter *out, const char *path, const char *name) {
-    char buffer[32 << 10];
-    ow_file *from, *to;
-    if (strchr(name, '/'))
-        OW_TRY(ow_folder_make(path_in(out, out->output, NAMED_TEMPLATES), out->error));
-    OW_TRY(ow_export_stage(out, path_in(out, out->output, name), &to));
-    OW_TRY(ow_file_open(path, &from, out->error));
-    ow_status status = OW_OK;
-    for (size_t got = 1; status == OW_OK && got > 0;) {
-        status = ow_file_read_next(from, buffer, sizeof buffer, &got, out->error);
-        if (status == OW_OK)
-            status = ow_file_append(to, buffer, got, out->error);
-    }
-    ow_file_close(from);
-    return status;
-}
-
 static ow_status stage_companions(ow_exporter *out, json_t *generation) {
-    const char *template = ow_export_template_file(out->session);
-    for (const char *const *name = companions; name < companions + OW_COUNT(companions); name++) {
-        const char *source = path_in(out, out->session->folder, *name);
-        if (template && strstr(*name, "chat_template"))
-            source = strcmp(*name, TEMPLATE) == 0 ? template : "";
-        if (strcmp(*name, CONFIG) == 0)
-            OW_TRY(stage_json(out, CONFIG, merged_config(out)));
-        else if (strcmp(*name, GENERATION) == 0 && generation)
-            OW_TRY(stage_json(out, GENERATION, json_incref(generation)));
-        else if (!source || ow_path_exists(source))
-            OW_TRY(source ? stage_copy(out, source, *name) : ow_out_of_memory(out->error));
+    ow_names names = {0};
+    ow_status status = ow_list_result_companions(out->session, &names, out->error);
+    if (status == OW_OK && generation)
+        status = stage_json(out, OW_GENERATION_CONFIG, json_incref(generation));
+    for (size_t i = 0; status == OW_OK && i < names.count; i++) {
+        const char *name = names.items[i];
+        if (strcmp(name, OW_MODEL_CONFIG) == 0)
+            status = stage_json(out, name, merged_config(out));
+        else if (!generation || strcmp(name, OW_GENERATION_CONFIG) != 0)
+            status = ow_stage_companion(out->session, name, out->output, &out->staging, out->error);
     }
-    return OW_OK;
+    ow_names_free(&names);
+    return status;
 }
 
 // By the names that transformers gives them, so that a copy such as model-old.safetensors is the user's.
 static bool holds_weights(const char *name) {
     const char *mark = ow_hub_shard_mark(name);
-    return strcmp(name, "model.safetensors") == 0 || strcmp(name, INDEX) == 0 ||
+    return strcmp(name, "model.safetensors") == 0 || strcmp(name, OW_SHARD_INDEX) == 0 ||
            (ow_starts_with(name, "model") && mark == name + strlen("model") && ow_ends_with(name, ".safetensors"));
 }
 
-// Lists the paths of the model that the folder holds already, if it may be replaced.
+// Lists the files of the model that the folder holds already, if it may be replaced.
 static ow_status find_earlier(ow_exporter *out, ow_names *earlier) {
     const ow_session *session = out->session;
     if (!ow_path_is_folder(out->output))
@@ -180,28 +144,30 @@ static ow_status find_earlier(ow_exporter *out, ow_names *earlier) {
     char **names;
     size_t count;
     OW_TRY(ow_folder_list(out->output, &out->arena, &names, &count, out->error));
-    for (size_t i = 0; i < count + OW_COUNT(companions); i++) {
-        const char *name = i < count ? names[i] : companions[i - count], *path = path_in(out, out->output, name);
-        if (strcmp(name, OW_ADAPTER_CONFIG) == 0)
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(names[i], OW_ADAPTER_CONFIG) == 0)
             return ow_refuse(out->error, "--output %s holds an adapter, which would hide a model; name another folder",
                              out->output);
-        if (i < count && !holds_weights(name))
-            continue;
-        OW_TRY(ow_export_check_target(out, path));
-        if (ow_path_exists(path) && !ow_names_add(earlier, path))
+        if (holds_weights(names[i]) && !ow_names_add(earlier, names[i]))
             return ow_out_of_memory(out->error);
     }
+    OW_TRY(ow_list_companions(out->output, earlier, out->error));
+    for (size_t i = 0; i < earlier->count; i++)
+        OW_TRY(ow_export_check_target(out, path_in(out, out->output, earlier->items[i])));
     return OW_OK;
 }
 
 // What is left of an earlier model could be loaded in place of this one's files.
 static ow_status remove_stale(ow_exporter *out, const ow_names *earlier) {
     for (size_t i = 0; i < earlier->count; i++) {
+        const char *path = path_in(out, out->output, earlier->items[i]);
+        if (!path)
+            return ow_out_of_memory(out->error);
         bool replaced = false;
-        for (size_t k = 0; k < out->staged_count; k++)
-            replaced |= strcmp(ow_file_path(out->staged[k]), earlier->items[i]) == 0;
+        for (size_t k = 0; k < out->staging.count; k++)
+            replaced |= strcmp(ow_file_path(out->staging.files[k]), path) == 0;
         if (!replaced)
-            OW_TRY(ow_path_remove(earlier->items[i], out->error));
+            OW_TRY(ow_path_remove(path, out->error));
     }
     return OW_OK;
 }

@@ -171,7 +171,7 @@ static ow_status stage(packing *p, const char *type) {
     ow_exporter *out = p->out;
     OW_TRY(ow_export_make_room(out, p->folder));
     p->writer.error = out->error;
-    OW_TRY(ow_export_stage(out, out->output, &p->writer.file));
+    OW_TRY(ow_stage_file(&out->staging, out->output, &p->writer.file, out->error));
     ow_gguf_put(&p->writer, "general.architecture", json_string(p->outline.architecture->name));
     ow_gguf_put(&p->writer, "general.type", json_string(type));
     return OW_OK;
@@ -249,7 +249,7 @@ static ow_status write_model(packing *p, ow_text *modelfile) {
         OW_TRY(ow_file_write(p->writer.file, out->tensors[i].offset, p->settings.divisors[i].values,
                              out->tensors[i].bytes, out->error));
     ow_file *file;
-    OW_TRY(ow_export_stage(out, modelfile_path, &file));
+    OW_TRY(ow_stage_file(&out->staging, modelfile_path, &file, out->error));
     OW_TRY(ow_file_append(file, modelfile->data, modelfile->length, out->error));
     OW_TRY(ow_export_write_pieces(out));
     OW_TRY(ow_export_commit(out));
@@ -268,10 +268,10 @@ static ow_status write_adapter(packing *p) {
     ow_gguf_put(&p->writer, "adapter.type", json_string("lora"));
     ow_gguf_put(&p->writer, "adapter.lora.alpha", json_real(alpha));
     OW_TRY(ow_gguf_finish(&p->writer, out->tensors, out->tensor_count));
-    if (ow_export_template_file(out->session))
+    if (ow_replacing_template(out->session))
         ow_note(out->session->report,
                 "a GGUF adapter holds no chat template; run llama.cpp with --jinja --chat-template-file %s",
-                ow_export_template_file(out->session));
+                ow_replacing_template(out->session));
     OW_TRY(ow_export_write_pieces(out));
     return ow_export_commit(out);
 }

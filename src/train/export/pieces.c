@@ -250,8 +250,8 @@ static void spare_page_cache(const streamer *s, size_t bytes) {
         total += ow_file_size(checkpoint->files[i]);
     for (size_t i = 0; total > out->session->cap && i < checkpoint->file_count; i++)
         ow_file_bypass_cache(checkpoint->files[i]);
-    for (size_t i = 0; total > out->session->cap && i < out->staged_count; i++)
-        ow_file_bypass_cache(out->staged[i]);
+    for (size_t i = 0; total > out->session->cap && i < out->staging.count; i++)
+        ow_file_bypass_cache(out->staging.files[i]);
 }
 
 static ow_status write_all(streamer *s) {

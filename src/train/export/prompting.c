@@ -5,11 +5,6 @@
 
 #define ANSWER "7310594"
 
-const char *ow_export_template_file(const ow_session *session) {
-    const ow_options *options = session->options;
-    return options->chat_template || options->raw ? options->chat_template : session->adapter.chat_template;
-}
-
 // The first special token after an answer, or -1.
 static ow_status find_end_of_turn(const ow_prompting *prompting, int32_t *id, ow_error *error) {
     static const char exchange[] =
@@ -35,7 +30,7 @@ static ow_status find_end_of_turn(const ow_prompting *prompting, int32_t *id, ow
 ow_status ow_prompting_load(const ow_session *session, ow_prompting *prompting, ow_error *error) {
     const ow_options *options = session->options;
     const ow_model *model = &session->model;
-    const ow_chat_options chat = {session->folder, ow_export_template_file(session), NULL, options->template_arguments};
+    const ow_chat_options chat = {session->folder, ow_replacing_template(session), NULL, options->template_arguments};
     int32_t end_of_turn = -1;
     char *sentencepiece = ow_format("%s/tokenizer.model", session->folder); // for which loading names the remedy
     const bool has_tokenizer = ow_tokenizer_exists(session->folder) || !sentencepiece || ow_path_exists(sentencepiece);
@@ -98,10 +93,10 @@ ow_status ow_export_template_texts(ow_exporter *out, const char *texts[2]) {
                                                                                   "chat_template.json"};
     const char *folder = out->session->folder;
     texts[0] = texts[1] = NULL;
-    if (ow_export_template_file(out->session))
-        return read_text(out, ow_export_template_file(out->session), &texts[0]);
+    if (ow_replacing_template(out->session))
+        return read_text(out, ow_replacing_template(out->session), &texts[0]);
     for (size_t i = 0; i < OW_COUNT(names); i++)
-        OW_TRY(read_text(out, ow_arena_format(&out->arena, "%s/additional_chat_templates/%s.jinja", folder, names[i]),
+        OW_TRY(read_text(out, ow_arena_format(&out->arena, "%s/" OW_NAMED_TEMPLATES "/%s.jinja", folder, names[i]),
                          &texts[i]));
     OW_TRY(read_text(out, ow_arena_format(&out->arena, "%s/chat_template.jinja", folder), &texts[0]));
     for (size_t file = 0; file < OW_COUNT(files) && !texts[0]; file++) {
