@@ -1,6 +1,5 @@
 #include "data/prompt.h"
 
-#include "base/memory.h"
 #include "data/convert/plain.h"
 
 static ow_status encode_rendered(const ow_chat *chat, ow_encoder *encoder, const json_t *messages, ow_tokens *tokens,
@@ -48,19 +47,5 @@ ow_status ow_prompt_encode_chat(const ow_tokenizer *tokenizer, const ow_chat_opt
         status = encode_joined(tokenizer, encoder, messages, tokens, error);
     ow_chat_free(&chat);
     ow_encoder_free(encoder);
-    return status;
-}
-
-ow_status ow_prompt_of_record(ow_dataset *dataset, int32_t record, ow_tokens *tokens, ow_error *error) {
-    const size_t length = (size_t)ow_dataset_size_of(dataset, record).length;
-    ow_tokens_free(tokens);
-    *tokens = (ow_tokens){ow_alloc(length, sizeof(int32_t)), ow_alloc(length, sizeof(uint32_t)), 0, length};
-    int32_t *labels = ow_alloc(length, sizeof *labels);
-    ow_status status = tokens->ids && tokens->ends && labels
-                           ? ow_dataset_read(dataset, record, tokens->ids, labels, error)
-                           : ow_out_of_memory(error);
-    while (status == OW_OK && tokens->count < length && labels[tokens->count] == OW_NO_TARGET)
-        tokens->count++;
-    ow_free(labels);
     return status;
 }

@@ -266,15 +266,16 @@ static void a_prompt_is_the_start_of_its_record(void **state) {
 
     ow_dataset *dataset;
     ow_tokenizer *tokenizer;
-    ow_tokens trained = {0}, asked = {0};
+    ow_tokens asked = {0};
+    int32_t ids[300], labels[300];
     json_t *messages = json_loads("[" U("a") "]", 0, NULL);
     const ow_chat_options chat = {options.model_folder, options.chat_template, options.system, NULL, options.now};
     assert_ok(open_path(options.path, &dataset));
     assert_ok(ow_tokenizer_load(options.model_folder, &tokenizer, &test_error));
-    assert_ok(ow_prompt_of_record(dataset, 0, &trained, &test_error));
+    assert_ok(ow_dataset_read(dataset, 0, ids, labels, &test_error));
     assert_ok(ow_prompt_encode_chat(tokenizer, &chat, false, messages, &asked, &test_error));
-    assert_int_equal(asked.count, trained.count);
-    assert_memory_equal(asked.ids, trained.ids, asked.count * sizeof *asked.ids);
+    assert_true(labels[asked.count - 1] == OW_NO_TARGET && labels[asked.count] != OW_NO_TARGET);
+    assert_memory_equal(asked.ids, ids, asked.count * sizeof *asked.ids);
     assert_refused(ow_prompt_encode_chat(tokenizer, &chat, true, messages, &asked, &test_error), "--system");
 
     size_t count;
@@ -283,7 +284,6 @@ static void a_prompt_is_the_start_of_its_record(void **state) {
     assert_true(markers[0].id == 129 && markers[0].is_target);
     assert_string_equal(markers[1].text, "<think>");
     json_decref(messages);
-    ow_tokens_free(&trained);
     ow_tokens_free(&asked);
     ow_tokenizer_free(tokenizer);
     ow_dataset_close(dataset);

@@ -60,9 +60,8 @@ static json_t *string_from(ow_text *text) {
     return string;
 }
 
-ow_status ow_conversation_add(ow_conversation *conversation, const char *role, json_t *content, ow_error *error) {
-    if (!conversation->messages)
-        conversation->messages = json_array();
+// Takes over `content`, a string or NULL if memory ran out.
+static ow_status add_message(ow_conversation *conversation, const char *role, json_t *content, ow_error *error) {
     return append(conversation->messages, json_pack("{s:s, s:o}", "role", role, "content", content), error);
 }
 
@@ -216,7 +215,7 @@ static ow_status add_side(const ow_fields *fields, ow_field field, const char *r
     if (!fields->values[field])
         return OW_OK;
     if (json_is_string(fields->values[field]))
-        return ow_conversation_add(conversation, role, json_incref(fields->values[field]), error);
+        return add_message(conversation, role, json_incref(fields->values[field]), error);
     return add_messages(fields, field, conversation, error);
 }
 
@@ -227,8 +226,8 @@ static ow_status add_history(const json_t *history, bool trained, ow_conversatio
         json_t *question = json_array_get(pair, 0), *answer = json_array_get(pair, 1);
         valid = json_array_size(pair) == 2 && json_is_string(question) && json_is_string(answer);
         if (valid) {
-            OW_TRY(ow_conversation_add(conversation, "user", json_incref(question), error));
-            OW_TRY(ow_conversation_add(conversation, "assistant", json_incref(answer), error));
+            OW_TRY(add_message(conversation, "user", json_incref(question), error));
+            OW_TRY(add_message(conversation, "assistant", json_incref(answer), error));
             if (!trained)
                 OW_TRY(set(json_array_get(conversation->messages, 2 * i + 1), "weight", json_integer(0), error));
         }
@@ -247,7 +246,7 @@ static ow_status add_alpaca(const ow_fields *fields, ow_conversation *conversati
     ow_text_append(&prompt, instruction.data, instruction.length);
     ow_text_add(&prompt, instruction.length > 0 && input.length > 0 ? "\n\n" : "");
     ow_text_append(&prompt, input.data, input.length);
-    OW_TRY(ow_conversation_add(conversation, "user", string_from(&prompt), error));
+    OW_TRY(add_message(conversation, "user", string_from(&prompt), error));
     return add_side(fields, OW_FIELD_OUTPUT, "assistant", conversation, error);
 }
 

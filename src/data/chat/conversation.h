@@ -13,8 +13,6 @@ typedef struct {
 // For any form but tokenized and text. It may change the fields' values. Free the result even after a refusal.
 ow_status ow_conversation_of(const ow_fields *fields, ow_conversation *conversation, ow_error *error);
 void ow_conversation_free(ow_conversation *conversation);
-// Appends a message, and takes over `content`, a string or NULL if memory ran out.
-ow_status ow_conversation_add(ow_conversation *conversation, const char *role, json_t *content, ow_error *error);
 // Puts a system message first, unless there is one, or `system` is NULL.
 ow_status ow_conversation_default_system(ow_conversation *conversation, const char *system, ow_error *error);
 bool ow_conversation_has_system(const ow_conversation *conversation);

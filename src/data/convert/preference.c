@@ -1,7 +1,6 @@
 #include "data/convert/preference.h"
 
 #include "base/numbers.h"
-#include "data/convert/tokenized.h"
 
 #include <string.h>
 
@@ -110,17 +109,6 @@ ow_status ow_join_pair(ow_example *chosen, const ow_example *rejected, ow_error 
     for (size_t i = 0;
          chosen->is_text && i + 1 < OW_MIN(second, rejected->length) && chosen->ids[i] == rejected->ids[i]; i++)
         chosen->labels[i] = chosen->labels[second + i] = OW_NO_TARGET;
-    return OW_OK;
-}
-
-ow_status ow_read_tokenized_pair(const ow_fields *fields, int32_t vocabulary, ow_example *example, ow_error *error) {
-    example->length = 0;
-    for (ow_field answer = OW_FIELD_CHOSEN_IDS; answer <= OW_FIELD_REJECTED_IDS; answer++) {
-        example->second = example->length;
-        OW_TRY(ow_append_tokenized(fields->values[OW_FIELD_PROMPT_IDS], fields->names[OW_FIELD_PROMPT_IDS], false,
-                                   vocabulary, example, error));
-        OW_TRY(ow_append_tokenized(fields->values[answer], fields->names[answer], true, vocabulary, example, error));
-    }
     return OW_OK;
 }
 

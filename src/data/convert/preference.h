@@ -15,7 +15,6 @@ ow_status ow_pair_side_of(const ow_fields *pair, ow_field answer, ow_pair_side *
 void ow_pair_side_free(ow_pair_side *side);
 // Makes a pair of `chosen`.
 ow_status ow_join_pair(ow_example *chosen, const ow_example *rejected, ow_error *error);
-ow_status ow_read_tokenized_pair(const ow_fields *fields, int32_t vocabulary, ow_example *example, ow_error *error);
 
 // Replaces `note` with a JSON object that has "prompt" and "answer" under those names, and the columns that are kept.
 ow_status ow_write_prompt_note(json_t *record, const ow_fields *fields, ow_text *note, ow_error *error);

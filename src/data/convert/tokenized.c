@@ -1,5 +1,7 @@
 #include "data/convert/tokenized.h"
 
+#include "base/numbers.h"
+
 static ow_status read_ids(const json_t *list, const char *name, bool are_labels, int32_t vocabulary, int32_t *ids,
                           ow_error *error) {
     for (size_t i = 0, count = json_array_size(list); i < count; i++) {
@@ -26,8 +28,9 @@ static bool hides_tokens(const json_t *mask) {
     return false;
 }
 
-ow_status ow_read_tokenized(const json_t *ids, const json_t *labels, const json_t *mask, int32_t vocabulary,
-                            ow_example *example, ow_error *error) {
+// `labels` may be NULL: then every token is a target. `mask` is the record's attention_mask, or NULL.
+static ow_status read_labelled(const json_t *ids, const json_t *labels, const json_t *mask, int32_t vocabulary,
+                               ow_example *example, ow_error *error) {
     if (!json_is_array(ids) || (labels && !json_is_array(labels)))
         return ow_refuse(error, "\"%s\" must be a list of token ids", json_is_array(ids) ? "labels" : "input_ids");
     if (labels && json_array_size(labels) != json_array_size(ids))
@@ -41,8 +44,10 @@ ow_status ow_read_tokenized(const json_t *ids, const json_t *labels, const json_
     return read_ids(labels ? labels : ids, "labels", true, vocabulary, example->labels, error);
 }
 
-ow_status ow_append_tokenized(const json_t *ids, const char *name, bool are_targets, int32_t vocabulary,
-                              ow_example *example, ow_error *error) {
+static ow_status append_ids(const ow_fields *fields, ow_field field, bool are_targets, int32_t vocabulary,
+                            ow_example *example, ow_error *error) {
+    const json_t *ids = fields->values[field];
+    const char *name = fields->names[field];
     if (!json_is_array(ids))
         return ow_refuse(error, "\"%s\" must be a list of token ids", name);
     const size_t first = example->length;
@@ -54,7 +59,8 @@ ow_status ow_append_tokenized(const json_t *ids, const char *name, bool are_targ
     return OW_OK;
 }
 
-ow_status ow_mask_targets(const json_t *mask, const char *name, ow_example *example, ow_error *error) {
+// Leaves a target only where the mask has a 1.
+static ow_status mask_targets(const json_t *mask, const char *name, ow_example *example, ow_error *error) {
     if (!json_is_array(mask) || json_array_size(mask) != example->length)
         return ow_refuse(error, "\"%s\" must be a list with a 0 or 1 for each of the %zu input_ids", name,
                          example->length);
@@ -66,4 +72,35 @@ ow_status ow_mask_targets(const json_t *mask, const char *name, ow_example *exam
             return ow_refuse(error, "%s[%zu] must be 0 or 1", name, i);
     }
     return OW_OK;
+}
+
+ow_status ow_read_tokenized(const ow_fields *fields, const ow_dataset_options *options, ow_example *example,
+                            ow_error *error) {
+    static const ow_field masks[] = {OW_FIELD_COMPLETION_MASK, OW_FIELD_ASSISTANT_MASKS};
+    json_t *const *values = fields->values;
+    OW_TRY(read_labelled(values[OW_FIELD_INPUT_IDS], values[OW_FIELD_LABELS], values[OW_FIELD_ATTENTION_MASK],
+                         options->vocabulary, example, error));
+    for (size_t i = 0; i < OW_COUNT(masks); i++) {
+        if (!values[masks[i]])
+            continue;
+        ow_example_note(example, OW_USED_TRAIN_ON);
+        if (!options->train_on_all)
+            OW_TRY(mask_targets(values[masks[i]], fields->names[masks[i]], example, error));
+    }
+    return OW_OK;
+}
+
+ow_status ow_read_tokenized_pair(const ow_fields *fields, int32_t vocabulary, ow_example *example, ow_error *error) {
+    example->length = 0;
+    for (ow_field answer = OW_FIELD_CHOSEN_IDS; answer <= OW_FIELD_REJECTED_IDS; answer++) {
+        example->second = example->length;
+        OW_TRY(append_ids(fields, OW_FIELD_PROMPT_IDS, false, vocabulary, example, error));
+        OW_TRY(append_ids(fields, answer, true, vocabulary, example, error));
+    }
+    return OW_OK;
+}
+
+ow_status ow_read_tokenized_prompt(const ow_fields *fields, int32_t vocabulary, ow_example *example, ow_error *error) {
+    example->length = 0;
+    return append_ids(fields, OW_FIELD_PROMPT_IDS, false, vocabulary, example, error);
 }

@@ -3,13 +3,13 @@
 
 #include <string.h>
 
-#define HAS(field) (1U << OW_FIELD_##field)
-#define TEXTS \
-    (HAS(PROMPT) | HAS(COMPLETION) | HAS(INSTRUCTION) | HAS(INPUT) | HAS(OUTPUT) | HAS(CHOSEN) | HAS(REJECTED))
+#define TEXTS                                                                                                      \
+    (OW_HAS(PROMPT) | OW_HAS(COMPLETION) | OW_HAS(INSTRUCTION) | OW_HAS(INPUT) | OW_HAS(OUTPUT) | OW_HAS(CHOSEN) | \
+     OW_HAS(REJECTED))
 #define STRUCTURES                                                                                                     \
-    (HAS(INPUT_IDS) | HAS(LABELS) | HAS(ATTENTION_MASK) | HAS(COMPLETION_MASK) | HAS(ASSISTANT_MASKS) |                \
-     HAS(MESSAGES) | HAS(CONVERSATIONS) | HAS(HISTORY) | HAS(TEMPLATE_VARIABLES) | HAS(PROMPT_IDS) | HAS(CHOSEN_IDS) | \
-     HAS(REJECTED_IDS))
+    (OW_HAS(INPUT_IDS) | OW_HAS(LABELS) | OW_HAS(ATTENTION_MASK) | OW_HAS(COMPLETION_MASK) | OW_HAS(ASSISTANT_MASKS) | \
+     OW_HAS(MESSAGES) | OW_HAS(CONVERSATIONS) | OW_HAS(HISTORY) | OW_HAS(TEMPLATE_VARIABLES) | OW_HAS(PROMPT_IDS) |    \
+     OW_HAS(CHOSEN_IDS) | OW_HAS(REJECTED_IDS))
 
 static ow_status decode_field(json_t *record, ow_fields *fields, ow_field field, ow_error *error) {
     json_t *value = fields->values[field];

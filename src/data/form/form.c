@@ -1,60 +1,14 @@
 #include "data/form/form.h"
 
-#include "base/memory.h"
 #include "base/numbers.h"
 
 #include <string.h>
 
-#define HAS(field) (1U << OW_FIELD_##field)
-#define CHAT_EXTRAS (HAS(SYSTEM) | HAS(TOOLS) | HAS(TEMPLATE_VARIABLES))
-#define PAIR (HAS(CHOSEN) | HAS(REJECTED))
-#define PROMPT_EXTRAS (HAS(ANSWER) | CHAT_EXTRAS)
+#define CHAT_EXTRAS (OW_HAS(SYSTEM) | OW_HAS(TOOLS) | OW_HAS(TEMPLATE_VARIABLES))
+#define PAIR (OW_HAS(CHOSEN) | OW_HAS(REJECTED))
+#define PROMPT_EXTRAS (OW_HAS(ANSWER) | CHAT_EXTRAS)
 
-enum { MAX_COLUMNS_LISTED = 12, MAX_NAME_LISTED = 40, MAX_ALIASES = 5 };
-
-static const char *const field_names[OW_FIELD_COUNT] = {
-    [OW_FIELD_INPUT_IDS] = "input_ids",
-    [OW_FIELD_LABELS] = "labels",
-    [OW_FIELD_ATTENTION_MASK] = "attention_mask",
-    [OW_FIELD_COMPLETION_MASK] = "completion_mask",
-    [OW_FIELD_ASSISTANT_MASKS] = "assistant_masks",
-    [OW_FIELD_MESSAGES] = "messages",
-    [OW_FIELD_CONVERSATIONS] = "conversations",
-    [OW_FIELD_PROMPT] = "prompt",
-    [OW_FIELD_COMPLETION] = "completion",
-    [OW_FIELD_INSTRUCTION] = "instruction",
-    [OW_FIELD_INPUT] = "input",
-    [OW_FIELD_OUTPUT] = "output",
-    [OW_FIELD_HISTORY] = "history",
-    [OW_FIELD_SYSTEM] = "system",
-    [OW_FIELD_TOOLS] = "tools",
-    [OW_FIELD_TEMPLATE_VARIABLES] = "chat_template_kwargs",
-    [OW_FIELD_TEXT] = "text",
-    [OW_FIELD_CHOSEN] = "chosen",
-    [OW_FIELD_REJECTED] = "rejected",
-    [OW_FIELD_PROMPT_IDS] = "prompt_ids",
-    [OW_FIELD_CHOSEN_IDS] = "chosen_ids",
-    [OW_FIELD_REJECTED_IDS] = "rejected_ids",
-    [OW_FIELD_ANSWER] = "answer",
-};
-
-// Other names under which data sets keep a field, the likeliest first.
-static const char *const aliases[OW_FIELD_COUNT][MAX_ALIASES] = {
-    [OW_FIELD_MESSAGES] = {"conversation"},
-    [OW_FIELD_PROMPT] = {"instruction", "question", "query", "problem", "input"},
-    [OW_FIELD_COMPLETION] = {"output", "response", "solution", "answer"},
-    [OW_FIELD_INSTRUCTION] = {"prompt", "question", "query", "problem"},
-    [OW_FIELD_INPUT] = {"context"},
-    [OW_FIELD_OUTPUT] = {"completion", "response", "solution", "answer"},
-    [OW_FIELD_SYSTEM] = {"system_prompt"},
-    [OW_FIELD_TOOLS] = {"functions"},
-    [OW_FIELD_CHOSEN] = {"chosen_response", "response_chosen"},
-    [OW_FIELD_REJECTED] = {"rejected_response", "response_rejected"},
-    [OW_FIELD_PROMPT_IDS] = {"prompt_input_ids"},
-    [OW_FIELD_CHOSEN_IDS] = {"chosen_input_ids"},
-    [OW_FIELD_REJECTED_IDS] = {"rejected_input_ids"},
-    [OW_FIELD_ANSWER] = {"ground_truth", "solution", "completion", "output", "response"},
-};
+enum { MAX_COLUMNS_LISTED = 12, MAX_NAME_LISTED = 40 };
 
 // The first that fits wins: data sets often keep a rendered "text" beside the columns that it was made from.
 static const struct {
@@ -63,107 +17,58 @@ static const struct {
     bool by_alias; // the required fields may have other names, or another case, as the optional ones always may
     ow_record_use use;
 } forms[] = {
-    {OW_FORM_TOKENIZED, HAS(INPUT_IDS),
-     HAS(LABELS) | HAS(ATTENTION_MASK) | HAS(COMPLETION_MASK) | HAS(ASSISTANT_MASKS)},
-    {OW_FORM_MESSAGES, HAS(MESSAGES), CHAT_EXTRAS},
-    {OW_FORM_SHAREGPT, HAS(CONVERSATIONS), CHAT_EXTRAS},
-    {OW_FORM_EXCHANGE, HAS(PROMPT) | HAS(COMPLETION), CHAT_EXTRAS},
-    {OW_FORM_ALPACA, HAS(INSTRUCTION) | HAS(OUTPUT), HAS(INPUT) | HAS(HISTORY) | CHAT_EXTRAS},
-    {OW_FORM_MESSAGES, HAS(MESSAGES), CHAT_EXTRAS, true},
-    {OW_FORM_SHAREGPT, HAS(CONVERSATIONS), CHAT_EXTRAS, true},
-    {OW_FORM_ALPACA, HAS(INSTRUCTION) | HAS(OUTPUT) | HAS(INPUT), HAS(HISTORY) | CHAT_EXTRAS, true},
-    {OW_FORM_ALPACA, HAS(INSTRUCTION) | HAS(OUTPUT) | HAS(HISTORY), CHAT_EXTRAS, true},
-    {OW_FORM_EXCHANGE, HAS(PROMPT) | HAS(COMPLETION), CHAT_EXTRAS, true},
-    {OW_FORM_TEXT, HAS(TEXT), 0, true},
+    {OW_FORM_TOKENIZED, OW_HAS(INPUT_IDS),
+     OW_HAS(LABELS) | OW_HAS(ATTENTION_MASK) | OW_HAS(COMPLETION_MASK) | OW_HAS(ASSISTANT_MASKS)},
+    {OW_FORM_MESSAGES, OW_HAS(MESSAGES), CHAT_EXTRAS},
+    {OW_FORM_SHAREGPT, OW_HAS(CONVERSATIONS), CHAT_EXTRAS},
+    {OW_FORM_EXCHANGE, OW_HAS(PROMPT) | OW_HAS(COMPLETION), CHAT_EXTRAS},
+    {OW_FORM_ALPACA, OW_HAS(INSTRUCTION) | OW_HAS(OUTPUT), OW_HAS(INPUT) | OW_HAS(HISTORY) | CHAT_EXTRAS},
+    {OW_FORM_MESSAGES, OW_HAS(MESSAGES), CHAT_EXTRAS, true},
+    {OW_FORM_SHAREGPT, OW_HAS(CONVERSATIONS), CHAT_EXTRAS, true},
+    {OW_FORM_ALPACA, OW_HAS(INSTRUCTION) | OW_HAS(OUTPUT) | OW_HAS(INPUT), OW_HAS(HISTORY) | CHAT_EXTRAS, true},
+    {OW_FORM_ALPACA, OW_HAS(INSTRUCTION) | OW_HAS(OUTPUT) | OW_HAS(HISTORY), CHAT_EXTRAS, true},
+    {OW_FORM_EXCHANGE, OW_HAS(PROMPT) | OW_HAS(COMPLETION), CHAT_EXTRAS, true},
+    {OW_FORM_TEXT, OW_HAS(TEXT), 0, true},
 
-    {OW_FORM_TOKENIZED, HAS(PROMPT_IDS) | HAS(CHOSEN_IDS) | HAS(REJECTED_IDS), 0, true, OW_PAIRS},
-    {OW_FORM_EXCHANGE, HAS(PROMPT) | PAIR, CHAT_EXTRAS, false, OW_PAIRS},
-    {OW_FORM_ALPACA, HAS(INSTRUCTION) | PAIR, HAS(INPUT) | HAS(HISTORY) | CHAT_EXTRAS, false, OW_PAIRS},
-    {OW_FORM_SHAREGPT, HAS(CONVERSATIONS) | PAIR, CHAT_EXTRAS, true, OW_PAIRS},
-    {OW_FORM_EXCHANGE, HAS(PROMPT) | PAIR, CHAT_EXTRAS, true, OW_PAIRS},
-    {OW_FORM_MESSAGES, HAS(MESSAGES) | PAIR, CHAT_EXTRAS, true, OW_PAIRS},
+    {OW_FORM_TOKENIZED, OW_HAS(PROMPT_IDS) | OW_HAS(CHOSEN_IDS) | OW_HAS(REJECTED_IDS), 0, true, OW_PAIRS},
+    {OW_FORM_EXCHANGE, OW_HAS(PROMPT) | PAIR, CHAT_EXTRAS, false, OW_PAIRS},
+    {OW_FORM_ALPACA, OW_HAS(INSTRUCTION) | PAIR, OW_HAS(INPUT) | OW_HAS(HISTORY) | CHAT_EXTRAS, false, OW_PAIRS},
+    {OW_FORM_SHAREGPT, OW_HAS(CONVERSATIONS) | PAIR, CHAT_EXTRAS, true, OW_PAIRS},
+    {OW_FORM_EXCHANGE, OW_HAS(PROMPT) | PAIR, CHAT_EXTRAS, true, OW_PAIRS},
+    {OW_FORM_MESSAGES, OW_HAS(MESSAGES) | PAIR, CHAT_EXTRAS, true, OW_PAIRS},
     {OW_FORM_EXCHANGE, PAIR, CHAT_EXTRAS, true, OW_PAIRS}, // each answer starts with the prompt
 
-    {OW_FORM_TOKENIZED, HAS(PROMPT_IDS), HAS(ANSWER), true, OW_PROMPTS},
-    {OW_FORM_EXCHANGE, HAS(PROMPT), PROMPT_EXTRAS, false, OW_PROMPTS},
-    {OW_FORM_ALPACA, HAS(INSTRUCTION), HAS(INPUT) | HAS(HISTORY) | PROMPT_EXTRAS, false, OW_PROMPTS},
-    {OW_FORM_EXCHANGE, HAS(PROMPT), PROMPT_EXTRAS, true, OW_PROMPTS},
-    {OW_FORM_MESSAGES, HAS(MESSAGES), PROMPT_EXTRAS, true, OW_PROMPTS},
-    {OW_FORM_SHAREGPT, HAS(CONVERSATIONS), PROMPT_EXTRAS, true, OW_PROMPTS},
+    {OW_FORM_TOKENIZED, OW_HAS(PROMPT_IDS), OW_HAS(ANSWER), true, OW_PROMPTS},
+    {OW_FORM_EXCHANGE, OW_HAS(PROMPT), PROMPT_EXTRAS, false, OW_PROMPTS},
+    {OW_FORM_ALPACA, OW_HAS(INSTRUCTION), OW_HAS(INPUT) | OW_HAS(HISTORY) | PROMPT_EXTRAS, false, OW_PROMPTS},
+    {OW_FORM_EXCHANGE, OW_HAS(PROMPT), PROMPT_EXTRAS, true, OW_PROMPTS},
+    {OW_FORM_MESSAGES, OW_HAS(MESSAGES), PROMPT_EXTRAS, true, OW_PROMPTS},
+    {OW_FORM_SHAREGPT, OW_HAS(CONVERSATIONS), PROMPT_EXTRAS, true, OW_PROMPTS},
 };
-
-static bool is_renamed(const ow_column_map *columns, ow_field field) {
-    return columns->renamed >> field & 1U;
-}
 
 static bool takes_renamed(size_t form, const ow_column_map *columns) {
     return forms[form].use == columns->use && (columns->renamed & ~(forms[form].required | forms[form].optional)) == 0;
 }
 
-static ow_status rename_column(char *pair, ow_column_map *columns, ow_error *error) {
-    pair += strspn(pair, " ");
-    char *equals = strchr(pair, '=');
-    if (!equals || !equals[1])
-        return ow_refuse(error, "--columns: \"%s\" is not FIELD=COLUMN, as in prompt=question,completion=answer", pair);
-    *equals = '\0';
-    for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
-        if (strcmp(pair, field_names[field]) != 0)
-            continue;
-        if (is_renamed(columns, field))
-            return ow_refuse(error, "--columns names \"%s\" twice", pair);
-        columns->names[field] = equals + 1;
-        columns->renamed |= 1U << field;
-        return OW_OK;
-    }
-    return ow_refuse(error,
-                     "--columns: \"%s\" is no field; before \"=\" comes a field, such as prompt, completion, messages, "
-                     "system or text, and after it your column",
-                     pair);
-}
-
 ow_status ow_columns_of(const ow_dataset_options *options, ow_column_map *columns, ow_error *error) {
-    const char *option = options->columns;
-    *columns = (ow_column_map){.storage = option ? ow_strdup(option) : NULL, options->use, options->keeps_columns};
-    memcpy((void *)columns->names, (const void *)field_names, sizeof field_names);
-    if (option && !columns->storage)
-        return ow_out_of_memory(error);
-    for (char *pair = columns->storage, *next; pair; pair = next) {
-        next = strchr(pair, ',');
-        if (next)
-            *next++ = '\0';
-        OW_TRY(rename_column(pair, columns, error));
-    }
+    OW_TRY(ow_columns_parse(options, columns, error));
     for (size_t form = 0; form < OW_COUNT(forms); form++)
         if (takes_renamed(form, columns))
             return OW_OK;
     return ow_refuse(
         error,
         "--columns %s mixes the fields of different forms of record, or has one that this --objective does not read",
-        option);
-}
-
-ow_status ow_columns_parse(const char *option, ow_column_map *columns, ow_error *error) {
-    return ow_columns_of(&(ow_dataset_options){.columns = option}, columns, error);
-}
-
-void ow_columns_free(ow_column_map *columns) {
-    ow_free(columns->storage);
-    columns->storage = NULL;
+        options->columns);
 }
 
 bool ow_column_is_known(const ow_column_map *columns, ow_slice name) {
     unsigned read = 0;
     for (size_t form = 0; form < OW_COUNT(forms); form++)
         read |= forms[form].use == columns->use ? forms[form].required | forms[form].optional : 0;
-    bool known = false;
-    for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
-        if (!(read >> field & 1U))
-            continue;
-        known |= ow_slice_spells(name, columns->names[field]);
-        for (size_t i = 0; i < MAX_ALIASES && aliases[field][i] && !is_renamed(columns, field); i++)
-            known |= ow_slice_spells(name, aliases[field][i]);
-    }
-    return known;
+    for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
+        if (read >> field & 1U && ow_column_may_hold(columns, name, field))
+            return true;
+    return false;
 }
 
 // `missing` is a column that --columns names, or NULL.
@@ -201,41 +106,11 @@ static ow_status refuse_columns(json_t *record, ow_record_use use, const char *m
     return OW_REFUSED;
 }
 
-// Whether --columns gives the column to a field.
-static bool is_claimed(const ow_column_map *columns, const char *key) {
-    for (ow_field field = 0; columns->renamed && field < OW_FIELD_COUNT; field++)
-        if (is_renamed(columns, field) && ow_slice_spells(ow_slice_of_string(key), columns->names[field]))
-            return true;
-    return false;
-}
-
-// The record's own spelling of a column's name, or NULL.
-static const char *find_key(json_t *record, const char *name) {
-    if (json_object_get(record, name))
-        return name;
-    for (void *at = json_object_iter(record); at; at = json_object_iter_next(record, at))
-        if (ow_slice_spells(ow_slice_of_string(json_object_iter_key(at)), name))
-            return json_object_iter_key(at);
-    return NULL;
-}
-
-// The column that holds the field, or NULL.
-static const char *find_column(json_t *record, const ow_column_map *columns, ow_field field, bool by_alias) {
-    const char *name = columns->names[field];
-    if (is_renamed(columns, field))
-        return find_key(record, name);
-    const char *key = by_alias ? find_key(record, name) : json_object_get(record, name) ? name : NULL;
-    key = key && is_claimed(columns, key) ? NULL : key;
-    for (size_t i = 0; by_alias && !key && i < MAX_ALIASES && aliases[field][i]; i++)
-        key = is_claimed(columns, aliases[field][i]) ? NULL : find_key(record, aliases[field][i]);
-    return key;
-}
-
 // Sets the `wanted` fields. Returns those that have a value, and adds those that are null to *nulls.
 static unsigned look_up(json_t *record, unsigned wanted, bool by_alias, ow_fields *fields, unsigned *nulls) {
     unsigned present = 0;
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++) {
-        const char *name = wanted >> field & 1U ? find_column(record, fields->columns, field, by_alias) : NULL;
+        const char *name = wanted >> field & 1U ? ow_find_column(record, fields->columns, field, by_alias) : NULL;
         json_t *value = name ? json_object_get(record, name) : NULL;
         if (!value)
             continue;
@@ -248,7 +123,7 @@ static unsigned look_up(json_t *record, unsigned wanted, bool by_alias, ow_field
 
 ow_status ow_fields_of(json_t *record, const ow_column_map *columns, ow_fields *fields, ow_error *error) {
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
-        if (is_renamed(columns, field) && !find_key(record, columns->names[field]))
+        if (columns->renamed >> field & 1U && !ow_find_column(record, columns, field, false))
             return refuse_columns(record, columns->use, columns->names[field], error);
     bool fell_through = false;
     const char *lacking = NULL; // the first column that a form needs, and that is null
@@ -284,7 +159,7 @@ void ow_describe_fields(json_t *record, const ow_fields *fields, ow_text *text) 
         const char *name = fields->names[field];
         if (name && !ow_slice_spells(ow_slice_of_string(name), fields->columns->names[field]))
             ow_text_addf(text, "%s\"%s\" as the %s", text->length > start ? ", " : "reading ", name,
-                         field_names[field]);
+                         ow_field_name(field));
     }
     size_t unread = 0;
     for (void *at = json_object_iter(record); at && unread <= MAX_COLUMNS_LISTED;

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/thread.h"
 #include "data/convert/converter.h"
+#include "data/load/lengths.h"
 #include "data/load/room.h"
 #include "data/reader/inputs.h"
 #include "data/reader/parse.h"
@@ -60,74 +61,6 @@ typedef struct {
 
 // ---- In parallel ----
 
-// Of tokens [first, first + length) as a record of their own, whose first is never a target.
-static int32_t count_targets(const ow_example *example, size_t first, size_t length) {
-    int32_t targets = 0;
-    for (size_t i = 1; i < length; i++)
-        targets += example->labels[first + i] != OW_NO_TARGET;
-    return targets;
-}
-
-// Applies --max-length, and keeps what has a target.
-static ow_status keep_example(ow_example *example, size_t limit, int64_t place, chunk *into, ow_error *error) {
-    size_t end = example->is_text ? example->length : OW_MIN(example->length, limit);
-    bool kept = false;
-    for (size_t first = 0; first < end; first += limit) {
-        size_t length = OW_MIN(end - first, limit);
-        ow_record_size size = {(int32_t)length, count_targets(example, first, length)};
-        if (size.targets == 0)
-            continue;
-        if (!ow_record_store_add(&into->results, place, example->ids + first, example->labels + first, size))
-            return ow_out_of_memory(error);
-        kept = true;
-    }
-    if (!kept)
-        ow_example_note(example, count_targets(example, 0, example->length) ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
-    else if (example->length > limit)
-        ow_example_note(example, example->is_text ? OW_SPLIT : OW_CUT);
-    return OW_OK;
-}
-
-// Each of its sequences is cut by itself, and needs a target.
-static ow_status keep_pair(ow_example *pair, size_t limit, int64_t place, chunk *into, ow_error *error) {
-    const size_t rest = pair->length - pair->second, first = OW_MIN(pair->second, limit), second = OW_MIN(rest, limit);
-    const int32_t chosen = count_targets(pair, 0, first), rejected = count_targets(pair, pair->second, second);
-    if (chosen == 0 || rejected == 0) {
-        const bool had_some = count_targets(pair, 0, pair->second) && count_targets(pair, pair->second, rest);
-        ow_example_note(pair, had_some ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
-        return OW_OK;
-    }
-    if (first + second < pair->length)
-        ow_example_note(pair, OW_CUT);
-    memmove(pair->ids + first, pair->ids + pair->second, second * sizeof *pair->ids);
-    memmove(pair->labels + first, pair->labels + pair->second, second * sizeof *pair->labels);
-    pair->labels[first] = OW_NEXT_SEQUENCE;
-    if (first == second && memcmp(pair->ids, pair->ids + first, first * sizeof *pair->ids) == 0)
-        ow_example_note(pair, OW_SAME_ANSWERS);
-    const ow_record_size size = {(int32_t)(first + second), chosen + rejected};
-    return ow_record_store_add(&into->results, place, pair->ids, pair->labels, size) ? OW_OK : ow_out_of_memory(error);
-}
-
-// A prompt that was cut would ask something else.
-static ow_status keep_prompt(ow_example *prompt, size_t limit, int64_t place, chunk *into, ow_error *error) {
-    if (prompt->length == 0 || prompt->length >= limit)
-        ow_example_note(prompt, prompt->length > 0 ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
-    else if (!ow_record_store_add_noted(&into->results, place, prompt->ids, (int32_t)prompt->length, &prompt->note))
-        return ow_out_of_memory(error);
-    return OW_OK;
-}
-
-static ow_status keep(const ow_dataset_options *options, ow_example *example, int64_t place, chunk *into,
-                      ow_error *error) {
-    OW_TRY((options->use == OW_PAIRS     ? keep_pair
-            : options->use == OW_PROMPTS ? keep_prompt
-                                         : keep_example)(example, (size_t)options->max_length, place, into, error));
-    for (ow_record_event event = 0; event < OW_EVENT_COUNT; event++)
-        if (example->events >> event & 1U)
-            ow_tally_add(&into->tally, event, place);
-    return OW_OK;
-}
-
 static ow_slice text_of(const loader *self, const record_text *source) {
     return (ow_slice){self->text.data + source->start, source->length};
 }
@@ -149,10 +82,15 @@ static ow_status convert_record(const loader *self, int worker, record_text sour
         status = ow_convert(self->converter, worker, record, example, error);
     json_decref(record);
     if (status == OW_OK)
-        status = keep(self->options, example, source.place, into, error);
-    if (status != OW_OK)
+        status = ow_keep_within_length(self->options, example, source.place, &into->results, error);
+    if (status != OW_OK) {
         ow_error_prefix(error, "%s:%lld: ", OW_PLACE_IN(&self->loaded->files, source.place));
-    return status;
+        return status;
+    }
+    for (ow_record_event event = 0; event < OW_EVENT_COUNT; event++)
+        if (example->events >> event & 1U)
+            ow_tally_add(&into->tally, event, source.place);
+    return OW_OK;
 }
 
 static void convert_chunk(const loader *self, chunk *part, int worker) {

@@ -1,14 +1,16 @@
-#include "data/pictures/list.h"
+#include "data/pictures/caption.h"
 
 #include "base/text_source.h"
 #include "data/slice.h"
 
 #include <utf8proc.h>
 
+enum { MOST_CAPTION_BYTES = 64 << 10 };
+
 ow_status ow_clean_caption(const char *text, size_t length, ow_arena *arena, const char **caption, ow_error *error) {
-    if (length > OW_MOST_CAPTION_BYTES)
+    if (length > MOST_CAPTION_BYTES)
         return ow_refuse(error, "the caption is over the limit of %s; shorten it",
-                         ow_size_label(OW_MOST_CAPTION_BYTES).text);
+                         ow_size_label(MOST_CAPTION_BYTES).text);
     const ow_slice from = ow_slice_trim((ow_slice){length ? text : "", length});
     for (size_t at = 0; at < from.length;) {
         utf8proc_int32_t code;
@@ -30,7 +32,7 @@ ow_status ow_clean_caption(const char *text, size_t length, ow_arena *arena, con
 }
 
 static ow_status read_text(ow_source *source, ow_text *text, ow_error *error) {
-    for (size_t length = 1; length > 0 && text->length <= OW_MOST_CAPTION_BYTES;) {
+    for (size_t length = 1; length > 0 && text->length <= MOST_CAPTION_BYTES;) {
         const char *piece;
         OW_TRY(ow_source_next(source, &piece, &length, error));
         ow_text_append(text, piece, length);
@@ -41,7 +43,7 @@ static ow_status read_text(ow_source *source, ow_text *text, ow_error *error) {
 ow_status ow_read_caption(const char *path, ow_arena *arena, const char **caption, bool *guessed, ow_error *error) {
     ow_source *source;
     ow_text text = {0};
-    OW_TRY(ow_source_open(path, OW_MOST_CAPTION_BYTES, &source, error));
+    OW_TRY(ow_source_open(path, MOST_CAPTION_BYTES, &source, error));
     ow_status status = read_text(source, &text, error);
     if (status == OW_OK && (status = ow_clean_caption(text.data, text.length, arena, caption, error)) != OW_OK)
         ow_error_prefix(error, "%s: ", path);

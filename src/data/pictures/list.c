@@ -2,14 +2,15 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
-#include "data/reader/parse.h"
+#include "data/pictures/caption.h"
+#include "data/pictures/metadata.h"
+#include "data/reader/reader.h"
 #include "format/image.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define MASK_ENDING "-masklabel.png"
-#define METADATA_ROOM (32 * OW_MIB)
 
 // Each list ends with NULL.
 static const char *const picture_endings[] = {".jpg", ".jpeg", ".jfif", ".png", ".webp", NULL};
@@ -20,7 +21,6 @@ static const char *const foreign_endings[] = {".heic", ".heif", ".avif", ".gif",
                                               ".nef",  ".arw",  ".raf",  ".orf", ".rw2", ".ppm", ".ico",  NULL};
 static const char *const clutter[] = {"Thumbs.db", "desktop.ini", NULL};
 static const char *const metadata_names[] = {"metadata.jsonl", "metadata.csv", NULL};
-static const char *const caption_columns[] = {"text", "caption", "prompt", NULL};
 
 typedef enum { UNCAPTIONED, DEFAULTED, EMPTY, GUESSED, MANY_LINES, FOREIGN, UNLISTED, UNUSED, REMARK_COUNT } remark;
 
@@ -46,7 +46,8 @@ typedef struct {
     ow_names files; // from the folder, sorted
     bool *used;
     ow_names remarked[REMARK_COUNT];
-    ow_text name; // to look for
+    const char *metadata; // among them: the one that is being read
+    ow_text name;         // to look for
     bool no_memory;
     ow_error *error;
 } lister;
@@ -135,15 +136,8 @@ static ow_status add_picture(lister *l, const char *name, const char *caption, c
 
 // ---- Metadata ----
 
-// *name is NULL if the row has no such column, or nothing in it.
-static ow_status take_named(lister *l, const char *metadata, const json_t *row, const char *column, const char **name) {
-    const json_t *value = json_object_get(row, column);
-    *name = NULL;
-    if (!value || json_is_null(value) || (json_is_string(value) && json_string_length(value) == 0))
-        return OW_OK;
-    const char *given = json_string_value(value);
-    if (!given || strlen(given) != json_string_length(value))
-        return ow_refuse(l->error, "\"%s\" must be the name of a file", column);
+// The file that a row names, relative to the metadata.
+static ow_status take_named(lister *l, const char *column, const char *given, const char **name) {
     char *plain = ow_strdup(given), *start = plain;
     if (!plain)
         return ow_out_of_memory(l->error);
@@ -151,7 +145,7 @@ static ow_status take_named(lister *l, const char *metadata, const json_t *row, 
         *slash = '/';
     while (ow_starts_with(start, "./"))
         start += 2;
-    *name = take(l, metadata, (size_t)(ow_path_name(metadata) - metadata), start);
+    *name = take(l, l->metadata, (size_t)(ow_path_name(l->metadata) - l->metadata), start);
     ow_free(plain);
     if (l->name.failed)
         return ow_out_of_memory(l->error);
@@ -160,58 +154,20 @@ static ow_status take_named(lister *l, const char *metadata, const json_t *row, 
                              column, given);
 }
 
-static ow_status add_row(lister *l, const char *metadata, const json_t *row) {
-    const char *name, *mask, *caption = NULL;
-    OW_TRY(take_named(l, metadata, row, "file_name", &name));
-    if (!name)
-        return ow_refuse(l->error, "a line must name its picture: {\"file_name\": \"a.jpg\", \"text\": \"a cat\"}");
-    OW_TRY(take_named(l, metadata, row, json_object_get(row, "mask") ? "mask" : "mask_file_name", &mask));
-    for (const char *const *column = caption_columns; !caption && *column; column++) {
-        const json_t *text = json_object_get(row, *column);
-        if (json_is_string(text))
-            OW_TRY(ow_clean_caption(json_string_value(text), json_string_length(text), &l->list->strings, &caption,
-                                    l->error));
-        else if (text && !json_is_null(text))
-            return ow_refuse(l->error, "\"%s\" must be one text", *column);
-    }
-    return add_picture(l, name, caption, mask);
+static ow_status add_row(void *context, const ow_metadata_row *row) {
+    lister *l = context;
+    const char *name, *mask = NULL;
+    OW_TRY(take_named(l, "file_name", row->picture, &name));
+    if (row->mask)
+        OW_TRY(take_named(l, row->mask_column, row->mask, &mask));
+    return add_picture(l, name, row->caption, mask);
 }
 
-static ow_status add_rows(lister *l, const char *metadata, const char *path, ow_reader *reader, ow_text *text) {
-    for (;; ow_text_truncate(text, 0)) {
-        ow_record_start start;
-        json_t *row = NULL;
-        OW_TRY(ow_reader_next(reader, text, &start, l->error));
-        if (start.line == 0)
-            return OW_OK;
-        ow_status status = ow_parse_record(ow_slice_of_text(text), start.kind, &start.line, &row, l->error);
-        if (status == OW_OK)
-            status = add_row(l, metadata, row);
-        json_decref(row);
-        if (status != OW_OK) {
-            ow_error_prefix(l->error, "%s:%lld: ", path, (long long)start.line);
-            return status;
-        }
-    }
-}
-
-// The reader knows a table's header by a column that a record could use, so it is told to take file_name for one.
 static ow_status add_metadata(lister *l, const char *name) {
-    ow_column_map columns;
-    const ow_reader_options options = {&columns, METADATA_ROOM, l->report};
     const char *path;
-    ow_reader *reader = NULL;
-    ow_text text = {0};
     OW_TRY(path_of(l, name, &path));
-    ow_status status = ow_columns_parse("text=file_name", &columns, l->error);
-    if (status == OW_OK)
-        status = ow_reader_open(path, &options, &reader, l->error);
-    if (status == OW_OK)
-        status = add_rows(l, name, path, reader, &text);
-    ow_reader_close(reader);
-    ow_columns_free(&columns);
-    ow_text_free(&text);
-    return status;
+    l->metadata = name;
+    return ow_read_metadata(path, &(ow_metadata_sink){add_row, l, &l->list->strings}, l->report, l->error);
 }
 
 // ---- Folders ----

@@ -1,0 +1,196 @@
+#include "data/convert/text.h"
+
+#include "data/chat/markers.h"
+#include "data/chat/tool_calls.h"
+#include "data/convert/plain.h"
+
+static ow_status need_encoder(ow_text_worker *self, ow_error *error) {
+    if (self->encoder)
+        return OW_OK;
+    OW_TRY(ow_formats_tokenizer(self->formats, &self->tokenizer, error));
+    const int32_t eos = ow_tokenizer_special_id(self->tokenizer, "eos_token");
+    self->eos = eos >= 0 ? eos : self->options->eos;
+    return ow_encoder_new(self->tokenizer, &self->encoder, error);
+}
+
+// A record's variables, such as enable_thinking, may change where its answers start.
+static ow_status need_frame(ow_text_worker *self, bool tools, json_t *variables, const ow_frame **frame,
+                            ow_error *error) {
+    ow_frame *own = &self->own_frames[tools];
+    *frame = variables ? own : &self->chats[tools]->frame;
+    if (!variables || json_equal(variables, own->variables))
+        return OW_OK;
+    ow_frame_free(own);
+    return ow_frame_learn(&self->chats[tools]->chat, variables, own, error);
+}
+
+// A token is a target if any of its bytes is in a span; one that stands for no text, if its place is.
+static ow_status label(const ow_tokens *tokens, const ow_span *spans, size_t span_count, ow_example *example,
+                       ow_error *error) {
+    OW_TRY(ow_example_resize(example, tokens->count, error));
+    for (size_t i = 0, span = 0, start = 0; i < tokens->count; start = tokens->ends[i++]) {
+        while (span < span_count && (spans[span].end <= start || spans[span].end == spans[span].start))
+            span++;
+        bool is_target = span < span_count && (tokens->ends[i] > spans[span].start || start >= spans[span].start);
+        example->ids[i] = tokens->ids[i];
+        example->labels[i] = is_target ? tokens->ids[i] : OW_NO_TARGET;
+    }
+    return OW_OK;
+}
+
+// The text, and an EOS if it `ends`, with targets from byte `first_target` on.
+static ow_status convert_plain(ow_text_worker *self, ow_slice text, size_t first_target, bool ends, ow_example *example,
+                               ow_error *error) {
+    if (self->eos < 0 && ends)
+        return ow_refuse(error, "the model names no token to end a text with; set eos_token in tokenizer_config.json");
+    if (text.length == 0)
+        return ow_example_resize(example, 0, error);
+    OW_TRY(ow_encode_plain(self->tokenizer, self->encoder, text, &self->tokens, error));
+    OW_TRY(label(&self->tokens, &(ow_span){first_target, SIZE_MAX}, 1, example, error));
+    size_t length = example->length;
+    if (!ends || (length > 0 && example->labels[length - 1] == self->eos))
+        return OW_OK;
+    OW_TRY(ow_example_resize(example, length + 1, error));
+    example->ids[length] = example->labels[length] = self->eos;
+    return OW_OK;
+}
+
+static ow_slice content_of(const ow_conversation *conversation, size_t index) {
+    return ow_slice_of_json(json_object_get(json_array_get(conversation->messages, index), "content"));
+}
+
+static ow_status convert_joined(ow_text_worker *self, const ow_conversation *conversation, ow_example *example,
+                                ow_error *error) {
+    const bool answered = self->options->use != OW_PROMPTS;
+    if (json_array_size(conversation->messages) != 1U + answered || conversation->tools)
+        return ow_refuse(error, "a system prompt, a history or tools need a chat template; %s",
+                         self->options->raw ? "leave out --raw" : "the model has none, so give --chat-template FILE");
+    ow_example_note(example, self->options->raw ? OW_USED_RAW : OW_WITHOUT_TEMPLATE);
+    ow_slice prompt = content_of(conversation, 0), completion = content_of(conversation, 1);
+    if (answered && ow_slice_trim(completion).length == 0)
+        ow_example_note(example, OW_EMPTY_ANSWER);
+    ow_text_truncate(&self->text, 0);
+    ow_text_append(&self->text, prompt.data, prompt.length);
+    ow_text_append(&self->text, completion.data, completion.length);
+    if (self->text.failed)
+        return ow_out_of_memory(error);
+    size_t first_target = self->options->train_on_all ? 0 : prompt.length;
+    return convert_plain(self, ow_slice_of_text(&self->text), first_target, answered, example, error);
+}
+
+// As far as the start of the assistant's answer.
+static ow_status convert_open_turn(ow_text_worker *self, const ow_chat *chat, const ow_conversation *conversation,
+                                   ow_example *example, ow_error *error) {
+    const json_t *messages = conversation->messages;
+    if (ow_message_is_from(json_array_get(messages, json_array_size(messages) - 1), "assistant"))
+        return ow_refuse(error,
+                         "the prompt ends with the assistant's message; remove that, as the model is to write it");
+    ow_rendering *rendering = &self->answers.rendering;
+    OW_TRY(ow_chat_render(chat, conversation, true, rendering, error));
+    const ow_slice text = ow_slice_of_text(&rendering->text);
+    OW_TRY(ow_encode(self->encoder, text.data, text.length, false, &self->tokens, error));
+    return label(&self->tokens, NULL, 0, example, error);
+}
+
+static ow_status convert_conversation(ow_text_worker *self, ow_conversation *conversation, bool is_plain,
+                                      ow_example *example, ow_error *error) {
+    ow_example_note(example, OW_USED_TRAIN_ON);
+    if (ow_has_unknown_role(conversation))
+        ow_example_note(example, OW_UNKNOWN_ROLE);
+    if (self->options->system && !ow_conversation_has_system(conversation) &&
+        json_array_size(conversation->messages) > 0) {
+        ow_example_note(example, OW_USED_SYSTEM);
+        OW_TRY(ow_conversation_default_system(conversation, self->options->system, error));
+    }
+    if (is_plain && self->options->raw)
+        return convert_joined(self, conversation, example, error);
+    bool tools = conversation->tools != NULL;
+    if (!self->chats[tools])
+        OW_TRY(ow_formats_chat(self->formats, tools, &self->chats[tools], error));
+    const ow_chat_format *format = self->chats[tools];
+    if (!format->chat.template)
+        return is_plain ? convert_joined(self, conversation, example, error)
+                        : ow_refuse(error, "messages need a chat template, and the model has none; give one with "
+                                           "--chat-template FILE, or use the model's instruct version");
+    ow_example_note(example, OW_USED_TEMPLATE);
+    if (json_array_size(conversation->messages) == 0)
+        return ow_example_resize(example, 0, error);
+    if (format->chat.wants_arguments_as_text)
+        OW_TRY(ow_write_arguments_as_text(conversation, error));
+    if (self->options->use == OW_PROMPTS)
+        return convert_open_turn(self, &format->chat, conversation, example, error);
+    const ow_frame *frame;
+    OW_TRY(need_frame(self, tools, conversation->variables, &frame, error));
+    ow_answers *answers = &self->answers;
+    OW_TRY(ow_find_answers(&format->chat, frame, conversation, self->options->train_on_all, answers, example, error));
+    ow_slice text = ow_slice_of_text(&answers->rendering.text);
+    OW_TRY(ow_encode(self->encoder, text.data, text.length, false, &self->tokens, error));
+    return label(&self->tokens, answers->spans, answers->count, example, error);
+}
+
+static ow_status convert_text(ow_text_worker *self, const ow_fields *fields, ow_example *example, ow_error *error) {
+    json_t *const *values = fields->values;
+    if (fields->form == OW_FORM_TEXT) {
+        OW_TRY(ow_expect_string(fields, OW_FIELD_TEXT, error));
+        example->is_text = true;
+        if (fields->fell_through)
+            ow_example_note(example, OW_FELL_TO_TEXT);
+        return convert_plain(self, ow_slice_of_json(values[OW_FIELD_TEXT]), 0, true, example, error);
+    }
+    bool is_plain = fields->form == OW_FORM_ALPACA ||
+                    (json_is_string(values[OW_FIELD_PROMPT]) &&
+                     (!values[OW_FIELD_COMPLETION] || json_is_string(values[OW_FIELD_COMPLETION])));
+    ow_conversation conversation;
+    ow_status status = ow_conversation_of(fields, &conversation, error);
+    if (status == OW_OK)
+        status = convert_conversation(self, &conversation, is_plain, example, error);
+    ow_conversation_free(&conversation);
+    return status;
+}
+
+static ow_status check_vocabulary(ow_text_worker *self, const ow_example *example, ow_error *error) {
+    for (size_t i = 0; i < example->length; i++) {
+        if (example->ids[i] < self->options->vocabulary)
+            continue;
+        ow_text_truncate(&self->text, 0);
+        ow_decode_token(self->tokenizer, example->ids[i], false, &self->text);
+        return ow_refuse(error,
+                         "the token \"%.60s\" has id %d, but the model's vocabulary has only %d; grow the model's "
+                         "embeddings, or use its own tokenizer",
+                         ow_slice_of_text(&self->text).data, example->ids[i], self->options->vocabulary);
+    }
+    return OW_OK;
+}
+
+static ow_status note_uses(ow_text_worker *self, const ow_example *example, ow_error *error) {
+    if (!self->token_uses)
+        self->token_uses = ow_alloc((size_t)self->options->vocabulary, 1);
+    if (!self->token_uses)
+        return ow_out_of_memory(error);
+    ow_note_token_uses(self->token_uses, example);
+    return OW_OK;
+}
+
+ow_status ow_convert_text_fields(ow_text_worker *self, const ow_fields *fields, ow_example *example, ow_error *error) {
+    OW_TRY(need_encoder(self, error));
+    OW_TRY(convert_text(self, fields, example, error));
+    OW_TRY(check_vocabulary(self, example, error));
+    return example->events >> OW_USED_TEMPLATE & 1U ? note_uses(self, example, error) : OW_OK;
+}
+
+ow_status ow_convert_plain_text(ow_text_worker *self, ow_slice text, bool ends, ow_example *example, ow_error *error) {
+    example->is_text = true;
+    OW_TRY(need_encoder(self, error));
+    OW_TRY(convert_plain(self, text, 0, ends, example, error));
+    return check_vocabulary(self, example, error);
+}
+
+void ow_text_worker_free(ow_text_worker *self) {
+    ow_encoder_free(self->encoder);
+    ow_frame_free(&self->own_frames[0]);
+    ow_frame_free(&self->own_frames[1]);
+    ow_tokens_free(&self->tokens);
+    ow_text_free(&self->text);
+    ow_answers_free(&self->answers);
+    ow_free(self->token_uses);
+}

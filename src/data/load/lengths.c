@@ -1,0 +1,72 @@
+#include "data/load/lengths.h"
+
+#include "base/numbers.h"
+
+#include <string.h>
+
+// Of tokens [first, first + length) as a record of their own, whose first is never a target.
+static int32_t count_targets(const ow_example *example, size_t first, size_t length) {
+    int32_t targets = 0;
+    for (size_t i = 1; i < length; i++)
+        targets += example->labels[first + i] != OW_NO_TARGET;
+    return targets;
+}
+
+// Text is split, and anything else is cut.
+static ow_status keep_example(ow_example *example, size_t limit, int64_t place, ow_record_store *store,
+                              ow_error *error) {
+    size_t end = example->is_text ? example->length : OW_MIN(example->length, limit);
+    bool kept = false;
+    for (size_t first = 0; first < end; first += limit) {
+        size_t length = OW_MIN(end - first, limit);
+        ow_record_size size = {(int32_t)length, count_targets(example, first, length)};
+        if (size.targets == 0)
+            continue;
+        if (!ow_record_store_add(store, place, example->ids + first, example->labels + first, size))
+            return ow_out_of_memory(error);
+        kept = true;
+    }
+    if (!kept)
+        ow_example_note(example, count_targets(example, 0, example->length) ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
+    else if (example->length > limit)
+        ow_example_note(example, example->is_text ? OW_SPLIT : OW_CUT);
+    return OW_OK;
+}
+
+// Each of its sequences is cut by itself, and needs a target.
+static ow_status keep_pair(ow_example *pair, size_t limit, int64_t place, ow_record_store *store, ow_error *error) {
+    const size_t rest = pair->length - pair->second, first = OW_MIN(pair->second, limit), second = OW_MIN(rest, limit);
+    const int32_t chosen = count_targets(pair, 0, first), rejected = count_targets(pair, pair->second, second);
+    if (chosen == 0 || rejected == 0) {
+        const bool had_some = count_targets(pair, 0, pair->second) && count_targets(pair, pair->second, rest);
+        ow_example_note(pair, had_some ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
+        return OW_OK;
+    }
+    if (first + second < pair->length)
+        ow_example_note(pair, OW_CUT);
+    memmove(pair->ids + first, pair->ids + pair->second, second * sizeof *pair->ids);
+    memmove(pair->labels + first, pair->labels + pair->second, second * sizeof *pair->labels);
+    pair->labels[first] = OW_NEXT_SEQUENCE;
+    if (first == second && memcmp(pair->ids, pair->ids + first, first * sizeof *pair->ids) == 0)
+        ow_example_note(pair, OW_SAME_ANSWERS);
+    const ow_record_size size = {(int32_t)(first + second), chosen + rejected};
+    return ow_record_store_add(store, place, pair->ids, pair->labels, size) ? OW_OK : ow_out_of_memory(error);
+}
+
+// A prompt that was cut would ask something else.
+static ow_status keep_prompt(ow_example *prompt, size_t limit, int64_t place, ow_record_store *store, ow_error *error) {
+    if (prompt->length == 0 || prompt->length >= limit)
+        ow_example_note(prompt, prompt->length > 0 ? OW_CUT_TO_NOTHING : OW_WITHOUT_TARGETS);
+    else if (!ow_record_store_add_noted(store, place, prompt->ids, (int32_t)prompt->length, &prompt->note))
+        return ow_out_of_memory(error);
+    return OW_OK;
+}
+
+ow_status ow_keep_within_length(const ow_dataset_options *options, ow_example *example, int64_t place,
+                                ow_record_store *store, ow_error *error) {
+    const size_t limit = (size_t)options->max_length;
+    if (options->use == OW_PAIRS)
+        return keep_pair(example, limit, place, store, error);
+    return options->use == OW_PROMPTS ? keep_prompt(example, limit, place, store, error)
+                                      : keep_example(example, limit, place, store, error);
+}
