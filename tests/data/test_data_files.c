@@ -79,6 +79,32 @@ static void broken_tables_are_refused_on_their_line(void **state) {
     assert_refused(try_text("t.xlsx", "PK\3\4"), "save it as CSV");
 }
 
+static void an_object_may_wrap_the_list_of_records(void **state) {
+    (void)state;
+    const uint64_t clean = fingerprint_of("clean.jsonl", "{\"text\": \"a]}\"}\n{\"text\": \"b\"}");
+    assert_int_equal(fingerprint_of("w.json", "{\"data\":[{\"text\":\"a]}\"},{\"text\":\"b\"}]}"), clean);
+    assert_contains(heard.messages.data, "w.json:1: the records are the list \"data\"");
+    assert_int_equal(
+        fingerprint_of("w.json", "{\n \"about\": \"\\\"text\\\": [{\", \"schema\": {\"text\": [{}]}, \"tags\": [1],\r\n"
+                                 " \"qa\": [\n {\"text\": \"a]}\"},\n {\"text\": \"b\"}\n ],\n \"count\": 2\n}\n"),
+        clean);
+    assert_refused(try_text("w.json", "{\"data\": [\n{\"text\": \"a\"},\n{\"text\": 1}]}"),
+                   "w.json:3: \"text\" must be");
+    assert_refused(try_text("w.json", "{\"train\": [{\"text\": \"a\"}],\n\"test\": [{\"text\": \"b\"}]}"),
+                   "w.json:2: \"test\" is a second list");
+    assert_refused(try_text("w.json", "{\"data\": [{\"text\": \"a\"}]"), "cut short");
+    // A record may have such a list too.
+    assert_contains(shown_file("r.json", "{\"notes\": [{\"text\": \"a\"}], \"text\": \"b\"}"), "⟦b</s>⟧\n\n1 record");
+    ow_text text = {0};
+    ow_text_add(&text, "{\"notes\": [");
+    for (int i = 0; i < 100; i++)
+        ow_text_addf(&text, "{\"text\": \"a\", \"more\": \"%03000d\"}, ", i);
+    ow_text_add(&text, "{\"text\": \"a\"}], \"text\": \"b\"}");
+    assert_refused(try_text("r.json", text.data), "\"text\" is a column beside the list");
+    assert_contains(shown_file("r.jsonl", text.data), "⟦b</s>⟧\n\n1 record");
+    ow_text_free(&text);
+}
+
 // Every kind of character falls across the end of a piece somewhere.
 static void long_text_is_one_document_in_any_encoding(void **state) {
     (void)state;
@@ -218,6 +244,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(tables_as_people_save_them),
         TEST(broken_tables_are_refused_on_their_line),
+        TEST(an_object_may_wrap_the_list_of_records),
         TEST(long_text_is_one_document_in_any_encoding),
         TEST(archives_are_unpacked_whole_or_refused),
         TEST(a_folder_gives_its_files_in_order),

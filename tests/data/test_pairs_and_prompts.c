@@ -62,6 +62,20 @@ static void each_answer_is_cut_by_itself_and_a_pair_is_dropped_whole(void **stat
     assert_contains(heard.messages.data, "1 record whose chosen and rejected answers are the same");
 }
 
+static void pairs_that_may_be_meant_otherwise_get_a_warning(void **state) {
+    (void)state;
+    options.use = OW_PAIRS;
+    use_template(TEMPLATE);
+    assert_contains(shown_file("d.jsonl", "{\"prompt\": [" HISTORY "], " PLAIN "}\n"
+                                          "{\"prompt\": [" USER("x") "," ASSISTANT("y") "], " PLAIN "}"),
+                    SHOWN(EARLIER "<s>a:"));
+    assert_contains(heard.messages.data, "1 record whose prompt ends with the assistant's message");
+    assert_contains(heard.messages.data, "d.jsonl:2\n");
+    shown_file("d.csv",
+               "prompt,chosen,rejected\na,\"[{'content': 'b', 'role': 'assistant'}]\",c\na,[{'roles': 1}],[{\n");
+    assert_contains(heard.messages.data, "1 record with a list of messages inside a string");
+}
+
 static void what_is_no_pair_is_refused(void **state) {
     (void)state;
     static const char *const cases[][2] = {
@@ -119,6 +133,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_form_of_pair_trains_on_its_two_answers_alone),
         TEST(each_answer_is_cut_by_itself_and_a_pair_is_dropped_whole),
+        TEST(pairs_that_may_be_meant_otherwise_get_a_warning),
         TEST(what_is_no_pair_is_refused),
         TEST(a_prompt_ends_where_the_answer_starts_and_is_never_cut),
         TEST(notes_come_back_from_scratch_and_count_in_the_fingerprint),

@@ -1,8 +1,11 @@
 #include "data/convert/text.h"
 
+#include "base/numbers.h"
 #include "data/chat/markers.h"
 #include "data/chat/tool_calls.h"
 #include "data/convert/plain.h"
+
+#include <string.h>
 
 static ow_status need_encoder(ow_text_worker *self, ow_error *error) {
     if (self->encoder)
@@ -128,6 +131,28 @@ static ow_status convert_conversation(ow_text_worker *self, ow_conversation *con
     return label(&self->tokens, answers->spans, answers->count, example, error);
 }
 
+// As a table's cell holds them, in JSON or as Python prints them.
+static bool spells_messages(const json_t *value) {
+    static const char *const keys[] = {"role", "content", "from"};
+    const ow_slice text = ow_slice_of_json(value);
+    if (!ow_starts_with(text.data, "[{\"") && !ow_starts_with(text.data, "[{'"))
+        return false;
+    bool found = false;
+    for (size_t i = 0; i < OW_COUNT(keys); i++)
+        found |= ow_slice_spells(ow_slice_part(text, 3, 3 + strcspn(text.data + 3, "\"'")), keys[i]);
+    return found;
+}
+
+// Once its messages have been read into a conversation.
+static void note_odd_exchange(const ow_fields *fields, ow_example *example) {
+    const json_t *prompt = fields->values[OW_FIELD_PROMPT], *answer = fields->values[OW_FIELD_COMPLETION];
+    if (spells_messages(prompt) || spells_messages(answer))
+        ow_example_note(example, OW_MESSAGES_AS_TEXT);
+    if (ow_message_is_from(json_array_get(prompt, json_array_size(prompt) - 1), "assistant") &&
+        (json_is_string(answer) || ow_message_is_from(json_array_get(answer, 0), "assistant")))
+        ow_example_note(example, OW_PROMPT_HAS_ANSWER);
+}
+
 static ow_status convert_text(ow_text_worker *self, const ow_fields *fields, ow_example *example, ow_error *error) {
     json_t *const *values = fields->values;
     if (fields->form == OW_FORM_TEXT) {
@@ -135,6 +160,8 @@ static ow_status convert_text(ow_text_worker *self, const ow_fields *fields, ow_
         example->is_text = true;
         if (fields->fell_through)
             ow_example_note(example, OW_FELL_TO_TEXT);
+        if (spells_messages(values[OW_FIELD_TEXT]))
+            ow_example_note(example, OW_MESSAGES_AS_TEXT);
         return convert_plain(self, ow_slice_of_json(values[OW_FIELD_TEXT]), 0, true, example, error);
     }
     bool is_plain = fields->form == OW_FORM_ALPACA ||
@@ -145,6 +172,7 @@ static ow_status convert_text(ow_text_worker *self, const ow_fields *fields, ow_
     if (status == OW_OK)
         status = convert_conversation(self, &conversation, is_plain, example, error);
     ow_conversation_free(&conversation);
+    note_odd_exchange(fields, example);
     return status;
 }
 

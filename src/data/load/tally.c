@@ -20,6 +20,11 @@ static const char *const warnings[] = {
     [OW_EMPTY_QUESTION] = "with an empty prompt or user's message",
     [OW_EMPTY_ANSWER] = "with an empty answer, which trains the model to say nothing",
     [OW_SAME_ANSWERS] = "whose chosen and rejected answers are the same within --max-length %d, and show no preference",
+    [OW_PROMPT_HAS_ANSWER] =
+        ("whose prompt ends with the assistant's message, so that the answer is a second turn of the "
+         "assistant's (to continue that message, move its text to the start of each answer)"),
+    [OW_MESSAGES_AS_TEXT] = ("with a list of messages inside a string, which is used as that text "
+                             "(if they are meant as messages, save them as lists, in JSON or Parquet)"),
     [OW_EMPTY_THINKING_TRAINED] =
         ("with an empty think block that is trained, which teaches the model to skip its reasoning "
          "(--template-arg enable_thinking=false makes it part of the prompt, in most templates)"),

@@ -58,17 +58,25 @@ static double read_number(ow_slice text, size_t *at) {
     return value;
 }
 
+// The bytes of the hyphen or the minus sign at `at`, with a dollar sign after it; 0 if there is none.
+static size_t minus_at(ow_slice text, size_t at) {
+    const ow_slice minus = ow_slice_of_string("−");
+    const size_t length =
+        ow_slice_starts_with(ow_slice_part(text, at, SIZE_MAX), minus) ? minus.length : has_at(text, at, '-');
+    return length + (length > 0 && has_at(text, at + length, '$'));
+}
+
 // NaN if there is none. The hyphen in "3-4" is no sign.
 static double last_number(ow_slice text) {
     double last = NAN;
     for (size_t at = 0; at < text.length;) {
         const bool after_word = at > 0 && (isalnum((unsigned char)text.data[at - 1]) || text.data[at - 1] == '.');
-        const bool negative = text.data[at] == '-' && !after_word;
-        at += negative;
+        const size_t sign = after_word ? 0 : minus_at(text, at);
+        at += sign;
         if (digits_at(text, at) > 0 || (!after_word && has_at(text, at, '.') && digits_at(text, at + 1) > 0))
-            last = (negative ? -1 : 1) * read_number(text, &at);
+            last = (sign > 0 ? -1 : 1) * read_number(text, &at);
         else
-            at += !negative;
+            at += sign == 0;
     }
     return last;
 }
@@ -90,7 +98,9 @@ static ow_status compile_pattern(ow_judge *judge, ow_error *error) {
 static ow_status take_answer(ow_judge *judge, const json_t *answer, ow_error *error) {
     const int rule = judge->session->options->reward;
     ow_text_truncate(&judge->answer, 0);
-    if (json_is_number(answer))
+    if (json_is_integer(answer))
+        ow_text_addf(&judge->answer, "%" JSON_INTEGER_FORMAT, json_integer_value(answer));
+    else if (json_is_real(answer))
         ow_text_addf(&judge->answer, "%.15g", json_number_value(answer));
     else if (json_is_string(answer))
         ow_text_append(&judge->answer, json_string_value(answer), json_string_length(answer));
