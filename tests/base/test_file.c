@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/path.h"
+#include "support/folders.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -15,15 +16,6 @@ static void assert_holds(const char *path, const char *text) {
     assert_int_equal(size, strlen(text));
     assert_string_equal(data, text);
     ow_free(data);
-}
-
-static size_t count_entries(const char *folder) {
-    ow_arena arena = {0};
-    char **names;
-    size_t count = 0;
-    assert_ok(ow_folder_list(folder, &arena, &names, &count, &test_error));
-    ow_arena_free(&arena);
-    return count;
 }
 
 static void what_cannot_be_opened_is_named(void **state) {
@@ -49,7 +41,7 @@ static void a_staged_file_appears_only_when_committed(void **state) {
             assert_ok(ow_file_commit(file, &test_error));
         ow_file_close(file);
         assert_holds(path, commit ? "newer" : "old");
-        assert_int_equal(count_entries(test_path("staging")), 1);
+        assert_int_equal(test_count_names(test_path("staging")), 1);
     }
 }
 
@@ -57,7 +49,7 @@ static void a_failed_commit_leaves_nothing(void **state) {
     (void)state;
     test_write("blocked/name/inside", "");
     assert_failed(ow_write_whole_file(test_path("blocked/name"), "x", 1, &test_error), "cannot write");
-    assert_int_equal(count_entries(test_path("blocked")), 1);
+    assert_int_equal(test_count_names(test_path("blocked")), 1);
 }
 
 static void appending_goes_on_from_what_was_kept(void **state) {
@@ -80,7 +72,7 @@ static void a_scratch_file_has_no_name_and_reserves_zeros(void **state) {
     assert_ok(ow_folder_make(test_path("scratch"), &test_error));
     assert_ok(ow_file_scratch(test_path("scratch"), &file, &test_error));
 #ifndef _WIN32 // where it has one until it is closed
-    assert_int_equal(count_entries(test_path("scratch")), 0);
+    assert_int_equal(test_count_names(test_path("scratch")), 0);
 #endif
     assert_ok(ow_file_reserve(file, 10000, &test_error));
     assert_int_equal(ow_file_size(file), 10000);

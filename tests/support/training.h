@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "support/folders.h"
 
 typedef struct {
     const char *model, *data, *output;
@@ -17,12 +18,3 @@ typedef struct {
 ow_status training_run(training *t, const char *more_words);
 // The lines of the folder's metrics.jsonl, without what depends on the machine and the schedule, for ow_free.
 char *training_history(const char *folder);
-
-// The names in a folder, each followed by a space, until the next call.
-const char *test_listing(const char *folder);
-// With all that it holds. A missing one is no error.
-void test_remove_folder(const char *folder);
-// In place of what `to` held.
-void test_copy_folder(const char *from, const char *to);
-// Flips the byte at `offset`, which counts from the end if it is negative.
-void test_flip_byte(const char *path, int64_t offset);

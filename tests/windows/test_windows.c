@@ -9,15 +9,7 @@
 #include "base/path.h"
 #include "base/shared_folder.h"
 #include "base/system.h"
-
-static size_t count_entries(const char *folder) {
-    ow_arena arena = {0};
-    char **names;
-    size_t count = 0;
-    assert_ok(ow_folder_list(folder, &arena, &names, &count, &test_error));
-    ow_arena_free(&arena);
-    return count;
-}
+#include "support/folders.h"
 
 static void every_kind_of_root_is_known(void **state) {
     (void)state;
@@ -59,10 +51,10 @@ static void scratch_files_spare_each_other_and_clear_litter(void **state) {
     for (size_t i = 0; i < OW_COUNT(files); i++)
         assert_ok(ow_file_scratch(test_path("scratch"), &files[i], &test_error));
     assert_false(ow_path_exists(test_path("scratch/oneway-scratch-abcdef")));
-    assert_int_equal(count_entries(test_path("scratch")), 2);
+    assert_int_equal(test_count_names(test_path("scratch")), 2);
     ow_file_close(files[0]);
     ow_file_close(files[1]);
-    assert_int_equal(count_entries(test_path("scratch")), 0);
+    assert_int_equal(test_count_names(test_path("scratch")), 0);
 }
 
 static void a_file_has_an_unbuffered_handle(void **state) {
