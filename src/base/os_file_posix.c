@@ -151,6 +151,10 @@ bool ow_os_reserve(ow_handle file, uint64_t bytes) {
 }
 
 bool ow_os_sync(ow_handle file) {
+#ifdef F_FULLFSYNC // on macOS, fsync leaves the data in the drive's own cache
+    if (fcntl((int)file, F_FULLFSYNC) == 0)
+        return true;
+#endif
     return fsync((int)file) == 0;
 }
 

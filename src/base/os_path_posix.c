@@ -33,10 +33,15 @@ bool ow_os_list(const char *folder, bool (*take)(void *context, const char *name
     DIR *listing = opendir(folder);
     if (!listing)
         return false;
-    for (const struct dirent *entry; (entry = readdir(listing)) && take(context, entry->d_name);)
-        continue;
+    const struct dirent *entry;
+    do {
+        errno = 0; // only this tells a failure from the end
+        entry = readdir(listing);
+    } while (entry && take(context, entry->d_name));
+    const int cause = entry ? 0 : errno;
     closedir(listing);
-    return true;
+    errno = cause;
+    return !cause;
 }
 
 bool ow_os_sync_folder(const char *folder) {

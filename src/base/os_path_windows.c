@@ -59,11 +59,14 @@ bool ow_os_list(const char *folder, bool (*take)(void *context, const char *name
     if (!opened)
         return errno == ENOENT && ow_path_is_folder(folder); // an empty drive has not even "."
     char name[3 * MAX_PATH];
-    do
+    bool wants_more;
+    do {
         WideCharToMultiByte(CP_UTF8, 0, entry.cFileName, -1, name, sizeof name, NULL, NULL);
-    while (take(context, name) && FindNextFileW(listing, &entry));
+        wants_more = take(context, name);
+    } while (wants_more && FindNextFileW(listing, &entry));
+    const bool unbroken = ow_windows_check(!wants_more || GetLastError() == ERROR_NO_MORE_FILES);
     FindClose(listing);
-    return true;
+    return unbroken;
 }
 
 // NTFS journals names in order, and ow_os_rename writes through.
@@ -159,8 +162,10 @@ static char *plain_path(const wchar_t *prefixed) {
 
 char *ow_path_absolute(const char *path) {
     const ow_handle file = ow_windows_open(path, FILE_READ_ATTRIBUTES, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS);
-    if (file < 0)
+    if (file < 0 || GetFileType((HANDLE)file) != FILE_TYPE_DISK) {
+        ow_os_close(file);
         return NULL;
+    }
     const DWORD count = GetFinalPathNameByHandleW((HANDLE)file, NULL, 0, 0); // 0 on some virtual drives
     wchar_t *wide = count ? ow_alloc(count + 1, sizeof *wide) : ow_windows_path(path);
     const bool found = wide && (!count || GetFinalPathNameByHandleW((HANDLE)file, wide, count + 1, 0));

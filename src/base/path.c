@@ -97,8 +97,11 @@ static bool add_name(void *context, const char *name) {
 
 ow_status ow_folder_list(const char *path, ow_arena *arena, char ***names, size_t *count, ow_error *error) {
     listing found = {arena};
-    if (!ow_os_list(path, add_name, &found))
-        return ow_refuse(error, "cannot list %s: %s", path, ow_os_reason(errno));
+    if (!ow_os_list(path, add_name, &found)) {
+        const int cause = errno;
+        ow_free(found.names);
+        return ow_refuse(error, "cannot list %s: %s", path, ow_os_reason(cause));
+    }
     *count = found.count;
     *names = found.failed ? NULL : ow_arena_alloc(arena, *count, sizeof **names);
     if (*names && found.names) {
