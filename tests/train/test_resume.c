@@ -15,6 +15,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifdef __APPLE__
+#define st_atim st_atimespec
+#define st_mtim st_mtimespec
+#endif
+
 #define NOISY "steps=9 batch-size=3 lr=0.01 warmup=2 rank=2 dropout=0.2"
 #define STEADY "steps=4 batch-size=3 lr=0.01 schedule=constant rank=2 save-every=2"
 #define FIXTURE SOURCE_FOLDER "/tests/train/version-1"
@@ -205,6 +210,11 @@ static void without_save_every_the_clock_decides(void **state) {
     assert_true(ow_checkpoint_is_due(&c, &(ow_position){9, 9}, start));
 }
 
+// Wine keeps the name of a removed file for as long as it is open, so it is moved away first.
+static int remove_while_open(const char *path) {
+    return rename(path, test_path("removed")) || remove(test_path("removed"));
+}
+
 static enum { REWRITE, REWRITE_AND_HIDE_IT, REMOVE, CHMOD } meddling;
 
 static void meddle(int64_t update) {
@@ -221,7 +231,7 @@ static void meddle(int64_t update) {
         assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[]){before.st_atim, before.st_mtim}, 0), 0);
 #endif
     if (meddling >= REMOVE)
-        assert_int_equal(meddling == REMOVE ? remove(path) : chmod(path, 0600), 0);
+        assert_int_equal(meddling == REMOVE ? remove_while_open(path) : chmod(path, 0600), 0);
 }
 
 static void a_model_that_changes_midway_stops_the_run(void **state) {
@@ -250,7 +260,7 @@ static void a_model_that_changes_midway_stops_the_run(void **state) {
 }
 
 static void remove_config(int64_t update) {
-    assert_true(update < 4 || remove(test_path("changing/config.json")) == 0);
+    assert_true(update < 4 || remove_while_open(test_path("changing/config.json")) == 0);
 }
 
 static void a_model_is_not_saved_without_its_config(void **state) {
