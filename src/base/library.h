@@ -2,13 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-
-// For a library's file name, and for advice on getting it.
-#ifdef _WIN32
-#define OW_POSIX_OR_WINDOWS(posix, windows) windows
-#else
-#define OW_POSIX_OR_WINDOWS(posix, windows) posix
-#endif
+#include "base/posix_or_windows.h"
 
 typedef struct {
     const char *name;

@@ -1,6 +1,6 @@
 // There are two binary interfaces: Open MPI's, whose handles are addresses, and MPICH's, whose handles are fixed ints
-// and which Intel, Cray and MVAPICH share. On the 64-bit little-endian systems that oneway runs on, either kind is
-// passed, and written, as the low end of a word.
+// and which Intel, Cray, MVAPICH and Microsoft share. On the 64-bit little-endian systems that oneway runs on, either
+// kind is passed, and written, as the low end of a word.
 #include "base/mpi.h"
 
 #include "base/library.h"
@@ -61,13 +61,22 @@ static ow_status load(const char *file, ow_error *error) {
 }
 
 // The library must be the launcher's: Open MPI speaks PMIx, and MPICH speaks PMI. Slurm may offer either.
-static ow_status find_library(ow_error *error) {
+static const char *const *usual_libraries(void) {
+#ifdef _WIN32
+    static const char *const microsoft[] = {"msmpi.dll", NULL};
+    return microsoft;
+#else
     static const char *const open_mpi[] = {"libmpi.so.40", "libmpi.40.dylib", NULL};
     static const char *const mpich[] = {"libmpi.so.12", "libmpich.so.12", "libmpi.12.dylib", NULL};
+    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") ? open_mpi : mpich;
+#endif
+}
+
+static ow_status find_library(ow_error *error) {
     const char *chosen = getenv("ONEWAY_MPI");
     if (chosen && *chosen)
         return load(chosen, error);
-    const char *const *names = getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") ? open_mpi : mpich;
+    const char *const *names = usual_libraries();
     ow_error later;
     for (const char *const *name = names; *name; name++)
         if (load(*name, name == names ? error : &later) == OW_OK)
@@ -91,9 +100,8 @@ ow_status ow_mpi_start(int *rank, int *ranks, ow_error *error) {
     if (*ranks > 1)
         return OW_OK;
     ow_mpi_stop();
-    return ow_refuse(error,
-                     "this is one of %d processes, and MPI does not find the others; give srun --mpi=pmix, or %s",
-                     launched, advice);
+    return ow_refuse(error, "this is one of %d processes, and MPI does not find the others; %s%s", launched,
+                     OW_POSIX_OR_WINDOWS("give srun --mpi=pmix, or ", ""), advice);
 }
 
 void ow_mpi_stop(void) {

@@ -17,7 +17,16 @@ static ow_handle checked(HANDLE file) {
     return ow_windows_check(file != INVALID_HANDLE_VALUE) ? (ow_handle)file : -1;
 }
 
+static ow_handle open_standard_input(void) {
+    HANDLE self = GetCurrentProcess(), copy;
+    const BOOL copied =
+        DuplicateHandle(self, GetStdHandle(STD_INPUT_HANDLE), self, &copy, 0, FALSE, DUPLICATE_SAME_ACCESS);
+    return ow_windows_check(copied) ? (ow_handle)copy : -1;
+}
+
 ow_handle ow_windows_open(const char *path, DWORD access, DWORD disposition, DWORD flags) {
+    if (strcmp(path, "/dev/stdin") == 0) // Windows has no name of its own for it
+        return open_standard_input();
     wchar_t *wide = ow_windows_path(path);
     const ow_handle file = wide ? checked(CreateFileW(wide, access, SHARE_ALL, NULL, disposition, flags, NULL)) : -1;
     ow_free(wide);

@@ -9,7 +9,7 @@ const help_page help_pages[OW_COMMAND_COUNT] = {
                   "  oneway train --model ./llama-8b --data chats.jsonl --output out --memory 1G\n"
                   "  oneway train --model ./small --data text.jsonl --output tuned --method full\n"
                   "  oneway train --model ./small --data chats.csv --output out --eval-split 0.05 \\\n"
-                  "      --sample-prompt 'Name a tree.' --sample-every 100\n"
+                  "      --sample-prompt \"Name a tree.\" --sample-every 100\n"
                   "  oneway train --config out/run.yaml --resume\n"
                   "  oneway train --config out/run.yaml --output slower --lr 1e-4\n"},
     [OW_PLAN] = {"show what train would keep in memory and what it would stream", "--model M [--data FILE]",
@@ -22,8 +22,8 @@ const help_page help_pages[OW_COMMAND_COUNT] = {
                     "  oneway inspect --model ./small --data chats.jsonl\n"
                     "  oneway inspect --model ./small --data qa.jsonl --columns prompt=q,completion=a\n"},
     [OW_GENERATE] = {"answer a prompt or chat, with or without an adapter", "--model M [--adapter DIR] [--prompt TEXT]",
-                     "  oneway generate --model ./small --adapter out --prompt 'Name a tree.'\n"
-                     "  oneway generate --model ./small --raw --prompt 'Once upon' --temperature 0\n"
+                     "  oneway generate --model ./small --adapter out --prompt \"Name a tree.\"\n"
+                     "  oneway generate --model ./small --raw --prompt \"Once upon\" --temperature 0\n"
                      "  oneway generate --model ./small --adapter out --top-p 0.9\n"},
     [OW_DOCTOR] = {"list the devices and attention back ends, and test each", "", "  oneway doctor --json\n"},
     [OW_EXPORT] = {"merge an adapter into its model, or convert either for llama.cpp",

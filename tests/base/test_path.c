@@ -1,15 +1,12 @@
 #include "support/test.h"
 
 #include "base/path.h"
+#include "base/posix_or_windows.h"
 #include "base/shared_folder.h"
 
 #include <stdlib.h>
 
-#ifdef _WIN32
-#define HOME "USERPROFILE"
-#else
-#define HOME "HOME"
-#endif
+#define HOME OW_POSIX_OR_WINDOWS("HOME", "USERPROFILE")
 
 static void folders_are_made_with_their_parents(void **state) {
     (void)state;

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/posix_or_windows.h"
 
 #include <stdlib.h>
 #include <zlib.h>
@@ -211,25 +212,23 @@ static void parquet_needs_its_library(void **state) {
     const ow_status status = try_text("a.parquet", "PAR1");
     setenv("ONEWAY_DUCKDB", kept, 1);
     ow_free(kept);
-    assert_refused(status, "--target duckdb");
+    assert_refused(status, OW_POSIX_OR_WINDOWS("--target duckdb", "put duckdb.dll"));
 }
 
 static void parquet_keeps_its_nested_columns(void **state) {
     (void)state;
-#ifdef _WIN32 // whose build has no DuckDB
-    skip();
-#endif
     char *data;
     size_t size;
     assert_ok(ow_read_whole_file(SOURCE_FOLDER "/tests/data/chats.parquet", OW_MIB, &data, &size, &test_error));
-    const char *path = test_write_bytes("it's [v2]*.parquet", data, size),
+    const char *path = test_write_bytes(OW_POSIX_OR_WINDOWS("it's [v2]*.parquet", "it's [v2].parquet"), data, size),
                *cut = test_write_bytes("cut.parquet", data, size / 2);
     ow_free(data);
     use_template("{{ day }}{% for m in messages %}<{{ m.role }}>{{ m.content }}"
                  "{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %}</s>{% endfor %}");
     const ow_status status = inspect_path(path, false);
-    if (status == OW_REFUSED && strstr(test_error.message, "--target duckdb") && !getenv("CI"))
-        skip(); // a machine without a network could not install it
+    if (status == OW_REFUSED && strstr(test_error.message, "needs DuckDB's") &&
+        OW_POSIX_OR_WINDOWS(!getenv("CI"), true))
+        skip(); // a machine without a network could not install it, and the build for Windows does not
     assert_ok(status);
     assert_contains(heard.output.data, "\n2024-01-02<user>a \"quoted\"\nquestion</s><assistant>⟦b</s>⟧");
     assert_contains(heard.output.data, "⟦{\"n\": 3, \"x\": 0.1}</s>⟧");

@@ -1,6 +1,7 @@
 // The files that tell of a run.
 #include "base/numbers.h"
 #include "base/path.h"
+#include "base/posix_or_windows.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 #include "train/journal/account.h"
@@ -199,9 +200,9 @@ static void the_card_spares_the_users_file_and_a_lost_report_the_run(void **stat
     after_update = block_the_report;
     assert_ok(TRAIN("it's", "steps=2 memory=60G"));
     assert_contains(heard.messages.data, "warning: the run goes on without report.html");
-    assert_contains(heard.messages.data,
-                    "/it'\\''s' --memory 60G --device cpu --prompt Hello\n  oneway export --model ");
-    assert_contains(heard.messages.data, "/it'\\''s.gguf'\n");
+    assert_contains(heard.messages.data, OW_POSIX_OR_WINDOWS("/it'\\''s' --memory", "/it's\" --memory"));
+    assert_contains(heard.messages.data, " --memory 60G --device cpu --prompt Hello\n  oneway export --model ");
+    assert_contains(heard.messages.data, OW_POSIX_OR_WINDOWS("/it'\\''s.gguf'\n", "/it's.gguf\"\n"));
 }
 
 static void a_shell_word_stays_one_word(void **state) {
@@ -220,6 +221,24 @@ static void a_shell_word_stays_one_word(void **state) {
     }
 }
 
+static void a_word_for_windows_stays_one_word(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"C:\\new\\train", "C:\\new\\train"},
+        {"", "\"\""},
+        {"Bäume & it's [v2]", "\"Bäume & it's [v2]\""},
+        {"my runs\\", "\"my runs\\.\""},
+        {"it's ‘$(x)’", "'it''s ‘‘$(x)’’'"},
+        {"“a”", "'“a”'"},
+    };
+    for (size_t i = 0; i < OW_COUNT(cases); i++) {
+        ow_text word = {0};
+        ow_add_windows_word(&word, cases[i][0]);
+        assert_string_equal(word.data, cases[i][1]);
+        ow_text_free(&word);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(run_yaml_repeats_the_run_and_samples_do_not_change_it),
@@ -228,6 +247,7 @@ int main(void) {
         cmocka_unit_test(a_long_run_keeps_its_spikes_in_a_short_report),
         cmocka_unit_test(the_card_spares_the_users_file_and_a_lost_report_the_run),
         cmocka_unit_test(a_shell_word_stays_one_word),
+        cmocka_unit_test(a_word_for_windows_stays_one_word),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     test_listener_free(&heard);

@@ -39,6 +39,16 @@ least=$(sed -n 's/.*--memory \([0-9]*\)M.*/\1/p' "$work/log" | tail -1)
 wine oneway.exe "${capped[@]}" --memory "${least}M" 2>"$work/log" || fail "training under a cap"
 cmp linux/adapter_model.safetensors capped/adapter_model.safetensors || fail "the cap changes the adapter"
 
+piped=(train --model examples/tiny-model --data /dev/stdin --device cpu --threads 2 --attention flash --precision f32
+    --lr 3e-3 --steps 6 --output "my run")
+wine oneway.exe "${piped[@]}" < <(cat examples/chats.jsonl) 2>"$work/log" || fail "training from a pipe"
+cmp linux/adapter_model.safetensors "my run/adapter_model.safetensors" || fail "a pipe changes the adapter"
+grep -q -e '--adapter "my run"' "$work/log" || fail "the next commands are not quoted for cmd"
+
+# As MS-MPI's mpiexec starts it, where its library is missing.
+PMI_SIZE=2 PMI_RANK=1 wine oneway.exe "${training[@]}" --output alone 2>"$work/log" && fail "a rank trained alone"
+grep -q msmpi.dll "$work/log" || fail "MS-MPI's library is not named"
+
 # Wine turns SIGINT into Ctrl-C.
 set -m
 wine oneway.exe train --model examples/tiny-model --data examples/chats.jsonl --device cpu --steps 1000000 \

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
+#include "base/posix_or_windows.h"
 #include "train/journal/escape.h"
 #include "train/options/table.h"
 
@@ -12,13 +13,13 @@
 // The last line of a card, with a hash of all before it.
 #define SEAL "<!-- oneway model card, version 1, %016llx: once edited, this file is never replaced -->\n"
 
-#define DRAWING " --resolution %lld --prompt 'a photo' --output picture.png"
+#define DRAWING " --resolution %lld --prompt \"a photo\" --output picture.png"
 
 enum { SEAL_BYTES = sizeof SEAL - 1 - (sizeof "%016llx" - 1) + 16 };
 
 static void add_option(ow_text *command, const char *name, const char *value) {
     ow_text_addf(command, " --%s%c", name, value[0] == '-' ? '=' : ' ');
-    ow_add_shell_word(command, value);
+    OW_POSIX_OR_WINDOWS(ow_add_shell_word, ow_add_windows_word)(command, value);
 }
 
 // `result` is where the trained weights are.

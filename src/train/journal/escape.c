@@ -66,3 +66,36 @@ void ow_add_shell_word(ow_text *command, const char *word) {
     }
     ow_text_add(command, "'");
 }
+
+// PowerShell takes typographic quotes for plain ones.
+static bool is_single_quote(int32_t code) {
+    return code == '\'' || (code >= 0x2018 && code <= 0x201b);
+}
+
+static bool needs_single_quotes(const char *word) {
+    return strpbrk(word, "$`\"") || strstr(word, "\u201c") || strstr(word, "\u201d") || strstr(word, "\u201e");
+}
+
+static void add_in_single_quotes(ow_text *command, const char *word) {
+    ow_text_add(command, "'");
+    while (*word) {
+        int32_t code;
+        const size_t width = next_character(word, &code);
+        ow_text_append(command, word, is_single_quote(code) ? width : 0); // it is written twice
+        ow_text_append(command, word, width);
+        word += width;
+    }
+    ow_text_add(command, "'");
+}
+
+void ow_add_windows_word(ow_text *command, const char *word) {
+    static const char safe[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:\\";
+    if (*word && !word[strspn(word, safe)])
+        ow_text_add(command, word);
+    else if (needs_single_quotes(word))
+        add_in_single_quotes(command, word);
+    else if (ow_ends_with(word, "\\")) // a folder, whose last backslash would escape the quote
+        ow_text_addf(command, "\"%s.\"", word);
+    else
+        ow_text_addf(command, "\"%s\"", word);
+}

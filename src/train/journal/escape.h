@@ -9,3 +9,5 @@ void ow_add_html(ow_text *page, const char *text, size_t limit);
 void ow_add_markdown_block(ow_text *page, const char *text);
 // As one word for a POSIX shell.
 void ow_add_shell_word(ow_text *command, const char *word);
+// As one word for both PowerShell and cmd; where they have no spelling in common, for PowerShell.
+void ow_add_windows_word(ow_text *command, const char *word);
