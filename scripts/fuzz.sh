@@ -49,9 +49,11 @@ dictionary() {
     gguf) sources=(src/format/gguf src/model/gguf) ;;
     checkpoint) sources=(src/train/checkpoint/checkpoint.c) ;;
     records) sources=(src/data) ;;
+    image) sources=(src/format/image) ;;
+    options) sources=(src/train/options) ;;
     esac
     cat "tests/fuzz/dictionaries/$1"
-    grep -rhoE '"[A-Za-z_][A-Za-z0-9_.]{1,40}"' "${sources[@]}" | sort -u
+    grep -rhoE '"[A-Za-z_][A-Za-z0-9_.-]{1,40}"' "${sources[@]}" | sort -u
 }
 
 fuzz() {
@@ -69,8 +71,9 @@ fuzz() {
 cmake -S . -B "$folder" --log-level=WARNING -DCMAKE_C_COMPILER=clang -DONEWAY_FUZZ=ON -DONEWAY_CUDA=OFF \
     -DONEWAY_SANITIZE=address,undefined
 cmake --build "$folder" --parallel "$jobs" --target fuzzer
-mkdir -p "$folder"/{found,corpus/safetensors}
+mkdir -p "$folder"/{found,corpus/{safetensors,image}}
 seed_models
+cp tests/pictures/images/*.{jpg,png,webp} "$folder/corpus/image"
 [[ -w /dev/shm ]] && export TMPDIR=/dev/shm # each input is written as files
 for target in "${targets[@]}"; do
     mkdir -p "$folder/corpus/$target"

@@ -54,3 +54,5 @@ void fuzz_safetensors(const fuzz_bundle *bundle);
 void fuzz_gguf(const fuzz_bundle *bundle);
 void fuzz_checkpoint(const fuzz_bundle *bundle);
 void fuzz_records(const fuzz_bundle *bundle);
+void fuzz_image(const fuzz_bundle *bundle);
+void fuzz_options(const fuzz_bundle *bundle);

@@ -10,13 +10,9 @@
 enum { TENSOR_BYTES = 256 << 10 }; // of zeros, after a header
 
 const fuzz_target fuzz_targets[] = {
-    {"template", fuzz_template},
-    {"tokenizer", fuzz_tokenizer},
-    {"safetensors", fuzz_safetensors},
-    {"gguf", fuzz_gguf},
-    {"checkpoint", fuzz_checkpoint},
-    {"records", fuzz_records},
-    {0},
+    {"template", fuzz_template}, {"tokenizer", fuzz_tokenizer},   {"safetensors", fuzz_safetensors},
+    {"gguf", fuzz_gguf},         {"checkpoint", fuzz_checkpoint}, {"records", fuzz_records},
+    {"image", fuzz_image},       {"options", fuzz_options},       {0},
 };
 
 static ow_arena paths;

@@ -1,0 +1,43 @@
+// The preface is a file for --config.
+#include "fuzz/fuzz.h"
+
+#include "train/options/file.h"
+
+// A text that is taken must come back from run.yaml as it went in.
+static void check_round_trip(const char *value) {
+    const char *path = fuzz_path(OW_RUN_FILE);
+    json_t *options = json_pack("{so}", "system", json_string_nocheck(value));
+    assert_ok(ow_option_file_write(path, options, &(ow_callbacks){0}, &test_error));
+    json_decref(options);
+    ow_option_file file;
+    assert_ok(ow_option_file_read(path, OW_TRAIN, &file, &test_error));
+    assert_int_equal(file.count, 1);
+    assert_string_equal(file.entries[0].value, value);
+    ow_option_file_free(&file);
+}
+
+static void check_entries(const ow_option_file *file, ow_command command) {
+    ow_options *options = ow_options_new(command);
+    assert_non_null(options);
+    for (size_t i = 0; i < file->count; i++) {
+        assert_true(file->entries[i].line > 0);
+        fuzz_accepted(ow_options_add(options, file->entries[i].name, file->entries[i].value, &test_error));
+    }
+    fuzz_accepted(ow_options_check(options, &test_error));
+    if (command == OW_TRAIN && options->system)
+        check_round_trip(options->system);
+    ow_options_free(options);
+}
+
+void fuzz_options(const fuzz_bundle *bundle) {
+    const char *path = fuzz_write("options.yaml", bundle->preface.data, bundle->preface.size);
+    for (int command = 0; command < OW_COMMAND_COUNT; command++) {
+        ow_option_file file;
+        const ow_status status = ow_option_file_read(path, (ow_command)command, &file, &test_error);
+        if (status == OW_OK)
+            check_entries(&file, (ow_command)command);
+        else
+            assert_refused(status, "options.yaml:");
+        ow_option_file_free(&file);
+    }
+}
