@@ -2,8 +2,8 @@
 #include "format/safetensors.h"
 
 #include "base/numbers.h"
-#include "base/path.h"
-#include "format/tokenizer/scanner.h"
+#include "format/folder.h"
+#include "format/json_scanner.h"
 
 enum { MAX_SHARDS = 10000 };
 
@@ -17,16 +17,9 @@ static const file_names conventions[] = {
     {"diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.safetensors.index.json"},
 };
 
-static bool folder_has(const char *folder, const char *name) {
-    char *path = ow_format("%s/%s", folder, name);
-    bool found = path && ow_path_exists(path);
-    ow_free(path);
-    return found;
-}
-
 static const file_names *names_in(const char *folder) {
     for (const file_names *names = conventions; names < conventions + OW_COUNT(conventions); names++)
-        if (folder_has(folder, names->single) || folder_has(folder, names->index))
+        if (ow_folder_has(folder, names->single) || ow_folder_has(folder, names->index))
             return names;
     return NULL;
 }
@@ -109,7 +102,7 @@ ow_status ow_checkpoint_add_model(ow_checkpoint *checkpoint, const char *folder,
     const file_names *names = names_in(folder);
     if (!names)
         return refuse_folder(folder, error);
-    OW_TRY(folder_has(folder, names->single) ? add_shard(checkpoint, folder, names->single, error)
-                                             : add_shards(checkpoint, folder, names->index, error));
+    OW_TRY(ow_folder_has(folder, names->single) ? add_shard(checkpoint, folder, names->single, error)
+                                                : add_shards(checkpoint, folder, names->index, error));
     return ow_checkpoint_settle(checkpoint, error);
 }

@@ -2,7 +2,8 @@
 #include "format/gguf/conventions.h"
 
 #include "base/numbers.h"
-#include "format/tokenizer/characters.h"
+#include "format/tokenizer/alphabet.h"
+#include "format/utf8.h"
 
 #include <stdio.h>
 

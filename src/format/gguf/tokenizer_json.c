@@ -2,7 +2,7 @@
 #include "format/gguf/unpacker.h"
 
 #include "base/numbers.h"
-#include "format/tokenizer/characters.h"
+#include "format/utf8.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -115,7 +115,7 @@ static jinja_value partition(jinja_run *run, const jinja_call *call) {
 // Where the white space nearest to that side starts, or -1. Sets its size.
 static int64_t find_space(jinja_run *run, jinja_value string, int side, size_t *size) {
     for (size_t passed = 0; passed < string.length; passed += *size) {
-        size_t start = side == JINJA_LEFT ? passed : ow_jinja_step_back(string, string.length - passed), end = start;
+        size_t start = side == JINJA_LEFT ? passed : ow_utf8_previous(string.text, string.length - passed), end = start;
         int32_t code = ow_jinja_next_code(string, &end);
         jinja_spend(run, 1);
         *size = end - start;

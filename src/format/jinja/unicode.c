@@ -2,10 +2,6 @@
 
 #include <utf8proc.h>
 
-static bool continues(char byte) {
-    return (byte & 0xc0) == 0x80;
-}
-
 int32_t ow_jinja_next_code(jinja_value string, size_t *position) {
     const uint8_t *bytes = (const uint8_t *)string.text + *position;
     int32_t code = bytes[0];
@@ -13,13 +9,6 @@ int32_t ow_jinja_next_code(jinja_value string, size_t *position) {
         code < 128 ? 1 : utf8proc_iterate(bytes, (utf8proc_ssize_t)(string.length - *position), &code);
     *position += size > 0 ? (size_t)size : 1;
     return size > 0 ? code : 0xfffd;
-}
-
-size_t ow_jinja_step_back(jinja_value string, size_t position) {
-    do
-        position--;
-    while (position > 0 && continues(string.text[position]));
-    return position;
 }
 
 void ow_jinja_write_code(jinja_run *run, int32_t code) {
@@ -31,7 +20,7 @@ size_t ow_jinja_count_codes(jinja_run *run, jinja_value string) {
     jinja_spend(run, string.length / 8);
     size_t count = 0;
     for (size_t i = 0; i < string.length; i++)
-        count += !continues(string.text[i]);
+        count += !ow_utf8_continues(string.text[i]);
     return count;
 }
 
@@ -39,7 +28,7 @@ size_t ow_jinja_code_offset(jinja_run *run, jinja_value string, int64_t index) {
     size_t position = index < 0 ? string.length : 0;
     bool from_end = index < 0;
     for (; index < 0 && position > 0; index++)
-        position = ow_jinja_step_back(string, position);
+        position = ow_utf8_previous(string.text, position);
     for (; index > 0 && position < string.length; index--)
         ow_jinja_next_code(string, &position);
     jinja_spend(run, (from_end ? string.length - position : position) / 4);
@@ -178,7 +167,7 @@ jinja_value ow_jinja_strip(jinja_run *run, jinja_value string, jinja_value chara
     for (size_t next = 0; (sides & JINJA_LEFT) && start < end && is_stripped(run, string, &next, characters);)
         start = next;
     while ((sides & JINJA_RIGHT) && start < end) {
-        size_t last = ow_jinja_step_back(string, end), next = last;
+        size_t last = ow_utf8_previous(string.text, end), next = last;
         if (!is_stripped(run, string, &next, characters))
             break;
         end = OW_MAX(last, start);

@@ -2,14 +2,13 @@
 #pragma once
 
 #include "format/jinja/value.h"
+#include "format/utf8.h"
 
 typedef enum { JINJA_LEFT = 1, JINJA_RIGHT = 2, JINJA_BOTH = 3 } jinja_side;
 typedef enum { JINJA_LOWER, JINJA_UPPER, JINJA_CAPITALIZE, JINJA_TITLE, JINJA_SWAP_CASE } jinja_casing;
 
 // The code point at *position, which moves past it. A byte that is not UTF-8 reads as U+FFFD.
 int32_t ow_jinja_next_code(jinja_value string, size_t *position);
-// Where the code point that ends at `position` starts.
-size_t ow_jinja_step_back(jinja_value string, size_t position);
 void ow_jinja_write_code(jinja_run *run, int32_t code);
 size_t ow_jinja_count_codes(jinja_run *run, jinja_value string);
 // Where code point `index` starts, counted from the end if negative, and held within the string.

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "format/tokenizer/characters.h"
+#include "format/utf8.h"
 
 #include <utf8proc.h>
 

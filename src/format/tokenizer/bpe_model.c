@@ -1,7 +1,8 @@
 #include "format/tokenizer/bpe.h"
 
 #include "base/memory.h"
-#include "format/tokenizer/characters.h"
+#include "format/tokenizer/alphabet.h"
+#include "format/utf8.h"
 
 #include <stdio.h>
 #include <string.h>

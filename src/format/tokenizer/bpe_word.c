@@ -2,7 +2,8 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "format/tokenizer/characters.h"
+#include "format/tokenizer/alphabet.h"
+#include "format/utf8.h"
 
 #include <string.h>
 

@@ -1,7 +1,8 @@
 // From one token back to its bytes.
 #include "format/tokenizer/internal.h"
 
-#include "format/tokenizer/characters.h"
+#include "format/tokenizer/alphabet.h"
+#include "format/utf8.h"
 
 // A token with any character from outside the alphabet, as an added one may have, stands for its own text.
 static void append_byte_level(ow_span token, ow_text *text) {

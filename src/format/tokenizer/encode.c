@@ -2,7 +2,7 @@
 #include "format/tokenizer/internal.h"
 
 #include "base/numbers.h"
-#include "format/tokenizer/characters.h"
+#include "format/utf8.h"
 
 // Together these keep every position within 32 bits.
 #define MAX_TEXT_BYTES OW_GIB

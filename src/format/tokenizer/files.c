@@ -2,8 +2,8 @@
 #include "format/tokenizer/internal.h"
 
 #include "base/numbers.h"
-#include "base/path.h"
-#include "format/tokenizer/scanner.h"
+#include "format/folder.h"
+#include "format/json_scanner.h"
 
 #include <stdlib.h>
 
@@ -21,13 +21,6 @@ typedef struct {
 // Reads or skips the value of the member that the scanner stands at.
 typedef void member_reader(reader *in);
 
-bool ow_tokenizer_has_file(const char *folder, const char *name) {
-    char *path = ow_format("%s/%s", folder, name);
-    bool exists = path && ow_path_exists(path);
-    ow_free(path);
-    return exists;
-}
-
 static void read_object(reader *in, member_reader *read_member) {
     ow_scan_enter(&in->scanner, '{');
     while (ow_scan_member(&in->scanner))
@@ -41,7 +34,7 @@ static ow_status read_file(reader *in, const char *name, member_reader *read_mem
 }
 
 static ow_status read_optional_file(reader *in, const char *name, member_reader *read_member, ow_error *error) {
-    return ow_tokenizer_has_file(in->source->folder, name) ? read_file(in, name, read_member, error) : OW_OK;
+    return ow_folder_has(in->source->folder, name) ? read_file(in, name, read_member, error) : OW_OK;
 }
 
 static void keep_setting(reader *in, json_t *settings) {

@@ -56,7 +56,6 @@ typedef struct {
 } ow_tokenizer_source;
 
 // files.c
-bool ow_tokenizer_has_file(const char *folder, const char *name);
 ow_status ow_tokenizer_read_files(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_error *error);
 // From a string or an object with "content". `special` is the default of that flag.
 ow_status ow_added_token_parse(const json_t *value, bool special, ow_arena *arena, ow_added_token *token,

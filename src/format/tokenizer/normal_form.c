@@ -2,7 +2,7 @@
 #include "format/tokenizer/stage.h"
 
 #include "base/memory.h"
-#include "format/tokenizer/characters.h"
+#include "format/utf8.h"
 
 #include <stdlib.h>
 #include <string.h>

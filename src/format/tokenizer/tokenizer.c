@@ -1,9 +1,11 @@
 // Loading a tokenizer, and what can be asked of a loaded one.
 #include "format/tokenizer/internal.h"
 
+#include "format/folder.h"
+
 bool ow_tokenizer_exists(const char *folder) {
-    return ow_tokenizer_has_file(folder, "tokenizer.json") ||
-           (ow_tokenizer_has_file(folder, "vocab.json") && ow_tokenizer_has_file(folder, "merges.txt"));
+    return ow_folder_has(folder, "tokenizer.json") ||
+           (ow_folder_has(folder, "vocab.json") && ow_folder_has(folder, "merges.txt"));
 }
 
 static ow_status build(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_error *error) {
@@ -27,7 +29,7 @@ static ow_status load(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_e
 ow_status ow_tokenizer_load(const char *folder, ow_tokenizer **tokenizer, ow_error *error) {
     *tokenizer = NULL;
     if (!ow_tokenizer_exists(folder)) {
-        if (ow_tokenizer_has_file(folder, "tokenizer.model"))
+        if (ow_folder_has(folder, "tokenizer.model"))
             return ow_refuse(error,
                              "%s has only SentencePiece's tokenizer.model; load it with transformers' AutoTokenizer "
                              "and call save_pretrained, which writes tokenizer.json",
@@ -36,7 +38,7 @@ ow_status ow_tokenizer_load(const char *folder, ow_tokenizer **tokenizer, ow_err
     }
     ow_tokenizer *loaded = ow_alloc(1, sizeof *loaded);
     ow_tokenizer_source source = {.folder = folder,
-                                  .has_tokenizer_json = ow_tokenizer_has_file(folder, "tokenizer.json"),
+                                  .has_tokenizer_json = ow_folder_has(folder, "tokenizer.json"),
                                   .pipeline = json_object(),
                                   .model = json_object(),
                                   .config = json_object()};

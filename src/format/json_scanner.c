@@ -1,8 +1,8 @@
-#include "format/tokenizer/scanner.h"
+#include "format/json_scanner.h"
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "format/tokenizer/characters.h"
+#include "format/utf8.h"
 
 #include <string.h>
 #include <utf8proc.h>

@@ -1,28 +1,7 @@
-#include "format/tokenizer/characters.h"
+#include "format/tokenizer/alphabet.h"
 
 #include <string.h>
 #include <utf8proc.h>
-
-size_t ow_utf8_valid_prefix(const char *text, size_t length) {
-    size_t position = 0;
-    while (position < length) {
-        uint64_t eight;
-        if (length - position >= sizeof eight) {
-            memcpy(&eight, text + position, sizeof eight);
-            if (!(eight & 0x8080808080808080U)) {
-                position += sizeof eight;
-                continue;
-            }
-        }
-        int32_t code;
-        utf8proc_ssize_t width =
-            utf8proc_iterate((const uint8_t *)text + position, (utf8proc_ssize_t)(length - position), &code);
-        if (width <= 0)
-            break;
-        position += (size_t)width;
-    }
-    return position;
-}
 
 // Printable Latin-1 spells itself. The other bytes (0 to 32, 127 to 160, and 173) take U+0100 onwards, in order.
 enum { FIRST_CONTROL = 0x100, FIRST_UPPER_CONTROL = 0x121, SOFT_HYPHEN = 0x143 };

@@ -1,4 +1,4 @@
-// UTF-8 that is known to be valid, and GPT-2's alphabet, which spells each byte as one printable character.
+// Stepping through UTF-8. Only ow_utf8_width and ow_utf8_code need it to be valid.
 #pragma once
 
 #include <stdbool.h>
@@ -32,9 +32,3 @@ static inline size_t ow_utf8_previous(const char *text, size_t position) {
 
 // How many leading bytes of any text are valid UTF-8.
 size_t ow_utf8_valid_prefix(const char *text, size_t length);
-// Writes the one or two bytes that spell `byte`, and returns how many.
-size_t ow_alphabet_spell(uint8_t byte, char *spelling);
-// The byte that a character spells, or -1.
-int ow_alphabet_byte(int32_t code);
-// The byte that a token such as <0x0A> stands for, or -1.
-int ow_fallback_byte(const char *token, size_t length);

@@ -1,0 +1,13 @@
+// Which of its files a model's folder has.
+#pragma once
+
+#include "base/path.h"
+
+#include <stdio.h>
+
+// It allocates nothing, so that a shortage cannot make a file pass for absent. A path that is too long counts as there,
+// and is left for opening to refuse.
+static inline bool ow_folder_has(const char *folder, const char *name) {
+    char path[4096];
+    return (size_t)snprintf(path, sizeof path, "%s/%s", folder, name) >= sizeof path || ow_path_exists(path);
+}
