@@ -10,7 +10,7 @@
 // A longer token is the result of no merge, which bounds the search for its halves.
 enum { MAX_MERGED_BYTES = 256 };
 
-static void add_merge(unpacker *u, size_t *count, ow_span left, ow_span right) {
+static void add_merge(unpacker *u, size_t *count, ow_bytes left, ow_bytes right) {
     add_string(u, (*count)++ ? ",\n[" : "\n[", left);
     add_string(u, ",", right);
     ow_text_add(&u->pending, "]");
@@ -27,7 +27,7 @@ static ow_status add_listed_merges(unpacker *u) {
         if (!space)
             return ow_refuse(u->error, "%s: merge %zu is not two tokens with a space between", u->gguf->path, count);
         const size_t left = (size_t)(space - text->data);
-        add_merge(u, &count, (ow_span){text->data, left}, (ow_span){space + 1, text->length - left - 1});
+        add_merge(u, &count, (ow_bytes){text->data, left}, (ow_bytes){space + 1, text->length - left - 1});
     }
     return u->cursor.status;
 }
@@ -57,11 +57,11 @@ static ow_status add_derived_merges(unpacker *u) {
     qsort(order, (size_t)u->count, sizeof *order, best_first);
     size_t count = 0;
     for (const scored *token = order; token < order + u->count; token++) {
-        const ow_span text = text_of(u, token->id);
+        const ow_bytes text = text_of(u, token->id);
         if (u->kinds[token->id] != OW_TOKEN_NORMAL || text.length > MAX_MERGED_BYTES)
             continue;
         for (size_t cut = 1; cut < text.length; cut++) {
-            const ow_span left = {text.data, cut}, right = {text.data + cut, text.length - cut};
+            const ow_bytes left = {text.data, cut}, right = {text.data + cut, text.length - cut};
             if (!ow_utf8_continues(text.data[cut]) && ow_vocabulary_find(&u->vocabulary, left) >= 0 &&
                 ow_vocabulary_find(&u->vocabulary, right) >= 0)
                 add_merge(u, &count, left, right);
@@ -114,7 +114,7 @@ static json_t *frame(const unpacker *u, int32_t bos, int32_t eos) {
                      tokens);
 }
 
-static bool is_text(ow_span text, const char *const *choices, size_t count) {
+static bool is_text(ow_bytes text, const char *const *choices, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (strcmp(text.data, choices[i]) == 0)
             return true;

@@ -39,7 +39,7 @@ static ow_status read_tokens(unpacker *u) {
     }
     ow_gguf_enter(&u->cursor, u->gguf, tokens, u->error);
     for (int32_t id = 0; id < u->count && ow_gguf_next_text(&u->cursor); id++) {
-        const ow_span text = {u->cursor.text.data, u->cursor.text.length};
+        const ow_bytes text = {u->cursor.text.data, u->cursor.text.length};
         const ow_status status = text.length > OW_MAX_ADDED_TOKEN_BYTES
                                      ? ow_refuse(u->error, "token %d is over %d bytes", id, OW_MAX_ADDED_TOKEN_BYTES)
                                      : ow_vocabulary_add(&u->vocabulary, text, id, u->error);
@@ -65,13 +65,13 @@ static void list_stop(json_t *stops, int32_t id) {
 static json_t *stop_tokens(const unpacker *u) {
     static const char *const usual[] = {"<|im_end|>", "<|eot_id|>", "<|eom_id|>",    "<end_of_turn>",   "<turn|>",
                                         "<|return|>", "<|call|>",   "<|endoftext|>", "<|end_of_text|>", "<|end|>"};
-    const bool harmony = ow_vocabulary_find(&u->vocabulary, ow_span_of("<|return|>")) >= 0; // <|end|> ends a thought
+    const bool harmony = ow_vocabulary_find(&u->vocabulary, ow_bytes_of("<|return|>")) >= 0; // <|end|> ends a thought
     json_t *stops = json_array();
     list_stop(stops, token_id(u, "eos_token_id"));
     for (size_t i = 0; i < OW_COUNT(ow_gguf_stop_keys); i++)
         list_stop(stops, token_id(u, ow_gguf_stop_keys[i]));
     for (size_t i = 0; i < OW_COUNT(usual) - harmony; i++)
-        list_stop(stops, ow_vocabulary_find(&u->vocabulary, ow_span_of(usual[i])));
+        list_stop(stops, ow_vocabulary_find(&u->vocabulary, ow_bytes_of(usual[i])));
     return json_array_size(stops) > 0 || !stops ? stops : (json_decref(stops), json_null());
 }
 

@@ -39,7 +39,7 @@ static inline int32_t token_id(const unpacker *u, const char *key) {
     return valid ? (int32_t)json_integer_value(id) : -1;
 }
 
-static inline ow_span text_of(const unpacker *u, int32_t id) {
+static inline ow_bytes text_of(const unpacker *u, int32_t id) {
     return ow_vocabulary_text(&u->vocabulary, id);
 }
 
@@ -96,7 +96,7 @@ static inline void add_json(unpacker *u, const char *before, json_t *value) {
     json_decref(value);
 }
 
-static inline void add_string(unpacker *u, const char *before, ow_span text) {
+static inline void add_string(unpacker *u, const char *before, ow_bytes text) {
     flush(u, MOST_PENDING);
     ow_text_add(&u->pending, before);
     ow_json_append_string(&u->pending, text.data, text.length);

@@ -30,7 +30,7 @@ typedef struct {
 } ow_bpe;
 
 // Appends the merge of next rank. `joined` is both tokens' texts, of which the first has `left_length` bytes.
-ow_status ow_bpe_add_merge(ow_bpe *bpe, ow_span joined, size_t left_length, ow_error *error);
+ow_status ow_bpe_add_merge(ow_bpe *bpe, ow_bytes joined, size_t left_length, ow_error *error);
 // Call once the vocabulary, the merges and the options are set.
 ow_status ow_bpe_finish(ow_bpe *bpe, ow_error *error);
 void ow_bpe_free(ow_bpe *bpe);
@@ -58,7 +58,7 @@ typedef struct ow_bpe_worker ow_bpe_worker;
 ow_bpe_worker *ow_bpe_worker_new(const ow_bpe *bpe);
 void ow_bpe_worker_free(ow_bpe_worker *worker);
 // Appends the tokens of a word that starts at byte `offset` of its text. False if there is no memory.
-bool ow_bpe_encode(ow_bpe_worker *worker, ow_span word, size_t offset, ow_tokens *tokens);
+bool ow_bpe_encode(ow_bpe_worker *worker, ow_bytes word, size_t offset, ow_tokens *tokens);
 
 // False if there is no memory.
 bool ow_tokens_append(ow_tokens *tokens, int32_t id, size_t end);

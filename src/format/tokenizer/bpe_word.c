@@ -83,7 +83,7 @@ static void add_symbol(ow_bpe_worker *worker, int32_t id, size_t end) {
     worker->symbols[index] = (symbol){id, index - 1, index + 1, (uint32_t)end};
 }
 
-static bool add_fallback_symbols(ow_bpe_worker *worker, ow_span word, size_t start, size_t end) {
+static bool add_fallback_symbols(ow_bpe_worker *worker, ow_bytes word, size_t start, size_t end) {
     const int32_t *ids = worker->bpe->fallback_ids;
     for (size_t i = start; i < end; i++)
         if (ids[(uint8_t)word.data[i]] < 0)
@@ -94,14 +94,14 @@ static bool add_fallback_symbols(ow_bpe_worker *worker, ow_span word, size_t sta
 }
 
 // A symbol for each unit: a byte in a byte-level model, else a character.
-static void start_symbols(ow_bpe_worker *worker, ow_span word) {
+static void start_symbols(ow_bpe_worker *worker, ow_bytes word) {
     const ow_bpe *bpe = worker->bpe;
     bool unknown_waits = false;
     worker->symbol_count = 0;
     for (size_t start = 0, width; start < word.length; start += width) {
         width = bpe->byte_level ? 1 : ow_utf8_width(word.data[start]);
         int32_t id = width == 1 ? bpe->byte_ids[(uint8_t)word.data[start]]
-                                : ow_vocabulary_find(&bpe->vocabulary, (ow_span){word.data + start, width});
+                                : ow_vocabulary_find(&bpe->vocabulary, (ow_bytes){word.data + start, width});
         if (id < 0 && add_fallback_symbols(worker, word, start, start + width))
             continue;
         if (unknown_waits && (id >= 0 || !bpe->fuse_unknown))
@@ -164,7 +164,7 @@ static void merge_symbols(ow_bpe_worker *worker) {
     }
 }
 
-static bool encode_by_merging(ow_bpe_worker *worker, ow_span word, size_t offset, ow_tokens *tokens) {
+static bool encode_by_merging(ow_bpe_worker *worker, ow_bytes word, size_t offset, ow_tokens *tokens) {
     // Each merge takes one entry from the heap and adds at most two.
     if (!OW_GROW(worker->symbols, worker->symbol_capacity, word.length) ||
         !OW_GROW(worker->heap, worker->heap_capacity, 2 * word.length))
@@ -179,7 +179,7 @@ static bool encode_by_merging(ow_bpe_worker *worker, ow_span word, size_t offset
 
 // Drops the tokens near a window's end, which the text after it could change. Returns where the next window starts, or
 // the start of this one if no token can be kept. The first dropped token stays readable.
-static size_t trim_window(const ow_bpe *bpe, ow_span word, size_t offset, size_t start, ow_tokens *tokens,
+static size_t trim_window(const ow_bpe *bpe, ow_bytes word, size_t offset, size_t start, ow_tokens *tokens,
                           size_t first) {
     while (tokens->count > first + 1) {
         tokens->count--;
@@ -193,7 +193,7 @@ static size_t trim_window(const ow_bpe *bpe, ow_span word, size_t offset, size_t
 // Merging takes some 24 bytes for each byte of a word, so a long one goes through overlapping windows. A list of tokens
 // is a word's encoding exactly if each two neighbours are the encoding of their own text. Neighbours within a window
 // are. So the result is exact if each window starts with the token that the one before it had in that place.
-static bool encode_in_windows(ow_bpe_worker *worker, ow_span word, size_t offset, ow_tokens *tokens) {
+static bool encode_in_windows(ow_bpe_worker *worker, ow_bytes word, size_t offset, ow_tokens *tokens) {
     const ow_bpe *bpe = worker->bpe;
     size_t before = tokens->count;
     bool windowed = word.length > WINDOW_BYTES && (bpe->unknown_id < 0 || bpe->covers_every_byte);
@@ -202,7 +202,7 @@ static bool encode_in_windows(ow_bpe_worker *worker, ow_span word, size_t offset
         size_t end = OW_MIN(start + WINDOW_BYTES, word.length), first = tokens->count;
         while (!bpe->byte_level && end < word.length && ow_utf8_continues(word.data[end]))
             end++;
-        if (!encode_by_merging(worker, (ow_span){word.data + start, end - start}, offset + start, tokens))
+        if (!encode_by_merging(worker, (ow_bytes){word.data + start, end - start}, offset + start, tokens))
             return false;
         if (tokens->count == first || (start > 0 && tokens->ids[first] != expected_id))
             break;
@@ -219,7 +219,7 @@ static bool encode_in_windows(ow_bpe_worker *worker, ow_span word, size_t offset
 }
 
 // The token that is the whole word, where the model prefers that to merging; else -1.
-static int32_t whole_word_id(ow_bpe_worker *worker, ow_span word) {
+static int32_t whole_word_id(ow_bpe_worker *worker, ow_bytes word) {
     const ow_bpe *bpe = worker->bpe;
     if (!bpe->ignore_merges || word.length > bpe->vocabulary.longest)
         return -1;
@@ -228,10 +228,10 @@ static int32_t whole_word_id(ow_bpe_worker *worker, ow_span word) {
     size_t length = 0;
     for (size_t i = 0; i < word.length; i++)
         length += ow_alphabet_spell((uint8_t)word.data[i], worker->spelling + length);
-    return ow_vocabulary_find(&bpe->vocabulary, (ow_span){worker->spelling, length});
+    return ow_vocabulary_find(&bpe->vocabulary, (ow_bytes){worker->spelling, length});
 }
 
-static bool encode_uncached(ow_bpe_worker *worker, ow_span word, size_t offset, ow_tokens *tokens) {
+static bool encode_uncached(ow_bpe_worker *worker, ow_bytes word, size_t offset, ow_tokens *tokens) {
     int32_t id = whole_word_id(worker, word);
     return id >= 0 ? ow_tokens_append(tokens, id, offset + word.length)
                    : encode_by_merging(worker, word, offset, tokens);
@@ -248,7 +248,7 @@ static inline uint64_t load_key_part(const char *bytes, size_t length) {
     return (uint64_t)head << 32 | tail;
 }
 
-static bool encode_short(ow_bpe_worker *worker, ow_span word, size_t offset, ow_tokens *tokens) {
+static bool encode_short(ow_bpe_worker *worker, ow_bytes word, size_t offset, ow_tokens *tokens) {
     uint64_t first = load_key_part(word.data, word.length);
     uint64_t second = word.length > 8 ? load_key_part(word.data + 8, word.length - 8) : 0;
     uint64_t third = word.length > 16 ? load_key_part(word.data + 16, word.length - 16) : 0;
@@ -283,13 +283,13 @@ static inline bool joinable(const ow_bpe *bpe, char before, char after) {
 }
 
 // A metaspace model's "word" is the whole text. Cut where no token can span, its parts are short enough to cache.
-static bool encode_in_parts(ow_bpe_worker *worker, ow_span word, size_t offset, ow_tokens *tokens) {
+static bool encode_in_parts(ow_bpe_worker *worker, ow_bytes word, size_t offset, ow_tokens *tokens) {
     const ow_bpe *bpe = worker->bpe;
     for (size_t start = 0, end; start < word.length; start = end) {
         end = start + 1;
         while (end < word.length && joinable(bpe, word.data[end - 1], word.data[end]))
             end++;
-        ow_span part = {word.data + start, end - start};
+        ow_bytes part = {word.data + start, end - start};
         // With ignore_merges the cache answers for whole words, and a part of one may encode differently.
         bool cached = part.length <= CACHED_BYTES && !bpe->ignore_merges;
         if (!(cached ? encode_short : encode_in_windows)(worker, part, offset + start, tokens))
@@ -298,7 +298,7 @@ static bool encode_in_parts(ow_bpe_worker *worker, ow_span word, size_t offset, 
     return true;
 }
 
-bool ow_bpe_encode(ow_bpe_worker *worker, ow_span word, size_t offset, ow_tokens *tokens) {
+bool ow_bpe_encode(ow_bpe_worker *worker, ow_bytes word, size_t offset, ow_tokens *tokens) {
     if (word.length <= CACHED_BYTES)
         return word.length == 0 || encode_short(worker, word, offset, tokens);
     int32_t id = whole_word_id(worker, word);

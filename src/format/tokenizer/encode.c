@@ -23,7 +23,7 @@ struct ow_encoder {
 
 // `offset` is its place in the text as the latest rewrite left it. `first` is true if it starts the whole text.
 typedef struct {
-    ow_span text;
+    ow_bytes text;
     size_t offset;
     bool first;
 } text_piece;

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     bool byte_level, byte_fallback;
     bool space_between;     // there is no decoder
-    ow_span space_mark;     // decoded as a space, unless empty
+    ow_bytes space_mark;    // decoded as a space, unless empty
     bool fused;             // what follows applies to the whole text, not to each token
     bool strip_first_space; // one space from the text's start
     bool strip_first_marks; // every mark from the first token
@@ -67,12 +67,12 @@ ow_status ow_tokenizer_build_pipeline(ow_tokenizer *tokenizer, const ow_tokenize
 // special.c: added and special tokens, and the tokenizer's size.
 ow_status ow_tokenizer_add_tokens(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_error *error);
 // The id of an added or ordinary token, or -1.
-int32_t ow_tokenizer_find(const ow_tokenizer *tokenizer, ow_span text);
+int32_t ow_tokenizer_find(const ow_tokenizer *tokenizer, ow_bytes text);
 // The added token with this id, or NULL.
 const ow_added_token *ow_tokenizer_added(const ow_tokenizer *tokenizer, int32_t id);
 
-static inline ow_span ow_span_of(const char *text) {
-    return (ow_span){text, strlen(text)};
+static inline ow_bytes ow_bytes_of(const char *text) {
+    return (ow_bytes){text, strlen(text)};
 }
 
 // A member that is a string, else `otherwise`.

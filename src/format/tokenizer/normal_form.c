@@ -58,7 +58,7 @@ static bool order_marks(ow_rewrite *rewrite, size_t count) {
 
 // Decomposes the cluster at cluster->start into rewrite->codes, and sets its end. Returns 0 if there is no memory.
 static size_t decompose_cluster(ow_rewrite *rewrite, const ow_stage *stage, ow_range *cluster) {
-    ow_span source = rewrite->source;
+    ow_bytes source = rewrite->source;
     size_t count = 0;
     for (cluster->end = cluster->start; cluster->end < source.length;) {
         if (!OW_GROW(rewrite->codes, rewrite->code_capacity, count + MAX_DECOMPOSITION + 1))
@@ -81,7 +81,7 @@ static bool normalize_cluster(ow_rewrite *rewrite, const ow_stage *stage, ow_ran
     utf8proc_ssize_t length = utf8proc_reencode(rewrite->codes, (utf8proc_ssize_t)count, options);
     if (length < 0)
         return false;
-    ow_span normal = {(const char *)rewrite->codes, (size_t)length};
+    ow_bytes normal = {(const char *)rewrite->codes, (size_t)length};
     if (normal.length != cluster->end - cluster->start ||
         memcmp(normal.data, rewrite->source.data + cluster->start, normal.length) != 0)
         ow_rewrite_edit(rewrite, *cluster, normal);
@@ -99,7 +99,7 @@ static bool is_settled(const ow_stage *stage, int32_t code) {
 }
 
 void ow_rewrite_normal_form(ow_rewrite *rewrite, const ow_stage *stage) {
-    ow_span source = rewrite->source;
+    ow_bytes source = rewrite->source;
     ow_range cluster = {0, 0};
     for (size_t position = 0; position < source.length;) {
         const char *character = source.data + position;

@@ -35,7 +35,7 @@ static ow_status translate_escape(char letter, bool in_class, ow_text *translate
     return OW_OK;
 }
 
-static ow_status translate(ow_span source, ow_text *translated, ow_error *error) {
+static ow_status translate(ow_bytes source, ow_text *translated, ow_error *error) {
     bool in_class = false;
     for (size_t i = 0; i < source.length; i++) {
         char symbol = source.data[i];
@@ -77,7 +77,7 @@ static ow_status compile_translated(const ow_text *source, ow_pattern *pattern, 
     return OW_OK;
 }
 
-ow_status ow_pattern_compile(ow_span source, bool literal, ow_pattern **pattern, ow_error *error) {
+ow_status ow_pattern_compile(ow_bytes source, bool literal, ow_pattern **pattern, ow_error *error) {
     if (source.length == 0)
         return ow_refuse(error, "a pattern is empty");
     *pattern = ow_alloc(1, sizeof **pattern + source.length);
@@ -133,7 +133,7 @@ void ow_matcher_allow(ow_matcher *matcher, size_t text_length) {
     pcre2_set_match_limit(matcher->context, (uint32_t)OW_MIN(100000 + 16 * (uint64_t)text_length, UINT32_MAX));
 }
 
-static ow_range find_literal(const ow_pattern *pattern, ow_span text, size_t from) {
+static ow_range find_literal(const ow_pattern *pattern, ow_bytes text, size_t from) {
     size_t length = pattern->literal_length;
     for (; from + length <= text.length; from++) {
         const char *found = memchr(text.data + from, pattern->literal[0], text.length - from - length + 1);
@@ -146,7 +146,7 @@ static ow_range find_literal(const ow_pattern *pattern, ow_span text, size_t fro
     return (ow_range){text.length, text.length};
 }
 
-ow_status ow_pattern_find(const ow_pattern *pattern, ow_matcher *matcher, ow_span text, size_t from, ow_range *match,
+ow_status ow_pattern_find(const ow_pattern *pattern, ow_matcher *matcher, ow_bytes text, size_t from, ow_range *match,
                           ow_error *error) {
     if (!pattern->code) {
         *match = find_literal(pattern, text, from);

@@ -34,13 +34,13 @@ static ow_status read_components(ow_tokenizer *tokenizer, const json_t *componen
     return OW_OK;
 }
 
-static ow_status read_content(ow_tokenizer *tokenizer, const json_t *component, const char *key, ow_span *content,
+static ow_status read_content(ow_tokenizer *tokenizer, const json_t *component, const char *key, ow_bytes *content,
                               ow_error *error) {
     const json_t *value = json_object_get(component, key);
     size_t length = json_string_length(value);
     if (!json_is_string(value) || length > MAX_CONTENT_BYTES)
         return ow_refuse(error, "\"%s\" must be a string of at most %d bytes", key, MAX_CONTENT_BYTES);
-    *content = (ow_span){ow_arena_strndup(&tokenizer->arena, json_string_value(value), length), length};
+    *content = (ow_bytes){ow_arena_strndup(&tokenizer->arena, json_string_value(value), length), length};
     return content->data ? OW_OK : ow_out_of_memory(error);
 }
 
@@ -51,7 +51,7 @@ static ow_status add_stage(ow_tokenizer *tokenizer, ow_stage stage, ow_error *er
     return OW_OK;
 }
 
-static ow_status add_pattern_stage(ow_tokenizer *tokenizer, ow_stage stage, ow_span pattern, bool literal,
+static ow_status add_pattern_stage(ow_tokenizer *tokenizer, ow_stage stage, ow_bytes pattern, bool literal,
                                    ow_error *error) {
     OW_TRY(add_stage(tokenizer, stage, error));
     return ow_pattern_compile(pattern, literal, &tokenizer->stages[tokenizer->stage_count - 1].pattern, error);
@@ -61,7 +61,7 @@ static ow_status add_stage_with_own_pattern(ow_tokenizer *tokenizer, ow_stage st
                                             ow_error *error) {
     const json_t *pattern = json_object_get(component, "pattern"), *literal = json_object_get(pattern, "String");
     const json_t *source = literal ? literal : json_object_get(pattern, "Regex");
-    return add_pattern_stage(tokenizer, stage, (ow_span){json_string_value(source), json_string_length(source)},
+    return add_pattern_stage(tokenizer, stage, (ow_bytes){json_string_value(source), json_string_length(source)},
                              literal != NULL, error);
 }
 
@@ -102,7 +102,7 @@ static ow_status read_byte_level(ow_tokenizer *tokenizer, const json_t *componen
         OW_TRY(add_stage(tokenizer, (ow_stage){OW_STAGE_PREPEND, .content = {" ", 1}, .unless_present = true}, error));
     if (!ow_setting_flag(component, "use_regex", true))
         return OW_OK;
-    return add_pattern_stage(tokenizer, (ow_stage){OW_STAGE_SPLIT}, ow_span_of(GPT2_PATTERN), false, error);
+    return add_pattern_stage(tokenizer, (ow_stage){OW_STAGE_SPLIT}, ow_bytes_of(GPT2_PATTERN), false, error);
 }
 
 // Older files have add_prefix_space in place of the scheme.
@@ -112,9 +112,9 @@ static const char *prepend_scheme(const json_t *metaspace) {
 }
 
 static ow_status read_metaspace(ow_tokenizer *tokenizer, const json_t *component, ow_error *error) {
-    ow_span mark;
+    ow_bytes mark;
     OW_TRY(read_content(tokenizer, component, "replacement", &mark, error));
-    OW_TRY(add_pattern_stage(tokenizer, (ow_stage){OW_STAGE_REPLACE, .content = mark}, ow_span_of(" "), true, error));
+    OW_TRY(add_pattern_stage(tokenizer, (ow_stage){OW_STAGE_REPLACE, .content = mark}, ow_bytes_of(" "), true, error));
     const char *scheme = prepend_scheme(component);
     ow_stage prepend = {OW_STAGE_PREPEND, .content = mark, .unless_present = true, .only_first = same(scheme, "first")};
     if (prepend.only_first || same(scheme, "always"))
@@ -140,7 +140,7 @@ static ow_status read_pre_tokenizer(ow_tokenizer *tokenizer, const json_t *compo
         return read_split(tokenizer, component, error);
     if (same(type, "Digits")) {
         const char *pattern = ow_setting_flag(component, "individual_digits", false) ? "\\p{N}" : "\\p{N}+";
-        return add_pattern_stage(tokenizer, (ow_stage){OW_STAGE_SPLIT}, ow_span_of(pattern), false, error);
+        return add_pattern_stage(tokenizer, (ow_stage){OW_STAGE_SPLIT}, ow_bytes_of(pattern), false, error);
     }
     return unsupported("pre-tokenizer", type, error);
 }
@@ -221,7 +221,7 @@ static ow_status read_model_options(ow_bpe *bpe, const json_t *model, ow_error *
     bpe->fuse_unknown = ow_setting_flag(model, "fuse_unk", false);
     bpe->ignore_merges = ow_setting_flag(model, "ignore_merges", false);
     const char *unknown = ow_setting_text(model, "unk_token", NULL);
-    bpe->unknown_id = unknown ? ow_vocabulary_find(&bpe->vocabulary, ow_span_of(unknown)) : -1;
+    bpe->unknown_id = unknown ? ow_vocabulary_find(&bpe->vocabulary, ow_bytes_of(unknown)) : -1;
     return OW_OK;
 }
 

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-void ow_rewrite_edit(ow_rewrite *rewrite, ow_range range, ow_span replacement) {
+void ow_rewrite_edit(ow_rewrite *rewrite, ow_range range, ow_bytes replacement) {
     ow_text *result = &rewrite->result;
     if (!OW_GROW(rewrite->edits, rewrite->edit_capacity, rewrite->edit_count + 1)) {
         result->failed = true;
@@ -20,7 +20,7 @@ void ow_rewrite_edit(ow_rewrite *rewrite, ow_range range, ow_span replacement) {
 }
 
 static void prepend(ow_rewrite *rewrite, const ow_stage *stage, bool first) {
-    ow_span source = rewrite->source, prefix = stage->content;
+    ow_bytes source = rewrite->source, prefix = stage->content;
     if (source.length == 0 || (stage->only_first && !first))
         return;
     if (!stage->unless_present || source.length < prefix.length || memcmp(source.data, prefix.data, prefix.length) != 0)
@@ -36,8 +36,8 @@ static ow_status replace(ow_rewrite *rewrite, const ow_stage *stage, ow_matcher 
     }
 }
 
-ow_status ow_rewrite_run(ow_rewrite *rewrite, const ow_stage *stage, ow_matcher *matcher, ow_span piece, bool first,
-                         ow_span *result, ow_error *error) {
+ow_status ow_rewrite_run(ow_rewrite *rewrite, const ow_stage *stage, ow_matcher *matcher, ow_bytes piece, bool first,
+                         ow_bytes *result, ow_error *error) {
     rewrite->source = piece;
     rewrite->copied = rewrite->edit_count = 0;
     ow_text_truncate(&rewrite->result, 0);
@@ -51,7 +51,7 @@ ow_status ow_rewrite_run(ow_rewrite *rewrite, const ow_stage *stage, ow_matcher 
     *result = piece;
     if (rewrite->edit_count > 0) {
         ow_text_append(&rewrite->result, piece.data + rewrite->copied, piece.length - rewrite->copied);
-        *result = (ow_span){rewrite->result.data, rewrite->result.length};
+        *result = (ow_bytes){rewrite->result.data, rewrite->result.length};
     }
     if (rewrite->result.failed) {
         ow_text_free(&rewrite->result);

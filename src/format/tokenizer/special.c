@@ -9,7 +9,7 @@
 static const char *const standard_keys[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                             "pad_token", "cls_token", "mask_token"};
 
-int32_t ow_tokenizer_find(const ow_tokenizer *tokenizer, ow_span text) {
+int32_t ow_tokenizer_find(const ow_tokenizer *tokenizer, ow_bytes text) {
     int32_t index = ow_vocabulary_find(&tokenizer->added_indices, text);
     return index >= 0 ? tokenizer->added.items[index].id : ow_vocabulary_find(&tokenizer->bpe.vocabulary, text);
 }
@@ -90,14 +90,14 @@ static ow_status add_special_tokens(ow_tokenizer *tokenizer, const ow_tokenizer_
 // A normalized token is looked for, and decoded, as the normalizer would write it.
 static ow_status index_token(ow_tokenizer *tokenizer, ow_added_token *token, ow_rewrite *rewrites, ow_matcher *matcher,
                              ow_error *error) {
-    ow_span text = token->content;
+    ow_bytes text = token->content;
     for (size_t i = 0; token->normalized && i < tokenizer->normalizer_count; i++) {
         OW_TRY(ow_rewrite_run(&rewrites[i], &tokenizer->stages[i], matcher, text, true, &text, error));
         if (text.length > OW_MAX_ADDED_TOKEN_BYTES)
             return ow_refuse(error, "an added token is over %d bytes once normalized", OW_MAX_ADDED_TOKEN_BYTES);
     }
     if (text.data != token->content.data)
-        token->decoded = (ow_span){ow_arena_strndup(&tokenizer->arena, text.data, text.length), text.length};
+        token->decoded = (ow_bytes){ow_arena_strndup(&tokenizer->arena, text.data, text.length), text.length};
     ow_added_trie *trie = token->normalized ? &tokenizer->normalized_trie : &tokenizer->raw_trie;
     return token->decoded.data && ow_added_trie_insert(trie, text, token) ? OW_OK : ow_out_of_memory(error);
 }

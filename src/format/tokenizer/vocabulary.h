@@ -9,7 +9,7 @@
 typedef struct {
     const char *data;
     size_t length;
-} ow_span;
+} ow_bytes;
 
 typedef struct {
     uint32_t offset, length;
@@ -25,9 +25,9 @@ typedef struct {
 } ow_vocabulary;
 
 // Refuses a text that is not UTF-8, or that is there already.
-ow_status ow_vocabulary_add(ow_vocabulary *vocabulary, ow_span text, int32_t id, ow_error *error);
+ow_status ow_vocabulary_add(ow_vocabulary *vocabulary, ow_bytes text, int32_t id, ow_error *error);
 // The id, or -1.
-int32_t ow_vocabulary_find(const ow_vocabulary *vocabulary, ow_span text);
+int32_t ow_vocabulary_find(const ow_vocabulary *vocabulary, ow_bytes text);
 // `data` is NULL if no token has this id.
-ow_span ow_vocabulary_text(const ow_vocabulary *vocabulary, int32_t id);
+ow_bytes ow_vocabulary_text(const ow_vocabulary *vocabulary, int32_t id);
 void ow_vocabulary_free(ow_vocabulary *vocabulary);
