@@ -9,10 +9,11 @@ typedef enum { OW_NO_WEIGHTS, OW_ALL_WEIGHTS, OW_ENCODERS_WEIGHTS } ow_hub_weigh
 
 // The path of `model`, for ow_free: itself if it is a folder or a .gguf file. A hub name, which may end in "@revision",
 // is downloaded first if need be:
-//   owner/name            gives the cached snapshot, of a model or a diffusers pipeline. Without `weights`, only the
-//   configs, tokenizer and template come. owner/name:Q4_K_M     gives the GGUF file of that type, or its first part,
-//   with the others beside it. It holds the owner/name/file.gguf  config too, so it comes whole, whatever `weights`
-//   says.
+//   owner/name            the cached snapshot of a model or a diffusers pipeline: its configs, tokenizer and
+//                         templates, and what `weights` asks for
+//   owner/name:Q4_K_M     the GGUF file of that type, or its first part, with the others beside it
+//   owner/name/file.gguf  that file, likewise
+// A GGUF file holds the config too, so it comes whole, whatever `weights` says.
 ow_status ow_hub_resolve(const char *model, ow_hub_weights weights, const ow_callbacks *report, char **path,
                          ow_error *error);
 

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+static const char *const float_types[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
+
 static int compare_names(const void *a, const void *b) {
     return strcmp(((const ow_stored_tensor *)a)->name, ((const ow_stored_tensor *)b)->name);
 }
@@ -53,9 +55,8 @@ ow_status ow_checkpoint_add_view(ow_checkpoint *checkpoint, const char *path, ow
 
 ow_status ow_checkpoint_add_tensor(ow_checkpoint *checkpoint, ow_stored_tensor tensor, ow_dtype dtype,
                                    ow_error *error) {
-    static const char *const floats[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
     tensor.name = ow_arena_format(&checkpoint->strings, "%s", tensor.name);
-    tensor.type = dtype <= OW_BF16 ? floats[dtype] : ow_dtype_name(dtype);
+    tensor.type = dtype <= OW_BF16 ? float_types[dtype] : ow_dtype_name(dtype);
     tensor.described = true;
     tensor.hidden = false;
     tensor.dtype = dtype;
@@ -96,12 +97,11 @@ const ow_stored_tensor *ow_checkpoint_find(const ow_checkpoint *checkpoint, cons
 }
 
 ow_status ow_stored_dtype(const ow_stored_tensor *tensor, ow_dtype *dtype, ow_error *error) {
-    static const char *const types[] = {[OW_F32] = "F32", [OW_F16] = "F16", [OW_BF16] = "BF16"};
     *dtype = tensor->dtype;
     if (tensor->described)
         return OW_OK;
     for (*dtype = OW_F32; *dtype <= OW_BF16; ++*dtype)
-        if (strcmp(tensor->type, types[*dtype]) == 0)
+        if (strcmp(tensor->type, float_types[*dtype]) == 0)
             return OW_OK;
     return ow_refuse(error,
                      "%s: %s is stored as %s, without the scales of a known quantization; use the unquantized model",

@@ -7,7 +7,6 @@
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 #define WORD_START "[^\\r\\n\\p{L}\\p{N}]?"
 #define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define GPT2_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 #define GPT4_WORDS(letters, digits) \
     CONTRACTION "|" WORD_START "[" letters "]+|" digits "| ?[^\\s" letters "\\p{N}]+[\\r\\n]*|" SPACES
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
@@ -17,8 +16,8 @@
                      "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES
 
 static const ow_gguf_splitter splitters[] = {
-    {"gpt-2 phi-2 mpt olmo mellum ", {GPT2_WORDS}},
-    {"smollm starcoder refact codeshell exaone minerva-7b ", {"\\p{N}", GPT2_WORDS}},
+    {"gpt-2 phi-2 mpt olmo mellum ", {OW_GPT2_PATTERN}},
+    {"smollm starcoder refact codeshell exaone minerva-7b ", {"\\p{N}", OW_GPT2_PATTERN}},
     {"llama-bpe llama3 llama-v3 falcon3 pixtral midm-2.0 ",
      {GPT4_WORDS("\\p{L}", "\\p{N}{1,3}")},
      .ignores_merges = true,
@@ -30,7 +29,7 @@ static const ow_gguf_splitter splitters[] = {
     {"tekken ", {CASED_WORDS("", "\\p{N}")}, .ignores_merges = true, .adds_bos = true},
     {"deepseek-coder ",
      {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+", "\\p{N}"}},
-    {"default ", {"[\\p{P}$+<=>^~|]+", GPT2_WORDS, "\\p{N}+", "[0-9][0-9][0-9]"}},
+    {"default ", {"[\\p{P}$+<=>^~|]+", OW_GPT2_PATTERN, "\\p{N}+", "[0-9][0-9][0-9]"}},
 };
 
 const ow_gguf_splitter *ow_gguf_splitter_at(size_t index) {

@@ -5,7 +5,6 @@
 #include "format/tokenizer/internal.h"
 
 #define OW_GGUF_TOKENIZER "tokenizer.ggml."
-#define OW_SENTENCEPIECE_SPACE "\xe2\x96\x81"
 
 // The numbers are the format's.
 typedef enum {

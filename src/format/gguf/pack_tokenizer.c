@@ -89,7 +89,7 @@ static ow_status put_sentencepiece(packer *p) {
     for (const ow_stage *s = tokenizer->stages; s < tokenizer->stages + tokenizer->stage_count; s++) {
         prefix |= s->kind == OW_STAGE_PREPEND;
         only_first |= s->kind == OW_STAGE_PREPEND && s->only_first;
-        plain &= s->kind == OW_STAGE_SPLIT || (s->content.data && strcmp(s->content.data, OW_SENTENCEPIECE_SPACE) == 0);
+        plain &= s->kind == OW_STAGE_SPLIT || (s->content.data && strcmp(s->content.data, OW_SPACE_MARK) == 0);
     }
     if (!plain)
         return ow_refuse(p->error,
@@ -120,8 +120,7 @@ static ow_token_kind kind_of(const packer *p, int32_t id) {
     if (added && added->special)
         return id == p->tokenizer->bpe.unknown_id ? OW_TOKEN_UNKNOWN : OW_TOKEN_CONTROL;
     // Gemma adds runs of the space's mark, which text reaches through merges alone.
-    return added && !(p->ranks[id] && strstr(text.data, OW_SENTENCEPIECE_SPACE)) ? OW_TOKEN_USER_DEFINED
-                                                                                 : OW_TOKEN_NORMAL;
+    return added && !(p->ranks[id] && strstr(text.data, OW_SPACE_MARK)) ? OW_TOKEN_USER_DEFINED : OW_TOKEN_NORMAL;
 }
 
 static void put_tokens(packer *p) {

@@ -83,17 +83,11 @@ static json_t *byte_level_pipeline(const ow_gguf_splitter *splitter) {
                      "Sequence", "pretokenizers", steps, "decoder", bytes);
 }
 
-static json_t *replacement(const char *from, const char *to) {
-    return json_pack("{ss s{ss} ss}", "type", "Replace", "pattern", "String", from, "content", to);
-}
-
 // As in llama.cpp, the space goes before the text and after each special token.
 static json_t *sentencepiece_pipeline(bool prefix) {
-    json_t *prepend = prefix ? json_pack("{ss ss}", "type", "Prepend", "prepend", OW_SENTENCEPIECE_SPACE) : NULL;
-    return json_pack("{s{ss s[o*o]} sn s{ss s[o{ss}{ss}{ss ss si si}]}}", "normalizer", "type", "Sequence",
-                     "normalizers", prepend, replacement(" ", OW_SENTENCEPIECE_SPACE), "pre_tokenizer", "decoder",
-                     "type", "Sequence", "decoders", replacement(OW_SENTENCEPIECE_SPACE, " "), "type", "ByteFallback",
-                     "type", "Fuse", "type", "Strip", "content", " ", "start", (int)prefix, "stop", 0);
+    json_t *prepend = prefix ? json_pack("{ss ss}", "type", "Prepend", "prepend", OW_SPACE_MARK) : NULL;
+    return json_pack("{s{ss s[o*o]} sn so}", "normalizer", "type", "Sequence", "normalizers", prepend,
+                     ow_replace_component(" ", OW_SPACE_MARK), "pre_tokenizer", "decoder", ow_mark_decoder(prefix));
 }
 
 static json_t *frame(const unpacker *u, int32_t bos, int32_t eos) {
@@ -175,8 +169,11 @@ void ow_gguf_write_tokenizer_json(unpacker *u) {
     }
     ow_text_add(&u->pending, "},\n\"merges\": [");
     const bool listed = splitter || ow_gguf_find_list(u->gguf, OW_GGUF_TOKENIZER "merges");
-    const ow_status status = u->status != OW_OK ? u->status : listed ? add_listed_merges(u) : add_derived_merges(u);
-    u->status = u->status == OW_OK ? status : u->status;
+    if (u->status == OW_OK) {
+        const ow_status status = listed ? add_listed_merges(u) : add_derived_merges(u);
+        if (u->status == OW_OK) // they write too
+            u->status = status;
+    }
     ow_text_add(&u->pending, "]}}\n");
     end_file(u);
 }

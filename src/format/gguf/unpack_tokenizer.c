@@ -72,7 +72,10 @@ static json_t *stop_tokens(const unpacker *u) {
         list_stop(stops, token_id(u, ow_gguf_stop_keys[i]));
     for (size_t i = 0; i < OW_COUNT(usual) - harmony; i++)
         list_stop(stops, ow_vocabulary_find(&u->vocabulary, ow_bytes_of(usual[i])));
-    return json_array_size(stops) > 0 || !stops ? stops : (json_decref(stops), json_null());
+    if (!stops || json_array_size(stops) > 0)
+        return stops;
+    json_decref(stops);
+    return json_null();
 }
 
 static void write_settings(unpacker *u) {

@@ -23,24 +23,13 @@ static const char *blob_path(ow_hub_repo *repo, const ow_hub_file *file, const c
     return ow_arena_format(&repo->arena, "%s/blobs/%s%s", repo->folder, file->etag, suffix);
 }
 
-// 0 if there is no such file.
-static uint64_t size_of(const char *path) {
-    ow_file *file;
-    ow_error ignored;
-    if (!path || ow_file_open(path, &file, &ignored) != OW_OK)
-        return 0;
-    uint64_t size = ow_file_size(file);
-    ow_file_close(file);
-    return size;
-}
-
 static bool has_blob(const char *blob, const ow_hub_file *file) {
-    return blob && ow_path_exists(blob) && size_of(blob) == file->size;
+    return blob && ow_path_exists(blob) && ow_path_size(blob) == file->size;
 }
 
 // What an earlier attempt left, if it can be the start of this file.
 static uint64_t bytes_kept(const char *partial, const ow_hub_file *file) {
-    uint64_t size = size_of(partial);
+    uint64_t size = partial ? ow_path_size(partial) : 0;
     return size <= file->size ? size : 0;
 }
 

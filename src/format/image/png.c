@@ -83,8 +83,8 @@ static bool decode(codec *self, ow_stored_image *stored, uint8_t *pixels) {
         return false;
     png_set_read_fn(self->png, self, take_bytes);
     png_set_user_limits(self->png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); // ours are checked before decoding
-    png_set_keep_unknown_chunks(self->png, PNG_HANDLE_CHUNK_NEVER, NULL,
-                                -1); // texts and profiles may unpack to any size
+    // Texts and profiles may unpack to any size.
+    png_set_keep_unknown_chunks(self->png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(self->png, self->info);
     const bool alpha = (png_get_color_type(self->png, self->info) & PNG_COLOR_MASK_ALPHA) ||
                        png_get_valid(self->png, self->info, PNG_INFO_tRNS);

@@ -8,20 +8,20 @@
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?" letters "+|\\p{N}| ?[^\\s" word_characters "\\p{N}]+" \
     "[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define END_OF_TEXT "<|endoftext|>"
-#define SPACE_MARK "\xe2\x96\x81"
 
 static json_t *byte_level(const json_t *config, bool use_regex) {
     return json_pack("{ss sb sb}", "type", "ByteLevel", "add_prefix_space",
                      ow_setting_flag(config, "add_prefix_space", false), "use_regex", use_regex);
 }
 
-static json_t *replacement(const char *from, const char *to) {
+json_t *ow_replace_component(const char *from, const char *to) {
     return json_pack("{ss s{ss} ss}", "type", "Replace", "pattern", "String", from, "content", to);
 }
 
-static json_t *mark_decoder(bool strip) {
-    return json_pack("{ss s[o {ss} {ss} {ss ss si}]}", "type", "Sequence", "decoders", replacement(SPACE_MARK, " "),
-                     "type", "ByteFallback", "type", "Fuse", "type", "Strip", "content", " ", "start", (int)strip);
+json_t *ow_mark_decoder(bool strip) {
+    return json_pack("{ss s[o {ss} {ss} {ss ss si si}]}", "type", "Sequence", "decoders",
+                     ow_replace_component(OW_SPACE_MARK, " "), "type", "ByteFallback", "type", "Fuse", "type", "Strip",
+                     "content", " ", "start", (int)strip, "stop", 0);
 }
 
 static json_t *gpt2_pipeline(const json_t *config) {
@@ -50,14 +50,14 @@ static json_t *llama_pipeline(const json_t *config) {
     bool prefix = ow_setting_flag(config, "add_prefix_space", true);
     const char *scheme = ow_setting_flag(config, "legacy", false) ? "always" : "first";
     return json_pack("{sn s{ss ss ss sb} so}", "normalizer", "pre_tokenizer", "type", "Metaspace", "replacement",
-                     SPACE_MARK, "prepend_scheme", prefix ? scheme : "never", "split", false, "decoder",
-                     mark_decoder(prefix));
+                     OW_SPACE_MARK, "prepend_scheme", prefix ? scheme : "never", "split", false, "decoder",
+                     ow_mark_decoder(prefix));
 }
 
 static json_t *gemma_pipeline(const json_t *config) {
     (void)config;
-    return json_pack("{so sn so}", "normalizer", replacement(" ", SPACE_MARK), "pre_tokenizer", "decoder",
-                     mark_decoder(false));
+    return json_pack("{so sn so}", "normalizer", ow_replace_component(" ", OW_SPACE_MARK), "pre_tokenizer", "decoder",
+                     ow_mark_decoder(false));
 }
 
 static const char *const default_keys[] = {"bos_token", "eos_token", "unk_token", "pad_token", "mask_token"};

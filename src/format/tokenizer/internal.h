@@ -10,6 +10,9 @@
 
 #include <string.h>
 
+#define OW_SPACE_MARK "\xe2\x96\x81" // SentencePiece's
+#define OW_GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
 enum { OW_MAX_STAGES = 16, OW_MAX_FRAME_TOKENS = 16 };
 
 // Tokens that add_special puts on one side of the text.
@@ -62,6 +65,9 @@ ow_status ow_added_token_parse(const json_t *value, bool special, ow_arena *aren
                                ow_error *error);
 // classes.c: changes the source as transformers' class for this tokenizer does.
 ow_status ow_tokenizer_apply_class(ow_tokenizer_source *source, ow_error *error);
+// Components of tokenizer.json, or NULL if memory ran out. `strip` drops the space that was put before the text.
+json_t *ow_replace_component(const char *from, const char *to);
+json_t *ow_mark_decoder(bool strip);
 // pipeline.c: the stages, the frame, the decoding and the model's options.
 ow_status ow_tokenizer_build_pipeline(ow_tokenizer *tokenizer, const ow_tokenizer_source *source, ow_error *error);
 // special.c: added and special tokens, and the tokenizer's size.

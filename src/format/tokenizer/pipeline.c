@@ -3,7 +3,6 @@
 
 #include "base/numbers.h"
 
-#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 #define MAX_CONTENT_BYTES 16
 #define MAX_NESTING 8
 
@@ -102,7 +101,7 @@ static ow_status read_byte_level(ow_tokenizer *tokenizer, const json_t *componen
         OW_TRY(add_stage(tokenizer, (ow_stage){OW_STAGE_PREPEND, .content = {" ", 1}, .unless_present = true}, error));
     if (!ow_setting_flag(component, "use_regex", true))
         return OW_OK;
-    return add_pattern_stage(tokenizer, (ow_stage){OW_STAGE_SPLIT}, ow_bytes_of(GPT2_PATTERN), false, error);
+    return add_pattern_stage(tokenizer, (ow_stage){OW_STAGE_SPLIT}, ow_bytes_of(OW_GPT2_PATTERN), false, error);
 }
 
 // Older files have add_prefix_space in place of the scheme.
