@@ -1,6 +1,7 @@
-// Byte-pair encoding: the model's tables (bpe_model.c), and turning one word into tokens (bpe_word.c).
+// Byte-pair encoding: the model's tables (bpe_model.c), merging (bpe_merge.c), and a word's tokens (bpe_word.c).
 #pragma once
 
+#include "base/memory.h"
 #include "format/tokenizer.h"
 #include "format/tokenizer/vocabulary.h"
 
@@ -51,6 +52,25 @@ static inline uint32_t *ow_bpe_pair_slot(const ow_bpe *bpe, int32_t left, int32_
     }
 }
 
+// A token in the making, in a doubly linked list. A merge keeps the left one.
+typedef struct {
+    int32_t id;
+    uint32_t previous, next, end;
+} ow_symbol;
+
+// Working memory. Start with only `bpe` set.
+typedef struct {
+    const ow_bpe *bpe;
+    ow_symbol *symbols;
+    size_t symbol_count, symbol_capacity;
+    uint64_t *heap; // rank << 32 | left symbol, least first; it may hold merges that no longer apply
+    size_t heap_count, heap_capacity;
+} ow_bpe_merger;
+
+// As ow_bpe_encode, but by merging alone.
+bool ow_bpe_merge(ow_bpe_merger *merger, ow_bytes word, size_t offset, ow_tokens *tokens);
+void ow_bpe_merger_free(ow_bpe_merger *merger);
+
 // One thread's cache of words and working memory.
 typedef struct ow_bpe_worker ow_bpe_worker;
 
@@ -60,5 +80,17 @@ void ow_bpe_worker_free(ow_bpe_worker *worker);
 // Appends the tokens of a word that starts at byte `offset` of its text. False if there is no memory.
 bool ow_bpe_encode(ow_bpe_worker *worker, ow_bytes word, size_t offset, ow_tokens *tokens);
 
-// False if there is no memory.
-bool ow_tokens_append(ow_tokens *tokens, int32_t id, size_t end);
+// Both are false if there is no memory.
+static inline bool ow_tokens_reserve(ow_tokens *tokens, size_t more) {
+    size_t needed = tokens->count + more, capacity = tokens->capacity;
+    return needed <= capacity ||
+           (OW_GROW(tokens->ids, capacity, needed) && OW_GROW(tokens->ends, tokens->capacity, needed));
+}
+
+static inline bool ow_tokens_append(ow_tokens *tokens, int32_t id, size_t end) {
+    if (!ow_tokens_reserve(tokens, 1))
+        return false;
+    tokens->ids[tokens->count] = id;
+    tokens->ends[tokens->count++] = (uint32_t)end;
+    return true;
+}

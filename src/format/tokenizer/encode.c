@@ -31,6 +31,12 @@ typedef struct {
 typedef ow_status piece_encoder(ow_encoder *encoder, size_t stage, const text_piece *piece);
 static piece_encoder normalize, pre_tokenize;
 
+void ow_tokens_free(ow_tokens *tokens) {
+    ow_free(tokens->ids);
+    ow_free(tokens->ends);
+    *tokens = (ow_tokens){0};
+}
+
 ow_status ow_encoder_new(const ow_tokenizer *tokenizer, ow_encoder **encoder, ow_error *error) {
     *encoder = ow_alloc(1, sizeof **encoder);
     if (!*encoder)
