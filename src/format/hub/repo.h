@@ -99,6 +99,9 @@ ow_status ow_hub_receive(ow_hub_repo *repo, const ow_hub_file *file, uint64_t of
                          ow_error *error);
 // The hub's JSON about the revision: its commit and its files.
 ow_status ow_hub_receive_listing(ow_hub_repo *repo, ow_text *body, ow_error *error);
+
+// ---- exchange.c ----
+
 // Sleeps, unless the caller asks to stop.
 ow_status ow_hub_pause(const ow_hub_repo *repo, double seconds, ow_error *error);
 
