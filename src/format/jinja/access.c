@@ -1,4 +1,5 @@
 // Attributes, items and slices. What is not there is undefined; only reaching into something undefined is an error.
+#include "format/jinja/parser.h"
 #include "format/jinja/render.h"
 #include "format/jinja/unicode.h"
 
@@ -61,6 +62,28 @@ jinja_value ow_jinja_item(jinja_run *run, jinja_value value, jinja_value key) {
     if (key.kind != JINJA_STRING)
         return jinja_undefined(jinja_text("an item that was asked for"));
     return jinja_or(own_attribute(run, value, key, ow_jinja_find_method(run, key)), jinja_undefined(key));
+}
+
+jinja_value ow_jinja_follow(jinja_run *run, jinja_value value, jinja_value path, jinja_value fallback) {
+    for (bool more = jinja_is_given(path); more;) {
+        jinja_value key = path;
+        int64_t dot = path.kind == JINJA_STRING ? ow_jinja_find(run, path, jinja_text("."), 0) : -1;
+        more = dot >= 0;
+        if (more) {
+            key = jinja_substring(path, 0, (size_t)dot);
+            path = jinja_substring(path, (size_t)dot + 1, path.length);
+        }
+        if (key.kind == JINJA_STRING) {
+            size_t end = 0;
+            jinja_value index = ow_jinja_read_integer(key, &end, 10);
+            jinja_spend(run, key.length / 4);
+            key = end == key.length ? jinja_or(index, key) : key;
+        }
+        value = ow_jinja_item(run, value, key);
+        if (value.kind == JINJA_UNDEFINED && jinja_is_given(fallback))
+            value = fallback;
+    }
+    return value;
 }
 
 static int64_t clamp_bound(jinja_value bound, int64_t length, int64_t step, bool is_start) {

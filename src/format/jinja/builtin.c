@@ -10,10 +10,12 @@ static const jinja_builtin *find(jinja_run *run, const jinja_builtin *table, jin
 }
 
 const jinja_builtin *ow_jinja_find_filter(jinja_run *run, jinja_value name) {
-    const jinja_builtin *found = find(run, ow_jinja_text_filters, name);
-    if (!found)
-        found = find(run, ow_jinja_sequence_filters, name);
-    return found ? found : find(run, ow_jinja_number_filters, name);
+    static const jinja_builtin *const tables[] = {ow_jinja_text_filters, ow_jinja_sequence_filters,
+                                                  ow_jinja_sorting_filters, ow_jinja_number_filters};
+    const jinja_builtin *found = NULL;
+    for (size_t i = 0; i < OW_COUNT(tables) && !found; i++)
+        found = find(run, tables[i], name);
+    return found;
 }
 
 const jinja_builtin *ow_jinja_find_test(jinja_run *run, jinja_value name) {

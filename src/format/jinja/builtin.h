@@ -36,6 +36,7 @@ typedef struct jinja_function {
 } jinja_function;
 
 extern const jinja_builtin ow_jinja_text_filters[], ow_jinja_number_filters[], ow_jinja_sequence_filters[];
+extern const jinja_builtin ow_jinja_sorting_filters[];
 extern const jinja_builtin ow_jinja_tests[], ow_jinja_globals[], ow_jinja_string_methods[], ow_jinja_object_methods[];
 
 // Each gives NULL for a name that it does not know. A method without a function is one that the sandbox forbids.
@@ -60,4 +61,10 @@ jinja_value ow_jinja_window(jinja_run *run, const jinja_call *call);
 
 static inline int64_t jinja_integer_or(jinja_run *run, jinja_value argument, int64_t otherwise) {
     return jinja_is_given(argument) ? ow_jinja_need_integer(run, argument) : otherwise;
+}
+
+// A filter that is a generator in Jinja works its items out at once. But its result is still a generator: always true,
+// without a length, and good for one pass.
+static inline jinja_value jinja_generator(jinja_run *run, const jinja_builder *items) {
+    return ow_jinja_new_cell(run, JINJA_GENERATOR, jinja_built(JINJA_LIST, items));
 }

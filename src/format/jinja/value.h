@@ -226,6 +226,8 @@ struct jinja_builtin;
 jinja_value ow_jinja_attribute(jinja_run *run, jinja_value value, jinja_value name, const struct jinja_builtin *method);
 // value[key], which prefers the item.
 jinja_value ow_jinja_item(jinja_run *run, jinja_value value, jinja_value key);
+// Follows a path such as "function.name" or "rows.0". `fallback`, if given, stands in for what is undefined.
+jinja_value ow_jinja_follow(jinja_run *run, jinja_value value, jinja_value path, jinja_value fallback);
 // `bounds` are start, stop and step.
 jinja_value ow_jinja_slice(jinja_run *run, jinja_value value, const jinja_value bounds[3]);
 // value[::-1]
