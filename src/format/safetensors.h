@@ -44,6 +44,8 @@ ow_status ow_checkpoint_add_file(ow_checkpoint *checkpoint, const char *path, js
 bool ow_checkpoint_exists(const char *folder);
 ow_status ow_checkpoint_add_model(ow_checkpoint *checkpoint, const char *folder, ow_error *error);
 void ow_checkpoint_close(ow_checkpoint *checkpoint);
+// Makes the files that an index names, at least one, the keys of the object `shards`. None leads out of the folder.
+ow_status ow_read_shard_names(const char *folder, const char *index_name, json_t *shards, ow_error *error);
 
 // For readers of other formats. They open files and views, which the checkpoint then owns, add the tensors that lie in
 // them, hide those that these replace, and settle. Until then a search finds the hidden and not the added.

@@ -35,7 +35,6 @@ static ow_status add_shard(ow_checkpoint *checkpoint, const char *folder, const 
     return path ? ow_checkpoint_add_unsettled(checkpoint, path, NULL, error) : ow_out_of_memory(error);
 }
 
-// `shards` is an object that serves as a set.
 static ow_status note_shard(json_t *shards, const ow_text *name, ow_error *error) {
     const char *text = name->length > 0 ? name->data : "";
     if (strcspn(text, "/\\:") != name->length || strspn(text, ".") == name->length)
@@ -45,9 +44,8 @@ static ow_status note_shard(json_t *shards, const ow_text *name, ow_error *error
     return json_object_size(shards) <= MAX_SHARDS ? OW_OK : ow_refuse(error, "it names over %d shards", MAX_SHARDS);
 }
 
-// The index has a line for each tensor, so it is not read as a tree.
-static ow_status read_index(const char *folder, const char *index_name, json_t *shards, ow_error *error) {
-    ow_scanner scanner;
+ow_status ow_read_shard_names(const char *folder, const char *index_name, json_t *shards, ow_error *error) {
+    ow_scanner scanner; // the index has a line for each tensor, so it is not read as a tree
     if (ow_scanner_open(&scanner, folder, index_name, error) == OW_OK)
         ow_scan_enter(&scanner, '{');
     while (scanner.status == OW_OK && ow_scan_member(&scanner)) {
@@ -88,7 +86,7 @@ static ow_status refuse_folder(const char *folder, ow_error *error) {
 
 static ow_status add_shards(ow_checkpoint *checkpoint, const char *folder, const char *index_name, ow_error *error) {
     json_t *shards = json_object(), *unused;
-    ow_status status = shards ? read_index(folder, index_name, shards, error) : ow_out_of_memory(error);
+    ow_status status = shards ? ow_read_shard_names(folder, index_name, shards, error) : ow_out_of_memory(error);
     const char *name;
     json_object_foreach(shards, name, unused) {
         if (status == OW_OK)

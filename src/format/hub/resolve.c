@@ -5,11 +5,9 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "format/hub/repo.h"
-#include "format/json.h"
+#include "format/safetensors.h"
 
 #include <string.h>
-
-enum { MOST_SHARDS = 4096 };
 
 static const char config_name[] = "config.json", pipeline_name[] = "model_index.json",
                   weights_name[] = "model.safetensors", index_name[] = "model.safetensors.index.json";
@@ -28,25 +26,18 @@ static const char *const companions[] = {
 // Fetched only where there is no tokenizer.json, which holds the same.
 static const char *const older_tokenizers[] = {"vocab.json", "merges.txt", "tokenizer.model"};
 
-static ow_status collect_shards(ow_hub_repo *repo, json_t *map, json_t *seen, ow_hub_files *shards, ow_error *error) {
-    if (json_object_size(map) == 0)
-        return ow_refuse(error, "%s of %s has no weight_map", index_name, repo->name);
-    shards->files = ow_arena_alloc(&repo->arena, OW_MIN(json_object_size(map), MOST_SHARDS), sizeof *shards->files);
-    if (!shards->files || !seen)
+static ow_status collect_shards(ow_hub_repo *repo, json_t *names, ow_hub_files *shards, ow_error *error) {
+    shards->files = ow_arena_alloc(&repo->arena, json_object_size(names), sizeof *shards->files);
+    if (!shards->files)
         return ow_out_of_memory(error);
-    for (void *entry = json_object_iter(map); entry; entry = json_object_iter_next(map, entry)) {
-        const char *name = json_string_value(json_object_iter_value(entry));
-        if (!name || !ow_hub_is_plain_name(name) || !ow_ends_with(name, ".safetensors"))
-            return ow_refuse(error, "%s of %s puts %.200s in '%.200s', which is not a safetensors file beside it",
-                             index_name, repo->name, json_object_iter_key(entry), name ? name : "");
-        if (json_object_get(seen, name))
-            continue;
-        if (shards->count == MOST_SHARDS)
-            return ow_refuse(error, "%s of %s names more than %d files", index_name, repo->name, MOST_SHARDS);
-        const char *copy = ow_arena_format(&repo->arena, "%s", name);
-        if (!copy || json_object_set_new(seen, name, json_true()) != 0)
+    for (void *entry = json_object_iter(names); entry; entry = json_object_iter_next(names, entry)) {
+        const char *name = ow_arena_format(&repo->arena, "%s", json_object_iter_key(entry));
+        if (!name)
             return ow_out_of_memory(error);
-        shards->files[shards->count++].name = copy;
+        if (!ow_hub_is_plain_name(name) || !ow_ends_with(name, ".safetensors"))
+            return ow_refuse(error, "%s of %s names '%.200s', which is not a safetensors file beside it", index_name,
+                             repo->name, name);
+        shards->files[shards->count++].name = name;
     }
     return OW_OK;
 }
@@ -54,15 +45,13 @@ static ow_status collect_shards(ow_hub_repo *repo, json_t *map, json_t *seen, ow
 // The files that the cached index names, each once.
 static ow_status list_shards(ow_hub_repo *repo, ow_hub_files *shards, ow_error *error) {
     *shards = (ow_hub_files){0};
-    const char *path = ow_hub_snapshot_path(repo, index_name);
-    if (!path)
-        return ow_out_of_memory(error);
-    json_t *index;
-    OW_TRY(ow_json_read_object(path, &index, error));
-    json_t *seen = json_object();
-    ow_status status = collect_shards(repo, json_object_get(index, "weight_map"), seen, shards, error);
-    json_decref(seen);
-    json_decref(index);
+    const char *snapshot = ow_arena_format(&repo->arena, "%s/snapshots/%s", repo->folder, repo->commit);
+    json_t *names = json_object();
+    ow_status status =
+        snapshot && names ? ow_read_shard_names(snapshot, index_name, names, error) : ow_out_of_memory(error);
+    if (status == OW_OK)
+        status = collect_shards(repo, names, shards, error);
+    json_decref(names);
     return status;
 }
 
