@@ -234,7 +234,7 @@ static void test_loading(void **state) {
     assert_null(template);
     test_write("model/chat_template.json", "{\"chat_template\": \"processor\"}");
     check_loaded(false, "processor");
-    test_write("model/tokenizer_config.json", "{\"chat_template\": \"string\"}");
+    test_write("model/tokenizer_config.json", "{\"model_max_length\": Infinity, \"chat_template\": \"string\"}");
     check_loaded(true, "string");
     test_write("model/tokenizer_config.json", "{\"chat_template\": [{\"name\": \"tool_use\", \"template\": \"T\"},"
                                               "{\"name\": \"default\", \"template\": \"D\"}]}");

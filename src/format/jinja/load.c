@@ -1,8 +1,9 @@
 // Finding a model's template. As in transformers, files of their own win over tokenizer_config.json, and
 // chat_template.json, which processors write, comes last.
 #include "base/file.h"
-#include "base/path.h"
+#include "format/folder.h"
 #include "format/jinja/run.h"
+#include "format/json_scanner.h"
 
 static const char named_folder[] = "additional_chat_templates";
 
@@ -75,16 +76,31 @@ static ow_status parse_entry(const json_t *entry, const char *path, bool tools, 
     return ow_template_parse(json_string_value(entry), json_string_length(entry), path, template, error);
 }
 
+// The rest of the file is skipped: it may list thousands of tokens, or hold Python's Infinity.
+static ow_status read_entry(const char *folder, const char *name, json_t *kept, ow_error *error) {
+    ow_scanner scanner;
+    if (ow_scanner_open(&scanner, folder, name, error) == OW_OK)
+        ow_scan_enter(&scanner, '{');
+    while (scanner.status == OW_OK && ow_scan_member(&scanner)) {
+        if (ow_scan_key_is(&scanner, "chat_template"))
+            ow_scan_keep_member(&scanner, kept);
+        else
+            ow_scan_skip(&scanner);
+    }
+    return ow_scanner_close(&scanner);
+}
+
 static ow_status load_from_json(ow_arena *arena, const char *folder, const char *name, bool tools,
                                 ow_template **template, ow_error *error) {
+    if (!ow_folder_has(folder, name))
+        return OW_OK;
     // Lines in messages count from the start of the template, not of the file.
     const char *place = ow_arena_format(arena, "%s/%s (chat_template)", folder, name);
-    if (!place)
-        return ow_out_of_memory(error);
-    json_t *object;
-    OW_TRY(ow_json_read_optional(folder, name, &object, error));
-    ow_status status = parse_entry(json_object_get(object, "chat_template"), place, tools, template, error);
-    json_decref(object);
+    json_t *kept = json_object();
+    ow_status status = place && kept ? read_entry(folder, name, kept, error) : ow_out_of_memory(error);
+    if (status == OW_OK)
+        status = parse_entry(json_object_get(kept, "chat_template"), place, tools, template, error);
+    json_decref(kept);
     return status;
 }
 
