@@ -45,13 +45,16 @@ static int append_piece(const char *bytes, size_t length, void *text) {
     return 0;
 }
 
+void ow_json_append(ow_text *text, const json_t *value, size_t flags) {
+    if (!value || json_dump_callback(value, append_piece, text, flags) != 0)
+        text->failed = true;
+}
+
 ow_status ow_json_write(ow_file *file, const json_t *value, ow_error *error) {
     ow_text text = {0};
-    bool dumped =
-        value && json_dump_callback(value, append_piece, &text, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0;
+    ow_json_append(&text, value, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     ow_text_add(&text, "\n");
-    ow_status status =
-        dumped && !text.failed ? ow_file_append(file, text.data, text.length, error) : ow_out_of_memory(error);
+    ow_status status = text.failed ? ow_out_of_memory(error) : ow_file_append(file, text.data, text.length, error);
     ow_text_free(&text);
     return status;
 }

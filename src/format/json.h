@@ -12,5 +12,7 @@ ow_status ow_json_read_object(const char *path, json_t **object, ow_error *error
 ow_status ow_json_read_optional(const char *folder, const char *name, json_t **object, ow_error *error);
 // Appends it to the file, indented.
 ow_status ow_json_write(ow_file *file, const json_t *value, ow_error *error);
+// With jansson's flags. A NULL value stands for memory that ran out.
+void ow_json_append(ow_text *text, const json_t *value, size_t flags);
 // Appends a JSON string. Bytes that are not UTF-8 become U+FFFD.
 void ow_json_append_string(ow_text *text, const char *bytes, size_t length);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "format/folder.h"
 #include "format/utf8.h"
 
 #include <string.h>
@@ -57,8 +58,13 @@ ow_status ow_scanner_open(ow_scanner *scanner, const char *folder, const char *n
     OW_TRY(scanner->status);
     if (ow_file_size(scanner->file) > MAX_FILE_BYTES)
         ow_scan_check(scanner, ow_refuse(error, "the file is over %s", ow_size_label(MAX_FILE_BYTES).text));
-    if (refill(scanner) && scanner->filled >= 3 && memcmp(scanner->window, "\xef\xbb\xbf", 3) == 0)
+    if (!refill(scanner))
+        return scanner->status;
+    // A short file leaves zeros in the window.
+    if (ow_starts_with(scanner->window, "\xef\xbb\xbf"))
         scanner->position = 3;
+    else if (ow_starts_with(scanner->window, OW_LFS_POINTER))
+        ow_scan_check(scanner, ow_refuse(error, "it is " OW_LFS_ADVICE));
     return scanner->status;
 }
 

@@ -2,6 +2,7 @@
 #include "format/safetensors.h"
 
 #include "base/numbers.h"
+#include "format/folder.h"
 
 #include <stdlib.h>
 
@@ -179,8 +180,9 @@ static ow_status read_length(header_reader *header) {
                          "%s is a pickle, which can run code and is not read; load it in transformers and call "
                          "save_pretrained to get safetensors",
                          path);
-    return ow_refuse(header->error, "%s is cut short or is no safetensors file%s; download it again", path,
-                     memcmp(start, "version ", LENGTH_BYTES) == 0 ? " (it is a Git LFS pointer)" : "");
+    if (memcmp(start, OW_LFS_POINTER, LENGTH_BYTES) == 0)
+        return ow_refuse(header->error, "%s is " OW_LFS_ADVICE, path);
+    return ow_refuse(header->error, "%s is cut short or is no safetensors file; download it again", path);
 }
 
 static ow_status read_header(header_reader *header) {
@@ -251,11 +253,10 @@ static void write_entry(ow_text *header, const ow_stored_tensor *tensor) {
 
 ow_status ow_safetensors_stage(const char *path, ow_stored_tensor *tensors, size_t count, const json_t *metadata,
                                ow_file **file, ow_error *error) {
-    char described[1024];
-    size_t described_length = json_dumpb(metadata, described, sizeof described, JSON_COMPACT);
-    ow_text header = {.failed = described_length == 0 || described_length > sizeof described};
+    ow_text header = {0};
     uint64_t data_bytes = 0;
-    ow_text_addf(&header, "________{\"__metadata__\":%.*s", header.failed ? 0 : (int)described_length, described);
+    ow_text_add(&header, "________{\"__metadata__\":"); // its length takes the place of the underscores
+    ow_json_append(&header, metadata, JSON_COMPACT);
     for (ow_stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         tensor->offset = data_bytes;
         data_bytes += tensor->bytes;

@@ -21,7 +21,7 @@ static void what_is_written_reads_back(void **state) {
     const float values[6] = {1, 2, 3, 4, 5, 6};
     const char *path = test_path("written.safetensors");
     ow_stored_tensor tensors[] = {{"z", "F32", 2, {2, 3}, .bytes = 24}, {"a \"b\"", "BF16", 1, {5}, .bytes = 10}};
-    json_t *metadata = json_pack("{ss}", "format", "pt"), *found;
+    json_t *metadata = json_pack("{ss so}", "format", "pt", "long", json_sprintf("%5000s", "")), *found;
     ow_file *file;
     assert_ok(ow_safetensors_stage(path, tensors, 2, metadata, &file, &test_error));
     for (size_t i = 0; i < 2; i++)

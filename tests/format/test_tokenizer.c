@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "format/tokenizer.h"
+#include "format/gguf/tokenizer.h"
 
 #include <string.h>
 
@@ -454,6 +454,31 @@ static void what_is_unsupported_or_broken_is_refused(void **state) {
     assert_refused(ow_encode(encoder, "abcabcabc\xc3", 10, true, &tokens, &test_error), "not UTF-8 at byte 9");
 }
 
+static void a_file_that_git_left_out_is_named(void **state) {
+    (void)state;
+    write_file("tokenizer.json", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 11422654\n");
+    assert_refused(load_written(), "tokenizer.json:1: it is a Git LFS pointer");
+}
+
+static void a_gguf_file_tells_of_stops_that_it_cannot_hold(void **state) {
+    (void)state;
+    assert_ok(load(BYTE_TOKENIZER));
+    const int32_t stops[] = {0, 1, 2, 4};
+    for (size_t count = 3; count <= 4; count++) {
+        test_listener listener;
+        test_listen(&listener);
+        ow_gguf_writer writer = {.error = &test_error};
+        const ow_gguf_vocabulary vocabulary = {tokenizer, ow_tokenizer_size(tokenizer), stops, count, "tiny"};
+        assert_ok(ow_gguf_put_tokenizer(&writer, &vocabulary, &listener.callbacks));
+        if (count == 3)
+            assert_int_equal(listener.messages.length, 0);
+        else
+            assert_contains(listener.messages.data, "token 4 (ab)");
+        ow_text_free(&writer.pending);
+        test_listener_free(&listener);
+    }
+}
+
 static void a_file_cut_anywhere_is_refused(void **state) {
     (void)state;
     char json[] = "{" MARK_TOKENIZER "}";
@@ -483,6 +508,8 @@ int main(void) {
         cmocka_unit_test(random_words_match_the_definition),
         cmocka_unit_test(a_distant_end_can_change_a_words_start),
         cmocka_unit_test(what_is_unsupported_or_broken_is_refused),
+        cmocka_unit_test(a_file_that_git_left_out_is_named),
+        cmocka_unit_test(a_gguf_file_tells_of_stops_that_it_cannot_hold),
         cmocka_unit_test(a_file_cut_anywhere_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, unload);

@@ -162,6 +162,21 @@ static void put_merges(packer *p) {
 
 // ---- Special tokens ----
 
+static void put_other_stops(packer *p, int32_t eos) {
+    for (size_t i = 0, used = 0; i < p->vocabulary->stop_count; i++) {
+        const int32_t id = p->vocabulary->stops[i];
+        if (id == eos)
+            continue;
+        if (used < OW_COUNT(ow_gguf_stop_keys))
+            put(p, ow_gguf_stop_keys[used++], json_integer(id));
+        else if (text_of(p, id).data)
+            ow_note(p->report,
+                    "a GGUF file names three tokens that end an answer, so llama.cpp stops at token %d (%s) only if it "
+                    "knows that text",
+                    id, text_of(p, id).data);
+    }
+}
+
 static void put_special_tokens(packer *p) {
     const ow_gguf_vocabulary *vocabulary = p->vocabulary;
     const ow_frame *before = &p->tokenizer->before, *after = &p->tokenizer->after;
@@ -176,9 +191,7 @@ static void put_special_tokens(packer *p) {
         if (id >= 0 && id < vocabulary->rows)
             put(p, special->gguf_key, json_integer(id));
     }
-    for (size_t i = 0, used = 0; i < vocabulary->stop_count && used < OW_COUNT(ow_gguf_stop_keys); i++)
-        if (vocabulary->stops[i] != eos)
-            put(p, ow_gguf_stop_keys[used++], json_integer(vocabulary->stops[i]));
+    put_other_stops(p, eos);
     put(p, "add_bos_token", json_boolean(before->count > 0));
     put(p, "add_eos_token", json_boolean(after->count > 0));
     if (before->count > 1 || after->count > 1 || (after->count == 1 && after->ids[0] != eos))

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
+#include "format/folder.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -196,8 +197,8 @@ static void read_start(ow_gguf_cursor *cursor) {
     const uint64_t bits = ow_gguf_next_bits(cursor, OW_MIN(cursor->size, sizeof bits)), version = bits >> 32;
     if (memcmp(&bits, OW_GGUF_MAGIC, strlen(OW_GGUF_MAGIC)) != 0)
         ow_gguf_refuse(cursor, "it is no GGUF file%s",
-                       memcmp(&bits, "version ", sizeof bits) == 0
-                           ? " but a Git LFS pointer; download it again"
+                       memcmp(&bits, OW_LFS_POINTER, sizeof bits) == 0
+                           ? " but " OW_LFS_ADVICE
                            : "; a model is a GGUF file, a folder with config.json, or a name on the hub");
     else if (version > 0 && (version & 0xffff) == 0)
         ow_gguf_refuse(cursor, "it is big-endian; turn it round with llama.cpp's gguf-convert-endian");

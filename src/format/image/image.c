@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "format/folder.h"
 
 #include <math.h>
 #include <string.h>
@@ -81,8 +82,8 @@ int ow_exif_orientation(const uint8_t *exif, size_t size) {
 static ow_status describe(const void *file, size_t size, const format **found, ow_stored_image *stored,
                           ow_error *error) {
     *found = format_of(file, size);
-    if (has_at(file, size, 0, SIGNATURE("version https://git-lfs")))
-        return ow_refuse(error, "it is a Git LFS pointer, not the picture; run `git lfs pull`");
+    if (has_at(file, size, 0, SIGNATURE(OW_LFS_POINTER)))
+        return ow_refuse(error, "it is " OW_LFS_ADVICE);
     if (!*found)
         return ow_refuse(error, "it is %s; replace it or remove it", size ? "not a JPEG, PNG or WebP file" : "empty");
     if (!(*found)->read)
