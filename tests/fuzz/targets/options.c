@@ -1,6 +1,7 @@
 // The preface is a file for --config.
 #include "fuzz/fuzz.h"
 
+#include "base/numbers.h"
 #include "train/options/file.h"
 
 // A text that is taken must come back from run.yaml as it went in.
@@ -31,11 +32,12 @@ static void check_entries(const ow_option_file *file, ow_command command) {
 
 void fuzz_options(const fuzz_bundle *bundle) {
     const char *path = fuzz_write("options.yaml", bundle->preface.data, bundle->preface.size);
-    for (int command = 0; command < OW_COMMAND_COUNT; command++) {
+    const ow_command commands[] = {OW_TRAIN, OW_GENERATE};
+    for (size_t i = 0; i < OW_COUNT(commands); i++) {
         ow_option_file file;
-        const ow_status status = ow_option_file_read(path, (ow_command)command, &file, &test_error);
+        const ow_status status = ow_option_file_read(path, commands[i], &file, &test_error);
         if (status == OW_OK)
-            check_entries(&file, (ow_command)command);
+            check_entries(&file, commands[i]);
         else
             assert_refused(status, "options.yaml:");
         ow_option_file_free(&file);
