@@ -125,11 +125,19 @@ static ow_status find_among_fused(const ow_model *model, const ow_value *value, 
     return OW_OK;
 }
 
+// Tied tables are stored once, under either name. An adapter may have untied them since.
+static const ow_stored_tensor *find_tensor(const ow_model *model, const ow_value *value) {
+    const ow_value *embedding = model->tied ? &model->graph.values[ow_model_embedding(model)] : NULL;
+    const ow_stored_tensor *tensor = ow_checkpoint_find(&model->checkpoint, value->name);
+    if (tensor || !embedding || (value != embedding && value != &model->graph.values[ow_model_head(model)]))
+        return tensor;
+    tensor = ow_checkpoint_find(&model->checkpoint, embedding->name);
+    return tensor ? tensor : ow_stored_head(model);
+}
+
 // A weight that has a source already has it from the adapter. `experts` is 0 for a weight that is no expert's.
 static ow_status bind_weight(ow_model *model, ow_value *value, int32_t experts, bool *used, ow_error *error) {
-    const ow_stored_tensor *tensor = ow_checkpoint_find(&model->checkpoint, value->name);
-    if (!tensor && model->tied && value == &model->graph.values[ow_model_head(model)]) // the adapter has untied it
-        tensor = ow_checkpoint_find(&model->checkpoint, model->graph.values[ow_model_embedding(model)].name);
+    const ow_stored_tensor *tensor = find_tensor(model, value);
     if (tensor && !value->source.file)
         OW_TRY(ow_source_of(tensor, value->vector ? 0 : value->rows, value->cols, &value->source, error));
     else if (!tensor && experts > 0)

@@ -17,6 +17,7 @@ typedef struct {
 static const family families[] = {
     {"llama", ow_llama},
     {"mistral", ow_mistral},
+    {"ministral", ow_mistral, .kin = "mistral"}, // transformers' name for a Mistral with layer_types
     {"qwen2", ow_qwen2},
     {"qwen3", ow_qwen3},
     {"qwen3_moe", ow_qwen3_moe},

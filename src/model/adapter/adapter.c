@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "graph/build.h"
+#include "model/adapter/peft_config.h"
 #include "model/adapter/stored.h"
 
 #include <math.h>
@@ -59,10 +60,6 @@ static ow_status mark_target(const ow_graph *graph, const char *target, int32_t 
     return found ? OW_OK : refuse_target(graph, target, error);
 }
 
-json_t *ow_adapter_number(double value) {
-    return value == floor(value) && fabs(value) < 1e15 ? json_integer((json_int_t)value) : json_real(value);
-}
-
 // A vision tower has layers of the same names, so there PEFT is given a pattern that leaves it out.
 static bool confine_to_text(json_t *config) {
     const json_t *names = json_object_get(config, "target_modules");
@@ -82,7 +79,7 @@ static ow_status start_afresh(ow_model *model, const ow_adapter_options *options
     json_t *names = json_array();
     adapter->config =
         json_pack("{ss ss si so so ss sb sb sb sb}", "peft_type", "LORA", "task_type", "CAUSAL_LM", "r", options->rank,
-                  "lora_alpha", ow_adapter_number(options->alpha), "target_modules", names, "bias", "none",
+                  "lora_alpha", ow_peft_number(options->alpha), "target_modules", names, "bias", "none",
                   "fan_in_fan_out", 0, "use_rslora", 0, "use_dora", 0, "inference_mode", 1);
     if (!adapter->config)
         return ow_out_of_memory(error);
@@ -196,9 +193,11 @@ ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, 
         ow_note(report,
                 "the adapter's keys will lack \"language_model\", as the GGUF file does; if the original model is "
                 "multimodal, vLLM and PEFT would ignore them there, but oneway export merges them into it");
-    json_object_set_new(adapter->config, "base_model_name_or_path", json_string(options->base_name));
-    return json_object_set_new(adapter->config, "lora_dropout", json_real(options->dropout)) ? ow_out_of_memory(error)
-                                                                                             : OW_OK;
+    json_t *base = json_string(options->base_name); // NULL for a path that is not UTF-8
+    if (json_object_set_new(adapter->config, "base_model_name_or_path", base ? base : json_null()) != 0 ||
+        json_object_set_new(adapter->config, "lora_dropout", json_real(options->dropout)) != 0)
+        return ow_out_of_memory(error);
+    return OW_OK;
 }
 
 void ow_adapter_close(ow_adapter *adapter) {

@@ -7,13 +7,16 @@
 // PEFT saves a copy of an adapted head's own weight.
 #define OW_HEAD_COPY OW_ADAPTER_KEY "lm_head.base_layer.weight"
 
-// A rank or an alpha for the config: an integer if it is whole.
-json_t *ow_adapter_number(double value);
+enum { OW_MAX_STORED_RANK = 1 << 16 };
 
 // Fills in the adapter's config, and the adaptations, whose names are set, for the layers that it has. Tables that it
 // holds become the source of the model's. A tensor that nothing takes is refused, unless it changes nothing.
 ow_status ow_adapter_read(ow_model *model, const ow_adapter_options *options, ow_adaptation *adaptations,
                           const ow_callbacks *report, ow_adapter *adapter, ow_error *error);
-// The same for a diffusion transformer's, in a file or in a folder.
+// The same for a diffusion transformer's, in a file or in a folder (stored_picture.c).
 ow_status ow_picture_adapter_read(ow_model *model, const ow_adapter_options *options, ow_adaptation *adaptations,
                                   const ow_callbacks *report, ow_adapter *adapter, ow_error *error);
+
+// Refuses each tensor that is not `taken`, but for those of an untrained LoRA on a vision or audio tower, which it
+// counts in *idle (leftovers.c).
+ow_status ow_check_leftovers(const ow_checkpoint *stored, const bool *taken, size_t *idle, ow_error *error);

@@ -5,8 +5,6 @@
 #include "base/path.h"
 #include "graph/build.h"
 
-enum { MAX_RANK = 1 << 16 };
-
 typedef struct {
     ow_graph *graph;
     const ow_checkpoint *stored;
@@ -43,7 +41,7 @@ static ow_status read_layer(const reader *r, const ow_node *node, ow_adaptation 
     const ow_stored_tensor *b = take(r, node->module, "lora_B.weight", "lora_up.weight");
     if (!a && !b)
         return OW_OK;
-    if (!a || !b || a->dimensions != 2 || a->shape[0] < 1 || a->shape[0] > MAX_RANK)
+    if (!a || !b || a->dimensions != 2 || a->shape[0] < 1 || a->shape[0] > OW_MAX_STORED_RANK)
         return ow_refuse(r->error, "%s: %s is not half of a whole LoRA", ow_file_path((a ? a : b)->file),
                          (a ? a : b)->name);
     const ow_stored_tensor *alpha = take(r, node->module, "alpha", "alpha");

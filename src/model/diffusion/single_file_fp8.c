@@ -3,7 +3,6 @@
 #include "base/numbers.h"
 #include "model/packed/packed.h"
 
-#include <math.h>
 #include <stdio.h>
 
 typedef struct {
@@ -22,11 +21,9 @@ static ow_status read_ones(void *context, uint64_t offset, void *data, size_t by
     return OW_OK;
 }
 
-// E5M2 is an f16's high byte. E4M3 shifted into an f16's place is off only by the difference of the biases.
+// E5M2 is an f16's high byte.
 static float value_of(uint8_t code, bool e5m2) {
-    if (e5m2)
-        return ow_f16_to_f32((uint16_t)(code << 8));
-    return (code & 0x7f) == 0x7f ? NAN : 256 * ow_f16_to_f32((uint16_t)((code & 0x80) << 8 | (code & 0x7f) << 7));
+    return e5m2 ? ow_f16_to_f32((uint16_t)(code << 8)) : ow_e4m3_to_f32(code);
 }
 
 // The codes are read into the second half of the room, and widened from there. Zeros follow the tensor.

@@ -28,6 +28,8 @@ void ow_gpt_oss(ow_config *config, ow_graph *graph) {
     const char *stored_as =
         ow_config_text(config, ow_config_get(config->root, "quantization_config"), "quant_method", "");
     const bool transposed = strcmp(stored_as, "mxfp4") != 0 && strcmp(stored_as, "gguf") != 0;
+    if (strcmp(stored_as, "mxfp4") == 0) // the published configs name no dtype for the other weights
+        ow_config_defaults(config, "{\"dtype\": \"bfloat16\"}");
 
     ow_id x = ow_embed_tokens(&t, 1);
     ow_id rotations = ow_configured_rope(config, graph, (ow_rope_request){t.head_size});

@@ -67,3 +67,5 @@ typedef struct {
 } ow_packed_row;
 
 void ow_assemble_row(const ow_packed *tensor, const ow_packed_row *row, uint8_t *to);
+// As files have it: unlike our own fp8, with codes for NaN.
+float ow_e4m3_to_f32(uint8_t code);

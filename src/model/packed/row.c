@@ -114,15 +114,15 @@ static void assemble_groups(const ow_packed *tensor, const ow_packed_row *row, u
 }
 
 // Moved into an f16's place, an E4M3 code is off only by the difference of the biases.
-static float fp8_value(uint8_t code) {
+float ow_e4m3_to_f32(uint8_t code) {
     return (code & 0x7f) == 0x7f ? NAN : 256 * ow_f16_to_f32((uint16_t)((code & 0x80) << 8 | (code & 0x7f) << 7));
 }
 
 static float level_at(ow_packing packing, const ow_packed_row *row, int64_t col) {
     if (packing == OW_PACKED_FP8)
-        return fp8_value(row->codes[col]);
+        return ow_e4m3_to_f32(row->codes[col]);
     const int code = four_bit_code(row, col);
-    return packing == OW_PACKED_NF4 ? ow_nf4_levels[code] : fp8_value(fp4_as_fp8[code]) / FP4_MULTIPLE;
+    return packing == OW_PACKED_NF4 ? ow_nf4_levels[code] : ow_e4m3_to_f32(fp4_as_fp8[code]) / FP4_MULTIPLE;
 }
 
 static void assemble_floats(const ow_packed *tensor, const ow_packed_row *row, uint8_t *to) {

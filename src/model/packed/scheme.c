@@ -1,9 +1,6 @@
 #include "model/packed/scheme.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
-enum { MATCH_LIMIT = 10000 };
+#include "model/name_pattern.h"
 
 static void refuse_scheme(ow_config *config, const char *what, const char *detail) {
     ow_config_refuse(config,
@@ -86,18 +83,7 @@ static bool entry_matches(const char *entry, const char *name) {
                 return true;
         return false;
     }
-    int cause;
-    PCRE2_SIZE offset;
-    pcre2_code *code = pcre2_compile((PCRE2_SPTR)entry + (ow_starts_with(entry, "re:") ? 3 : 0), PCRE2_ZERO_TERMINATED,
-                                     PCRE2_ANCHORED, &cause, &offset, NULL);
-    pcre2_match_data *match = code ? pcre2_match_data_create_from_pattern(code, NULL) : NULL;
-    pcre2_match_context *limits = pcre2_match_context_create(NULL);
-    const bool found = match && limits && pcre2_set_match_limit(limits, MATCH_LIMIT) == 0 &&
-                       pcre2_match(code, (PCRE2_SPTR)name, length, 0, 0, match, limits) > 0;
-    pcre2_match_context_free(limits);
-    pcre2_match_data_free(match);
-    pcre2_code_free(code);
-    return found;
+    return ow_match_name(entry + (ow_starts_with(entry, "re:") ? strlen("re:") : 0), name, length) == OW_MATCH;
 }
 
 bool ow_scheme_covers(const ow_scheme *scheme, const char *name) {
