@@ -1,8 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
 project(oneway LANGUAGES C)
-if(SKBUILD)
-  include(cmake/install_pip.cmake)
-endif()
 
 option(ONEWAY_TESTS "Build the tests" ON)
 option(ONEWAY_WERROR "Treat warnings as errors" OFF)
@@ -47,23 +44,17 @@ if(ONEWAY_OPS_ONLY)
   return()
 endif()
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc yaml-0.1 zlib libzstd)
-find_package(Iconv REQUIRED)
-find_library(CSV_LIBRARY csv REQUIRED) # it has no pkg-config file
-find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
-pkg_check_modules(CURL REQUIRED libcurl) # for its headers: the library is loaded when a download needs it
+include(cmake/libraries.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|device/cpu/kernels|device/cpu/narrow|device/cuda)/")
 add_library(liboneway STATIC ${library_sources} ${kernel_objects})
 set_target_properties(liboneway PROPERTIES OUTPUT_NAME oneway)
 target_include_directories(liboneway PRIVATE ${CURL_INCLUDE_DIRS} ${CSV_INCLUDE_DIR})
-target_link_libraries(liboneway PUBLIC PkgConfig::LIBRARIES Iconv::Iconv ${CSV_LIBRARY} Threads::Threads
-                                       ${CMAKE_DL_LIBS} m)
+target_link_libraries(liboneway PUBLIC PkgConfig::LIBRARIES PkgConfig::IMAGES Iconv::Iconv ${CSV_LIBRARY}
+                                       Threads::Threads ${CMAKE_DL_LIBS} m)
 
 include(cmake/duckdb.cmake)
-include(cmake/images.cmake)
 include(cmake/cuda.cmake)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)

@@ -1,6 +1,7 @@
 # Adds the CUDA device to liboneway where nvcc is found, and sets ONEWAY_HAS_CUDA. Nothing of NVIDIA's is linked: each
 # kernel file becomes a fat binary that the program embeds, and hands to the driver that it loads.
 option(ONEWAY_CUDA "Build the CUDA device where nvcc is found" ON)
+option(ONEWAY_CUDA_SIMULATED "Save nvcc's time, and build a CUDA device that only the tests' simulator can run" OFF)
 # A card also runs the code of an earlier minor version, and compiles the PTX of any earlier architecture.
 set(usual_architectures 75 80 90 100 120)
 if(ONEWAY_SANITIZE) # which check only the host's code
@@ -21,6 +22,17 @@ if(ONEWAY_CUDA AND WIN32) # fat binaries and headers are the same on every syste
 elseif(ONEWAY_CUDA)
   find_package(CUDAToolkit 12 QUIET)
 endif()
+if(ONEWAY_CUDA AND CUDAToolkit_NVCC_EXECUTABLE AND NOT WIN32)
+  find_path(ONEWAY_CUBLAS_INCLUDE cublasLt.h HINTS ${CUDAToolkit_INCLUDE_DIRS} DOC "The folder of cublasLt.h")
+  if(NOT CUDAToolkit_FOUND OR NOT ONEWAY_CUBLAS_INCLUDE)
+    set(CUDAToolkit_FOUND OFF)
+    message(WARNING "Building without CUDA: it needs CUDA 12 or later with cuBLAS's headers, and the toolkit of "
+                    "${CUDAToolkit_NVCC_EXECUTABLE} is older or lacks them. In a new build folder, "
+                    "-DCUDAToolkit_ROOT=FOLDER names another; -DONEWAY_CUDA=OFF ends this warning.")
+  elseif(NOT ONEWAY_CUBLAS_INCLUDE IN_LIST CUDAToolkit_INCLUDE_DIRS)
+    list(APPEND CUDAToolkit_INCLUDE_DIRS ${ONEWAY_CUBLAS_INCLUDE})
+  endif()
+endif()
 if(NOT ONEWAY_CUDA OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT CUDAToolkit_FOUND)
   set(ONEWAY_HAS_CUDA OFF)
   target_sources(liboneway PRIVATE ${cuda_folder}/absent.c)
@@ -29,18 +41,31 @@ endif()
 set(ONEWAY_HAS_CUDA ON)
 
 execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-arch OUTPUT_VARIABLE known_architectures)
+string(REGEX MATCHALL "[0-9]+" known_architectures "${known_architectures}")
 set(nvcc_targets)
+set(unknown_architectures "")
 foreach(architecture ${ONEWAY_CUDA_ARCHITECTURES})
-  if(known_architectures MATCHES "compute_${architecture}\n")
-    list(APPEND nvcc_targets -gencode arch=compute_${architecture},code=sm_${architecture})
-    if(architecture LESS_EQUAL 90 OR NOT ptx_architecture)
-      set(ptx_architecture ${architecture})
-    endif()
+  if(NOT architecture IN_LIST known_architectures)
+    list(APPEND unknown_architectures ${architecture})
+    continue()
+  endif()
+  list(APPEND nvcc_targets -gencode arch=compute_${architecture},code=sm_${architecture})
+  if(architecture LESS_EQUAL 90 OR NOT ptx_architecture)
+    set(ptx_architecture ${architecture})
   endif()
 endforeach()
+list(REMOVE_ITEM unknown_architectures 100 120) # an nvcc before 12.8 serves these with PTX
+if(unknown_architectures OR NOT ptx_architecture)
+  message(FATAL_ERROR "ONEWAY_CUDA_ARCHITECTURES is \"${ONEWAY_CUDA_ARCHITECTURES}\", but "
+                      "${CUDAToolkit_NVCC_EXECUTABLE} knows only these: ${known_architectures}")
+endif()
 list(APPEND nvcc_targets -gencode arch=compute_${ptx_architecture},code=compute_${ptx_architecture})
 
 file(GLOB cuda_kernel_sources CONFIGURE_DEPENDS ${cuda_folder}/kernels/*.cu)
+set(embedded_sources ${cuda_kernel_sources})
+if(ONEWAY_CUDA_SIMULATED) # it compiles the kernels itself, and needs only some module to load
+  list(GET cuda_kernel_sources 0 embedded_sources)
+endif()
 set(embedding "// Written by cmake/cuda.cmake.\n")
 if(WIN32)
   set(section_start ".data")
@@ -52,7 +77,7 @@ else()
 endif()
 set(images)
 set(image_names)
-foreach(source ${cuda_kernel_sources})
+foreach(source ${embedded_sources})
   get_filename_component(name ${source} NAME_WE)
   set(image ${PROJECT_BINARY_DIR}/cuda/${name}.fatbin)
   add_custom_command(

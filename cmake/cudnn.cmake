@@ -10,7 +10,8 @@ execute_process(COMMAND python3 -c "import site; print(*site.getsitepackages(), 
                 OUTPUT_VARIABLE python_folders OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_path(ONEWAY_CUDNN_INCLUDE cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${python_folders}
           PATH_SUFFIXES nvidia/cudnn/include DOC "The folder of cudnn.h")
-find_path(ONEWAY_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h HINTS ${PROJECT_BINARY_DIR}/cudnn-frontend
+find_path(ONEWAY_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h
+          HINTS ${PROJECT_BINARY_DIR}/cudnn-frontend ${PROJECT_SOURCE_DIR}/build/cudnn-frontend # pip builds elsewhere
           PATHS ${CUDAToolkit_INCLUDE_DIRS} ${python_folders} PATH_SUFFIXES include DOC "The folder of cudnn_frontend.h")
 if(NOT EXISTS "${ONEWAY_CUDNN_INCLUDE}/cudnn.h" OR NOT EXISTS "${ONEWAY_CUDNN_FRONTEND_INCLUDE}/cudnn_frontend.h")
   message(STATUS "No cuDNN attention: cudnn.h or cudnn_frontend.h was not found")

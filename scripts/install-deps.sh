@@ -4,7 +4,7 @@
 # It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
 # The group cudnn is the headers of NVIDIA's cudnn-frontend. Where there is an nvcc, pip puts them in $BUILD (build).
 # The group parquet is DuckDB's library, which pip puts there too, unless ONEWAY_DUCKDB names one.
-# With --check first, it only says what is missing.
+# With --no-root first, it never runs apt, and prints the command instead.
 set -euo pipefail
 
 missing=() # of names for people
@@ -61,6 +61,7 @@ need_emulators() {
 need_lint() {
     need clang-format clang-format clang-tools-extra clang clang-format has clang-format
     need clang-tidy clang-tidy clang-tools-extra clang llvm has clang-tidy
+    need ShellCheck shellcheck ShellCheck shellcheck shellcheck has shellcheck
     need "Python with venv" python3-venv python3 python python has_venv
 }
 
@@ -148,33 +149,36 @@ give_up() {
 }
 
 install_with_apt() {
-    local as_root=()
+    local as_root=() advice="As root, run: apt-get update && apt-get install ${apt[*]}
+Without root, use a tarball that \`make dist\` wrote on another machine."
+    $may_be_root || give_up "$advice"
     if [[ $(id -u) != 0 ]]; then
-        has sudo || give_up "As root, run: apt-get update && apt-get install ${apt[*]}"
+        has sudo || give_up "$advice"
         as_root=(sudo)
     fi
     echo "Installing them: ${as_root[*]:+sudo }apt-get install ${apt[*]}" >&2
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${apt[@]}"
+    # One broken source of another's fails the update, and need not matter here.
+    "${as_root[@]}" sh -c 'apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@"' sh "${apt[@]}" ||
+        give_up "That failed. $advice"
 }
 
-only_checks=false
-[[ ${1:-} == --check ]] && only_checks=true && shift
+may_be_root=true
+[[ ${1:-} == --no-root ]] && may_be_root=false && shift
 for group in "${@:-build}"; do
     case $group in
     build | emulators | fuzz | lint | mpi | dist | windows | wine | cudnn | parquet) "need_$group" ;;
-    *) give_up "usage: $0 [--check] [build] [emulators] [fuzz] [lint] [mpi] [dist] [windows] [wine] [cudnn] [parquet]" ;;
+    *) give_up "usage: $0 [--no-root] [build] [emulators] [fuzz] [lint] [mpi] [dist] [windows] [wine] [cudnn] [parquet]" ;;
     esac
 done
 if [[ ${#missing[@]} == 0 ]]; then
-    $only_checks || install_with_pip
+    install_with_pip
     exit
 fi
 
 printf -v names '%s, ' "${missing[@]}"
 echo "Missing: ${names%, }." >&2
 if has apt-get; then
-    $only_checks && give_up "Run: sudo apt-get install ${apt[*]}"
     install_with_apt
     install_with_pip
 elif has dnf && [[ ${#dnf[@]} != 0 ]]; then
