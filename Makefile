@@ -4,10 +4,10 @@
 #   make test       builds and runs the tests; TESTS="test_pool test_store" picks some, SKIP leaves some out
 #   make test-isa   runs the operation table on emulated x86-64 and Arm processors
 #   make fuzz       fuzzes each reader for FUZZ_SECONDS (60); ONLY="template gguf" picks some
-#   make lint       checks format, includes, C and Python; make format rewrites the format
+#   make lint       checks format, includes, C, shell and Python; make format rewrites the format
 #   make bench      measures speed and memory against PyTorch and others; ONLY="gemm prefix" picks some sections
 #   make gpu-check  checks and measures this machine's GPU, with no network; SIMULATED=1 only tries the script
-#   make install    installs the program, the library and the manual under PREFIX (/usr/local)
+#   make install    installs the program, the library and the manual under PREFIX (/usr/local); make uninstall removes them
 #   make dist       packs them as a tarball and a .deb, in build/dist
 #   make test-dist  tries those two, and both ways to install with pip
 #   make windows    cross-builds oneway.exe as a zip, in build-windows; make windows-test also runs it under Wine
@@ -27,11 +27,13 @@ PREFIX ?= /usr/local
 
 MAKEFLAGS += --no-print-directory
 compile = cmake --build $(BUILD) --parallel $(JOBS) --target
+# Apart from CMake's own list, which the tests and `make dist` write anew.
+installed = $(BUILD)/installed.txt
 space := $() $()
 any_of = '^($(subst $(space),|,$(strip $(1))))$$'
 
-.PHONY: oneway configure test test-isa fuzz lint format demo tour bench gpu-check install dist test-dist clean
-.PHONY: windows windows-test
+.PHONY: oneway configure test test-isa fuzz lint format demo tour bench gpu-check install uninstall dist test-dist
+.PHONY: clean windows windows-test
 .NOTPARALLEL:
 
 oneway: configure
@@ -77,6 +79,10 @@ gpu-check:
 install: configure
 	@$(compile) installable
 	@cmake --install $(BUILD) --prefix "$(PREFIX)"
+	@mv $(BUILD)/install_manifest.txt $(installed)
+
+uninstall:
+	@cmake -DLIST=$(installed) -P cmake/uninstall.cmake
 
 dist: configure
 	@bash scripts/install-deps.sh dist
@@ -84,7 +90,7 @@ dist: configure
 	@bash packaging/dist.sh $(BUILD)
 
 test-dist: dist
-	@bash tests/install/test_dist.sh $(BUILD)
+	@CMAKE_ARGS="$(CMAKE_FLAGS)" bash tests/install/test_dist.sh $(BUILD)
 
 windows:
 	@bash scripts/install-deps.sh build windows

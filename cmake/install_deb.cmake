@@ -1,4 +1,4 @@
-# The .deb, which `cpack` makes.
+# The .deb, which packaging/dist.sh has `cpack` make.
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_VERSION ${version})
 set(CPACK_PACKAGE_CONTACT "The oneway project" CACHE STRING "The maintainer that the .deb names")

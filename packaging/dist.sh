@@ -2,6 +2,7 @@
 # usage: dist.sh BUILD_FOLDER
 # Packs the built target `installable` into BUILD_FOLDER/dist: a tarball, and a .deb where Debian's tools are.
 set -euo pipefail
+umask 022 # the packages keep the modes of their folders
 build=$(cd "$1" && pwd)
 dist=$build/dist
 name=oneway-$("$build/oneway" --version | cut -d ' ' -f 2)-linux-$(uname -m)
@@ -20,18 +21,27 @@ bundle_libraries() {
         fi
         echo "Add the licence of $soname before you pass the tarball on." >&2
     done
+    # Debian's notices only name a common licence, and leave out its text.
+    for path in /usr/share/common-licenses/*-*; do
+        if grep -rqwF "${path##*/}" "$licenses"; then cp "$path" "$licenses"; fi
+    done
+}
+
+# From the tree: left to itself, cpack would first have make build all the tests.
+make_deb() {
+    if ! command -v dpkg-shlibdeps >/dev/null; then
+        echo "No .deb is made, since dpkg-shlibdeps is missing." >&2
+        return
+    fi
+    cpack --config "$build/CPackConfig.cmake" -B "$dist" -D CPACK_INSTALL_CMAKE_PROJECTS= \
+        -D "CPACK_INSTALLED_DIRECTORIES=$tree;usr" >/dev/null
+    rm -rf "$dist/_CPack_Packages"
 }
 
 rm -rf "$dist"
 cmake --install "$build" --prefix "$tree" --strip >/dev/null
+make_deb
 bundle_libraries
 tar --create --gzip --owner=0 --group=0 --numeric-owner --file "$tree.tar.gz" --directory "$dist" "$name"
 rm -rf "$tree"
-
-if command -v dpkg-shlibdeps >/dev/null; then
-    cpack --config "$build/CPackConfig.cmake" -B "$dist" >/dev/null
-    rm -rf "$dist/_CPack_Packages"
-else
-    echo "No .deb is made, since dpkg-shlibdeps is missing." >&2
-fi
 ls -1 "$dist"/*

@@ -17,13 +17,20 @@ static const char opening[] =
     "Results go to the standard output, and progress and messages to the standard error.\n"
     ".SH COMMANDS\n";
 
-static const char closing[] = ".SH EXIT STATUS\n"
+static const char closing[] = ".SH ENVIRONMENT\n"
+                              ".TP\n.B HF_TOKEN\nThe token for gated and private repositories of the hub.\n"
+                              ".TP\n.BR HF_HOME \", \" HF_HUB_CACHE\nWhere downloads are kept.\n"
+                              ".TP\n.B HF_ENDPOINT\nA mirror of the hub.\n"
+                              ".TP\n.B HF_HUB_OFFLINE\n1 uses the cache, and makes no request.\n"
+                              ".TP\n.B ONEWAY_DUCKDB\nThe libduckdb that reads Parquet.\n"
+                              ".SH EXIT STATUS\n"
                               ".TP\n0\nDone.\n"
                               ".TP\n1\nFailed while running.\n"
                               ".TP\n2\nThe options or the input were refused.\n"
-                              ".TP\n130\nInterrupted.\n"
+                              ".TP\n130\nInterrupted. A training run goes on with \\-\\-resume.\n"
                               ".SH SEE ALSO\n"
-                              "The whole manual is installed in\n.IR share/doc/oneway .\n";
+                              "The whole manual, with the other variables, is the folder\n.I docs\n"
+                              "of the source. Every way of installing but pip copies it to\n.IR share/doc/oneway .\n";
 
 // So that roff takes none of it for a request, and prints what can be pasted into a shell.
 static void print_literally(const char *text) {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: test_dist.sh BUILD_FOLDER [tarball] [deb] [pip] [pip_git]
 # Trains with each package, and changes nothing outside a temporary folder. The last two need the network, and each
-# builds the program anew: pip from the working tree, and pip_git from the last commit.
+# builds the program anew: pip from the working tree, and pip_git from the last commit. They heed CMAKE_ARGS.
 set -eEuo pipefail
 # shellcheck source=tests/install/common.sh
 . "$(dirname "$0")/common.sh"
@@ -11,6 +11,10 @@ check_tarball() {
     tar --extract --file "$build"/dist/*.tar.gz --directory "un packed" --strip-components 1
     ldd "un packed/bin/oneway" >libraries
     grep -q "libjansson.* => $work/" libraries
+    if grep ' => ' libraries | grep -v " => $work/" | grep -vE 'lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|z|zstd)\.so'; then
+        echo "These come from the system, and not from the tarball." >&2
+        exit 1
+    fi
     check_program "un packed/bin/oneway"
 }
 

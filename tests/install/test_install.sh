@@ -28,6 +28,7 @@ check_completion() {
 
 check_manual() {
     local command
+    grep -q 'batch\\-size' "$prefix/share/man/man1/oneway.1"
     diff <(sed -n 's/\\-/-/g; s/^\\fB\(--[a-z0-9-]*\).*/\1/p' "$prefix/share/man/man1/oneway.1" | sort) \
         <(for command in $(offers help ""); do "$prefix/bin/oneway" "$command" --help; done |
             sed -n 's/^  \(--[a-z0-9-]*\).*/\1/p' | sort -u)
@@ -47,7 +48,15 @@ check_embedding() {
     awk 'NR == 1 { first = $NF } END { exit !(NR == 12 && $NF < first) }' by_pkg_config.txt
 }
 
-cmake --install "$build" --prefix first >/dev/null
+check_uninstalling() {
+    mv moved first
+    touch first/bin/other
+    cmake -DLIST=installed.txt -P "$source/cmake/uninstall.cmake"
+    [[ $(find first -name '*oneway*' -o ! -type d) == first/bin/other ]]
+}
+
+cmake --install "$build" --prefix "$work/first" >/dev/null
+mv "$build/install_manifest.txt" installed.txt
 mv first moved
 prefix=$work/moved
 libraries=$(dirname "$(find "$prefix" -name liboneway.a)")
@@ -60,3 +69,4 @@ check_exports
 check_completion
 check_manual
 check_embedding
+check_uninstalling

@@ -1,0 +1,20 @@
+# usage: cmake -DLIST=FILE -P uninstall.cmake
+# Removes the files that an installation listed, and those of oneway's own folders that this leaves empty.
+if(NOT EXISTS "${LIST}")
+  message(FATAL_ERROR "${LIST} is missing: `make install` has not run in this build folder. Run it with the same "
+                      "PREFIX, then uninstall.")
+endif()
+file(STRINGS "${LIST}" files ENCODING UTF-8)
+foreach(file IN LISTS files)
+  set(file "$ENV{DESTDIR}${file}")
+  file(REMOVE "${file}")
+  if(EXISTS "${file}")
+    message(FATAL_ERROR "Cannot remove ${file}; uninstall as the user who installed it.")
+  endif()
+  get_filename_component(folder "${file}" DIRECTORY)
+  while(folder MATCHES "/(lib[^/]*|cmake|doc)/oneway(/|$)")
+    execute_process(COMMAND rmdir "${folder}" ERROR_QUIET)
+    get_filename_component(folder "${folder}" DIRECTORY)
+  endwhile()
+endforeach()
+file(REMOVE "${LIST}")
