@@ -36,6 +36,10 @@ check_includes() {
     bash tests/scripts/test_check_includes.sh && bash scripts/check-includes.sh
 }
 
+check_shell() {
+    sources '*.sh' | xargs shellcheck --external-sources .ci/run
+}
+
 check_python() {
     sources '*.py' | xargs "$venv/bin/ruff" check && sources '*.py' | xargs "$venv/bin/ruff" format --check
 }
@@ -62,7 +66,7 @@ if [[ $action == format ]]; then
 fi
 
 failed=()
-for check in c_format includes python python_types c; do
+for check in c_format includes shell python python_types c; do
     echo "== lint: $check"
     "check_$check" || failed+=("$check")
 done

@@ -13,4 +13,4 @@ for _ in {1..500}; do
     [[ $output == "FATAL: ThreadSanitizer: unexpected memory mapping"* ]] || break
 done
 echo "$output"
-exit $status
+exit "$status"
