@@ -21,13 +21,12 @@ ask() {
 model=HuggingFaceTB/SmolLM2-135M-Instruct
 training="--epochs 4 --lr 1e-3"
 echo "Asking $model, which is downloaded if it is not in the cache yet."
-# The status leaves the pipe in a file, so that messages can be both shown and searched.
-{ ask 2>&1 >"$output/before.txt" && echo 0 >"$output/status" || echo $? >"$output/status"; } | tee "$output/messages.txt" >&2
-status=$(cat "$output/status")
-if [ "$status" = 2 ] && grep -q "cannot reach" "$output/messages.txt"; then
+status=0
+ask >"$output/before.txt" || status=$?
+if [ "$status" = 2 ]; then # refused: no network, a proxy that forbids the hub, or HF_HUB_OFFLINE
     model=examples/tiny-model
     training="--epochs 20 --lr 3e-3"
-    printf '\nThe hub cannot be reached, so the demo uses %s, which knows only a few dozen facts.\n' "$model"
+    printf '\nThat model is not to be had here, so the demo uses %s, which knows only a few dozen facts.\n' "$model"
     ask >"$output/before.txt"
 elif [ "$status" != 0 ]; then
     exit "$status"

@@ -79,19 +79,6 @@ simplex() {
         "$(ratio two-way one-way seconds)"
 }
 
-attention() {
-    printf '\n2. Attention is a named back end. One update on one long record.\n\n'
-    "$make_inputs" model "$work/shallow" 256 256 2 4 2 $vocabulary tied
-    records long 4096
-    for backend in math flash; do
-        train $backend shallow long --steps 1 --attention $backend
-    done
-    row "$(count flash tokens) tokens" "peak memory" time loss
-    for backend in math flash; do
-        row "--attention $backend" "$(peak $backend)" "$(seconds $backend)" "$(metric $backend loss)"
-    done
-}
-
 # gradient RUN RECORDS PACK_TOKENS takes one step of plain SGD on all the records.
 gradient() {
     train "$1" deep "$2" --pack-tokens "$3" --steps 1 --batch-size 64 --optimizer sgd --lr 1 --max-grad-norm 0 \
@@ -101,7 +88,7 @@ gradient() {
 distance() { calculate '%.4g%%' "100 * $("$build/bench_gradient_distance" "$(adapter whole)" "$@")"; }
 
 packing() {
-    printf '\n3. An update is a stream of packs. Nine records of 20 to 240 tokens, in packs of 256.\n\n'
+    printf '\n2. An update is a stream of packs. Nine records of 20 to 240 tokens, in packs of 256.\n\n'
     records uneven 240 150 90 70 60 50 40 30 20
     records padded 240 240 240 240 240 240 240 240 240
     gradient packed uneven 256
@@ -124,7 +111,20 @@ packing() {
     row "mean of per-pack means" "$(distance "$@")"
 }
 
+attention() {
+    printf '\n3. Attention is a named back end. One update on one long record.\n\n'
+    "$make_inputs" model "$work/shallow" 256 256 2 4 2 $vocabulary tied
+    records long 4096
+    for backend in math flash; do
+        train $backend shallow long --steps 1 --attention $backend
+    done
+    row "$(count flash tokens) tokens" "peak memory" time loss
+    for backend in math flash; do
+        row "--attention $backend" "$(peak $backend)" "$(seconds $backend)" "$(metric $backend loss)"
+    done
+}
+
 "$make_inputs" model "$work/deep" 512 1408 16 8 2 $vocabulary tied
 simplex
-attention
 packing
+attention
