@@ -213,8 +213,10 @@ static ow_status print_text(inspector *self, const char *model_folder, const sum
     if (model_folder && ow_tokenizer_exists(model_folder))
         OW_TRY(ow_tokenizer_load(model_folder, &self->tokenizer, error));
     int32_t count = ow_dataset_count(self->dataset);
-    ow_text_add(&self->output,
-                "The model is trained on what stands between " TARGETS_START " and " TARGETS_END ".\n\n");
+    ow_text_add(&self->output, all->targets == 0
+                                   ? "These are prompts. The model is trained on its own answers to them.\n\n"
+                                   : "The model is trained on what stands between " TARGETS_START " and " TARGETS_END
+                                     ".\n\n");
     for (int32_t record = 0; record < OW_MIN(count, RECORDS_SHOWN); record++) {
         OW_TRY(ow_check_stop(self->report, error));
         OW_TRY(add_record(self, record, error));

@@ -74,6 +74,12 @@ static void pairs_that_may_be_meant_otherwise_get_a_warning(void **state) {
     shown_file("d.csv",
                "prompt,chosen,rejected\na,\"[{'content': 'b', 'role': 'assistant'}]\",c\na,[{'roles': 1}],[{\n");
     assert_contains(heard.messages.data, "1 record with a list of messages inside a string");
+    shown_file("d.jsonl", "{\"Frage\": \"Sky?\", " PLAIN "}");
+    assert_contains(heard.messages.data, "1 record with no prompt");
+    options.raw = true;
+    options.chat_template = NULL;
+    shown_file("d.jsonl", "{" PLAIN "}");
+    assert_int_equal(heard.messages.length, 0);
 }
 
 static void what_is_no_pair_is_refused(void **state) {

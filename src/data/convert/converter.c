@@ -63,6 +63,8 @@ static ow_status convert_pair(ow_converter *self, workspace *space, const ow_fie
     space->rejected.events = 0;
     OW_TRY(convert_side(space, fields, OW_FIELD_CHOSEN, example, error));
     OW_TRY(convert_side(space, fields, OW_FIELD_REJECTED, &space->rejected, error));
+    if (example->is_text)
+        ow_example_note(example, self->options->raw ? OW_USED_RAW : OW_WITHOUT_PROMPT);
     return ow_join_pair(example, &space->rejected, error);
 }
 

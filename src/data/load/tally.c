@@ -20,6 +20,8 @@ static const char *const warnings[] = {
     [OW_EMPTY_QUESTION] = "with an empty prompt or user's message",
     [OW_EMPTY_ANSWER] = "with an empty answer, which trains the model to say nothing",
     [OW_SAME_ANSWERS] = "whose chosen and rejected answers are the same within --max-length %d, and show no preference",
+    [OW_WITHOUT_PROMPT] = ("with no prompt, whose chosen and rejected texts are used whole and without a chat template "
+                           "(name the prompt's column with --columns prompt=NAME, or give --raw if they hold it)"),
     [OW_PROMPT_HAS_ANSWER] =
         ("whose prompt ends with the assistant's message, so that the answer is a second turn of the "
          "assistant's (to continue that message, move its text to the start of each answer)"),
