@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
+#include "format/folder.h"
 #include "train/caps.h"
 #include "train/export/companions.h"
 
@@ -21,8 +22,7 @@ typedef struct {
 
 // What a full fine-tune copies. Its shards keep their names and their tensors, so the source's index still holds.
 static ow_status list_copies(const ow_session *session, ow_names *names, ow_error *error) {
-    const char *index = ow_arena_format(&names->arena, "%s/" OW_SHARD_INDEX, session->folder);
-    if (!index || (ow_path_exists(index) && !ow_names_add(names, OW_SHARD_INDEX)))
+    if (ow_folder_has(session->folder, OW_SHARD_INDEX) && !ow_names_add(names, OW_SHARD_INDEX))
         return ow_out_of_memory(error);
     return ow_list_result_companions(session, names, error);
 }

@@ -261,6 +261,8 @@ static void damaged_files_are_refused_by_name(void **state) {
                    "a-00002-of-00002.gguf");
     assert_refused(export(test_write_bytes("renamed.gguf", bytes, size), NULL, test_path("never"), ""),
                    "one of 2 parts");
+    assert_refused(export(SOURCE_FOLDER "/tests/pictures/single_files/flux2_q8_0.gguf", NULL, test_path("never"), ""),
+                   "--transformer");
     assert_false(ow_path_exists(test_path("never")));
 }
 
@@ -454,9 +456,30 @@ static void nothing_is_lost(void **state) {
     assert_contains(heard.messages.data, "this format holds no --template-arg");
     assert_false(ow_path_exists(stale));
     assert_true(ow_path_exists(file) && ow_path_exists(copy));
+    assert_refused(export(test_path("safe"), NULL, test_path("safe/tokenizer.json"), "format=gguf overwrite"),
+                   "is an input");
+    const char *adapter = train("input", "");
+    assert_refused(export(file, adapter, inside(adapter, "adapter_config.json"), "format=gguf-lora overwrite"),
+                   "is an input");
+    assert_refused(export(file, NULL, test_path("new/Modelfile"), "format=gguf"), "Ollama's file");
     test_write("safe/run.yaml", "method: full\n");
     assert_refused(export(file, NULL, test_path("safe"), "overwrite"), "holds a run of training");
     assert_refused(export(test_path("safe"), NULL, test_path("safe"), "overwrite"), "the model's folder");
+}
+
+static void a_picture_run_keeps_the_adapter_that_it_starts_from(void **state) {
+    (void)state;
+    const char *const adapters[] = {
+        test_write("drawn/pytorch_lora_weights.safetensors", "last"),
+        test_write("drawn/snapshots/update-000250/pytorch_lora_weights.safetensors", "best"),
+        test_path("drawn/snapshots/update-000250")};
+    const char *model = SOURCE_FOLDER "/tests/pipelines/qwen_image/model",
+               *data = SOURCE_FOLDER "/tests/pictures/images/grey.jpg";
+    for (size_t i = 0; i < OW_COUNT(adapters); i++)
+        assert_refused(run(OW_TRAIN, "overwrite caption=grey",
+                           (const char *[]){"model", model, "data", data, "adapter", adapters[i], "output",
+                                            test_path("drawn"), NULL}),
+                       "would be lost");
 }
 
 int main(void) {
@@ -472,6 +495,7 @@ int main(void) {
         cmocka_unit_test(the_modelfile_prompts_as_in_training),
         cmocka_unit_test(templates_travel_with_a_full_run_and_an_export),
         cmocka_unit_test(nothing_is_lost),
+        cmocka_unit_test(a_picture_run_keeps_the_adapter_that_it_starts_from),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     test_listener_free(&heard);

@@ -1,7 +1,7 @@
 #include "train/export/companions.h"
 
 #include "base/numbers.h"
-#include "base/path.h"
+#include "format/folder.h"
 
 static const char *const template_files[] = {OW_ADAPTER_TEMPLATE, "chat_template.json"};
 static const char *const other_files[] = {"tokenizer.json",
@@ -24,11 +24,9 @@ const char *ow_replacing_template(const ow_session *session) {
 
 static ow_status add_present(const char *folder, const char *const *files, size_t count, ow_names *names,
                              ow_error *error) {
-    for (size_t i = 0; i < count; i++) {
-        const char *path = ow_arena_format(&names->arena, "%s/%s", folder, files[i]);
-        if (!path || (ow_path_exists(path) && !ow_names_add(names, files[i])))
+    for (size_t i = 0; i < count; i++)
+        if (ow_folder_has(folder, files[i]) && !ow_names_add(names, files[i]))
             return ow_out_of_memory(error);
-    }
     return OW_OK;
 }
 

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/path.h"
 #include "train/export/exporter.h"
+#include "train/options/file.h"
 
 #include <ctype.h>
 
@@ -62,11 +63,39 @@ static bool is_in(const ow_checkpoint *checkpoint, const char *path) {
     return false;
 }
 
+static ow_status find_in_folder(const char *folder, const char *path, bool *found, ow_error *error) {
+    static const char *const others[] = {OW_SHARD_INDEX, OW_ADAPTER_CONFIG, OW_RUN_FILE};
+    ow_names names = {0};
+    ow_status status = ow_list_companions(folder, &names, error);
+    for (size_t i = 0; status == OW_OK && i < OW_COUNT(others); i++)
+        status = ow_names_add(&names, others[i]) ? OW_OK : ow_out_of_memory(error);
+    for (size_t i = 0; status == OW_OK && i < names.count; i++) {
+        const char *input = ow_arena_format(&names.arena, "%s/%s", folder, names.items[i]);
+        status = input ? OW_OK : ow_out_of_memory(error);
+        *found |= input && ow_path_same(path, input);
+    }
+    ow_names_free(&names);
+    return status;
+}
+
+// A folder is refused as a whole where it is the model's or the adapter's, so only its weights are compared here.
+static ow_status find_among_inputs(const ow_session *session, const char *path, bool *found, ow_error *error) {
+    const ow_options *options = session->options;
+    *found = is_in(&session->model.checkpoint, path) || is_in(&session->adapter.start, path);
+    if (options->format == OW_FORMAT_SAFETENSORS || !ow_path_exists(path))
+        return OW_OK;
+    *found |= options->chat_template && ow_path_same(path, options->chat_template);
+    OW_TRY(find_in_folder(session->folder, path, found, error));
+    return options->adapter ? find_in_folder(options->adapter, path, found, error) : OW_OK;
+}
+
 ow_status ow_export_check_target(const ow_exporter *out, const char *path) {
     const ow_session *session = out->session;
     if (!path)
         return ow_out_of_memory(out->error);
-    if (is_in(&session->model.checkpoint, path) || is_in(&session->adapter.start, path))
+    bool is_input;
+    OW_TRY(find_among_inputs(session, path, &is_input, out->error));
+    if (is_input)
         return ow_refuse(out->error, "%s is an input, which is only ever read; name another --output", path);
     if (ow_path_is_folder(path))
         return ow_refuse(out->error, "%s is a folder, and this export is to be a file; name another --output", path);

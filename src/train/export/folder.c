@@ -1,7 +1,7 @@
 // A merged model as a folder that transformers loads: the source's names, config and tokenizer, in 16 bits or more.
 #include "train/export/exporter.h"
 
-#include "base/path.h"
+#include "format/folder.h"
 #include "format/hub.h"
 #include "train/options/file.h"
 
@@ -137,8 +137,7 @@ static ow_status find_earlier(ow_exporter *out, ow_names *earlier) {
     if (ow_path_same(out->output, session->folder))
         return ow_refuse(out->error, "--output %s is the model's folder, which is only ever read; name another",
                          out->output);
-    const char *run = path_in(out, out->output, OW_RUN_FILE);
-    if (run && ow_path_exists(run)) // its weights would be lost, and its options taken for this model's
+    if (ow_folder_has(out->output, OW_RUN_FILE)) // its weights would be lost, and its options taken for this model's
         return ow_refuse(out->error, "--output %s holds a run of training (" OW_RUN_FILE "); name another folder",
                          out->output);
     char **names;

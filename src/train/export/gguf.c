@@ -212,6 +212,9 @@ static ow_status put_tokenizer(packing *p) {
 static ow_status choose_modelfile(packing *p, const ow_text *text, const char **path) {
     ow_exporter *out = p->out;
     *path = ow_arena_format(&out->arena, "%s" MODELFILE, p->folder);
+    if (strcmp(ow_path_name(out->output), MODELFILE) == 0)
+        return ow_refuse(out->error, "--output %s is the name of Ollama's file beside the model; end it in .gguf",
+                         out->output);
     if (*path && ow_path_exists(*path)) {
         char *earlier;
         size_t size;

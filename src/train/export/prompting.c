@@ -1,7 +1,7 @@
 // The chat template and the stop tokens that go with an export.
 #include "train/export/exporter.h"
 
-#include "base/path.h"
+#include "format/folder.h"
 
 #define ANSWER "7310594"
 
@@ -32,10 +32,8 @@ ow_status ow_prompting_load(const ow_session *session, ow_prompting *prompting, 
     const ow_model *model = &session->model;
     const ow_chat_options chat = {session->folder, ow_replacing_template(session), NULL, options->template_arguments};
     int32_t end_of_turn = -1;
-    char *sentencepiece = ow_format("%s/tokenizer.model", session->folder); // for which loading names the remedy
-    const bool has_tokenizer = ow_tokenizer_exists(session->folder) || !sentencepiece || ow_path_exists(sentencepiece);
-    ow_free(sentencepiece);
-    if (!has_tokenizer)
+    // For a tokenizer.model alone, loading names the remedy.
+    if (!ow_tokenizer_exists(session->folder) && !ow_folder_has(session->folder, "tokenizer.model"))
         return OW_OK;
     OW_TRY(ow_tokenizer_load(session->folder, &prompting->tokenizer, error));
     if (!options->raw)

@@ -75,6 +75,31 @@ static ow_status remove_snapshot(ow_arena *arena, const char *folder, ow_error *
     return OW_OK;
 }
 
+// An adapter is named by its folder or by its file.
+static ow_status check_folder(const ow_options *options, ow_arena *arena, const char *folder, ow_error *error) {
+    const char *file = folder ? ow_arena_format(arena, "%s/" OW_PICTURE_ADAPTER_WEIGHTS, folder) : NULL;
+    if (!file)
+        return ow_out_of_memory(error);
+    if (ow_path_same(options->adapter, folder) || ow_path_same(options->adapter, file))
+        return ow_refuse(error, "--adapter %s is part of --output %s, and would be lost; name another --output",
+                         options->adapter, options->output);
+    return OW_OK;
+}
+
+ow_status ow_snapshots_check(const ow_session *session, ow_error *error) {
+    const ow_options *options = session->options;
+    if (!options->adapter || !options->output)
+        return OW_OK;
+    listing l;
+    ow_status status = list(session, &l, error);
+    if (status == OW_OK)
+        status = check_folder(options, &l.arena, options->output, error);
+    for (size_t i = 0; status == OW_OK && i < l.count; i++)
+        status = check_folder(options, &l.arena, ow_arena_format(&l.arena, "%s/%s", l.folder, l.names[i]), error);
+    ow_arena_free(&l.arena);
+    return status;
+}
+
 ow_status ow_snapshots_begin(const ow_session *session, int64_t done, ow_error *error) {
     listing l;
     ow_status status = list(session, &l, error);

@@ -4,6 +4,8 @@
 
 #include "train/session.h"
 
+// Refuses a starting adapter that the run would remove or replace.
+ow_status ow_snapshots_check(const ow_session *session, ow_error *error);
 // Removes what oneway wrote there after update `done`; with 0, all of it.
 ow_status ow_snapshots_begin(const ow_session *session, int64_t done, ow_error *error);
 // Keeps the LoRA if that is due, and draws the samples if they are, or if the run has `ended`.

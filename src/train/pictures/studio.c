@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "format/json.h"
 #include "train/caps.h"
+#include "train/pictures/snapshots.h"
 
 // For a plan that has only the transformer's config: both real pipelines have patches of this side.
 enum { USUAL_SIDE = 16, USUAL_CAPTION = 64, KLEIN_CAPTION = 512 };
@@ -49,7 +50,7 @@ static ow_status check_command(const ow_session *session, ow_error *error) {
         return ow_refuse(error, "--guidance: this model is distilled, and takes none");
     if (options->negative_prompt && options->guidance == 1)
         return ow_refuse(error, "--negative-prompt has no effect with a guidance of 1");
-    return OW_OK;
+    return ow_session_trains(session) ? ow_snapshots_check(session, error) : OW_OK;
 }
 
 static ow_status add_first_prompts(ow_session *session, ow_error *error) {
