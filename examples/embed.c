@@ -46,9 +46,9 @@ static ow_status set_options(ow_options *options, const char *model, const char 
 
 static ow_status step(ow_trainer *trainer, ow_error *error) {
     const ow_status status = ow_trainer_step(trainer, error);
-    if (status != OW_OK)
-        return status;
     const ow_metrics *metrics = ow_trainer_metrics(trainer);
+    if (status != OW_OK || !metrics)
+        return status;
     printf("update %d of %d: loss %.4f\n", (int)metrics->step, (int)metrics->steps, metrics->loss);
     return metrics->step % SAVE_EVERY == 0 ? ow_trainer_save(trainer, error) : OW_OK;
 }

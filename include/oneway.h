@@ -1,8 +1,8 @@
 // oneway: fine-tunes models that are bigger than the memory they run in.
 //
 // ow_run runs a whole command, and an ow_trainer trains an update at a time. Both take options by their command-line
-// names, report through callbacks, and return a status, with a message in the caller's ow_error. The library never
-// prints, exits or aborts on input. The manual is docs/library.md.
+// names, report through callbacks, and return a status, with a message in the caller's ow_error, which may be
+// NULL. The library never prints, exits or aborts on input. The manual is docs/library.md.
 #ifndef ONEWAY_H
 #define ONEWAY_H
 
@@ -59,7 +59,7 @@ const ow_option_info *ow_option_at(ow_command command, size_t index);
 ow_options *ow_options_new(ow_command command);
 // `name` has no leading dashes. `value` is NULL for a flag, and is copied. It replaces an earlier value.
 ow_status ow_options_set(ow_options *options, const char *name, const char *value, ow_error *error);
-// The same, except that an option that repeats keeps its earlier values too.
+// The same, except that an option that repeats keeps its earlier values too. If another loses one, the run warns.
 ow_status ow_options_add(ow_options *options, const char *name, const char *value, ow_error *error);
 void ow_options_free(ow_options *options);
 
@@ -117,11 +117,12 @@ ow_status ow_run(const ow_options *options, const ow_callbacks *callbacks, ow_er
 
 // ---- Training an update at a time. The files and the numbers are those of ow_run. ----
 
-// Only ow_trainer_cancel may be called from another thread than the one that opened it, or from its callbacks.
+// Only ow_trainer_cancel may be called from another thread than the one that opened it, or from its callbacks. A step,
+// save or close is refused while another is under way.
 typedef struct ow_trainer ow_trainer;
 
-// Opens the model, reads the data and claims the memory. `options` are for OW_TRAIN, and must outlast the trainer.
-// `callbacks` are copied, and may be NULL. After a failure *trainer is NULL.
+// Opens the model, reads the data and claims the memory. `options` are for OW_TRAIN. They and `callbacks`, which may
+// be NULL, are copied. After a failure *trainer is NULL.
 ow_status ow_trainer_open(const ow_options *options, const ow_callbacks *callbacks, ow_trainer **trainer,
                           ow_error *error);
 // False once the run has ended: with its last update, or with a step that failed or was interrupted.
@@ -133,7 +134,8 @@ ow_status ow_trainer_step(ow_trainer *trainer, ow_error *error);
 const ow_metrics *ow_trainer_metrics(const ow_trainer *trainer);
 // Writes the weights as they are now, and a checkpoint, to the output folder. The run can go on even if this fails.
 ow_status ow_trainer_save(ow_trainer *trainer, ow_error *error);
-// Makes the step in progress, or else the next, end the run with OW_INTERRUPTED. It is safe in a signal handler.
+// Makes the step in progress, or else the next, end the run with OW_INTERRUPTED. It is safe in a signal handler, and
+// with NULL.
 void ow_trainer_cancel(ow_trainer *trainer);
 // Frees the trainer, which may be NULL. A run that has not ended is saved first, and the status is that of saving.
 ow_status ow_trainer_close(ow_trainer *trainer, ow_error *error);

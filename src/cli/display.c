@@ -54,7 +54,7 @@ static void restore_training_bar(display *screen) {
         show(screen, &screen->training, false);
 }
 
-void display_message(display *screen, const char *prefix, const char *line) {
+static void display_message(display *screen, const char *prefix, const char *line) {
     char safe[4096];
     printable_copy(safe, sizeof safe, line, false);
     flush_output(screen);

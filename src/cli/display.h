@@ -27,6 +27,5 @@ typedef struct {
 
 // The callbacks refer to `screen`.
 ow_callbacks display_open(display *screen);
-void display_message(display *screen, const char *prefix, const char *line);
 // Flushes the result, says what went wrong if anything did, and returns the exit status.
 int display_close(display *screen, ow_status status, const ow_error *error);

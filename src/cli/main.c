@@ -5,16 +5,7 @@
 
 #include <string.h>
 
-enum { LONGEST_NAME = 96, MOST_OPTIONS = 128 };
-
-// The arguments that have not been read yet.
-typedef struct {
-    char **words; // ends with NULL
-    ow_command command;
-    ow_options *options;
-    display *screen;
-    bool seen[MOST_OPTIONS]; // by the index of ow_option_at
-} arguments;
+enum { LONGEST_NAME = 96 };
 
 static ow_status refuse(ow_error *error, const char *format, const char *word) {
     snprintf(error->message, sizeof error->message, format, word);
@@ -29,33 +20,18 @@ static bool is_flag(const char *word) {
     return word[0] == '-' && word[1] == '-' && word[2] >= 'A' && !memchr(word, ' ', strcspn(word, "="));
 }
 
-static const ow_option_info *find_option(ow_command command, const char *name, size_t *index) {
-    const ow_option_info *option;
-    for (*index = 0; (option = ow_option_at(command, *index)); ++*index)
-        if (strcmp(option->name, name) == 0)
-            break;
-    return option;
-}
-
-// Takes `--flag`, `--flag value` or `--flag=value`. A value that looks like a flag needs the last form.
-static ow_status read_option(arguments *rest, ow_error *error) {
-    const char *word = *rest->words++;
+// Takes `--flag`, `--flag value` or `--flag=value` off the words, which end with NULL. A value that looks like a flag
+// needs the last form.
+static ow_status read_option(char ***words, ow_options *options, ow_error *error) {
+    const char *word = *(*words)++;
     if (!is_flag(word))
         return refuse(error, "unexpected '%.80s': options are written --name VALUE, with quotes around spaces", word);
     const char *equals = strchr(word, '='), *value = equals ? equals + 1 : NULL;
     char name[LONGEST_NAME];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(word + 2, "="), word + 2);
-
-    size_t index;
-    const ow_option_info *option = find_option(rest->command, name, &index);
-    if (!value && *rest->words && !is_flag(*rest->words))
-        value = *rest->words++;
-    if (option && option->value && !option->repeats && index < MOST_OPTIONS) {
-        if (rest->seen[index])
-            display_message(rest->screen, "warning: the last value is used for the repeated option --", name);
-        rest->seen[index] = true;
-    }
-    return ow_options_add(rest->options, name, value, error);
+    if (!value && **words && !is_flag(**words))
+        value = *(*words)++;
+    return ow_options_add(options, name, value, error);
 }
 
 static ow_status run_command(ow_command command, char **words, const ow_callbacks *callbacks, ow_error *error) {
@@ -64,17 +40,17 @@ static ow_status run_command(ow_command command, char **words, const ow_callback
             help_command(stdout, command);
             return OW_OK;
         }
-    arguments rest = {words, command, ow_options_new(command), callbacks->user};
-    if (!rest.options) {
+    ow_options *options = ow_options_new(command);
+    if (!options) {
         snprintf(error->message, sizeof error->message, "out of memory");
         return OW_FAILED;
     }
     ow_status status = OW_OK;
-    while (status == OW_OK && *rest.words)
-        status = read_option(&rest, error);
+    while (status == OW_OK && *words)
+        status = read_option(&words, options, error);
     if (status == OW_OK)
-        status = ow_run(rest.options, callbacks, error);
-    ow_options_free(rest.options);
+        status = ow_run(options, callbacks, error);
+    ow_options_free(options);
     return status;
 }
 

@@ -6,13 +6,14 @@
 
 #include <stdio.h>
 
+// The unit is chosen after rounding: 999,885,952 is 1B.
 static ow_label count_label(uint64_t count) {
+    const char *unit = "kMBT";
+    double value = (double)count / 1000;
+    for (; value >= 999.5 && unit[1]; unit++)
+        value /= 1000;
     ow_label label;
-    const double unit = count >= 1000000000 ? 1e9 : count >= 1000000 ? 1e6 : 1e3;
-    snprintf(label.text, sizeof label.text, "%.3g%s", (double)count / unit,
-             unit == 1e9   ? "B"
-             : unit == 1e6 ? "M"
-                           : "k");
+    snprintf(label.text, sizeof label.text, "%.3g%c", value, *unit);
     return label;
 }
 

@@ -1,9 +1,11 @@
 // The `plan` command: what a run would do, in how much memory and time.
+#include "base/decimal.h"
 #include "base/numbers.h"
 #include "base/path.h"
 #include "train/caps.h"
 #include "train/commands.h"
 #include "train/compute.h"
+#include "train/journal.h"
 #include "train/pictures/studio.h"
 #include "train/rates.h"
 
@@ -256,9 +258,8 @@ static void explain_in_json(const ow_session *session, const forecast *f, ow_tex
                  (unsigned long long)layout->sizes.scratch_bytes, (unsigned long long)layout->cost.bytes_in,
                  (unsigned long long)layout->cost.bytes_out,
                  (unsigned long long)layout->cost.spill_in + layout->cost.spill_out);
-    ow_text_addf(text,
-                 "\"needed_bytes_per_second\": %.0f, \"disk_bytes_per_second\": %.0f, \"update_seconds\": %.6g}\n",
-                 needed_rate(layout, f), f->rates.bytes_per_second, f->update_seconds);
+    ow_text_addf(text, "\"needed_bytes_per_second\": %.0f, \"disk_bytes_per_second\": %.0f, \"update_seconds\": %s}\n",
+                 needed_rate(layout, f), f->rates.bytes_per_second, ow_decimal(f->update_seconds, 6).text);
 }
 
 ow_status ow_explain_plan(ow_session *session, ow_error *error) {
@@ -269,13 +270,15 @@ ow_status ow_explain_plan(ow_session *session, ow_error *error) {
     const ow_pack_bounds bounds = session->stream   ? ow_session_bounds(session)
                                   : session->studio ? ow_studio_assumed_bounds(session)
                                                     : assumed_bounds(session);
+    OW_TRY(ow_journal_open(session, error)); // its memory counts, as in training
     OW_TRY(ow_session_plan(session, &bounds, error));
     forecast f;
     OW_TRY(make_forecast(session, &f, error));
     ow_text text = {0};
     (session->options->json ? explain_in_json : explain_in_words)(session, &f, &text);
-    ow_output(session->report, text.data, text.length);
-    ow_status status = text.failed ? ow_out_of_memory(error) : OW_OK;
+    const ow_status status = text.failed ? ow_out_of_memory(error) : OW_OK;
+    if (status == OW_OK)
+        ow_output(session->report, text.data, text.length);
     ow_text_free(&text);
     return status;
 }

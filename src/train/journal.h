@@ -4,22 +4,20 @@
 
 #include "train/options/resolved.h"
 
-typedef struct ow_journal ow_journal;
-
 // A new array of the files that it writes in the output folder, or NULL if memory ran out. README.md is not among them:
 // the card carries a checksum, and replaces only a card that nobody has edited.
 json_t *ow_journal_names(const ow_session *session);
 
 // After the data is read and before ow_session_plan, in `plan` too: claims all of its memory, and writes nothing.
-// It may be closed after the plan, and opened again before ow_session_start. It must be closed whatever this returns.
-ow_status ow_journal_open(ow_session *session, ow_journal **journal, ow_error *error);
+// It becomes the session's `journal`, and is closed with it.
+ow_status ow_journal_open(ow_session *session, ow_error *error);
 // Once the engine is open and the output folder is ready. The first `updates_done` are read from metrics.jsonl.
 // This and ow_journal_update may run the model for samples, and so may fail or be interrupted.
 ow_status ow_journal_begin(ow_journal *journal, int64_t updates_done, ow_error *error);
 // After each update's step. A skipped update has a loss or a gradient norm that is not finite.
 ow_status ow_journal_update(ow_journal *journal, const ow_metrics *metrics, ow_error *error);
 // Also tells the caller's `held_out` callback.
-ow_status ow_journal_held_out(ow_journal *journal, int64_t step, double loss, ow_error *error);
+void ow_journal_held_out(ow_journal *journal, int64_t step, double loss);
 // However a begun run ends, and after its save if it has one. Takes the run's status, with its message in `error`, and
 // returns it. With OW_OK it writes the model card, and names the commands that use the result.
 ow_status ow_journal_finish(ow_journal *journal, ow_status status, ow_error *error);

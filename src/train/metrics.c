@@ -1,11 +1,11 @@
 #include "train/metrics.h"
 
+#include "base/decimal.h"
 #include "base/numbers.h"
 #include "base/path.h"
 #include "base/text.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -65,44 +65,63 @@ ow_status ow_metrics_open(const char *folder, int64_t done, const ow_callbacks *
     return status == OW_OK && done > 0 ? cut_back(*file, done, report, error) : status;
 }
 
-// Ends an update's line and writes it, in one piece.
-static ow_status append_with_shares(ow_file *file, const char *start, const ow_metrics *m, ow_error *error) {
-    ow_text line = {0};
-    ow_text_add(&line, start);
-    for (const ow_figure *figure = m->figures; figure < m->figures + m->figure_count; figure++)
-        if (isfinite(figure->value))
-            ow_text_addf(&line, ", \"%s\": %.9g", figure->name, figure->value);
-    for (int64_t rank = 0; rank < m->ranks; rank++)
-        ow_text_addf(&line, "%s%lld", rank > 0 ? ", " : ", \"rank_tokens\": [", (long long)m->rank_tokens[rank]);
-    ow_text_add(&line, m->ranks > 0 ? "]}\n" : "}\n");
+static void add_real(ow_text *line, const char *key, double value) {
+    ow_text_addf(line, ", \"%s\": %s", key, isfinite(value) ? ow_decimal(value, 9).text : "null");
+}
+
+static void add_count(ow_text *line, const char *key, int64_t value) {
+    ow_text_addf(line, ", \"%s\": %lld", key, (long long)value);
+}
+
+static void add_seconds(ow_text *line, const char *key, double seconds) {
+    const long long microseconds = llround(fmax(seconds, 0) * 1e6);
+    ow_text_addf(line, ", \"%s\": %lld.%06lld", key, microseconds / 1000000, microseconds % 1000000);
+}
+
+// Writes the line in one piece, and frees it.
+static ow_status end_line(ow_file *file, ow_text *line, ow_error *error) {
+    ow_text_add(line, ", \"version\": 1}\n");
     const ow_status status =
-        line.failed ? ow_out_of_memory(error) : ow_file_append(file, line.data, line.length, error);
-    ow_text_free(&line);
+        line->failed ? ow_out_of_memory(error) : ow_file_append(file, line->data, line->length, error);
+    ow_text_free(line);
     return status;
 }
 
 ow_status ow_metrics_add_update(ow_file *file, const ow_metrics *m, bool skipped, ow_error *error) {
-    char outcome[96] = "\"skipped\": true", line[512];
-    if (!skipped)
-        snprintf(outcome, sizeof outcome, "\"loss\": %.9g, \"grad_norm\": %.9g", m->loss, m->grad_norm);
-    snprintf(line, sizeof line,
-             "{\"step\": %lld, %s, \"lr\": %.9g, \"records\": %lld, \"packs\": %lld, \"tokens\": %lld, "
-             "\"target_tokens\": %lld, \"computed_tokens\": %lld, \"seconds\": %.6f, \"stall_seconds\": %.6f, "
-             "\"bytes_in\": %llu, \"bytes_out\": %llu, \"peak_bytes\": %llu, \"version\": 1",
-             (long long)m->step, outcome, m->lr, (long long)m->records, (long long)m->packs, (long long)m->tokens,
-             (long long)m->target_tokens, (long long)m->computed_tokens, m->seconds, m->stall_seconds,
-             (unsigned long long)m->bytes_in, (unsigned long long)m->bytes_out, (unsigned long long)m->peak_bytes);
-    return append_with_shares(file, line, m, error);
+    ow_text line = {0};
+    ow_text_addf(&line, "{" STEP_KEY " %lld", (long long)m->step);
+    if (skipped) {
+        ow_text_add(&line, ", \"skipped\": true");
+    } else {
+        add_real(&line, "loss", m->loss);
+        add_real(&line, "grad_norm", m->grad_norm);
+    }
+    add_real(&line, "lr", m->lr);
+    add_count(&line, "records", m->records);
+    add_count(&line, "packs", m->packs);
+    add_count(&line, "tokens", m->tokens);
+    add_count(&line, "target_tokens", m->target_tokens);
+    add_count(&line, "computed_tokens", m->computed_tokens);
+    add_seconds(&line, "seconds", m->seconds);
+    add_seconds(&line, "stall_seconds", m->stall_seconds);
+    add_count(&line, "bytes_in", (int64_t)m->bytes_in);
+    add_count(&line, "bytes_out", (int64_t)m->bytes_out);
+    add_count(&line, "peak_bytes", (int64_t)m->peak_bytes);
+    for (const ow_figure *figure = m->figures; figure < m->figures + m->figure_count; figure++)
+        if (isfinite(figure->value))
+            add_real(&line, figure->name, figure->value);
+    for (int64_t rank = 0; rank < m->ranks; rank++)
+        ow_text_addf(&line, "%s%lld", rank > 0 ? ", " : ", \"rank_tokens\": [", (long long)m->rank_tokens[rank]);
+    ow_text_add(&line, m->ranks > 0 ? "]" : "");
+    return end_line(file, &line, error);
 }
 
 ow_status ow_metrics_add_held_out(ow_file *file, int64_t step, double loss, int64_t target_tokens, double seconds,
                                   ow_error *error) {
-    char number[32] = "null", line[256];
-    if (isfinite(loss))
-        snprintf(number, sizeof number, "%.9g", loss);
-    snprintf(line, sizeof line,
-             "{\"version\": 1, \"step\": %lld, \"eval_loss\": %s, \"eval_target_tokens\": %lld, "
-             "\"eval_seconds\": %.6f}\n",
-             (long long)step, number, (long long)target_tokens, seconds);
-    return ow_file_append(file, line, strlen(line), error);
+    ow_text line = {0};
+    ow_text_addf(&line, "{" STEP_KEY " %lld", (long long)step);
+    add_real(&line, "eval_loss", loss);
+    add_count(&line, "eval_target_tokens", target_tokens);
+    add_seconds(&line, "eval_seconds", seconds);
+    return end_line(file, &line, error);
 }

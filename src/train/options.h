@@ -30,7 +30,8 @@ typedef struct {
 struct ow_options {
     ow_command command;
     ow_arena strings;
-    uint64_t given[2]; // a bit for each option that was set
+    uint64_t given[2];    // a bit for each option that was set
+    uint64_t replaced[2]; // and for each whose value ow_options_add has replaced
 
     const char *model_name, *revision, *output, *adapter, *scratch; // NULL if not given, as all text is
     const char *chat_template, *columns, *prompt, *device;
@@ -72,7 +73,10 @@ struct ow_options {
 
 // True for UTF-8, as every option but a path is.
 bool ow_is_text(const char *bytes);
+// One that shares nothing with the original, or NULL if memory ran out.
+ow_options *ow_options_copy(const ow_options *options);
 bool ow_option_given(const ow_options *options, const char *name);
+void ow_options_warn_of_replaced(const ow_options *options, const ow_callbacks *report);
 // NULL, or why the other options leave no use for this one: "with --raw, which...".
 const char *ow_option_obstacle(const ow_options *options, const char *name);
 // Sets the defaults that depend on --objective.

@@ -10,7 +10,9 @@
 #include "model/quantize.h"
 #include "train/caps.h"
 #include "train/compute.h"
+#include "train/journal.h"
 #include "train/markers.h"
+#include "train/options/sources.h"
 #include "train/pictures/studio.h"
 #include "train/preference/grpo.h"
 
@@ -68,8 +70,8 @@ static ow_status choose_what_trains(ow_session *session, ow_error *error) {
 static ow_status open_model(ow_session *session, ow_error *error) {
     OW_TRY(ow_session_open_model(session, error));
     const ow_model *model = &session->model;
-    session->own_options.medium = model->draws ? OW_PICTURES : OW_TEXT;
-    ow_options_suit_objective(&session->own_options);
+    session->own_options->medium = model->draws ? OW_PICTURES : OW_TEXT;
+    ow_options_suit_objective(session->own_options);
     OW_TRY(ow_options_check(session->options, error));
     if (model->learned_positions && session->options->max_length > model->max_positions)
         return ow_refuse(error, "--max-length %lld: the model has learned only %d positions",
@@ -77,26 +79,31 @@ static ow_status open_model(ow_session *session, ow_error *error) {
     return model->draws ? ow_studio_open(session, error) : OW_OK;
 }
 
-// By default a machine's ranks divide its cores and its memory.
-static ow_status join_cluster(ow_session *session, const ow_callbacks *report, ow_error *error) {
+// By default a machine's ranks divide its cores and its free memory. The cap covers the whole process, so what that
+// holds already, which may be much in a program that embeds the library, comes on top.
+static ow_status take_share(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
     const ow_cluster *cluster = &session->cluster;
-    OW_TRY(ow_cluster_open(&session->cluster, report, error));
-    session->report = cluster->rank > 0 ? &cluster->report : report;
     if (cluster->ranks > 1 && options->command != OW_TRAIN && options->command != OW_EVAL)
         return ow_refuse(error, "only train and eval share their work among ranks; run %s as one process",
                          ow_command_name(options->command));
     session->threads =
         options->threads > 0 ? (int)options->threads : OW_MAX(ow_physical_cores() / cluster->core_sharers, 1);
-    session->cap =
-        options->memory > 0 ? options->memory : ow_available_bytes() / 5 * 4 / (uint64_t)cluster->local_ranks;
+    const uint64_t share = ow_available_bytes() / 5 * 4 / (uint64_t)cluster->local_ranks;
+    session->cap = options->memory > 0 ? options->memory : ow_resident_bytes() + share;
     session->started = (int64_t)time(NULL);
     return ow_cluster_copy(&session->cluster, &session->started, sizeof session->started, error);
 }
 
-ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error) {
-    *session = (ow_session){&session->own_options, report, .own_options = *options};
-    OW_TRY(join_cluster(session, report, error));
+// The cluster comes first, so that what is wrong with the options is told once, not by every rank.
+ow_status ow_session_open(ow_session *session, const ow_options *given, const ow_callbacks *report, ow_error *error) {
+    *session = (ow_session){.report = report, .earlier_failures = ow_failed_allocations()};
+    OW_TRY(ow_cluster_open(&session->cluster, report, error));
+    if (session->cluster.rank > 0)
+        session->report = &session->cluster.report;
+    OW_TRY(ow_options_complete(given, session->report, &session->own_options, error));
+    const ow_options *options = session->options = session->own_options;
+    OW_TRY(take_share(session, error));
     const bool runs = options->command != OW_INSPECT && options->command != OW_EXPORT;
     if (runs)
         OW_TRY(open_device(session, error));
@@ -106,7 +113,7 @@ ow_status ow_session_open(ow_session *session, const ow_options *options, const 
     if (!session->studio)
         ow_graph_keep_targets(&session->model.graph);
     if (options->objective == OW_OBJECTIVE_GRPO)
-        ow_temper_logits(&session->model.graph, session->options->temperature);
+        ow_temper_logits(&session->model.graph, options->temperature);
     if (session->model.graph.failed)
         return ow_out_of_memory(error);
     OW_TRY(ow_choose_arithmetic(session, error));
@@ -190,6 +197,7 @@ ow_status ow_session_score(ow_session *session, const ow_batch *batch, double *l
 }
 
 ow_status ow_session_end(ow_session *session, ow_status status, ow_error *error) {
+    ow_journal_close(session->journal);
     ow_engine_close(session->engine);
     if (session->objective_state)
         ow_objective_of(session)->release(session->objective_state);
@@ -212,6 +220,7 @@ ow_status ow_session_end(ow_session *session, ow_status status, ow_error *error)
     ow_studio_close(session->studio);
     ow_free(session->model_folder);
     ow_free(session->folder);
+    ow_options_free(session->own_options);
     return ow_cluster_close(&session->cluster, status, error);
 }
 

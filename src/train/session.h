@@ -1,5 +1,5 @@
 // What the commands share: a model on a device, with its adapter, its data and a schedule that fits the cap.
-// A command calls the functions that it needs in the order below, and ow_session_close whatever they return.
+// A command calls the functions that it needs in the order below, and ow_session_end whatever they return.
 #pragma once
 
 #include "base/cluster.h"
@@ -8,6 +8,7 @@
 #include "train/objective.h"
 #include "train/options.h"
 
+typedef struct ow_journal ow_journal;
 typedef struct ow_studio ow_studio;
 
 struct ow_session {
@@ -46,15 +47,18 @@ struct ow_session {
     void *objective_state;
     bool reward_failed; // which is before its update has changed any weight
 
-    ow_options own_options; // what `options` points to: the caller's, with the defaults that depend on the model
-    ow_studio *studio;      // NULL unless the model draws: see pictures/studio.h
-    uint64_t reserved;      // memory that is claimed only after planning
-    uint64_t least_elsewhere,
-        most_elsewhere; // the process's peak while the engine is not open: under any cap, and under none
+    ow_options *own_options; // what `options` points to, for setting the defaults that depend on the model
+    ow_journal *journal;     // NULL but in `train` and `plan`
+    ow_studio *studio;       // NULL unless the model draws: see pictures/studio.h
+    uint64_t reserved;       // memory that is claimed only after planning
+    // The process's peak while the engine is not open: under any cap, and under none.
+    uint64_t least_elsewhere, most_elsewhere;
+    uint64_t earlier_failures; // ow_failed_allocations when it was opened
 };
 
-// Finds the model, and reads its config. All commands but `inspect` also get a device and an adapter.
-ow_status ow_session_open(ow_session *session, const ow_options *options, const ow_callbacks *report, ow_error *error);
+// Completes a copy of the options, finds the model, and reads its config. Commands that run the model also get a
+// device, and they and `export` the adapter.
+ow_status ow_session_open(ow_session *session, const ow_options *given, const ow_callbacks *report, ow_error *error);
 ow_status ow_session_read_data(ow_session *session, ow_error *error);
 // Forms the data's updates.
 ow_status ow_session_stream(ow_session *session, ow_error *error);
@@ -66,9 +70,10 @@ ow_stream_totals ow_session_largest_share(const ow_session *session);
 ow_status ow_session_plan(ow_session *session, const ow_pack_bounds *bounds, ow_error *error);
 // Claims the memory, and loads the weights.
 ow_status ow_session_start(ow_session *session, ow_error *error);
-void ow_session_close(ow_session *session);
 // Closes it, and turns this rank's outcome into the one to return: see ow_cluster_close.
 ow_status ow_session_end(ow_session *session, ow_status status, ow_error *error);
+// The same, for one whose outcome concerns no other rank.
+void ow_session_close(ow_session *session);
 
 // The parts of ow_session_open and ow_session_plan that deal with the model's files.
 ow_status ow_session_open_model(ow_session *session, ow_error *error);

@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "train/commands.h"
 #include "train/evaluate.h"
+#include "train/journal.h"
 #include "train/metrics.h"
 #include "train/save.h"
 #include "train/shortage.h"
@@ -13,9 +14,6 @@
 #include <math.h>
 
 enum { FEW_UPDATES = 20, MOST_SKIPS_IN_A_ROW = 5 };
-
-// ow_failed_allocations when the last run ended. The next one's session reads files before any code here is called.
-static _Atomic uint64_t earlier_failures;
 
 static bool writes(const ow_session *session) {
     return session->cluster.rank == 0;
@@ -43,7 +41,8 @@ static ow_status measure_if_due(ow_training *t, ow_error *error) {
                                    ow_seconds() - start, error));
     if (!isfinite(loss))
         ow_warn(session->report, "the held-out loss after update %lld is not finite", (long long)step);
-    return ow_journal_held_out(t->journal, step, loss, error);
+    ow_journal_held_out(session->journal, step, loss);
+    return OW_OK;
 }
 
 // The checkpoint comes before all that only watches the run, which a resumed run can do again.
@@ -66,7 +65,7 @@ ow_status ow_training_advance(ow_training *t, ow_error *error) {
                        MOST_SKIPS_IN_A_ROW);
     if (ow_checkpoint_is_due(&t->checkpoints, &t->at, ow_seconds()))
         OW_TRY(ow_checkpoints_save(&t->checkpoints, &t->at, t->metrics, error));
-    OW_TRY(ow_journal_update(t->journal, &metrics, error));
+    OW_TRY(ow_journal_update(t->session->journal, &metrics, error));
     return measure_if_due(t, error);
 }
 
@@ -121,7 +120,7 @@ static ow_status finish(ow_training *t, ow_status status, ow_error *error) {
     if (status != OW_OK && t->checkpoints.at.done > 0 && t->at.skips_in_a_row < MOST_SKIPS_IN_A_ROW)
         ow_note(session->report, "the checkpoint of update %lld is whole; --resume%s goes on from there",
                 (long long)t->checkpoints.at.done, session->options->overwrite ? ", in place of --overwrite," : "");
-    return ow_journal_finish(t->journal, status, error);
+    return ow_journal_finish(session->journal, status, error);
 }
 
 // Lest the weights of the run that --overwrite was to replace be taken for this one's.
@@ -138,11 +137,9 @@ ow_status ow_training_close(ow_training *t, ow_status status, ow_error *error) {
     if (t->metrics) // only once the output folder is this run's
         status = finish(t, status, error);
     ow_file_close(t->metrics);
-    ow_journal_close(t->journal);
     ow_checkpoints_close(&t->checkpoints);
     ow_output_lock_release(&t->lock);
     warn_if_unsaved(t->session, t->earlier_weights, status);
-    earlier_failures = ow_failed_allocations();
     return status;
 }
 
@@ -187,14 +184,12 @@ static ow_status rank_0_first(ow_status (*work)(ow_session *, ow_error *), ow_se
 static ow_status start(ow_training *t, ow_error *error) {
     ow_session *session = t->session;
     OW_TRY(ow_checkpoints_open(session, &t->checkpoints, error));
-    if (writes(session)) {
+    if (writes(session))
         announce(session, ow_stream_update_count(session->stream));
-        OW_TRY(ow_journal_open(session, &t->journal, error));
-    }
     OW_TRY(session->options->quantize != OW_QUANTIZE_NONE ? rank_0_first(ow_session_start, session, error)
                                                           : ow_session_start(session, error));
     OW_TRY(ow_checkpoints_restore(&t->checkpoints, error));
-    return ow_check_no_shortage(earlier_failures, error);
+    return ow_check_no_shortage(session->earlier_failures, error);
 }
 
 // In this order, a kill leaves no checkpoint without its metrics.
@@ -209,7 +204,7 @@ static ow_status begin_output(ow_training *t, ow_error *error) {
         return status;
     }
     t->metrics = metrics;
-    return ow_journal_begin(t->journal, t->at.done, error);
+    return ow_journal_begin(session->journal, t->at.done, error);
 }
 
 ow_status ow_training_open(ow_session *session, ow_training *t, ow_error *error) {
@@ -227,15 +222,10 @@ ow_status ow_training_open(ow_session *session, ow_training *t, ow_error *error)
     return measure_if_due(t, error);
 }
 
-// With a journal open, so that the plan counts its memory.
 static ow_status plan(ow_session *session, ow_error *error) {
     const ow_pack_bounds bounds = ow_session_bounds(session);
-    ow_journal *journal = NULL;
-    ow_status status = ow_journal_open(session, &journal, error);
-    if (status == OW_OK)
-        status = ow_session_plan(session, &bounds, error);
-    ow_journal_close(journal);
-    return status;
+    OW_TRY(ow_journal_open(session, error));
+    return ow_session_plan(session, &bounds, error);
 }
 
 static ow_status prepare(ow_session *session, ow_error *error) {
@@ -252,8 +242,6 @@ ow_status ow_prepare_training(ow_session *session, ow_error *error) {
     const uint64_t earlier_weights = writes(session) ? ow_output_fingerprint(session) : 0;
     const ow_status status = prepare(session, error);
     warn_if_unsaved(session, earlier_weights, status);
-    if (status != OW_OK)
-        earlier_failures = ow_failed_allocations();
     return status;
 }
 

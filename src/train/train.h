@@ -2,7 +2,6 @@
 #pragma once
 
 #include "train/checkpoint.h"
-#include "train/journal.h"
 #include "train/output.h"
 
 typedef struct {
@@ -10,7 +9,6 @@ typedef struct {
     ow_position at;
     ow_metrics latest; // its step is 0 until an update has been made
     ow_checkpoints checkpoints;
-    ow_journal *journal;
     ow_file *metrics;
     ow_output_lock lock;
     uint64_t earlier_weights; // the output folder's fingerprint before the run

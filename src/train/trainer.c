@@ -1,6 +1,6 @@
 // The public ow_trainer: a training run whose caller asks for each update.
+#include "train/caller.h"
 #include "train/commands.h"
-#include "train/options/sources.h"
 #include "train/train.h"
 
 #include <stdatomic.h>
@@ -9,7 +9,7 @@
 struct ow_trainer {
     ow_callbacks caller, report; // the second passes all on to the first, and also stops when `cancelled` is set
     atomic_bool cancelled;
-    ow_options *options;
+    atomic_bool busy;   // a call is under way, and so may be in a callback
     ow_session session; // it and `training` are open while `running`
     ow_training training;
     bool running;
@@ -76,36 +76,97 @@ static ow_status end_if_over(ow_trainer *self, ow_status status, ow_error *error
     return self->ending;
 }
 
-static ow_status prepare(ow_trainer *self, ow_error *error) {
-    OW_TRY(ow_session_open(&self->session, self->options, &self->report, error));
+static ow_status prepare(ow_trainer *self, const ow_options *options, ow_error *error) {
+    OW_TRY(ow_session_open(&self->session, options, &self->report, error));
     self->rank_tokens = ow_alloc((size_t)self->session.cluster.ranks, sizeof *self->rank_tokens);
     return self->rank_tokens ? ow_prepare_training(&self->session, error) : ow_out_of_memory(error);
 }
 
 static ow_status begin(ow_trainer *self, const ow_options *options, ow_error *error) {
-    OW_TRY(ow_options_complete(options, &self->report, &self->options, error));
-    const ow_status status = prepare(self, error);
+    const ow_status status = prepare(self, options, error);
     if (status != OW_OK)
         return ow_session_end(&self->session, status, error);
     return end_if_over(self, ow_training_open(&self->session, &self->training, error), error);
 }
 
+static void keep_metrics(ow_trainer *self) {
+    if (self->training.latest.step == self->latest.step)
+        return;
+    self->latest = self->training.latest;
+    memcpy(self->rank_tokens, self->latest.rank_tokens, (size_t)self->latest.ranks * sizeof *self->rank_tokens);
+    self->latest.rank_tokens = self->rank_tokens;
+}
+
+static ow_status step(ow_trainer *self, ow_error *error) {
+    if (!self->running)
+        return ow_refuse(error,
+                         "the run has ended; to go on, open it again with \"resume\", and more \"steps\" if it has "
+                         "made them all");
+    const ow_status status = ow_training_advance(&self->training, error);
+    keep_metrics(self);
+    return end_if_over(self, status, error);
+}
+
+static ow_status save(ow_trainer *self, ow_error *error) {
+    if (self->running)
+        return ow_training_save(&self->training, error);
+    if (self->ending == OW_FAILED || self->training.at.applied == 0)
+        return ow_refuse(error,
+                         "the run has failed, or ended before its first update, so there is nothing more to save");
+    return OW_OK; // its end saved them
+}
+
+// Ends a run that has not ended, as an interruption does. Only a failure touches `error`, which may hold the message
+// of an earlier call.
+static ow_status stop(ow_trainer *self, ow_error *error) {
+    ow_error reason = {"interrupted"};
+    self->cancelled = true; // among ranks, an interruption that the caller did not ask for is a failure
+    const ow_status status = self->running ? end_if_over(self, OW_INTERRUPTED, &reason) : OW_OK;
+    if (status == OW_OK || status == OW_INTERRUPTED)
+        return OW_OK;
+    *error = reason;
+    return status;
+}
+
 static void free_trainer(ow_trainer *self) {
-    ow_options_free(self->options);
     ow_free(self->rank_tokens);
     ow_free(self);
 }
 
+// ---- The public functions ----
+
+// After OW_OK the trainer is busy, until the caller clears that.
+static ow_status enter(ow_trainer *self, ow_error *error) {
+    if (!self)
+        return ow_refuse(error, "the trainer is NULL; check what ow_trainer_open returned");
+    if (atomic_exchange(&self->busy, true))
+        return ow_refuse(error, "the trainer is within another call; from a callback or another thread, call only "
+                                "ow_trainer_cancel");
+    return OW_OK;
+}
+
+static ow_status alone(ow_status (*work)(ow_trainer *, ow_error *), ow_trainer *self, ow_error *error) {
+    OW_TRY(enter(self, error));
+    const ow_status status = work(self, error);
+    self->busy = false;
+    return status;
+}
+
 ow_status ow_trainer_open(const ow_options *options, const ow_callbacks *callbacks, ow_trainer **trainer,
                           ow_error *error) {
+    error = OW_OR_UNREAD(error);
+    if (!trainer)
+        return ow_refuse(error, "ow_trainer_open needs the address of a pointer, and was given NULL");
     *trainer = NULL;
+    ow_callbacks caller;
+    OW_TRY(ow_accept_call(options, callbacks, &caller, error));
     if (options->command != OW_TRAIN)
         return ow_refuse(error, "a trainer needs the options of train, and these are for %s; give them to ow_run",
                          ow_command_name(options->command));
     ow_trainer *self = ow_alloc(1, sizeof *self);
     if (!self)
         return ow_out_of_memory(error);
-    self->caller = ow_callbacks_from(callbacks);
+    self->caller = caller;
     self->report = relay(self);
     const ow_status status = begin(self, options, error);
     if (status == OW_OK)
@@ -119,51 +180,29 @@ bool ow_trainer_is_running(const ow_trainer *trainer) {
     return trainer && trainer->running;
 }
 
-static void keep_metrics(ow_trainer *self) {
-    if (self->training.latest.step == self->latest.step)
-        return;
-    self->latest = self->training.latest;
-    memcpy(self->rank_tokens, self->latest.rank_tokens, (size_t)self->latest.ranks * sizeof *self->rank_tokens);
-    self->latest.rank_tokens = self->rank_tokens;
-}
-
 ow_status ow_trainer_step(ow_trainer *trainer, ow_error *error) {
-    if (!trainer->running)
-        return ow_refuse(error,
-                         "the run has ended; to go on, open it again with \"resume\", and more \"steps\" if it has "
-                         "made them all");
-    const ow_status status = ow_training_advance(&trainer->training, error);
-    keep_metrics(trainer);
-    return end_if_over(trainer, status, error);
+    return alone(step, trainer, OW_OR_UNREAD(error));
 }
 
 const ow_metrics *ow_trainer_metrics(const ow_trainer *trainer) {
-    return trainer->latest.step > 0 ? &trainer->latest : NULL;
+    return trainer && trainer->latest.step > 0 ? &trainer->latest : NULL;
 }
 
 ow_status ow_trainer_save(ow_trainer *trainer, ow_error *error) {
-    if (trainer->running)
-        return ow_training_save(&trainer->training, error);
-    if (trainer->ending == OW_FAILED || trainer->training.at.applied == 0)
-        return ow_refuse(error,
-                         "the run has failed, or ended before its first update, so there is nothing more to save");
-    return OW_OK; // its end saved them
+    return alone(save, trainer, OW_OR_UNREAD(error));
 }
 
 void ow_trainer_cancel(ow_trainer *trainer) {
-    trainer->cancelled = true;
+    if (trainer)
+        trainer->cancelled = true;
 }
 
 ow_status ow_trainer_close(ow_trainer *trainer, ow_error *error) {
+    error = OW_OR_UNREAD(error);
     if (!trainer)
         return OW_OK;
-    ow_status status = OW_OK;
-    ow_error reason = {"interrupted"}; // `error` may hold the message of an earlier call
-    if (trainer->running)
-        status = end_if_over(trainer, OW_INTERRUPTED, &reason);
+    OW_TRY(enter(trainer, error));
+    const ow_status status = stop(trainer, error);
     free_trainer(trainer);
-    if (status == OW_OK || status == OW_INTERRUPTED)
-        return OW_OK;
-    *error = reason;
     return status;
 }

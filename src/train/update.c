@@ -5,6 +5,7 @@
 #include "train/schedule.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MOST_RECORDS_NAMED = 16 };
 
@@ -91,7 +92,7 @@ static ow_status descend(ow_session *session, ow_update *update, const ow_positi
 }
 
 // The further steps of --reuse. The weights have changed, so the update can no longer be dropped, nor interrupted. Its
-// metrics stay those of the first step, but for the last figure: the share that the latest step clipped.
+// metrics stay those of the first step, but for the share that was clipped, which is the latest step's.
 static ow_status reuse(ow_session *session, ow_update *update, const ow_position *at, ow_metrics *metrics,
                        ow_error *error) {
     ow_callbacks unstoppable = *session->report;
@@ -106,7 +107,9 @@ static ow_status reuse(ow_session *session, ow_update *update, const ow_position
         ow_warn(session->report,
                 "update %lld ends after %d of its steps, since the next is not finite; try a lower --lr",
                 (long long)metrics->step, update->reuses);
-    metrics->figures[metrics->figure_count - 1] = later.figures[metrics->figure_count - 1];
+    for (ow_figure *figure = metrics->figures; figure < metrics->figures + metrics->figure_count; figure++)
+        if (strcmp(figure->name, "clipped") == 0)
+            figure->value = ow_figure_of(&later, figure->name);
     return status;
 }
 

@@ -31,6 +31,7 @@ static char *said; // by the latest job
 
 // What befalls rank 1: "interrupt" or "kill" once update 2 has its checkpoint, or "data", which gives it other data.
 // With "stream" it alone offloads. A fate that starts with "ONEWAY_" is a variable to set, as NAME=VALUE.
+// With "close" every rank repeats an option, and closes a trainer after its first step.
 static const char *fate;
 static char checkpoint[1024];
 
@@ -52,6 +53,14 @@ static void print(void *user, ow_level level, const char *line) {
     puts(line);
 }
 
+static ow_status close_after_a_step(ow_options *options, const ow_callbacks *callbacks) {
+    ow_trainer *trainer;
+    OW_TRY(ow_options_add(options, "threads", "1", &test_error));
+    OW_TRY(ow_trainer_open(options, callbacks, &trainer, &test_error));
+    OW_TRY(ow_trainer_step(trainer, &test_error));
+    return ow_trainer_close(trainer, &test_error);
+}
+
 // Takes the model, the data, the output, two lists of options, and the fate.
 static ow_status run_rank(char **words, ow_options *options) {
     char scratch[1024];
@@ -69,7 +78,9 @@ static ow_status run_rank(char **words, ow_options *options) {
     OW_TRY(test_try_options(options, words[3]));
     OW_TRY(test_try_options(options, words[4]));
     OW_TRY(test_try_options(options, befalls("stream") ? "offload=duplex" : ""));
-    return ow_run(options, &(ow_callbacks){sizeof(ow_callbacks), NULL, print, .should_stop = should_stop}, &test_error);
+    const ow_callbacks callbacks = {sizeof callbacks, NULL, print, .should_stop = should_stop};
+    return strcmp(fate, "close") == 0 ? close_after_a_step(options, &callbacks)
+                                      : ow_run(options, &callbacks, &test_error);
 }
 
 // ---- Jobs ----
@@ -286,6 +297,15 @@ static void ranks_with_other_data_are_refused(void **state) {
     assert_false(ow_path_exists(t.output));
 }
 
+static void trainers_close_early_and_warn_of_options_once(void **state) {
+    (void)state;
+    const training t = {model, data, test_path("closed"), "steps=3"};
+    assert_int_equal(launch("2", &t, "", "close"), OW_OK);
+    assert_contains(said, "saved the adapter after update 1");
+    assert_contains(said, "repeated option --threads");
+    assert_null(strstr(strstr(said, "repeated option") + 1, "repeated option"));
+}
+
 static void without_mpi_a_launched_process_does_not_train_a_copy(void **state) {
     (void)state;
     training t = {model, data, test_path("copy"), "steps=1"};
@@ -318,6 +338,7 @@ int main(int count, char **words) {
         cmocka_unit_test(pairs_and_prompts_are_shared_too),
         cmocka_unit_test(gpus_sum_through_nccl_as_through_the_host),
         cmocka_unit_test(ranks_with_other_data_are_refused),
+        cmocka_unit_test(trainers_close_early_and_warn_of_options_once),
         cmocka_unit_test(without_mpi_a_launched_process_does_not_train_a_copy),
     };
     const int failures = cmocka_run_group_tests(tests, write_inputs, NULL);

@@ -6,6 +6,7 @@
 #include "support/tiny_model.h"
 #include "support/training.h"
 
+#include <locale.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,7 +20,6 @@ static const char *const lines[] = {"{\"input_ids\": [1, 2, 3, 4]}", "{\"input_i
                                     "{\"input_ids\": [15, 9, 2, 6]}\n"};
 
 static const char *model, *out, *whole; // the last holds what ow_run makes of a file with the same records
-static ow_options *options;
 static ow_trainer *trainer;
 
 static struct {
@@ -50,14 +50,15 @@ static const ow_callbacks callbacks = {sizeof callbacks, &caller, .update = coun
                                        .record = give_record};
 
 static ow_status open_with(const ow_callbacks *given, const char *words) {
-    ow_options_free(options);
-    options = ow_options_new(OW_TRAIN);
+    ow_options *options = ow_options_new(OW_TRAIN);
     assert_ok(ow_options_set(options, "model", model, &test_error));
     assert_ok(ow_options_set(options, "output", out, &test_error));
     assert_ok(ow_options_set(options, "scratch", test_path("scratch"), &test_error));
     test_set_options(options, "device=cpu threads=1 precision=f32 memory=4G data=callback:lines " WORDS);
     test_set_options(options, words);
-    return ow_trainer_open(options, given, &trainer, &test_error);
+    const ow_status status = ow_trainer_open(options, given, &trainer, &test_error);
+    ow_options_free(options);
+    return status;
 }
 
 static void open_afresh(void) {
@@ -165,6 +166,94 @@ static void only_training_has_steps(void **state) {
     ow_options_free(other);
 }
 
+static void null_is_refused_or_harmless(void **state) {
+    (void)state;
+    ow_options *options = ow_options_new(OW_TRAIN);
+    assert_refused(ow_options_set(NULL, "lr", "1", &test_error), "NULL");
+    assert_refused(ow_options_add(options, NULL, "1", &test_error), "NULL");
+    assert_refused(ow_run(NULL, NULL, &test_error), "NULL");
+    assert_refused(ow_trainer_open(NULL, NULL, &trainer, &test_error), "NULL");
+    assert_refused(ow_trainer_open(options, NULL, NULL, &test_error), "NULL");
+    assert_refused(ow_trainer_step(NULL, &test_error), "NULL");
+    assert_int_equal(ow_trainer_save(NULL, NULL), OW_REFUSED);
+    assert_int_equal(ow_options_set(options, "lr", "fast", NULL), OW_REFUSED);
+    assert_int_equal(ow_command_find(NULL, &(ow_command){OW_TRAIN}, NULL), OW_REFUSED);
+    assert_int_equal(ow_run(options, NULL, NULL), OW_REFUSED);
+    assert_null(ow_trainer_metrics(NULL));
+    ow_trainer_cancel(NULL);
+    ow_options_free(options);
+}
+
+static void callbacks_that_would_not_be_called_are_refused(void **state) {
+    (void)state;
+    test_remove_folder(out);
+    struct {
+        ow_callbacks known;
+        void (*later)(void *user);
+    } newer = {callbacks, cancel};
+    newer.known.size = 0;
+    assert_refused(open_with(&newer.known, ""), "set it to sizeof(ow_callbacks)");
+    newer.known.size = sizeof newer;
+    assert_refused(open_with(&newer.known, ""), "use a later library");
+    newer.later = NULL;
+    assert_ok(open_with(&newer.known, ""));
+    assert_ok(ow_trainer_close(trainer, NULL));
+}
+
+static void meddle(void *user, const ow_metrics *metrics) {
+    (void)user, (void)metrics;
+    assert_refused(ow_trainer_step(trainer, &test_error), "within another call");
+    assert_refused(ow_trainer_save(trainer, &test_error), "within another call");
+    assert_refused(ow_trainer_close(trainer, &test_error), "within another call");
+    ow_trainer_cancel(trainer);
+}
+
+static void a_callback_may_only_cancel(void **state) {
+    (void)state;
+    test_remove_folder(out);
+    ow_callbacks meddling = callbacks;
+    meddling.update = meddle;
+    assert_ok(open_with(&meddling, ""));
+    step(1);
+    assert_interrupted(ow_trainer_step(trainer, &test_error));
+    assert_ok(ow_trainer_close(trainer, &test_error));
+    assert_ok(open_with(&callbacks, "resume"));
+    finish_as_whole();
+}
+
+static void two_trainers_take_turns(void **state) {
+    (void)state;
+    open_afresh();
+    ow_trainer *first = trainer;
+    assert_refused(open_with(&callbacks, "resume"), "is in use");
+    const char *first_out = out;
+    out = test_path("second");
+    open_afresh();
+    for (int number = 1; number < STEPS; number++) {
+        assert_ok(ow_trainer_step(first, &test_error));
+        step(1);
+    }
+    finish_as_whole();
+    trainer = first;
+    out = first_out;
+    finish_as_whole();
+}
+
+static void files_have_decimal_points_in_any_locale(void **state) {
+    (void)state;
+    if (!setlocale(LC_NUMERIC, "de_DE.UTF-8"))
+        skip();
+    open_afresh();
+    step(STEPS);
+    setlocale(LC_NUMERIC, "C");
+    finish_as_whole();
+    training again = {model, test_path("records.jsonl"), test_path("again"), ""};
+    char words[512];
+    snprintf(words, sizeof words, "config=%s/run.yaml", out);
+    assert_ok(training_run(&again, words));
+    assert_int_equal(test_weights_hash(again.output), test_weights_hash(whole));
+}
+
 static int train_whole(void **state) {
     (void)state;
     model = tiny_model_write("model", &(tiny_model){8, 16, 2, 16});
@@ -179,12 +268,6 @@ static int train_whole(void **state) {
     return 0;
 }
 
-static int free_options(void **state) {
-    (void)state;
-    ow_options_free(options);
-    return 0;
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(steps_and_saves_give_what_a_whole_run_does),
@@ -192,6 +275,11 @@ int main(void) {
         cmocka_unit_test(a_run_closed_unused_leaves_the_folder_usable),
         cmocka_unit_test(bad_records_are_named_and_touch_nothing),
         cmocka_unit_test(only_training_has_steps),
+        cmocka_unit_test(null_is_refused_or_harmless),
+        cmocka_unit_test(callbacks_that_would_not_be_called_are_refused),
+        cmocka_unit_test(a_callback_may_only_cancel),
+        cmocka_unit_test(two_trainers_take_turns),
+        cmocka_unit_test(files_have_decimal_points_in_any_locale),
     };
-    return cmocka_run_group_tests(tests, train_whole, free_options);
+    return cmocka_run_group_tests(tests, train_whole, NULL);
 }

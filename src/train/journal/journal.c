@@ -7,6 +7,7 @@
 #include "train/journal/escape.h"
 #include "train/journal/events.h"
 #include "train/journal/replay.h"
+#include "train/metrics.h"
 #include "train/options/file.h"
 #include "train/pictures/snapshots.h"
 #include "train/preference/grpo.h"
@@ -22,7 +23,7 @@ enum { LEAST_SECONDS_BETWEEN_REPORTS = 5, TIME_BETWEEN_PER_TIME_TAKEN = 100 };
 typedef enum { RUN, REPORT, EVENTS, SAMPLES, COMPLETIONS, CARD, METRICS, FILE_COUNT } journal_file;
 
 static const char *const names[FILE_COUNT] = {OW_RUN_FILE,         OW_REPORT_FILE, OW_EVENTS_FILE, OW_SAMPLES_FILE,
-                                              "completions.jsonl", "README.md",    "metrics.jsonl"};
+                                              "completions.jsonl", "README.md",    OW_METRICS_FILE};
 
 struct ow_journal {
     ow_session *session;
@@ -43,8 +44,8 @@ json_t *ow_journal_names(const ow_session *session) {
                      session->options->sample_prompts.count > 0 && !session->studio ? names[SAMPLES] : NULL);
 }
 
-ow_status ow_journal_open(ow_session *session, ow_journal **journal, ow_error *error) {
-    ow_journal *j = *journal = ow_alloc(1, sizeof *j);
+ow_status ow_journal_open(ow_session *session, ow_error *error) {
+    ow_journal *j = session->journal = ow_alloc(1, sizeof *j);
     if (!j)
         return ow_out_of_memory(error);
     j->account.session = j->session = session;
@@ -65,8 +66,8 @@ static void tolerate(ow_journal *j, journal_file file, ow_status status) {
     if (status == OW_OK || j->warned[file])
         return;
     j->warned[file] = true;
-    ow_warn(j->account.session->report, "the run goes on without %s: %s",
-            file == METRICS ? "its earlier history" : names[file], j->problem.message);
+    ow_warn(j->session->report, "the run goes on without %s: %s", file == METRICS ? "its earlier history" : names[file],
+            j->problem.message);
 }
 
 static double now(const ow_journal *j) {
@@ -115,17 +116,17 @@ static ow_status sample(ow_journal *j, ow_error *error) {
     for (size_t i = 0; i < samples->count; i++) {
         if (ow_sample_is_answered(&samples->prompts[i], step))
             continue;
-        ow_progress(j->account.session->report, "sampling", i, samples->count);
+        ow_progress(j->session->report, "sampling", i, samples->count);
         OW_TRY(ow_samples_answer(samples, &samples->prompts[i], step, error));
         record_sample(j, i, step);
-        ow_progress(j->account.session->report, "sampling", i + 1, samples->count);
+        ow_progress(j->session->report, "sampling", i + 1, samples->count);
     }
     return OW_OK;
 }
 
 // Those after the last update wait until the result is saved.
 static ow_status sample_if_due(ow_journal *j, ow_error *error) {
-    const int64_t step = j->account.history.step, every = j->account.session->options->sample_every;
+    const int64_t step = j->account.history.step, every = j->session->options->sample_every;
     if (j->session->studio && step < j->account.updates) {
         const ow_status status = ow_snapshots_take(j->session, step, false, &j->problem);
         OW_TRY(status == OW_INTERRUPTED ? ow_check_stop(j->session->report, error) : OW_OK);
@@ -167,7 +168,7 @@ static void recall_line(void *context, int64_t step, const json_t *line) {
                                    : ow_reading_of_held_out(step, number_in(line, "eval_loss", NAN));
     ow_history_add(&j->account.history, &reading);
     if (step > j->events.last_step) {
-        const double time = fmin((double)j->account.session->started + j->account.history.seconds, now(j));
+        const double time = fmin((double)j->session->started + j->account.history.seconds, now(j));
         tolerate(j, EVENTS, ow_events_add_reading(&j->events, time, &reading, &j->problem));
     }
 }
@@ -233,19 +234,17 @@ ow_status ow_journal_update(ow_journal *j, const ow_metrics *metrics, ow_error *
     return sample_if_due(j, error);
 }
 
-ow_status ow_journal_held_out(ow_journal *j, int64_t step, double loss, ow_error *error) {
-    (void)error;
-    const ow_callbacks *report = j->account.session->report;
+void ow_journal_held_out(ow_journal *j, int64_t step, double loss) {
+    const ow_callbacks *report = j->session->report;
     const ow_reading reading = ow_reading_of_held_out(step, loss);
     record(j, &reading);
     refresh_report(j);
     if (report->held_out)
         report->held_out(report->user, step, loss);
-    return OW_OK;
 }
 
 static void name_next_commands(ow_journal *j) {
-    const ow_callbacks *report = j->account.session->report;
+    const ow_callbacks *report = j->session->report;
     ow_text *commands = blank_page(j);
     ow_add_next_commands(commands, &j->account);
     if (!commands->failed)
@@ -258,13 +257,12 @@ static void name_next_commands(ow_journal *j) {
 }
 
 ow_status ow_journal_finish(ow_journal *j, ow_status status, ow_error *error) {
-    if (!j || !j->begun)
+    if (!j->begun)
         return status;
     if (status == OW_OK) {
         tolerate(j, CARD, ow_write_card(j->paths[CARD], &j->account, &j->problem));
         if (sample(j, &j->problem) != OW_OK)
-            ow_warn(j->account.session->report, "the result is saved, but its samples are missing: %s",
-                    j->problem.message);
+            ow_warn(j->session->report, "the result is saved, but its samples are missing: %s", j->problem.message);
     }
     j->account.ended = true;
     j->account.status = status;

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "train/caller.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -149,6 +150,8 @@ const char *ow_command_name(ow_command command) {
 }
 
 ow_status ow_command_find(const char *name, ow_command *command, ow_error *error) {
+    error = OW_OR_UNREAD(error);
+    name = name ? name : "";
     char plain[LONGEST_NAME + 1];
     normalize(name, plain);
     name_search search = {plain};

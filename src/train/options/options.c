@@ -3,6 +3,8 @@
 
 #include "base/numbers.h"
 #include "base/path.h"
+#include "base/report.h"
+#include "train/caller.h"
 
 #include <math.h>
 #include <string.h>
@@ -42,6 +44,37 @@ ow_options *ow_options_new(ow_command command) {
     return options;
 }
 
+// Gives the copy text of its own in place of the original's.
+static ow_status copy_text(ow_options *copy, const ow_option *option, ow_error *error) {
+    void *field = (char *)copy + option->offset;
+    if (option->kind == OW_OPTION_TEXT && *(const char **)field)
+        return ow_option_parse(option, *(const char **)field, copy, error);
+    if (option->kind != OW_OPTION_LIST)
+        return OW_OK;
+    const ow_option_list list = *(ow_option_list *)field;
+    *(ow_option_list *)field = (ow_option_list){0};
+    for (size_t i = 0; i < list.count; i++)
+        OW_TRY(ow_option_parse(option, list.items[i], copy, error));
+    return OW_OK;
+}
+
+ow_options *ow_options_copy(const ow_options *options) {
+    ow_options *copy = ow_alloc(1, sizeof *copy);
+    if (!copy)
+        return NULL;
+    *copy = *options;
+    copy->strings = (ow_arena){0};
+    copy->template_arguments = NULL;
+    ow_error error;
+    ow_status status = OW_OK;
+    for (size_t i = 0; status == OW_OK && i < ow_option_count; i++)
+        status = copy_text(copy, &ow_option_table[i], &error);
+    if (status == OW_OK && ow_options_derive(copy, &error) == OW_OK)
+        return copy;
+    ow_options_free(copy);
+    return NULL;
+}
+
 void ow_options_free(ow_options *options) {
     if (!options)
         return;
@@ -50,7 +83,19 @@ void ow_options_free(ow_options *options) {
     ow_free(options);
 }
 
+static void mark(uint64_t *bits, const ow_option *option) {
+    const size_t index = (size_t)(option - ow_option_table);
+    bits[index / 64] |= UINT64_C(1) << index % 64;
+}
+
+static bool is_marked(const uint64_t *bits, const ow_option *option) {
+    const size_t index = (size_t)(option - ow_option_table);
+    return bits[index / 64] >> index % 64 & 1U;
+}
+
 static ow_status set(ow_options *options, const char *name, const char *value, bool extends, ow_error *error) {
+    if (!options || !name)
+        return ow_refuse(error, "%s NULL", options ? "the option's name is" : "the options are");
     const ow_option *option = ow_option_find(name);
     if (!option || !ow_option_is_for(option, options->command)) {
         ow_option_explain_unknown(options->command, name, error);
@@ -64,26 +109,30 @@ static ow_status set(ow_options *options, const char *name, const char *value, b
         status = ow_options_derive(&changed, error);
     options->strings = changed.strings;
     OW_TRY(status);
-    size_t index = (size_t)(option - ow_option_table);
-    changed.given[index / 64] |= UINT64_C(1) << index % 64;
+    if (extends && option->info.value && !option->info.repeats && is_marked(changed.given, option))
+        mark(changed.replaced, option);
+    mark(changed.given, option);
     *options = changed;
     return OW_OK;
 }
 
 ow_status ow_options_set(ow_options *options, const char *name, const char *value, ow_error *error) {
-    return set(options, name, value, false, error);
+    return set(options, name, value, false, OW_OR_UNREAD(error));
 }
 
 ow_status ow_options_add(ow_options *options, const char *name, const char *value, ow_error *error) {
-    return set(options, name, value, true, error);
+    return set(options, name, value, true, OW_OR_UNREAD(error));
 }
 
 bool ow_option_given(const ow_options *options, const char *name) {
     const ow_option *option = ow_option_find(name);
-    if (!option)
-        return false;
-    size_t index = (size_t)(option - ow_option_table);
-    return options->given[index / 64] >> index % 64 & 1U;
+    return option && is_marked(options->given, option);
+}
+
+void ow_options_warn_of_replaced(const ow_options *options, const ow_callbacks *report) {
+    for (const ow_option *option = ow_option_table; option < ow_option_table + ow_option_count; option++)
+        if (is_marked(options->replaced, option))
+            ow_warn(report, "the last value is used for the repeated option --%s", option->info.name);
 }
 
 static ow_status check_required(const ow_options *options, ow_error *error) {

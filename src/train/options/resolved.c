@@ -1,10 +1,12 @@
 #include "train/options/resolved.h"
 
+#include "base/decimal.h"
 #include "base/numbers.h"
 #include "base/path.h"
 #include "train/compute.h"
 #include "train/options/table.h"
 #include "train/schedule.h"
+#include "train/shortage.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,14 +16,15 @@ enum { COMMIT_DIGITS = 40 };
 // The shortest that reads back the same. YAML 1.1 takes 2e-05 for text, so an exponent comes with a point.
 static json_t *real_text(double value) {
     char digits[40];
-    for (int precision = 6; precision <= 17; precision++) {
+    int precision = 6;
+    for (; precision < 17; precision++) {
         snprintf(digits, sizeof digits, "%.*g", precision, value);
         if (strtod(digits, NULL) == value)
             break;
     }
-    const int whole = (int)strspn(digits, "0123456789");
-    const char *rest = digits + whole + strcspn(digits + whole, "0123456789e"); // past the locale's point
-    return json_sprintf("%.*s%s%s", whole, digits, *rest == 'e' ? ".0" : *rest ? "." : "", rest);
+    const ow_label number = ow_decimal(value, precision);
+    const int whole = (int)strcspn(number.text, ".e");
+    return json_sprintf("%.*s%s%s", whole, number.text, number.text[whole] == 'e' ? ".0" : "", number.text + whole);
 }
 
 static json_t *size_text(uint64_t bytes) {
@@ -126,7 +129,7 @@ static json_t *defining_text(const ow_options *options, const ow_option *option)
     if (option->offset == offsetof(ow_options, template_arg_list) && options->template_arguments) {
         char *sorted = json_dumps(options->template_arguments, JSON_SORT_KEYS);
         json_t *text = json_string(sorted);
-        free(sorted);
+        ow_free_dump(sorted);
         return text;
     }
     json_t *text = repeating_text(options, option);

@@ -9,16 +9,6 @@
 
 #include <string.h>
 
-static ow_options *copy_of(const ow_options *options) {
-    ow_options *copy = ow_alloc(1, sizeof *copy);
-    if (copy) {
-        *copy = *options;
-        copy->strings = (ow_arena){0};
-        json_incref(copy->template_arguments);
-    }
-    return copy;
-}
-
 static ow_status add_entry(ow_options *options, const ow_option_file *file, const ow_option_entry *entry,
                            ow_error *error) {
     const ow_status status = ow_options_add(options, entry->name, entry->value, error);
@@ -67,7 +57,7 @@ static ow_status merge(const ow_option_file *file, const ow_options *given, ow_o
 static ow_status apply_config(const ow_options *given, const ow_callbacks *report, ow_options *options,
                               ow_error *error) {
     ow_option_file file;
-    ow_options *alone = ow_options_new(given->command), *merged = copy_of(given);
+    ow_options *alone = ow_options_new(given->command), *merged = ow_options_copy(given);
     ow_status status = ow_option_file_read(given->config, given->command, &file, error);
     if (status == OW_OK)
         status = alone && merged ? merge(&file, given, alone, merged, options, report, error) : ow_out_of_memory(error);
@@ -142,9 +132,10 @@ static ow_status inherit(const ow_callbacks *report, ow_options *options, ow_err
 
 ow_status ow_options_complete(const ow_options *given, const ow_callbacks *report, ow_options **options,
                               ow_error *error) {
-    *options = copy_of(given);
+    *options = ow_options_copy(given);
     if (!*options)
         return ow_out_of_memory(error);
+    ow_options_warn_of_replaced(given, report);
     if (given->config)
         OW_TRY(apply_config(given, report, *options, error));
     OW_TRY(ow_options_check(*options, error));

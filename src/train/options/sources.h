@@ -4,6 +4,6 @@
 #include "train/options.h"
 
 // A checked copy of `given`, with what its --config adds, and with what a trained adapter or model was prompted with.
-// It refers to the text of `given`, and must be freed with ow_options_free whatever this returns.
+// It must be freed with ow_options_free whatever this returns.
 ow_status ow_options_complete(const ow_options *given, const ow_callbacks *report, ow_options **options,
                               ow_error *error);

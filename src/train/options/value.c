@@ -2,6 +2,7 @@
 #include "train/options/table.h"
 
 #include "base/text.h"
+#include "train/shortage.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -167,6 +168,7 @@ static json_t *template_value(const char *text) {
 }
 
 static ow_status read_template_arguments(const ow_option_list *list, json_t *object, ow_error *error) {
+    const uint64_t failures = ow_failed_allocations();
     for (size_t i = 0; i < list->count; i++) {
         const char *text = list->items[i];
         const size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
@@ -180,7 +182,7 @@ static ow_status read_template_arguments(const ow_option_list *list, json_t *obj
         if (json_object_set_new(object, name, template_value(text + length + 1)) != 0)
             return ow_out_of_memory(error);
     }
-    return OW_OK;
+    return ow_check_no_shortage(failures, error);
 }
 
 ow_status ow_options_derive(ow_options *options, ow_error *error) {

@@ -96,7 +96,7 @@ ow_status ow_studio_open(ow_session *session, ow_error *error) {
     studio->side = USUAL_SIDE;
     studio->channels = graph->values[graph->inputs[OW_NOISY_PATCHES]].cols;
     OW_TRY(ow_pipeline_open(studio->root, &session->model, &studio->pipeline, error));
-    take_defaults(&session->own_options, &studio->pipeline);
+    take_defaults(session->own_options, &studio->pipeline);
     OW_TRY(check_command(session, error));
     if (!studio->root)
         return OW_OK;

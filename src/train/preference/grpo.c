@@ -188,7 +188,7 @@ static void figures(const ow_session *session, const ow_loss *loss, ow_metrics *
     ow_add_figure(metrics, "equal_groups", loss->equal_groups / loss->groups);
     if (session->job.reference)
         ow_add_figure(metrics, "kl", loss->divergence / loss->sampled_tokens);
-    if (session->options->reuse > 1) // it must come last: see update.c
+    if (session->options->reuse > 1)
         ow_add_figure(metrics, "clipped", loss->clipped / loss->sampled_tokens);
 }
 

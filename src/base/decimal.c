@@ -1,0 +1,17 @@
+#include "base/decimal.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+ow_label ow_decimal(double value, int digits) {
+    ow_label label;
+    snprintf(label.text, sizeof label.text, "%.*g", digits, value);
+    char *point = label.text + strspn(label.text, "-0123456789");
+    const size_t width = strcspn(point, "0123456789e"); // some locales' point has several bytes
+    if (width > 0 && isfinite(value)) {
+        *point = '.';
+        memmove(point + 1, point + width, strlen(point + width) + 1);
+    }
+    return label;
+}

@@ -1,0 +1,7 @@
+// Numbers for files and other programs. The library may run in a program whose locale writes 0,5.
+#pragma once
+
+#include "base/text.h"
+
+// As printf's "%.*g", with a point in every locale. `digits` is at most 17.
+ow_label ow_decimal(double value, int digits);
