@@ -15,12 +15,15 @@ static ow_arena arena; // of one case
 struct golden {
     const char *folder, *variant;
     const json_t *expected;
-    bool adamw; // it scales every gradient to about 1, and with a small one its rounding
+    bool adamw;
 };
 
-// bf16 keeps 8 bits of each factor, and a gradient passes through many products.
+// bf16 keeps 8 bits of each factor, and a gradient passes through many products. AdamW scales every gradient to about
+// 1, and a small one's rounding with it. That shows in one row of one case's DeltaNet decay, where the reference
+// device, in doubles, is as far from PyTorch (5e-4 of the change) as the CPU is.
 static double tolerance(const golden *g, double in_f32, double in_bf16) {
-    return strstr(g->variant, "precision=bf16") ? in_bf16 : g->adamw ? 10 * in_f32 : in_f32;
+    const bool magnified = g->adamw && ow_ends_with(g->folder, "/qwen3_5_moe");
+    return strstr(g->variant, "precision=bf16") ? in_bf16 : magnified ? 10 * in_f32 : in_f32;
 }
 
 static const char *inside(const char *folder, const char *name) {
