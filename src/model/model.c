@@ -95,6 +95,8 @@ static void refuse_variants(ow_config *config, const char *family_name) {
 static ow_status build_family(ow_config *config, ow_model *model) {
     const char *type = ow_config_text(config, config->root, "model_type", "");
     const json_t *inner = ow_config_get(config->root, "text_config");
+    if (!*type)
+        ow_config_refuse(config, "\"model_type\" is missing; use the model as transformers saves it");
     for (size_t i = 0; i < OW_COUNT(multimodal) && !model->multimodal; i++) {
         model->multimodal = strcmp(type, multimodal[i].model_type) == 0;
         if (model->multimodal)
