@@ -43,13 +43,6 @@ __attribute__((destructor)) static void unwatch_jansson(void) {
     ow_pages_free(atomic_exchange(&reserve, NULL), RESERVE_BYTES);
 }
 
-void ow_free_dump(char *text) {
-    json_free_t release;
-    json_get_alloc_funcs(NULL, &release);
-    if (text)
-        release(text);
-}
-
 ow_status ow_check_no_shortage(uint64_t before, ow_error *error) {
     return ow_failed_allocations() == before ? OW_OK : ow_out_of_memory(error);
 }

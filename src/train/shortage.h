@@ -6,5 +6,3 @@
 
 // "Out of memory" if any allocation has failed, jansson's too, since ow_failed_allocations returned `before`.
 ow_status ow_check_no_shortage(uint64_t before, ow_error *error);
-// For what json_dumps returned, or NULL. It comes from the host program's allocator, if that has given jansson one.
-void ow_free_dump(char *text);

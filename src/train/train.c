@@ -157,6 +157,9 @@ static void announce(const ow_session *session, int64_t updates) {
     if (session->cluster.ranks > options->batch_size && options->batch_tokens == 0)
         ow_warn(session->report, "--batch-size %lld is for all %d ranks together, so some have no work; raise it",
                 (long long)options->batch_size, session->cluster.ranks);
+    if (ow_option_given(options, "epochs") && ow_option_given(options, "steps"))
+        ow_note(session->report, "--steps sets the run's length, so --epochs %lld is not used",
+                (long long)options->epochs);
     if (updates < FEW_UPDATES && !ow_option_given(options, "epochs") && !ow_option_given(options, "steps"))
         ow_warn(session->report,
                 "one epoch is only %lld update%s, which may teach the model little; ask for more with "

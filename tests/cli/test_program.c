@@ -344,6 +344,16 @@ static void an_adapters_copy_of_the_head_must_be_the_models(void **state) {
     assert_contains(err, "not supported");
 }
 
+static void a_config_alone_is_planned_and_its_size_rounded(void **state) {
+    (void)state;
+    test_write(
+        "billion/config.json",
+        "{\"model_type\": \"llama\", \"vocab_size\": 488000, \"hidden_size\": 1024, \"intermediate_size\": 32, "
+        "\"num_hidden_layers\": 1, \"num_attention_heads\": 1, \"head_dim\": 32, \"tie_word_embeddings\": false}");
+    RUN(0, "plan", "--model=billion", "--scratch=scratch", "--memory=1G", "--threads=1", "--device=cpu");
+    assert_contains(out, " 1B weights"); // 999.7M
+}
+
 static void write_bad_inputs(void) {
 #define GOOD_LINE "{\"input_ids\": [1, 2, 3]}\n"
     test_write("broken.jsonl", GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE GOOD_LINE "{\"input_\n" GOOD_LINE);
@@ -395,6 +405,7 @@ int main(void) {
         cmocka_unit_test(generate_prints_the_golden_tokens),
         cmocka_unit_test(inspect_doctor_and_help_answer),
         cmocka_unit_test(the_least_memory_that_plan_names_is_kept_to),
+        cmocka_unit_test(a_config_alone_is_planned_and_its_size_rounded),
         cmocka_unit_test(the_quantized_cache_notices_changes),
         cmocka_unit_test(a_full_scratch_disk_leaves_no_litter),
         cmocka_unit_test(an_interrupt_saves_the_last_finished_update),

@@ -188,7 +188,8 @@ static void block_the_report(void) {
 static void the_card_spares_the_users_file_and_a_lost_report_the_run(void **state) {
     (void)state;
     assert_ok(TRAIN("card", "steps=1 rank=2"));
-    assert_ok(TRAIN("card", "steps=1 rank=3 overwrite"));
+    assert_ok(TRAIN("card", "steps=1 epochs=2 rank=3 overwrite"));
+    assert_contains(heard.messages.data, "--epochs 2 is not used");
     assert_contains(read_file("card/README.md"), "rank: 3\n");
     content[10] = '*';
     test_write("card/README.md", content);

@@ -261,6 +261,9 @@ static void a_file_gives_options_and_flags_win(void **state) {
     assert_contains(heard.messages.data, "run.yaml:4: rank is left out");
     assert_string_equal(complete->model, "c/d");
     assert_true(strcmp(complete->data, "mine") == 0 && complete->more_data_count == 0);
+    assert_null(strstr(heard.messages.data, "has lr"));
+    assert_ok(complete_with(OW_TRAIN, "method=full", "config", FILE_JOB "lr: 2e-4\n"));
+    assert_contains(heard.messages.data, "has lr 0.0002, which was chosen for another --method");
     assert_ok(complete_with(OW_TRAIN, "eval-split=0.1", "config", FILE_JOB "eval-every: 5\neval-data: e\n"));
     assert_true(complete->eval_every == 5 && !complete->eval_data);
 }

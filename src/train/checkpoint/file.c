@@ -87,17 +87,12 @@ static ow_status stage(ow_snapshot *s, const char *path, const char *description
     return put_checksum(s, error);
 }
 
-static int append_piece(const char *bytes, size_t length, void *text) {
-    ow_text_append(text, bytes, length);
-    return 0;
-}
-
 ow_status ow_snapshot_stage(const char *path, const json_t *description, uint64_t entry_bytes, ow_snapshot *s,
                             ow_error *error) {
     *s = (ow_snapshot){.size = entry_bytes};
     ow_text text = {0};
-    const bool dumped = json_dump_callback(description, append_piece, &text, 0) == 0 && !text.failed;
-    const ow_status status = dumped ? stage(s, path, text.data, error) : ow_out_of_memory(error);
+    ow_json_append(&text, description, 0);
+    const ow_status status = text.failed ? ow_out_of_memory(error) : stage(s, path, text.data, error);
     ow_text_free(&text);
     return status;
 }

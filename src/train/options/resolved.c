@@ -3,10 +3,10 @@
 #include "base/decimal.h"
 #include "base/numbers.h"
 #include "base/path.h"
+#include "format/json.h"
 #include "train/compute.h"
 #include "train/options/table.h"
 #include "train/schedule.h"
-#include "train/shortage.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -127,9 +127,10 @@ static json_t *defining_text(const ow_options *options, const ow_option *option)
     if (option->is_path || option->free_to_change)
         return json_null();
     if (option->offset == offsetof(ow_options, template_arg_list) && options->template_arguments) {
-        char *sorted = json_dumps(options->template_arguments, JSON_SORT_KEYS);
-        json_t *text = json_string(sorted);
-        ow_free_dump(sorted);
+        ow_text sorted = {0};
+        ow_json_append(&sorted, options->template_arguments, JSON_SORT_KEYS);
+        json_t *text = sorted.failed ? NULL : json_string(sorted.data);
+        ow_text_free(&sorted);
         return text;
     }
     json_t *text = repeating_text(options, option);

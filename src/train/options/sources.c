@@ -29,6 +29,16 @@ static bool is_replaced(const ow_options *given, const char *name) {
     return ow_option_given(given, name);
 }
 
+// A run.yaml holds the rate that the default came to, which is ten times too high for full fine-tuning or for pairs.
+static void warn_of_kept_rate(const ow_option_file *file, const ow_options *given, const ow_options *alone,
+                              const ow_options *merged, const ow_callbacks *report) {
+    const bool other_method = merged->method != alone->method;
+    if (ow_option_given(alone, "lr") && !ow_option_given(given, "lr") &&
+        (other_method || merged->objective != alone->objective))
+        ow_warn(report, "%s has lr %g, which was chosen for another --%s; check that it suits this run, or give --lr",
+                file->path, alone->lr, other_method ? "method" : "objective");
+}
+
 // `alone` gets the file's options, and `merged` those and the flags. The two show whether it is a flag that leaves one
 // of the file's without a use, in which case the flag wins.
 static ow_status merge(const ow_option_file *file, const ow_options *given, ow_options *alone, ow_options *merged,
@@ -51,6 +61,7 @@ static ow_status merge(const ow_option_file *file, const ow_options *given, ow_o
         else
             OW_TRY(add_entry(options, file, entry, error));
     }
+    warn_of_kept_rate(file, given, alone, merged, report);
     return OW_OK;
 }
 

@@ -61,12 +61,13 @@ bool ow_is_listed(const json_t *names, const char *name) {
 
 json_t *ow_result_mark(const ow_session *session) {
     json_t *options = ow_defining_options(session);
-    char *text = options ? json_dumps(options, JSON_SORT_KEYS) : NULL;
-    json_t *mark = text ? json_sprintf("%08x-%016llx-%llu", (unsigned)ow_crc32(0, text, strlen(text)),
-                                       (unsigned long long)ow_dataset_fingerprint(session->dataset),
-                                       (unsigned long long)ow_saved_bytes(session))
-                        : NULL;
-    ow_free_dump(text);
+    ow_text text = {0};
+    ow_json_append(&text, options, JSON_SORT_KEYS);
+    json_t *mark = text.failed ? NULL
+                               : json_sprintf("%08x-%016llx-%llu", (unsigned)ow_crc32(0, text.data, text.length),
+                                              (unsigned long long)ow_dataset_fingerprint(session->dataset),
+                                              (unsigned long long)ow_saved_bytes(session));
+    ow_text_free(&text);
     json_decref(options);
     return mark;
 }
