@@ -7,7 +7,7 @@
 // The last is a pipeline's, but for its transformer's.
 typedef enum { OW_NO_WEIGHTS, OW_ALL_WEIGHTS, OW_ENCODERS_WEIGHTS } ow_hub_weights;
 
-// The path of `model`, for ow_free: itself if it is a folder or a .gguf file. A hub name, which may end in "@revision",
+// The path of `model`, for ow_free: itself if it is on the disk. A hub name, which may end in "@revision",
 // is downloaded first if need be:
 //   owner/name            the cached snapshot of a model or a diffusers pipeline: its configs, tokenizer and
 //                         templates, and what `weights` asks for

@@ -2,18 +2,31 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "base/path.h"
+#include "format/folder.h"
 
 #include <string.h>
 #include <utf8proc.h>
 
 #define MAX_DOCUMENT_BYTES (64 * OW_MIB)
 
+ow_status ow_json_check_start(const char *start, ow_error *error) {
+    if (ow_starts_with(start, OW_LFS_POINTER))
+        return ow_refuse(error, "it is " OW_LFS_ADVICE);
+    if (ow_starts_with(start, "\xff\xfe") || ow_starts_with(start, "\xfe\xff")) // as Windows PowerShell's > writes
+        return ow_refuse(error, "it is UTF-16; save it as UTF-8");
+    return OW_OK;
+}
+
 ow_status ow_json_read_object(const char *path, json_t **object, ow_error *error) {
     char *data;
     size_t size;
     *object = NULL;
     OW_TRY(ow_read_whole_file(path, MAX_DOCUMENT_BYTES, &data, &size, error));
+    if (ow_json_check_start(data, error) != OW_OK) {
+        ow_free(data);
+        ow_error_prefix(error, "%s:1: ", path);
+        return OW_REFUSED;
+    }
     size_t mark = ow_starts_with(data, "\xef\xbb\xbf") ? 3 : 0;
     json_error_t problem;
     json_t *value = json_loadb(data + mark, size - mark, JSON_ALLOW_NUL, &problem);
@@ -21,7 +34,8 @@ ow_status ow_json_read_object(const char *path, json_t **object, ow_error *error
         value = json_loadb(data + mark, size - mark, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
     ow_free(data);
     if (!value)
-        return ow_refuse(error, "%s:%d: broken JSON: %s", path, problem.line, problem.text);
+        return ow_refuse(error, "%s:%d: broken JSON: %s; mend it, or download it again", path, problem.line,
+                         problem.text);
     if (!json_is_object(value)) {
         json_decref(value);
         return ow_refuse(error, "%s:1: expected a JSON object", path);

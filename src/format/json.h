@@ -6,6 +6,8 @@
 
 #include <jansson.h>
 
+// Refuses by name what is often found in a JSON file's place. The message does not name the file.
+ow_status ow_json_check_start(const char *start, ow_error *error);
 // Reads an object. A UTF-8 byte order mark is skipped. A broken file is refused with its path and line.
 ow_status ow_json_read_object(const char *path, json_t **object, ow_error *error);
 // The same for `name` in `folder`, except that a missing file gives NULL.

@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "format/folder.h"
 #include "format/utf8.h"
 
 #include <string.h>
@@ -63,8 +62,7 @@ ow_status ow_scanner_open(ow_scanner *scanner, const char *folder, const char *n
     // A short file leaves zeros in the window.
     if (ow_starts_with(scanner->window, "\xef\xbb\xbf"))
         scanner->position = 3;
-    else if (ow_starts_with(scanner->window, OW_LFS_POINTER))
-        ow_scan_check(scanner, ow_refuse(error, "it is " OW_LFS_ADVICE));
+    ow_scan_check(scanner, ow_json_check_start(scanner->window, error));
     return scanner->status;
 }
 

@@ -417,7 +417,8 @@ static void tells_paths_from_names(void **state) {
     const char *file = test_write("models/llama/config.json", "{}");
     assert_ok(resolve(test_path("models/llama"), true));
     assert_string_equal(folder, test_path("models/llama"));
-    assert_refused(resolve(file, true), "a folder is expected");
+    assert_ok(resolve(file, true)); // for the reader of GGUF to judge
+    assert_string_equal(folder, file);
     assert_int_equal(chdir(test_path(".")), 0);
     static const char *const paths[] = {"./lama", "../lama", "/no/such", "~/lama", "lama", "a/b/c", "a/b/", "a--b/c"};
     for (size_t i = 0; i < OW_COUNT(paths); i++) {

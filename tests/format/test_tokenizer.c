@@ -454,10 +454,13 @@ static void what_is_unsupported_or_broken_is_refused(void **state) {
     assert_refused(ow_encode(encoder, "abcabcabc\xc3", 10, true, &tokens, &test_error), "not UTF-8 at byte 9");
 }
 
-static void a_file_that_git_left_out_is_named(void **state) {
+static void what_stands_in_a_json_files_place_is_named(void **state) {
     (void)state;
     write_file("tokenizer.json", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 11422654\n");
     assert_refused(load_written(), "tokenizer.json:1: it is a Git LFS pointer");
+    json_t *object;
+    assert_refused(ow_json_read_object(test_write_bytes("config.json", "\xff\xfe{\0}\0", 6), &object, &test_error),
+                   "config.json:1: it is UTF-16");
 }
 
 static void a_gguf_file_tells_of_stops_that_it_cannot_hold(void **state) {
@@ -508,7 +511,7 @@ int main(void) {
         cmocka_unit_test(random_words_match_the_definition),
         cmocka_unit_test(a_distant_end_can_change_a_words_start),
         cmocka_unit_test(what_is_unsupported_or_broken_is_refused),
-        cmocka_unit_test(a_file_that_git_left_out_is_named),
+        cmocka_unit_test(what_stands_in_a_json_files_place_is_named),
         cmocka_unit_test(a_gguf_file_tells_of_stops_that_it_cannot_hold),
         cmocka_unit_test(a_file_cut_anywhere_is_refused),
     };

@@ -168,13 +168,10 @@ static ow_status obtain_folder(ow_hub_repo *repo, ow_hub_weights weights, ow_err
 ow_status ow_hub_resolve(const char *model, ow_hub_weights weights, const ow_callbacks *report, char **path,
                          ow_error *error) {
     *path = NULL;
-    if (ow_path_is_folder(model) || (ow_path_exists(model) && ow_ends_with(model, ".gguf"))) {
+    if (ow_path_exists(model)) {
         *path = ow_strdup(model);
         return *path ? OW_OK : ow_out_of_memory(error);
     }
-    if (ow_path_exists(model))
-        return ow_refuse(error, "--model %s is a file, but a folder is expected: the one that holds %s", model,
-                         config_name);
     ow_hub_repo repo = {.report = report, .option = "--model"};
     ow_names parts = {0};
     ow_status status = ow_hub_open(&repo, model, error);
