@@ -135,8 +135,7 @@ static int32_t cell_rows(const ow_device *device, int32_t rows) {
 
 static const char *refusal(const ow_device *device, const ow_op *op) {
     (void)device;
-    const bool attends = op->kind == OW_OP_ATTENTION || op->kind == OW_OP_ATTENTION_BACK;
-    return attends && op->attributes.attention.backend == OW_ATTENTION_CUDNN
+    return ow_attends(op->kind) && op->attributes.attention.backend == OW_ATTENTION_CUDNN
                ? "cudnn runs only on an NVIDIA GPU, and the device is the CPU"
                : NULL;
 }

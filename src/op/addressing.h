@@ -21,6 +21,18 @@ OW_EVERYWHERE const ow_segment *ow_segment_of_row(const ow_pack *pack, int64_t r
     return pack->segments + low;
 }
 
+// NULL for a root.
+static inline const ow_segment *ow_parent_of(const ow_pack *pack, const ow_segment *segment) {
+    return segment->parent < 0 ? NULL : &pack->segments[segment->parent];
+}
+
+static inline int32_t ow_longest_segment(const ow_pack *pack) {
+    int32_t longest = 0;
+    for (int32_t i = 0; i < pack->segment_count; i++)
+        longest = OW_MAX(longest, pack->segments[i].rows);
+    return longest;
+}
+
 // The row of OW_OP_ROPE_TABLE's FREQUENCIES that serves one of the pack's rows.
 OW_EVERYWHERE int32_t ow_frequencies_row(const ow_op *op, const ow_pack *pack, int64_t row) {
     if (op->operand[OW_ROPE_TABLE_FREQUENCIES].rows == 1)
@@ -49,4 +61,36 @@ OW_EVERYWHERE const float *ow_convolved_row(const ow_op *op, const ow_segment *s
     if (!ow_resumes(segment, history))
         return NULL;
     return (const float *)ow_row(history, (segment->record + 1L) * (op->operand[OW_CONVOLVE_W].cols - 1) + index);
+}
+
+// Where a row of an operand lies among the pack's rows.
+OW_EVERYWHERE int32_t ow_pack_row(const ow_pack *pack, ow_row_kind kind, int32_t row) {
+    if (kind != OW_OF_CONTEXT)
+        return kind == OW_OF_TARGETS ? pack->targets[row].row : row;
+    const ow_segment *segment = pack->segments;
+    for (; row >= segment->context; segment++)
+        row -= segment->context;
+    return segment->first_row + row;
+}
+
+typedef struct {
+    int32_t segment;
+    bool is_context;
+    int32_t index; // among the pack's context, or among its other rows
+} ow_stream_row;
+
+// A pack of pictures has few segments.
+OW_EVERYWHERE ow_stream_row ow_stream_row_of(const ow_pack *pack, int32_t row) {
+    int32_t s = 0, context_before = 0;
+    for (; row >= pack->segments[s].first_row + pack->segments[s].rows; s++)
+        context_before += pack->segments[s].context;
+    const int32_t within = row - pack->segments[s].first_row, context = pack->segments[s].context;
+    const ow_stream_row place = {s, within < context,
+                                 within < context ? context_before + within : row - context_before - context};
+    return place;
+}
+
+// The row of BY for a row of OW_OP_MODULATE.
+OW_EVERYWHERE int32_t ow_modulating_row(const ow_op *op, const ow_pack *pack, int32_t row) {
+    return ow_stream_row_of(pack, ow_pack_row(pack, op->attributes.modulate.rows, row)).segment;
 }

@@ -178,8 +178,7 @@ typedef enum {
     OW_OP_DELTA_BACK,
     // A row chooses the route.chosen largest of its LOGITS[R,E], the first among equals; CHOICES?[R,chosen] lists them,
     // best first. NaN counts as infinite, so they are always distinct. GATES[R,E] is 0 for the others, and for these
-    // their
-    // softmax, over all E or if route.normalized over the chosen, times SCALES?[1,E] (stored).
+    // their softmax, over all E or if route.normalized over the chosen, times SCALES?[1,E] (stored).
     OW_OP_ROUTE,
     // DLOGITS[R,E] and DSCALES[1,E]+?, from DGATES, LOGITS and SCALES?.
     OW_OP_ROUTE_BACK,
@@ -204,7 +203,7 @@ typedef enum {
     // Y[R,C]+ = X * (modulate.offset + BY[s,factor:]) + BY[s,shift:] + RESIDUAL?, for a row of segment s, with
     // BY[segments,any]. A shift of -1 is none. Y may be X where it is overwritten.
     OW_OP_MODULATE,
-    // Y[R,C]+ = X / (1 - rate) where ow_dropout_keeps, else 0. A row's record and position come from the pack.
+    // Y[R,C]+ = X / (1 - rate) where op/dropout.h keeps it, else 0. A row's record and position come from the pack.
     OW_OP_DROPOUT,
     // Y[R,C]+ = scale * (X * FACTORS? + BIAS?[1,C] + RESIDUAL?[R,C]). FACTORS is [R,1], or [1,1] for all rows. It and
     // BIAS are f32, f16 or bf16. Y may be X where it is overwritten.
@@ -305,6 +304,15 @@ OW_EVERYWHERE bool ow_op_adds(const ow_op *op, int operand) {
     return op->add >> operand & 1;
 }
 
+static inline bool ow_attends(ow_op_kind kind) {
+    return kind == OW_OP_ATTENTION || kind == OW_OP_ATTENTION_BACK;
+}
+
+// Where O, LSE, Q, K and V begin among the operands of attention: its backward ends with them.
+static inline int ow_forward_operands_at(ow_op_kind kind) {
+    return kind == OW_OP_ATTENTION_BACK ? OW_ATTN_BACK_O : 0;
+}
+
 typedef struct {
     const char *name;
     int outputs, operands;
@@ -330,56 +338,4 @@ OW_EVERYWHERE float ow_cap_slope(float cap, float capped) {
 // Room for a running maximum, sum and target logit, and for the target's rows of W and B.
 static inline int32_t ow_head_state_cols(int32_t gradient_cols, int32_t rank) {
     return 4 + gradient_cols + rank;
-}
-
-// Where a row of an operand lies among the pack's rows.
-OW_EVERYWHERE int32_t ow_pack_row(const ow_pack *pack, ow_row_kind kind, int32_t row) {
-    if (kind != OW_OF_CONTEXT)
-        return kind == OW_OF_TARGETS ? pack->targets[row].row : row;
-    const ow_segment *segment = pack->segments;
-    for (; row >= segment->context; segment++)
-        row -= segment->context;
-    return segment->first_row + row;
-}
-
-typedef struct {
-    int32_t segment;
-    bool is_context;
-    int32_t index; // among the pack's context, or among its other rows
-} ow_stream_row;
-
-// A pack of pictures has few segments.
-OW_EVERYWHERE ow_stream_row ow_stream_row_of(const ow_pack *pack, int32_t row) {
-    int32_t s = 0, context_before = 0;
-    for (; row >= pack->segments[s].first_row + pack->segments[s].rows; s++)
-        context_before += pack->segments[s].context;
-    const int32_t within = row - pack->segments[s].first_row, context = pack->segments[s].context;
-    const ow_stream_row place = {s, within < context,
-                                 within < context ? context_before + within : row - context_before - context};
-    return place;
-}
-
-// The row of BY for a row of OW_OP_MODULATE.
-OW_EVERYWHERE int32_t ow_modulating_row(const ow_op *op, const ow_pack *pack, int32_t row) {
-    return ow_stream_row_of(pack, ow_pack_row(pack, op->attributes.modulate.rows, row)).segment;
-}
-
-// Dropout's mask: `row_key` is ow_mix(ow_mix(dropout.key, record), position), cut to 32 bits, and `threshold` is
-// ow_dropout_threshold(rate). The hash has 32 bits so that it vectorises.
-OW_EVERYWHERE bool ow_dropout_keeps(uint32_t row_key, uint32_t column, uint32_t threshold) {
-    uint32_t bits = row_key + column * 0x9e3779b9U;
-    bits = (bits ^ (bits >> 16)) * 0x85ebca6bU;
-    bits = (bits ^ (bits >> 13)) * 0xc2b2ae35U;
-    return (bits ^ (bits >> 16)) >= threshold;
-}
-
-OW_EVERYWHERE uint32_t ow_dropout_threshold(float rate) {
-    return (uint32_t)((double)rate * 4294967296.0);
-}
-
-OW_EVERYWHERE uint32_t ow_dropout_row_key(const ow_attributes *attributes, const ow_pack *pack, int32_t row) {
-    const int32_t at = ow_pack_row(pack, attributes->dropout.rows, row);
-    const int32_t record = attributes->dropout.rows == OW_OF_TARGETS ? pack->targets[row].record : pack->records[at];
-    const int32_t position = pack->positions[at];
-    return (uint32_t)ow_mix(ow_mix(attributes->dropout.key, (uint64_t)record), (uint64_t)position);
 }

@@ -171,7 +171,6 @@ static ow_status find_card(ow_cuda *cuda, int index, ow_error *error) {
     cuda->card.capability = 10 * attribute(cuda, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                             attribute(cuda, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     cuda->card.processors = attribute(cuda, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    cuda->card.shared_bytes = (size_t)attribute(cuda, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     snprintf(cuda->description, sizeof cuda->description, "%s, sm_%d", name, cuda->card.capability);
     if (cuda->status == OW_OK && cuda->card.capability < OLDEST_CAPABILITY)
         return ow_refuse(error, "the GPU (%s) is older than sm_%d", cuda->description, OLDEST_CAPABILITY);

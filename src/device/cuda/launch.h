@@ -9,7 +9,6 @@ typedef struct ow_cuda ow_cuda;
 typedef struct {
     int capability; // 86 for sm_86
     int processors;
-    size_t shared_bytes; // the most that one block may have
 } ow_cuda_card;
 
 const ow_cuda_card *ow_cuda_card_of(const ow_cuda *cuda);
@@ -45,7 +44,7 @@ typedef struct {
 
 void ow_cuda_multiply(ow_cuda *cuda, const ow_cuda_product *product, void *workspace);
 // Enough for any product with no larger m, n and k. The `data` pointers may be NULL.
-size_t ow_cuda_multiply_workspace_bytes(const ow_cuda *cuda, const ow_cuda_product *product);
+size_t ow_cuda_multiply_workspace_bytes(const ow_cuda_product *product);
 
 // One operation's code, with the contracts of `run`, `prepare` and `refusal` in ow_device. The last two may be NULL.
 // A workspace is aligned to 256 bytes.

@@ -1,6 +1,7 @@
 // Operations that treat each row by itself: norms, rotations, activations, dropout and scaling.
 #include "device/ref/ref.h"
 #include "op/addressing.h"
+#include "op/dropout.h"
 
 #include <math.h>
 

@@ -23,7 +23,7 @@ static int32_t small_cols(const ow_graph *graph, const ow_node *node, int operan
     }
     if (!ow_attends(node->kind))
         return shrunk(cols);
-    const ow_id *forward = node->operand + (node->kind == OW_OP_ATTENTION ? 0 : OW_ATTN_BACK_O);
+    const ow_id *forward = node->operand + ow_forward_operands_at(node->kind);
     const int32_t key_cols = graph->values[forward[OW_ATTN_K]].cols, size = node->attributes.attention.head_size;
     const int32_t heads = graph->values[forward[OW_ATTN_Q]].cols > key_cols ? 4 : 2;
     return node->operand[operand] == forward[OW_ATTN_LSE] ? heads : cols == key_cols ? 2 * size : heads * size;

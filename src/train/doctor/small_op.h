@@ -6,10 +6,6 @@
 // Its pack has this many rows, each a target, and segments, each a record of its own.
 enum { OW_SMALL_ROWS = 160, OW_SMALL_SEGMENTS = 4 };
 
-static inline bool ow_attends(ow_op_kind kind) {
-    return kind == OW_OP_ATTENTION || kind == OW_OP_ATTENTION_BACK;
-}
-
 // It has the node's dtypes, optional operands and options, and dense shapes that fit each other; no data and no pack.
 ow_op ow_small_op(const ow_graph *graph, const ow_node *node);
 

@@ -2,7 +2,7 @@
 #include "device/cpu/kernels/attention.h"
 
 static attention describe(const ow_op *op) {
-    const ow_tensor *operand = op->operand;
+    const ow_tensor *operand = op->operand, *forward = operand + ow_forward_operands_at(op->kind);
     attention a = {
         .pack = op->pack,
         .backward = op->kind == OW_OP_ATTENTION_BACK,
@@ -10,12 +10,12 @@ static attention describe(const ow_op *op) {
         .window = op->attributes.attention.window,
         .scale = op->attributes.scale,
         .soft_cap = op->attributes.attention.soft_cap,
+        .q = forward[OW_ATTN_Q],
+        .k = forward[OW_ATTN_K],
+        .v = forward[OW_ATTN_V],
+        .o = forward[OW_ATTN_O],
+        .lse = forward[OW_ATTN_LSE],
     };
-    a.q = operand[a.backward ? OW_ATTN_BACK_Q : OW_ATTN_Q];
-    a.k = operand[a.backward ? OW_ATTN_BACK_K : OW_ATTN_K];
-    a.v = operand[a.backward ? OW_ATTN_BACK_V : OW_ATTN_V];
-    a.o = operand[a.backward ? OW_ATTN_BACK_O : OW_ATTN_O];
-    a.lse = operand[a.backward ? OW_ATTN_BACK_LSE : OW_ATTN_LSE];
     if (a.backward) {
         a.d_o = operand[OW_ATTN_BACK_DO];
         a.d_q = operand[OW_ATTN_BACK_DQ];

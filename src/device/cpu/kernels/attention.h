@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/cpu/kernels/rows.h"
+#include "op/addressing.h"
 #include "op/attention.h"
 
 typedef struct {
@@ -27,11 +28,6 @@ typedef ow_key_range range;
 
 static inline int64_t clamp(int64_t value, int64_t low, int64_t high) {
     return OW_MAX(low, OW_MIN(value, high));
-}
-
-// NULL for a root.
-static inline const ow_segment *parent_of(const attention *a, const ow_segment *segment) {
-    return segment->parent < 0 ? NULL : &a->pack->segments[segment->parent];
 }
 
 static inline float *head_at(const attention *a, const ow_tensor *tensor, int64_t row, int64_t head) {

@@ -42,7 +42,8 @@ static void multiply(const head_job *job, ow_tensor c, bool adds, ow_gemm_term t
 static void multiply_into_square(const head_job *job, const ow_tensor *square, const ow_tensor *by_row,
                                  const ow_tensor *by_key, float scale) {
     int64_t column = 0;
-    for (const ow_segment *source = job->segment; source; column += source->keys, source = parent_of(job->a, source))
+    for (const ow_segment *source = job->segment; source;
+         column += source->keys, source = ow_parent_of(job->a->pack, source))
         multiply(
             job, columns(square, column, source->keys), false,
             (ow_gemm_term){rows_of(job, by_row), keys_of(job, by_key, source), .b_transposed = true, .scale = scale});
@@ -52,7 +53,8 @@ static void multiply_into_square(const head_job *job, const ow_tensor *square, c
 static void multiply_into_rows(const head_job *job, const ow_tensor *by_row, const ow_tensor *square,
                                const ow_tensor *by_key) {
     int64_t column = 0;
-    for (const ow_segment *source = job->segment; source; column += source->keys, source = parent_of(job->a, source))
+    for (const ow_segment *source = job->segment; source;
+         column += source->keys, source = ow_parent_of(job->a->pack, source))
         multiply(job, rows_of(job, by_row), column > 0,
                  (ow_gemm_term){columns(square, column, source->keys), keys_of(job, by_key, source), .scale = 1});
 }
@@ -61,7 +63,8 @@ static void multiply_into_rows(const head_job *job, const ow_tensor *by_row, con
 static void multiply_into_keys(const head_job *job, const ow_tensor *by_key, const ow_tensor *square,
                                const ow_tensor *by_row) {
     int64_t column = 0;
-    for (const ow_segment *source = job->segment; source; column += source->keys, source = parent_of(job->a, source))
+    for (const ow_segment *source = job->segment; source;
+         column += source->keys, source = ow_parent_of(job->a->pack, source))
         multiply(job, keys_of(job, by_key, source), true,
                  (ow_gemm_term){columns(square, column, source->keys), rows_of(job, by_row), .a_transposed = true,
                                 .scale = 1});
@@ -73,7 +76,8 @@ static void cap_and_mask(const head_job *job, int64_t row) {
     if (cap != 0)
         EACH_VECTOR(job->scores.cols,
                     vec_store_first(scores + at, vec_tanh(vec_load_first(scores + at, lanes) / cap) * cap, lanes));
-    for (const ow_segment *source = job->segment; source; scores += source->keys, source = parent_of(job->a, source)) {
+    for (const ow_segment *source = job->segment; source;
+         scores += source->keys, source = ow_parent_of(job->a->pack, source)) {
         range seen = ow_visible_keys(job->a->window, job->segment, row, source);
         for (int64_t key = 0; key < seen.first; key++)
             scores[key] = -INFINITY;
@@ -159,7 +163,7 @@ static void each_head(const ow_cpu *cpu, const attention *a, float *workspace, v
         int64_t rows = job.segment->rows, keys = 0;
         if (rows == 0)
             continue;
-        for (const ow_segment *source = job.segment; source; source = parent_of(a, source))
+        for (const ow_segment *source = job.segment; source; source = ow_parent_of(a->pack, source))
             keys += source->keys;
         job.scores = matrix(workspace, rows, keys);
         job.d_scores = matrix(workspace + rows * keys, rows, keys);

@@ -8,6 +8,7 @@
 // decays whose range holds it. Summed so, and not as a difference of running sums, it is as small as a strong decay
 // makes it.
 #include "device/cpu/kernels/delta.h"
+#include "op/addressing.h"
 
 enum { SPAN_CHUNKS = 32, SPAN = SPAN_CHUNKS * CHUNK };
 
@@ -282,10 +283,7 @@ static backward_job job_for(const ow_op *op, ow_tensor terms, int64_t longest) {
 
 static void run(const ow_cpu *cpu, const ow_op *op, void *workspace) {
     const ow_op sum = sum_of_terms(op, workspace);
-    int64_t longest = 0;
-    for (int32_t i = 0; i < op->pack->segment_count; i++)
-        longest = OW_MAX(longest, op->pack->segments[i].rows);
-    backward_job job = job_for(op, sum.operand[OW_INPUT], longest);
+    backward_job job = job_for(op, sum.operand[OW_INPUT], ow_longest_segment(op->pack));
     job.workspace = (float *)workspace + padded_floats(element_count(&job.terms));
     ow_pool_run(cpu->pool, (int64_t)op->pack->segment_count * op->attributes.delta.key_heads, run_task, &job);
     if (job.terms.cols)

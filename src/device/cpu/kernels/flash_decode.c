@@ -112,7 +112,7 @@ void OW_ISA_NAME(ow_flash_few_queries)(const query_block *block, float *scratch)
         running[i] = (running_query){scratch + 2 * i * padded, scratch + (2 * i + 1) * padded, -FLT_MAX, 0};
         floats_scale(running[i].query, head_at(a, &a->q, block->row[i], block->head[i]), query_factor(a), a->size);
     }
-    for (const ow_segment *source = block->segment; source; source = parent_of(a, source))
+    for (const ow_segment *source = block->segment; source; source = ow_parent_of(a->pack, source))
         attend_source(block, running, source);
     for (int64_t i = 0; i < count; i++) {
         floats_scale(head_at(a, &a->o, block->row[i], block->head[i]), running[i].output, 1 / running[i].sum, a->size);

@@ -131,7 +131,7 @@ bool OW_ISA_NAME(ow_next_tile)(key_tile *tile) {
     if (tile->source)
         span.end = tile->first;
     while (span.first >= span.end) {
-        source = parent_of(a, source);
+        source = ow_parent_of(a->pack, source);
         if (!source)
             return false;
         span = tile_span(tile, source);

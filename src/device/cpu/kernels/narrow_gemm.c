@@ -1,4 +1,4 @@
-// Drives the micro-kernels of narrow/narrow.h over a whole product.
+// Cuts a bf16 or int8 product into passes and tasks, and those into the strips of narrow_strip.h.
 //
 // A pass covers a block of C's rows and a range of k. Its panels of A are rounded once, by all threads, and shared.
 // Each task then takes a block of columns, whose panels of B fit the second-level cache, past the panels of A. Where
@@ -6,12 +6,11 @@
 // A. The last pass of the model's matrix brings the adapter's term, while each strip of C is still in cache.
 //
 // Blocks depend on threads and caches, but k is cut only between groups and taken in order, so the bits do not.
-#include "device/cpu/kernels/narrow_pack.h"
+#include "device/cpu/kernels/narrow_strip.h"
 
 enum {
     SHARED_BYTES = 4 << 20, // for each of A and B
     ADAPTER_DEPTH = 128,    // in one pass
-    STEPS_PER_CALL = 16,    // keeps the tallest panel of A in the first-level cache
     MAX_BLOCK_COLS = 512,
     MIN_OWN_COLS = 64, // with fewer, a panel of A is too little used to pay for fetching it
     TASKS_PER_THREAD = 4,
@@ -150,87 +149,6 @@ static void pack_shared(void *context, int64_t index, int worker) {
             OW_ISA_NAME(ow_narrow_pack_a)(&self->parts[i], rows.first, rows.count, to.of[i], scratch);
 }
 
-// Some rows of a task's block of C, and where their present values lie.
-typedef struct {
-    const char *from;
-    char *to;
-    int64_t from_stride, to_stride;
-    int rows, cols;
-} strip;
-
-static void multiply_edge(const ow_narrow_kernel *kernel, const ow_narrow_tile *tile, int rows, int cols) {
-    _Alignas(64) float whole[OW_NARROW_MAX_ROWS][TILE_COLS];
-    memset(whole, 0, (size_t)kernel->rows * sizeof whole[0]);
-    for (int row = 0; row < rows; row++)
-        memcpy(whole[row], tile->from + row * tile->from_stride, (size_t)cols * sizeof(float));
-    ow_narrow_tile inside = *tile;
-    inside.from = inside.to = (char *)whole;
-    inside.from_stride = inside.to_stride = sizeof whole[0];
-    kernel->multiply(&inside);
-    for (int row = 0; row < rows; row++)
-        memcpy(tile->to + row * tile->to_stride, whole[row], (size_t)cols * sizeof(float));
-}
-
-// Asks for the tile after the one at `col`: the next in the strip, or the first of the strip below. Past the end of C
-// that is no address of ours, which a prefetch does not mind but pointer arithmetic would.
-OW_INLINE void prefetch_next_tile(const char *corner, int64_t stride, const strip *c, int col) {
-    int64_t ahead = col + TILE_COLS < c->cols ? (col + TILE_COLS) * (int64_t)sizeof(float) : c->rows * stride;
-    uintptr_t next = (uintptr_t)corner + (uintptr_t)ahead;
-    for (int row = 0; row < c->rows; row++, next += (uintptr_t)stride) {
-        UNROLLED for (int byte = 0; byte < TILE_COLS * (int)sizeof(float); byte += 64)
-            __builtin_prefetch((const void *)(next + (uintptr_t)byte), 0, 2); // NOLINT(performance-no-int-to-ptr)
-    }
-}
-
-// One panel of A times a task's panels of B.
-static void multiply_strip(const ow_narrow_part *part, uint32_t *a, uint32_t *b, strip c, bool is_cold) {
-    const ow_narrow_kernel *kernel = part->kernel;
-    for (int step = 0; step < part->steps; step += STEPS_PER_CALL) {
-        int group = step * STEP_WORDS * kernel->per_word / OW_NARROW_GROUP;
-        ow_narrow_tile tile = {
-            .a = a + step * STEP_WORDS * kernel->rows,
-            .steps = OW_MIN(STEPS_PER_CALL, part->steps - step),
-            .a_scales = panel_scales(a, part->steps, kernel->rows) + group * kernel->rows,
-            .a_offsets = panel_offsets(a, part->steps, kernel->rows) + group * kernel->rows,
-            .from_stride = c.from_stride,
-            .to_stride = c.to_stride,
-        };
-        uint32_t *panel = b;
-        for (int col = 0; col < c.cols; col += TILE_COLS, panel += panel_words(part->steps, TILE_COLS)) {
-            tile.b = panel + step * STEP_WORDS * TILE_COLS;
-            tile.b_scales = panel_scales(panel, part->steps, TILE_COLS) + group * TILE_COLS;
-            tile.from = c.from + col * sizeof(float);
-            tile.to = c.to + col * sizeof(float);
-            if (is_cold && step == 0) {
-                prefetch_next_tile(c.to, c.to_stride, &c, col);
-                if (c.from != c.to && c.from_stride != 0)
-                    prefetch_next_tile(c.from, c.from_stride, &c, col);
-            }
-            if (c.rows == kernel->rows && col + TILE_COLS <= c.cols)
-                kernel->multiply(&tile);
-            else
-                multiply_edge(kernel, &tile, c.rows, OW_MIN(TILE_COLS, c.cols - col));
-        }
-        c.from = c.to;
-        c.from_stride = c.to_stride;
-    }
-}
-
-// Leaves the strip's present values in C itself, with `bias` added if there is one.
-static void settle(strip *c, const float *bias) {
-    for (int row = 0; row < c->rows; row++) {
-        const float *from = (const float *)(c->from + row * c->from_stride);
-        float *to = (float *)(c->to + row * c->to_stride);
-        for (int col = 0; col < c->cols; col += LANES) {
-            int count = OW_MIN(LANES, c->cols - col);
-            vec values = vec_load_first(from + col, count);
-            vec_store_first(to + col, bias ? values + vec_load_first(bias + col, count) : values, count);
-        }
-    }
-    c->from = c->to;
-    c->from_stride = c->to_stride;
-}
-
 // `bias` holds zeros where there is none.
 static strip open_strip(const pass *self, range rows, range cols, const float *bias) {
     const ow_gemm *gemm = self->gemm;
@@ -240,7 +158,7 @@ static strip open_strip(const pass *self, range rows, range cols, const float *b
         c.from = (const char *)ow_row(&gemm->start, rows.first) + cols.first * sizeof(float);
         c.from_stride = gemm->start.stride;
         if (gemm->bias)
-            settle(&c, bias);
+            OW_ISA_NAME(ow_strip_settle)(&c, bias);
     } else if (self->starts_c) {
         c.from = (const char *)bias;
         c.from_stride = 0;
@@ -250,13 +168,14 @@ static strip open_strip(const pass *self, range rows, range cols, const float *b
 
 static void multiply_parts(const pass *self, panels a, panels b, strip c) {
     if (self->parts[0].steps)
-        multiply_strip(&self->parts[0], a.of[0], b.of[0], c, true);
+        OW_ISA_NAME(ow_strip_multiply)(&self->parts[0], a.of[0], b.of[0], c, true);
     else
-        settle(&c, NULL);
+        OW_ISA_NAME(ow_strip_settle)(&c, NULL);
     for (int row = 0; self->parts[1].steps && row < c.rows; row += TILE_ROWS) {
         char *corner = c.to + row * c.to_stride;
         strip rows = {corner, corner, c.to_stride, c.to_stride, OW_MIN(TILE_ROWS, c.rows - row), c.cols};
-        multiply_strip(&self->parts[1], a.of[1] + panel_words(self->parts[1].steps, row), b.of[1], rows, false);
+        OW_ISA_NAME(ow_strip_multiply)
+        (&self->parts[1], a.of[1] + panel_words(self->parts[1].steps, row), b.of[1], rows, false);
     }
 }
 

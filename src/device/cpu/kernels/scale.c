@@ -1,6 +1,7 @@
 // Rows times a factor, a mask or other rows, and their plain sum.
 #include "device/cpu/kernels/gemm.h"
 #include "device/cpu/kernels/rows.h"
+#include "op/dropout.h"
 
 // ow_dropout_keeps, for the columns from `first` on.
 OW_INLINE ivec keeps(uint32_t row_key, int64_t first, uint32_t threshold) {

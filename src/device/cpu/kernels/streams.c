@@ -1,5 +1,6 @@
 // Joining and splitting a picture's two streams, and modulating them.
 #include "device/cpu/kernels/rows.h"
+#include "op/addressing.h"
 
 static void join_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
     (void)context;

@@ -1,5 +1,5 @@
-// What the AMX kernels share. Tiles 0 to 3 are the quarters of C, 4 and 5 the halves of a step of A, 6 and 7 those of
-// B.
+// What the AMX kernels share.
+// Tiles 0 to 3 are the quarters of C, 4 and 5 the halves of a step of A, and 6 and 7 those of B.
 #pragma once
 
 #include "device/cpu/kernels/simd.h"

@@ -1,6 +1,7 @@
 // Operations in which each element stands alone.
 #include "device/cuda/kernels/rows.cuh"
 #include "op/addressing.h"
+#include "op/dropout.h"
 
 // Operand 0, in f32 or bf16, = the columns of stored operand 1 from op.first_row on; or zeros, without operand 1.
 OW_ROW_KERNEL(ow_convert) {

@@ -1,6 +1,7 @@
 // Textbook attention, in f32: whole matrices of scores, for one head of one segment at a time.
 #include "device/cuda/kernels/attention_math.h"
 #include "device/cuda/ops/rows.h"
+#include "op/addressing.h"
 #include "op/subtensor.h"
 
 typedef struct {
@@ -12,11 +13,7 @@ typedef struct {
 } one_head;
 
 static const ow_tensor *forward_operands(const ow_op *op) {
-    return op->operand + (op->kind == OW_OP_ATTENTION ? 0 : OW_ATTN_BACK_O);
-}
-
-static const ow_segment *parent_of(const ow_op *op, const ow_segment *segment) {
-    return segment->parent < 0 ? NULL : &op->pack->segments[segment->parent];
+    return op->operand + ow_forward_operands_at(op->kind);
 }
 
 static ow_tensor queries_of(const one_head *h, ow_tensor tensor) {
@@ -32,7 +29,8 @@ static void multiply(const one_head *h, product_form form, ow_tensor square, ow_
                      float scale) {
     const ow_tensor queries = queries_of(h, by_query);
     int32_t start = 0;
-    for (const ow_segment *source = h->segment; source; start += source->keys, source = parent_of(h->op, source)) {
+    for (const ow_segment *source = h->segment; source;
+         start += source->keys, source = ow_parent_of(h->op->pack, source)) {
         const ow_tensor keys = subtensor_cols(subtensor_rows(by_key, source->first_key, source->keys),
                                               (int64_t)h->kv_head * h->size, h->size);
         const ow_tensor part = subtensor_cols(square, start, source->keys);
@@ -81,7 +79,8 @@ static void run(ow_cuda *cuda, const ow_op *op, void *workspace) {
     for (int32_t index = 0; index < op->pack->segment_count; index++) {
         const ow_segment *segment = &op->pack->segments[index];
         int64_t keys = segment->keys;
-        for (const ow_segment *source = parent_of(op, segment); source; source = parent_of(op, source))
+        for (const ow_segment *source = ow_parent_of(op->pack, segment); source;
+             source = ow_parent_of(op->pack, source))
             keys += source->keys;
         char *second = (char *)workspace + ow_dense_bytes(OW_F32, segment->rows, keys);
         const ow_math_arguments arguments = {op->attributes, ow_cuda_pack(cuda, op).segments, index,
@@ -96,11 +95,12 @@ static void run(ow_cuda *cuda, const ow_op *op, void *workspace) {
 
 // No size of any of its products is larger than the keys or the head.
 static size_t workspace_bytes(ow_cuda *cuda, const ow_op *op, const ow_pack_bounds *bounds) {
+    (void)cuda;
     const ow_tensor largest =
         ow_dense_tensor(NULL, OW_F32, OW_MAX(bounds->pack_keys, op->attributes.attention.head_size),
                         OW_MAX(bounds->pack_keys, op->attributes.attention.head_size));
     return squares_bytes(op, OW_MIN(bounds->pack_rows, bounds->pack_keys), bounds->pack_keys) +
-           ow_cuda_multiply_workspace_bytes(cuda, &(ow_cuda_product){largest, largest, largest});
+           ow_cuda_multiply_workspace_bytes(&(ow_cuda_product){largest, largest, largest});
 }
 
 const ow_cuda_operation ow_cuda_math_attention = {run, workspace_bytes};

@@ -33,7 +33,7 @@ static ow_cudnn_arguments arguments_of(const ow_cuda *cuda, const ow_op *op, int
     static const ow_cudnn_buffer gradients[] = {OW_CUDNN_DQ, OW_CUDNN_DK, OW_CUDNN_DV, OW_CUDNN_DO};
     const ow_op_signature *signature = ow_op_signature_of(op->kind);
     const bool backward = op->kind == OW_OP_ATTENTION_BACK;
-    const int first = backward ? OW_ATTN_BACK_O : 0; // backward's last operands are those of forward
+    const int first = ow_forward_operands_at(op->kind);
     ow_cudnn_arguments arguments = {0};
     for (int i = 0; i < first + (int)OW_COUNT(forward); i++) {
         const ow_cudnn_buffer buffer = i < first ? gradients[i] : forward[i - first];

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "device/cuda/ops/rows.h"
+#include "op/addressing.h"
 
 static int64_t take(ow_delta_layout *layout, int64_t rows, int64_t cols) {
     const int64_t offset = layout->floats;
@@ -55,14 +56,11 @@ static int32_t term_cols(const ow_op *op) {
 
 static void run(ow_cuda *cuda, const ow_op *op, void *workspace) {
     const int32_t rows = op->operand[0].rows;
-    int64_t longest = 0;
-    for (int32_t i = 0; i < op->pack->segment_count; i++)
-        longest = OW_MAX(longest, op->pack->segments[i].rows);
     const ow_delta_arguments arguments = {*op,
                                           ow_cuda_pack(cuda, op),
                                           ow_delta_inputs_of(op),
                                           ow_dense_tensor(workspace, OW_F32, rows, term_cols(op)),
-                                          layout_for(op, longest),
+                                          layout_for(op, ow_longest_segment(op->pack)),
                                           (float *)((char *)workspace + ow_summed_terms_bytes(rows, term_cols(op)))};
     const ow_cuda_grid grid = {
         {block_count(cuda, op, op->pack->segment_count)}, OW_DELTA_THREADS, OW_DELTA_SHARED_BYTES};

@@ -3,7 +3,7 @@
 #include "device/cuda/launch.h"
 #include "device/cuda/ops/rows.h"
 
-enum { ALIGNMENT = 256, SMALLEST_HEAD = 64, ENOUGH_HEADS = 16 };
+enum { SMALLEST_HEAD = 64, ENOUGH_HEADS = 16 };
 
 typedef struct {
     const char *name;
@@ -25,7 +25,7 @@ static size_t staged_row_bytes(const ow_op *op, const ow_flash_arguments *args) 
 
 static char *take(char *workspace, size_t *used, size_t bytes) {
     char *start = workspace ? workspace + *used : NULL;
-    *used += ow_round_up(bytes, ALIGNMENT);
+    *used += ow_round_up(bytes, OW_WORKSPACE_ALIGNMENT);
     return start;
 }
 
@@ -48,7 +48,7 @@ static ow_tensor shares_of(ow_tensor whole, int32_t shares, char *workspace, siz
 // Fills in all but the pack, and returns the bytes of the workspace, which may be NULL.
 static size_t lay_out(const ow_op *op, char *workspace, ow_flash_arguments *args) {
     const bool backward = op->kind == OW_OP_ATTENTION_BACK;
-    const ow_tensor *operand = op->operand, *forward = operand + (backward ? OW_ATTN_BACK_O : 0);
+    const ow_tensor *operand = op->operand, *forward = operand + ow_forward_operands_at(op->kind);
     *args = (ow_flash_arguments){.input = {{forward[OW_ATTN_Q]}, {forward[OW_ATTN_K]}, {forward[OW_ATTN_V]}},
                                  .o = forward[OW_ATTN_O],
                                  .lse = forward[OW_ATTN_LSE],

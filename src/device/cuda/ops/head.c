@@ -90,13 +90,13 @@ static void run(ow_cuda *cuda, const ow_op *op, void *workspace) {
 }
 
 static size_t workspace_bytes(ow_cuda *cuda, const ow_op *op, const ow_pack_bounds *bounds) {
-    (void)bounds;
+    (void)cuda, (void)bounds;
     const ow_row_arguments block = {.extra = logits_at(op, 0, op->first_row, NULL), .first_token = op->first_row};
     ow_cuda_product products[PRODUCTS];
     products_of(op, &block, products);
     size_t most = 0;
     for (int i = 0; i < PRODUCTS; i++) {
-        const size_t bytes = ow_cuda_multiply_workspace_bytes(cuda, &products[i]);
+        const size_t bytes = ow_cuda_multiply_workspace_bytes(&products[i]);
         most = OW_MAX(most, bytes);
     }
     return ow_dense_bytes(OW_F32, block.extra.rows, block.extra.cols) + most;

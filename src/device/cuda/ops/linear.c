@@ -55,10 +55,10 @@ static void run(ow_cuda *cuda, const ow_op *op, void *workspace) {
 }
 
 static size_t workspace_bytes(ow_cuda *cuda, const ow_op *op, const ow_pack_bounds *bounds) {
-    (void)bounds;
+    (void)cuda, (void)bounds;
     const products both = products_of(op);
-    const size_t model = ow_cuda_multiply_workspace_bytes(cuda, &both.model);
-    const size_t adapter = ow_cuda_multiply_workspace_bytes(cuda, &both.adapter);
+    const size_t model = ow_cuda_multiply_workspace_bytes(&both.model);
+    const size_t adapter = ow_cuda_multiply_workspace_bytes(&both.adapter);
     return OW_MAX(model, adapter);
 }
 

@@ -41,8 +41,7 @@ static offsets offsets_of(const ow_cuda_product *product) {
     return at;
 }
 
-size_t ow_cuda_multiply_workspace_bytes(const ow_cuda *cuda, const ow_cuda_product *product) {
-    (void)cuda;
+size_t ow_cuda_multiply_workspace_bytes(const ow_cuda_product *product) {
     return product->c.cols > 0 ? offsets_of(product).end : 0;
 }
 
