@@ -13,10 +13,10 @@ ow_status ow_executor_open(int threads, ow_executor **executor, ow_error *error)
     return ow_cpu_executor_open(isa && *isa ? isa : NULL, threads, executor, error);
 }
 
-static ow_status open_cpu(int threads, ow_device **device, ow_error *error) {
+static ow_status open_cpu(int threads, const ow_callbacks *report, ow_device **device, ow_error *error) {
     ow_executor *executor;
     OW_TRY(ow_executor_open(threads, &executor, error));
-    return ow_host_device_open(executor, device, error);
+    return ow_host_device_open(executor, report, device, error);
 }
 
 // A run that was meant for a card would take a week on the CPU, so a card that cannot be used is no reason to go there.
@@ -31,7 +31,7 @@ static ow_status open_best(int card, int threads, const ow_callbacks *report, ow
                              error->message);
         ow_warn(report, "this machine's NVIDIA GPU is not used: %s", error->message);
     }
-    return open_cpu(threads, device, error);
+    return open_cpu(threads, report, device, error);
 }
 
 // The N of "cuda:N", `own` for "cuda", and otherwise -1.
@@ -53,7 +53,7 @@ ow_status ow_device_open_own(const char *name, int card, int threads, const ow_c
     if (!name)
         return open_best(card, threads, report, device, error);
     if (strcmp(name, "cpu") == 0)
-        return open_cpu(threads, device, error);
+        return open_cpu(threads, report, device, error);
     if (card_number(name, card) < 0)
         return ow_refuse(error, "--device %s: no such device; use cpu, cuda or cuda:N", name);
     const ow_status status = ow_cuda_device_open(card_number(name, card), device, error);

@@ -28,7 +28,7 @@ typedef struct {
         OW_WITHIN_DEVICE, // `from` to `to`, as are the next two
         OW_FROM_HOST,
         OW_TO_HOST,
-        OW_FROM_FILE, // whole pages: `offset` and `to` are page-aligned, and `bytes` is rounded up
+        OW_FROM_FILE, // whole pages: `offset` and a host's `to` are page-aligned, and `bytes` is rounded up
         OW_TO_FILE,   // likewise
         OW_GATHER,    // to[i] = the rows[i]-th row of `bytes` bytes of the table at `offset`, or at `from` if no file
     } kind;
@@ -54,7 +54,8 @@ struct ow_device {
 
     // What it can still allocate, less a reserve for its driver. NULL where its memory is the host's.
     uint64_t (*free_bytes)(ow_device *self);
-    // Zeroed, page-aligned and already resident; NULL if there is no room.
+    // Zeroed and already resident; NULL if there is no room. It is page-aligned on the host, and to 256 bytes on a GPU.
+    // If the user asks to stop meanwhile, not all of it may be resident, and that counts as a failed transfer.
     void *(*allocate)(ow_device *self, ow_memory_kind kind, size_t bytes);
     void (*release)(ow_device *self, ow_memory_kind kind, void *memory, size_t bytes);
 
@@ -103,4 +104,4 @@ ow_status ow_device_open_own(const char *name, int card, int threads, const ow_c
 
 // Queues around an executor, which the device takes over even if this fails.
 typedef struct ow_executor ow_executor;
-ow_status ow_host_device_open(ow_executor *executor, ow_device **device, ow_error *error);
+ow_status ow_host_device_open(ow_executor *executor, const ow_callbacks *report, ow_device **device, ow_error *error);

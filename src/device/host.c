@@ -8,7 +8,7 @@
 #include "device/executor.h"
 #include "device/transfer.h"
 
-enum { QUEUE_DEPTH = 1024 };
+enum { QUEUE_DEPTH = 1024, BYTES_BETWEEN_POLLS = 64 << 20 };
 
 typedef struct {
     enum { RUN, COPY, WAIT } kind;
@@ -35,6 +35,7 @@ typedef struct {
 struct host {
     ow_device device;
     ow_executor *executor;
+    ow_callbacks report;
     ow_monitor *monitor; // guards all below
     queue queues[OW_QUEUE_COUNT];
     bool skipping, closing;
@@ -45,11 +46,33 @@ struct host {
 
 #define QUEUE_BYTES (ow_round_up(QUEUE_DEPTH * sizeof(command), OW_PAGE) + OW_GATHER_WINDOW)
 
-static void *allocate(ow_device *self, ow_memory_kind kind, size_t bytes) {
-    (void)self, (void)kind;
+// Inside the monitor.
+static void keep_failure(host *self, ow_status status, const ow_error *error) {
+    if (status == OW_OK || self->skipping)
+        return;
+    self->status = status;
+    self->failure = *error;
+    self->skipping = true;
+}
+
+static bool is_stopped(host *self) {
+    ow_error error;
+    const ow_status status = ow_check_stop(&self->report, &error);
+    ow_monitor_enter(self->monitor);
+    keep_failure(self, status, &error);
+    ow_monitor_leave(self->monitor);
+    return status != OW_OK;
+}
+
+// Touching gigabytes takes seconds, which a stop does not wait for.
+static void *allocate(ow_device *device, ow_memory_kind kind, size_t bytes) {
+    (void)kind;
     volatile char *memory = ow_pages_alloc(bytes);
-    for (size_t at = 0; memory && at < bytes; at += OW_PAGE)
+    for (size_t at = 0; memory && at < bytes; at += OW_PAGE) {
+        if (at > 0 && at % BYTES_BETWEEN_POLLS == 0 && is_stopped((host *)device))
+            break;
         memory[at] = 0;
+    }
     return (void *)memory;
 }
 
@@ -89,11 +112,7 @@ static void execute(host *self, queue *own, const command *next) {
     else
         status = ow_transfer_on_host(&next->transfer, own->window, &error);
     ow_monitor_enter(self->monitor);
-    if (status != OW_OK && !self->skipping) {
-        self->status = status;
-        self->failure = error;
-        self->skipping = true;
-    }
+    keep_failure(self, status, &error);
 }
 
 static void serve(void *argument) {
@@ -272,13 +291,14 @@ static ow_status start_queues(host *self, ow_error *error) {
     return OW_OK;
 }
 
-ow_status ow_host_device_open(ow_executor *executor, ow_device **device, ow_error *error) {
+ow_status ow_host_device_open(ow_executor *executor, const ow_callbacks *report, ow_device **device, ow_error *error) {
     host *self = ow_alloc(1, sizeof *self);
     if (!self) {
         executor->close(executor);
         return ow_out_of_memory(error);
     }
     self->executor = executor;
+    self->report = *report;
     self->device = (ow_device){
         .name = "cpu",
         .detail = executor->name,

@@ -11,7 +11,8 @@ enum { MANY = 5000 }; // several times what a queue holds
 // An operation's workspace is an int, which gets its place in the order of running, from 1.
 static struct {
     ow_monitor *monitor;
-    bool held; // operations do not end while this is set
+    bool held;  // operations do not end while this is set
+    bool stops; // the next time that the device asks
     int started, places[MANY];
 } bench;
 
@@ -27,6 +28,13 @@ static void note(const ow_executor *self, const ow_op *op, void *workspace) {
         ow_monitor_wait(bench.monitor);
     ow_monitor_leave(bench.monitor);
     *(int *)workspace = place;
+}
+
+static bool stops_once(void *user) {
+    (void)user;
+    const bool stops = bench.stops;
+    bench.stops = false;
+    return stops;
 }
 
 static void close_nothing(ow_executor *self) {
@@ -127,12 +135,27 @@ static void abandoning_skips_all_that_has_not_begun(void **state) {
     assert_int_equal(bench.places[1], 2);
 }
 
+static void a_stop_cuts_a_large_allocation_short_and_is_not_lost(void **state) {
+    (void)state;
+    const size_t bytes = 512 * OW_MIB;
+    const uint64_t before = ow_resident_bytes();
+    bench.stops = true;
+    char *memory = device->allocate(device, OW_DEVICE_MEMORY, bytes);
+    assert_non_null(memory);
+    assert_true(ow_resident_bytes() < before + bytes / 2);
+    assert_int_equal(memory[bytes - 1], 0);
+    enqueue(0);
+    assert_int_equal(device->finish(device, &test_error), OW_INTERRUPTED);
+    assert_int_equal(bench.started, 0);
+    device->release(device, OW_DEVICE_MEMORY, memory, bytes);
+}
+
 static int open_device(void **state) {
     (void)state;
     static ow_executor executor = {"noting", .run = note, .close = close_nothing};
     memset(&bench, 0, sizeof bench);
     bench.monitor = ow_monitor_new();
-    return (int)ow_host_device_open(&executor, &device, &test_error);
+    return (int)ow_host_device_open(&executor, &(ow_callbacks){.should_stop = stops_once}, &device, &test_error);
 }
 
 static int close_device(void **state) {
@@ -150,6 +173,8 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_failed_read_skips_what_follows_and_is_reported_once, open_device,
                                         close_device),
         cmocka_unit_test_setup_teardown(abandoning_skips_all_that_has_not_begun, open_device, close_device),
+        cmocka_unit_test_setup_teardown(a_stop_cuts_a_large_allocation_short_and_is_not_lost, open_device,
+                                        close_device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
