@@ -28,7 +28,8 @@ static int mend(void **state) {
     test_listener_free(&heard);
     heard = (test_listener){0};
     return unsetenv("ONEWAY_SIM_SKIP_KERNEL") || unsetenv("ONEWAY_SIM_DROP_BARRIERS") ||
-           unsetenv("ONEWAY_SIM_DRIVER") || unsetenv("ONEWAY_SIM_CAPABILITY") || unsetenv("ONEWAY_SIM_SEED");
+           unsetenv("ONEWAY_SIM_DRIVER") || unsetenv("ONEWAY_SIM_CAPABILITY") || unsetenv("ONEWAY_SIM_SEED") ||
+           unsetenv("ONEWAY_SIM_CARDS");
 }
 
 // ---- Faults that may crash, and so get a process of their own ----
@@ -104,6 +105,36 @@ static void the_host_cannot_touch_device_memory(void **state) {
     }
     device->release(device, OW_DEVICE_MEMORY, memory, 3 * OW_PAGE);
     device->close(device);
+}
+
+// The simulator aborts if a card is given work while the other's context is current.
+static void two_cards_take_turns_on_one_thread(void **state) {
+    (void)state;
+    ow_device *cards[2];
+    float *memory[2], values[2] = {3, 5};
+    setenv("ONEWAY_SIM_CARDS", "2", 1);
+    for (int i = 0; i < 2; i++)
+        assert_ok(ow_device_open(i ? "cuda:1" : "cuda:0", 1, NULL, &cards[i], &test_error));
+    for (int i = 0; i < 2; i++)
+        memory[i] = cards[i]->allocate(cards[i], OW_DEVICE_MEMORY, sizeof(float));
+    for (int i = 0; i < 2; i++)
+        cards[i]->copy(cards[i], OW_COMPUTE,
+                       &(ow_transfer){OW_FROM_HOST, memory[i], &values[i], .bytes = sizeof(float)});
+    for (int i = 0; i < 2; i++) {
+        const ow_tensor one = {memory[i], sizeof(float), 1, 1, OW_F32};
+        cards[i]->run(cards[i], &(ow_op){OW_OP_SCALE_ROWS, .attributes.scale = 2, .operand = {one, one}}, NULL);
+    }
+    for (int i = 0; i < 2; i++)
+        cards[i]->wait(cards[i], OW_DOWNLOAD, cards[i]->record(cards[i], OW_COMPUTE));
+    for (int i = 0; i < 2; i++)
+        cards[i]->copy(cards[i], OW_DOWNLOAD,
+                       &(ow_transfer){OW_TO_HOST, &values[i], memory[i], .bytes = sizeof(float)});
+    for (int i = 0; i < 2; i++) {
+        assert_ok(cards[i]->finish(cards[i], &test_error));
+        cards[i]->release(cards[i], OW_DEVICE_MEMORY, memory[i], sizeof(float));
+        cards[i]->close(cards[i]);
+    }
+    assert_true(values[0] == 6 && values[1] == 10);
 }
 
 // ---- Faults that the program must notice by itself ----
@@ -235,6 +266,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(dropped_waits_are_caught_on_every_stream, mend),
         cmocka_unit_test(the_host_cannot_touch_device_memory),
+        cmocka_unit_test_teardown(two_cards_take_turns_on_one_thread, mend),
         cmocka_unit_test_teardown(a_dropped_barrier_is_caught, mend),
         cmocka_unit_test_teardown(broken_attention_is_left_out_or_refused, mend),
         cmocka_unit_test_teardown(another_broken_operation_refuses_the_run, mend),

@@ -11,6 +11,12 @@
 namespace sim {
 namespace {
 std::mt19937_64 generator; // seeded with the context
+char contexts[2];          // only their addresses count
+thread_local CUcontext current;
+
+int card_count() {
+    return (int)setting("ONEWAY_SIM_CARDS", 1);
+}
 
 int capability() {
     return (int)setting("ONEWAY_SIM_CAPABILITY", 86);
@@ -40,6 +46,10 @@ uint64_t next_random() {
     return generator();
 }
 
+CUcontext current_context() {
+    return current;
+}
+
 } // namespace sim
 
 using namespace sim;
@@ -61,13 +71,13 @@ CUresult cuGetErrorString(CUresult result, const char **text) {
 }
 
 CUresult cuDeviceGetCount(int *count) {
-    *count = 1;
+    *count = card_count();
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int index) {
     *device = index;
-    return index == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+    return index < card_count() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice) {
@@ -91,10 +101,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice) {
     }
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice card) {
     generator.seed((uint64_t)setting("ONEWAY_SIM_SEED", 0));
     reset_streams();
-    *context = (CUcontext)&generator;
+    *context = (CUcontext)&contexts[card];
     return CUDA_SUCCESS;
 }
 
@@ -103,7 +113,9 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) {
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
-    return context == (CUcontext)&generator ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+    current = context;
+    return context == (CUcontext)&contexts[0] || context == (CUcontext)&contexts[1] ? CUDA_SUCCESS
+                                                                                    : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 // The image only has to be a fat binary: the kernels that run are this library's own.

@@ -4,11 +4,12 @@
 //   their events allow, so a missing wait gives a wrong result.
 // - A warp runs on to its next barrier before another starts, and blocks run in a scrambled order.
 // - Fresh device and shared memory is NaN, as is the target of a background copy until it has been waited for.
-// - The host faults if it touches device memory.
+// - The host faults if it touches device memory, or puts work on a stream whose context is not the current one.
 //
 // It reads these variables when a context is made:
 //   ONEWAY_SIM_SEED          picks the orders (0)
 //   ONEWAY_SIM_CAPABILITY    75 or 86 (86); the kernels are the same code for both
+//   ONEWAY_SIM_CARDS         how many there are, up to 2 (1); they share their memory
 //   ONEWAY_SIM_MEMORY_MIB    (2048)
 //   ONEWAY_SIM_PINNED_REGIONS how many regions may be pinned at once (any)
 //   ONEWAY_SIM_DRIVER        the driver's version, as 12040 (that of the headers)
@@ -31,6 +32,7 @@ namespace sim {
 [[noreturn]] void fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
 long setting(const char *name, long fallback);
 uint64_t next_random();
+CUcontext current_context();
 
 // ---- memory.cpp ----
 

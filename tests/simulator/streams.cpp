@@ -20,6 +20,7 @@ struct CUstream_st {
     std::deque<command> commands;
     uint64_t urgency;
     long number; // in order of creation
+    CUcontext context;
 };
 
 struct CUevent_st {
@@ -60,6 +61,8 @@ void push(CUstream stream, std::function<void()> work) {
     require_host_thread("a launch");
     if (std::find(streams.begin(), streams.end(), stream) == streams.end())
         fault("work was put on the default stream, or on one that does not exist");
+    if (stream->context != current_context())
+        fault("work was put on a stream of another context than the current one");
     stream->commands.push_back({nullptr, std::move(work)});
 }
 
@@ -86,7 +89,7 @@ void run_all_streams() {
 using namespace sim;
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) {
-    *stream = new CUstream_st{{}, next_random(), streams_made++};
+    *stream = new CUstream_st{{}, next_random(), streams_made++, current_context()};
     streams.push_back(*stream);
     std::sort(streams.begin(), streams.end(), [](CUstream a, CUstream b) { return a->urgency > b->urgency; });
     return CUDA_SUCCESS;

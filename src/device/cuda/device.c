@@ -64,7 +64,7 @@ static const ow_cuda_operation *operation_of(const ow_op *op) {
 }
 
 static const char *refusal(const ow_device *device, const ow_op *op) {
-    const ow_cuda *cuda = (const ow_cuda *)device;
+    const ow_cuda *cuda = ow_cuda_enter(device);
     if (op->attributes.precision == OW_PRECISION_INT8)
         return "int8 products run only on the CPU; --quantize int8 stores weights in 8 bits on any device";
     if (op->attributes.precision == OW_PRECISION_BF16 && device->fastest_float != OW_PRECISION_BF16)
@@ -73,13 +73,13 @@ static const char *refusal(const ow_device *device, const ow_op *op) {
 }
 
 static size_t prepare(ow_device *device, const ow_op *op, const ow_pack_bounds *bounds) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     const bool failed = atomic_load(&cuda->skipping); // a graph that did not build would take seconds to fail again
     return operation_of(op)->workspace_bytes && !failed ? operation_of(op)->workspace_bytes(cuda, op, bounds) : 0;
 }
 
 static void run(ow_device *device, const ow_op *op, void *workspace) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     if (atomic_load(&cuda->skipping))
         return;
     cuda->queues[OW_COMPUTE].busy = true;
@@ -93,7 +93,7 @@ static int32_t cell_rows(const ow_device *device, int32_t rows) {
 
 static uint64_t free_bytes(ow_device *device) {
     size_t available = 0, total = 0;
-    ((ow_cuda *)device)->api.cuMemGetInfo(&available, &total);
+    ow_cuda_enter(device)->api.cuMemGetInfo(&available, &total);
     return available - OW_MIN(available, RESERVE_BYTES);
 }
 
@@ -112,7 +112,7 @@ static void *pin(ow_cuda *cuda, size_t bytes) {
 }
 
 static void *allocate(ow_device *device, ow_memory_kind kind, size_t bytes) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     CUdeviceptr address;
     if (kind == OW_PINNED_MEMORY)
         return pin(cuda, bytes);
@@ -124,7 +124,7 @@ static void *allocate(ow_device *device, ow_memory_kind kind, size_t bytes) {
 }
 
 static void release(ow_device *device, ow_memory_kind kind, void *memory, size_t bytes) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     if (kind == OW_DEVICE_MEMORY) {
         cuda->api.cuMemFree(ow_device_address(memory));
         return;
@@ -140,7 +140,7 @@ static void release(ow_device *device, ow_memory_kind kind, void *memory, size_t
 }
 
 static void close_cuda(ow_device *device) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     if (device->link)
         device->link->close(device->link);
     if (cuda->context) {

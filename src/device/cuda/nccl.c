@@ -53,12 +53,13 @@ static ow_status connect_ranks(ow_link *link, const ow_link_id *id, int rank, in
     ow_nccl_config config = {sizeof config, OW_NCCL_MAGIC, OW_NCCL_OLDEST, .blocking = 0};
     ow_nccl_id given;
     memcpy(&given, id, sizeof given);
+    ow_cuda_enter(&self->cuda->device); // NCCL takes the current context's GPU
     return check(self, self->api.ncclCommInitRankConfig(&self->comm, ranks, given, rank, &config), "to connect", error);
 }
 
 static ow_status sum(ow_link *link, ow_error *error) {
     const nccl *self = (nccl *)link;
-    ow_cuda_queue *queue = &self->cuda->queues[OW_COMPUTE];
+    ow_cuda_queue *queue = &ow_cuda_enter(&self->cuda->device)->queues[OW_COMPUTE];
     queue->busy = true;
     const int result = self->api.ncclAllReduce(link->numbers, link->numbers, OW_CLUSTER_FLOATS, OW_NCCL_FLOAT32,
                                                OW_NCCL_SUM, self->comm, queue->stream);

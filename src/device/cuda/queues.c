@@ -4,7 +4,7 @@
 #include "base/system.h"
 
 static ow_event record(ow_device *device, ow_queue index) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     ow_cuda_queue *queue = &cuda->queues[index];
     if (queue->busy) {
         CUevent event = queue->events[++queue->tickets % OW_CUDA_EVENTS];
@@ -16,7 +16,7 @@ static ow_event record(ow_device *device, ow_queue index) {
 }
 
 static bool happened(ow_device *device, ow_event event) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     const ow_cuda_queue *queue = &cuda->queues[event.queue];
     return event.ticket == 0 || event.ticket + OW_CUDA_EVENTS <= queue->tickets ||
            cuda->api.cuEventQuery(queue->events[event.ticket % OW_CUDA_EVENTS]) != CUDA_ERROR_NOT_READY;
@@ -31,7 +31,7 @@ static void count_oldest_stall(ow_cuda *cuda) {
 }
 
 static void wait_for(ow_device *device, ow_queue index, ow_event event) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     ow_cuda_queue *queue = &cuda->queues[index];
     if (event.queue == index || happened(device, event))
         return;
@@ -49,7 +49,7 @@ static void wait_for(ow_device *device, ow_queue index, ow_event event) {
 
 // A transfer ends on its queue's own stream, so the host streams need no asking.
 static bool drain(ow_device *device, double seconds) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     const double start = ow_seconds();
     for (int index = 0; index < OW_QUEUE_COUNT;) {
         const double waited = ow_seconds() - start;
@@ -68,7 +68,7 @@ static void abandon(ow_device *device) {
 }
 
 static ow_status finish(ow_device *device, ow_error *error) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     for (ow_cuda_queue *queue = cuda->queues; queue < cuda->queues + OW_QUEUE_COUNT; queue++) {
         if (queue->stream)
             OW_DRIVER(cuda, cuStreamSynchronize, queue->stream);

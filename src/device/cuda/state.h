@@ -77,6 +77,15 @@ struct ow_cuda {
     ow_error failure;
 };
 
+// Every entry into the device begins with this. The driver acts on the thread's current context, and since the last
+// call another device, or the program around the library, may have made its own current.
+static inline ow_cuda *ow_cuda_enter(const ow_device *device) {
+    ow_cuda *cuda = (ow_cuda *)device;
+    if (cuda->context)
+        cuda->api.cuCtxSetCurrent(cuda->context);
+    return cuda;
+}
+
 // Calls the driver, keeps a failure, and is true on success.
 #define OW_DRIVER(cuda, function, ...) ow_cuda_check(cuda, (cuda)->api.function(__VA_ARGS__), #function)
 bool ow_cuda_check(ow_cuda *cuda, CUresult result, const char *call);

@@ -113,7 +113,7 @@ static bool is_pinned(const ow_cuda *cuda, const void *memory) {
 }
 
 void ow_cuda_copy(ow_device *device, ow_queue index, const ow_transfer *transfer) {
-    ow_cuda *cuda = (ow_cuda *)device;
+    ow_cuda *cuda = ow_cuda_enter(device);
     ow_cuda_queue *queue = &cuda->queues[index];
     const CUdeviceptr to = ow_device_address(transfer->to), from = ow_device_address(transfer->from);
     if (atomic_load(&cuda->skipping) || transfer->bytes == 0)
