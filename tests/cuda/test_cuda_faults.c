@@ -29,7 +29,7 @@ static int mend(void **state) {
     heard = (test_listener){0};
     return unsetenv("ONEWAY_SIM_SKIP_KERNEL") || unsetenv("ONEWAY_SIM_DROP_BARRIERS") ||
            unsetenv("ONEWAY_SIM_DRIVER") || unsetenv("ONEWAY_SIM_CAPABILITY") || unsetenv("ONEWAY_SIM_SEED") ||
-           unsetenv("ONEWAY_SIM_CARDS");
+           unsetenv("ONEWAY_SIM_CARDS") || unsetenv("ONEWAY_SIM_NO_BINARY") || unsetenv("CUDA_VISIBLE_DEVICES");
 }
 
 // ---- Faults that may crash, and so get a process of their own ----
@@ -180,9 +180,20 @@ static void another_broken_operation_refuses_the_run(void **state) {
     setenv("ONEWAY_SIM_SKIP_KERNEL", "ow_glu_back", 1);
     assert_refused(attempt(OW_TRAIN, tiny, "precision=f32"), "glu_back failed its self-test");
     assert_contains(test_error.message, "--device cpu");
+}
+
+static void doctor_examines_every_operation(void **state) {
+    (void)state;
+    setenv("ONEWAY_SIM_SKIP_KERNEL", "ow_", 1);
     setenv("ONEWAY_SIM_CAPABILITY", "75", 1); // which has less to examine
     assert_failed(attempt(OW_DOCTOR, NULL, ""), "a self-test failed");
-    assert_contains(heard.output.data, "f32 glu_back: WRONG");
+    for (ow_op_kind kind = 0; kind < OW_OP_COUNT; kind++) {
+        char line[64];
+        snprintf(line, sizeof line, "f32 %s: WRONG", ow_op_signature_of(kind)->name);
+        const bool needs_no_kernel = kind == OW_OP_LINEAR_BACK || kind == OW_OP_WEIGHT_GRAD;
+        if (!needs_no_kernel)
+            assert_contains(heard.output.data, ow_attends(kind) ? "flash attention: WRONG" : line);
+    }
     assert_contains(strstr(heard.output.data, "f32 glu_back: WRONG") + 1, "f32 glu_back: WRONG"); // another activation
 }
 
@@ -211,6 +222,27 @@ static void what_the_card_cannot_do_is_refused(void **state) {
     setenv("ONEWAY_SIM_DRIVER", "11040", 1);
     assert_refused(attempt(OW_TRAIN, tiny, "device=cuda"), "the NVIDIA driver is for CUDA 11.4");
     assert_contains(test_error.message, "--device cpu");
+}
+
+static void a_card_that_is_hidden_or_has_no_kernels_is_refused_with_the_fix(void **state) {
+    (void)state;
+    setenv("ONEWAY_SIM_NO_BINARY", "1", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, ""), "build it with -DONEWAY_CUDA_ARCHITECTURES=86");
+    setenv("ONEWAY_SIM_CARDS", "0", 1);
+    setenv("CUDA_VISIBLE_DEVICES", "7", 1);
+    assert_refused(attempt(OW_TRAIN, tiny, "device=cuda"), "CUDA_VISIBLE_DEVICES='7' leaves the driver no GPU");
+}
+
+static void doctor_goes_on_past_a_card_that_cannot_be_used(void **state) {
+    (void)state;
+    setenv("ONEWAY_SIM_CARDS", "2", 1);
+    setenv("ONEWAY_SIM_CAPABILITY", "61", 1);
+    assert_ok(attempt(OW_DOCTOR, NULL, "json"));
+    json_t *result = json_loads(heard.output.data, 0, NULL);
+    const json_t *second = json_array_get(json_object_get(result, "devices"), 2);
+    assert_string_equal(json_string_value(json_object_get(second, "name")), "cuda:1");
+    assert_contains(json_string_value(json_object_get(second, "reason")), "older than sm_75");
+    json_decref(result);
 }
 
 // An empty file hides a real driver, where there is one.
@@ -270,8 +302,11 @@ int main(void) {
         cmocka_unit_test_teardown(a_dropped_barrier_is_caught, mend),
         cmocka_unit_test_teardown(broken_attention_is_left_out_or_refused, mend),
         cmocka_unit_test_teardown(another_broken_operation_refuses_the_run, mend),
+        cmocka_unit_test_teardown(doctor_examines_every_operation, mend),
         cmocka_unit_test(what_cannot_be_pinned_streams_from_the_disk),
         cmocka_unit_test_teardown(what_the_card_cannot_do_is_refused, mend),
+        cmocka_unit_test_teardown(a_card_that_is_hidden_or_has_no_kernels_is_refused_with_the_fix, mend),
+        cmocka_unit_test_teardown(doctor_goes_on_past_a_card_that_cannot_be_used, mend),
         cmocka_unit_test(a_missing_driver_is_refused),
         cmocka_unit_test_teardown(doctor_and_plan_describe_a_sound_card, mend),
     };

@@ -55,7 +55,7 @@ CUcontext current_context() {
 using namespace sim;
 
 CUresult cuInit(unsigned) {
-    return CUDA_SUCCESS;
+    return card_count() > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 CUresult cuDriverGetVersion(int *version) {
@@ -121,6 +121,8 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 // The image only has to be a fat binary: the kernels that run are this library's own.
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     const uint32_t magic = 0xba55ed50;
+    if (setting("ONEWAY_SIM_NO_BINARY", 0))
+        return CUDA_ERROR_NO_BINARY_FOR_GPU;
     *module = (CUmodule)image;
     return memcmp(image, &magic, sizeof magic) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
 }

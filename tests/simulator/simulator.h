@@ -17,6 +17,7 @@
 //   ONEWAY_SIM_DROP_WAITS    the stream, counted in order of creation, whose waits are ignored
 //   ONEWAY_SIM_DROP_BARRIERS the kernel whose __syncthreads does nothing
 //   ONEWAY_SIM_SKIP_KERNEL   kernels whose name starts with this do nothing
+//   ONEWAY_SIM_NO_BINARY     if 1, no kernel was built for this card
 #pragma once
 
 #include <cstddef>

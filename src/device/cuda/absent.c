@@ -1,12 +1,10 @@
 // Stands in for this folder in a build without CUDA.
 #include "device/cuda.h"
 
-#include "base/system.h"
-
 const bool ow_built_with_cuda = false;
 
-bool ow_cuda_card_exists(void) {
-    return ow_nvidia_card_present();
+int ow_cuda_card_count(void) {
+    return 0;
 }
 
 ow_status ow_cuda_device_open(int index, ow_device **device, ow_error *error) {

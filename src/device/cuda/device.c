@@ -3,7 +3,6 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "base/system.h"
 #include "device/cuda/state.h"
 #include "device/link.h"
 
@@ -189,13 +188,11 @@ static ow_status start(ow_cuda *cuda, int index, ow_error *error) {
     return ow_blas_open(cuda, error);
 }
 
-// A container or a virtual machine may show its card to the driver alone.
-bool ow_cuda_card_exists(void) {
+int ow_cuda_card_count(void) {
     ow_driver api;
     ow_error ignored;
     int count = 0;
-    return ow_nvidia_card_present() ||
-           (ow_driver_load(&api, &ignored) == OW_OK && api.cuDeviceGetCount(&count) == CUDA_SUCCESS && count > 0);
+    return ow_driver_load(&api, &ignored) == OW_OK && api.cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
 }
 
 ow_status ow_cuda_device_open(int index, ow_device **device, ow_error *error) {

@@ -3,6 +3,8 @@
 #include "base/library.h"
 #include "base/numbers.h"
 
+#include <stdlib.h>
+
 const char *ow_driver_describe(const ow_driver *api, CUresult result) {
     const char *text = NULL;
     return api->cuGetErrorString(result, &text) == CUDA_SUCCESS && text ? text : "an unknown error";
@@ -21,6 +23,9 @@ ow_status ow_driver_load(ow_driver *api, ow_error *error) {
                          "driver, or build with an older toolkit",
                          version / 1000, version % 1000 / 10, MAJOR);
     const CUresult result = api->cuInit(0);
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES"); // which nvidia-smi does not heed
+    if (visible && (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_INVALID_DEVICE))
+        return ow_refuse(error, "CUDA_VISIBLE_DEVICES='%s' leaves the driver no GPU; correct or unset it", visible);
     if (result != CUDA_SUCCESS)
         return ow_refuse(error, "the NVIDIA driver does not start: %s; see what nvidia-smi says",
                          ow_driver_describe(api, result));

@@ -46,10 +46,13 @@ int32_t ow_cuda_cell_rows(int32_t rows) {
 // ---- Kernels ----
 
 bool ow_cuda_load_modules(ow_cuda *cuda) {
-    bool ok = true;
-    for (int i = 0; ok && i < OW_CUDA_MODULES && ow_cuda_images[i]; i++)
-        ok = OW_DRIVER(cuda, cuModuleLoadData, &cuda->modules[i], ow_cuda_images[i]);
-    return ok;
+    CUresult result = CUDA_SUCCESS;
+    for (int i = 0; result == CUDA_SUCCESS && i < OW_CUDA_MODULES && ow_cuda_images[i]; i++)
+        result = cuda->api.cuModuleLoadData(&cuda->modules[i], ow_cuda_images[i]);
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        ow_cuda_fail(cuda, "this oneway has no kernels for the GPU (%s); build it with -DONEWAY_CUDA_ARCHITECTURES=%d",
+                     cuda->description, cuda->card.capability);
+    return ow_cuda_check(cuda, result, "cuModuleLoadData");
 }
 
 void ow_cuda_unload_modules(ow_cuda *cuda) {

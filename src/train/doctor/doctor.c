@@ -11,6 +11,7 @@
 #include "train/rates.h"
 
 #include <math.h>
+#include <stdio.h>
 
 typedef struct {
     ow_device *device;
@@ -19,7 +20,19 @@ typedef struct {
     bool ok; // of the device in hand
 } examination;
 
-// The operations that a Llama has no use for. An operand is {cols} for an activation, or {cols, rows} for a weight.
+enum { OF_TARGETS = -1, OF_CONTEXT = -2 };
+
+static ow_value value_of(int32_t cols, int32_t rows) {
+    if (rows > 0)
+        return (ow_value){OW_WEIGHT, OW_F32, rows, cols};
+    return (ow_value){rows == OF_TARGETS   ? OW_TARGET_ROWS
+                      : rows == OF_CONTEXT ? OW_CONTEXT_ROWS
+                                           : OW_TOKEN_ROWS,
+                      OW_F32, 0, cols};
+}
+
+// The operations that a Llama's full training has no use for. An operand is {cols, rows} for a weight, and for an
+// activation {cols}, or {cols, OF_...} if its rows are not the pack's.
 static void add_other_nodes(ow_graph *graph) {
     static const struct {
         ow_op_kind kind;
@@ -46,14 +59,18 @@ static void add_other_nodes(ow_graph *graph) {
         {OW_OP_COLUMNS, {.columns = {1, 1, 2, true}}, {{5760}, {2880}}},
         {OW_OP_SCALE_ROWS, {1}, {{48}, {48}, {1, 1}, {48, 1}, {48}}},
         {OW_OP_ROW_DOT, {1}, {{1}, {48}, {48}}},
+        {OW_OP_GLU, {.glu = {OW_GELU_TANH}}, {{40}, {40}, {40}}},
+        {OW_OP_ROPE, {.rope = {24, .neighbours = true}}, {{48}, {48}, {24}}},
+        {OW_OP_DROPOUT, {.dropout = {0.25F, OW_OF_TOKENS, 1}}, {{48}, {48}}},
+        {OW_OP_CACHE_WRITE, {0}, {{48}, {48}}},
+        {OW_OP_JOIN, {0}, {{48}, {48, OF_CONTEXT}, {48, OF_TARGETS}}},
+        {OW_OP_SPLIT, {0}, {{48, OF_CONTEXT}, {48, OF_TARGETS}, {48}}},
+        {OW_OP_MODULATE, {.modulate = {1, .rows = OW_OF_TOKENS}}, {{48}, {48}, {96}, {48}}},
     };
     for (size_t i = 0; i < OW_COUNT(others); i++) {
         ow_node node = {others[i].kind, .attributes = others[i].attributes};
-        for (int j = 0; j < OW_MAX_OPERANDS && others[i].operands[j][0]; j++) {
-            const int32_t cols = others[i].operands[j][0], rows = others[i].operands[j][1];
-            node.operand[j] =
-                ow_graph_add_value(graph, (ow_value){rows ? OW_WEIGHT : OW_TOKEN_ROWS, OW_F32, rows, cols});
-        }
+        for (int j = 0; j < OW_MAX_OPERANDS && others[i].operands[j][0]; j++)
+            node.operand[j] = ow_graph_add_value(graph, value_of(others[i].operands[j][0], others[i].operands[j][1]));
         ow_graph_add_node(graph, node);
     }
 }
@@ -163,20 +180,30 @@ static bool examine(examination *e, const char *name) {
     return e->ok && status == OW_OK;
 }
 
-static bool examine_cards(examination *e) {
-    bool ok = true;
-    ow_error error;
-    int index = 0;
-    for (; ow_cuda_device_open(index, &e->device, &error) == OW_OK; index++)
-        ok &= examine(e, ow_name(&e->graph, index ? "cuda:%d" : "cuda", index));
-    if (index == 0)
-        ow_text_addf(&e->words, "cuda: not available: %s\n", error.message);
-    if (index > 0 || !ow_cuda_card_exists())
-        return ok;
-    ow_text_add(&e->json, ", {\"name\": \"cuda\", \"ok\": false, \"attention\": [], \"reason\": ");
-    ow_json_append_string(&e->json, error.message, strlen(error.message));
+// That is no failure of a self-test. JSON lists only cards that exist.
+static void write_unusable(examination *e, const char *name, const char *reason) {
+    ow_text_addf(&e->words, "%s: not available: %s\n", name, reason);
+    if (!ow_cuda_card_exists())
+        return;
+    ow_text_addf(&e->json, ", {\"name\": \"%s\", \"ok\": false, \"attention\": [], \"reason\": ", name);
+    ow_json_append_string(&e->json, reason, strlen(reason));
     ow_text_add(&e->json, "}");
-    return true; // no self-test failed
+}
+
+// Where the driver shows no card, opening the first tells why.
+static bool examine_cards(examination *e) {
+    const int count = ow_cuda_card_count();
+    bool ok = true;
+    for (int index = 0; index < OW_MAX(count, 1); index++) {
+        char name[24];
+        ow_error error;
+        snprintf(name, sizeof name, index ? "cuda:%d" : "cuda", index);
+        if (ow_cuda_device_open(index, &e->device, &error) == OW_OK)
+            ok &= examine(e, name);
+        else
+            write_unusable(e, name, error.message);
+    }
+    return ok;
 }
 
 ow_status ow_doctor(const ow_options *options, const ow_callbacks *report, ow_error *error) {

@@ -218,13 +218,17 @@ static int64_t options_of(const ow_graph *graph, const ow_node *node) {
         return attributes->norm.centered;
     case OW_OP_ROPE_TABLE:
         return graph->values[node->operand[OW_ROPE_TABLE_FREQUENCIES]].rows;
+    case OW_OP_ROPE:
+        return attributes->rope.neighbours;
+    case OW_OP_DROPOUT:
+        return attributes->dropout.rows;
     case OW_OP_GLU:
     case OW_OP_GLU_BACK:
         return attributes->glu.activation;
     case OW_OP_ATTENTION:
     case OW_OP_ATTENTION_BACK:
-        return (int64_t)attributes->attention.window << 32 | 2L * attributes->attention.head_size |
-               (attributes->attention.soft_cap != 0);
+        return (int64_t)attributes->attention.window << 32 | 4L * attributes->attention.head_size |
+               2L * attributes->attention.sees_ahead | (attributes->attention.soft_cap != 0);
     case OW_OP_ROUTE:
     case OW_OP_ROUTE_BACK:
         return attributes->route.normalized;
