@@ -420,7 +420,9 @@ static void the_self_test_catches_a_wrong_kernel(void **state) {
         ow_narrow_kernel broken = *sound_kernel;
         broken.multiply = multiply_with_one_wrong_lane;
         *slots[i] = &broken;
-        assert_failed(ow_narrow_self_test(cpu, &test_error), i == 0 ? "the int8 kernel" : "the bf16 kernel");
+        assert_failed(ow_narrow_self_test(cpu, "portable", &test_error),
+                      i == 0 ? "the int8 kernel" : "the bf16 kernel");
+        assert_contains(test_error.message, "set ONEWAY_ISA=portable");
         *slots[i] = sound_kernel;
     }
     executor->close(executor);
@@ -428,10 +430,18 @@ static void the_self_test_catches_a_wrong_kernel(void **state) {
         skip();
 }
 
+static void an_unknown_instruction_set_is_refused_with_the_choices(void **state) {
+    (void)state;
+    ow_executor *executor;
+    assert_refused(ow_cpu_executor_open("avx3", 1, &executor, &test_error), "ONEWAY_ISA=avx3");
+    assert_contains(test_error.message, ", portable");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(auto_is_bf16_only_where_it_gains),
         cmocka_unit_test(the_self_test_catches_a_wrong_kernel),
+        cmocka_unit_test(an_unknown_instruction_set_is_refused_with_the_choices),
         cmocka_unit_test(the_workspace_is_bounded),
         cmocka_unit_test_teardown(bf16_is_the_product_of_the_rounded_factors, free_owned),
         cmocka_unit_test_teardown(int8_is_near_the_product_and_alike_everywhere, free_owned),

@@ -80,13 +80,21 @@ static void close_cpu(ow_executor *self) {
     ow_free(self);
 }
 
+static ow_status refuse_set(const char *isa, ow_error *error) {
+    ow_error_set(error, "ONEWAY_ISA=%s: this processor has no such instruction set; unset it, or name one of: ref",
+                 isa);
+    for (size_t i = 0; ow_cpu_isa_at(i); i++)
+        ow_error_set(error, "%s, %s", error->message, ow_cpu_isa_at(i));
+    return OW_REFUSED;
+}
+
 ow_status ow_cpu_executor_open(const char *isa, int threads, ow_executor **executor, ow_error *error) {
+    size_t index = 0;
     const instruction_set *set = usable_set_at(0);
-    for (size_t i = 1; set && isa && strcmp(isa, set->name) != 0; i++)
-        set = usable_set_at(i);
+    while (set && isa && strcmp(isa, set->name) != 0)
+        set = usable_set_at(++index);
     if (!set)
-        return ow_refuse(error, "this processor cannot run the instruction set '%s'; its best is '%s'", isa,
-                         ow_cpu_isa_at(0));
+        return refuse_set(isa, error);
     ow_pool *pool;
     OW_TRY(ow_pool_new(threads, &pool, error));
     ow_cpu *cpu = ow_alloc(1, sizeof *cpu);
@@ -103,7 +111,7 @@ ow_status ow_cpu_executor_open(const char *isa, int threads, ow_executor **execu
         .pool = pool,
         .level2_bytes = ow_level2_cache_bytes(),
     };
-    ow_status status = ow_narrow_self_test(cpu, error);
+    ow_status status = ow_narrow_self_test(cpu, ow_cpu_isa_at(index + 1), error);
     if (status == OW_OK)
         *executor = &cpu->executor;
     else

@@ -43,7 +43,8 @@ static ow_status multiply(const ow_executor *executor, ow_precision precision, s
     return OW_OK;
 }
 
-static ow_status check(const ow_executor *executor, ow_precision precision, sample *data, ow_error *error) {
+static ow_status check(const ow_executor *executor, ow_precision precision, sample *data, const char *instead,
+                       ow_error *error) {
     OW_TRY(multiply(executor, precision, data, error));
     // About seven standard deviations of the error that rounding the factors makes.
     const double tolerance = (precision == OW_PRECISION_INT8 ? 0.06 : 0.015) * sqrt(DEPTH) / 3;
@@ -54,22 +55,22 @@ static ow_status check(const ow_executor *executor, ow_precision precision, samp
                     error,
                     "the %s kernel for the instruction set '%s' failed its self-test: it gave %g for a sum of %g. "
                     "The processor or this build is faulty; please report it, with the processor's and the compiler's "
-                    "names",
+                    "names. To do without it, set ONEWAY_ISA=%s",
                     precision == OW_PRECISION_INT8 ? "int8" : "bf16", executor->name, data->y[row][col],
-                    data->exact[row][col]);
+                    data->exact[row][col], instead);
     return OW_OK;
 }
 
-ow_status ow_narrow_self_test(const ow_cpu *cpu, ow_error *error) {
+ow_status ow_narrow_self_test(const ow_cpu *cpu, const char *instead, ow_error *error) {
     if (!cpu->bf16 && !cpu->int8)
         return OW_OK;
     sample *data = ow_alloc(1, sizeof *data);
     if (!data)
         return ow_out_of_memory(error);
     fill(data);
-    ow_status status = cpu->bf16 ? check(&cpu->executor, OW_PRECISION_BF16, data, error) : OW_OK;
+    ow_status status = cpu->bf16 ? check(&cpu->executor, OW_PRECISION_BF16, data, instead, error) : OW_OK;
     if (status == OW_OK && cpu->int8)
-        status = check(&cpu->executor, OW_PRECISION_INT8, data, error);
+        status = check(&cpu->executor, OW_PRECISION_INT8, data, instead, error);
     ow_free(data);
     return status;
 }

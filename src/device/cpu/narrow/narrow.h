@@ -50,4 +50,5 @@ extern const ow_narrow_kernel ow_int8_6x16_avx2, ow_int8_6x16_avx_vnni, ow_int8_
     ow_bf16_8x32_avx512_bf16, ow_int8_32x32_amx, ow_bf16_32x32_amx, ow_int8_8x8_neon_dot, ow_bf16_8x8_neon_bf16;
 
 // Runs one small product on each of the executor's micro-kernels, and fails if it differs from plain arithmetic.
-ow_status ow_narrow_self_test(const ow_cpu *cpu, ow_error *error);
+// The message then recommends the instruction set `instead`.
+ow_status ow_narrow_self_test(const ow_cpu *cpu, const char *instead, ow_error *error);
