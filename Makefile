@@ -27,6 +27,8 @@ PREFIX ?= /usr/local
 
 MAKEFLAGS += --no-print-directory
 compile = cmake --build $(BUILD) --parallel $(JOBS) --target
+# zsh and sh do not expand the ~ of PREFIX=~/.local.
+prefix = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 # Apart from CMake's own list, which the tests and `make dist` write anew.
 installed = $(BUILD)/installed.txt
 space := $() $()
@@ -78,7 +80,7 @@ gpu-check:
 
 install: configure
 	@$(compile) installable
-	@cmake --install $(BUILD) --prefix "$(PREFIX)"
+	@cmake --install $(BUILD) --prefix "$(prefix)"
 	@mv $(BUILD)/install_manifest.txt $(installed)
 
 uninstall:
