@@ -14,7 +14,7 @@ find_package(Iconv REQUIRED)
 
 if(NOT (LIBRARIES_FOUND AND IMAGES_FOUND AND CURL_FOUND AND CSV_LIBRARY AND CSV_INCLUDE_DIR)
    OR (ONEWAY_TESTS AND NOT CMOCKA_FOUND))
-  execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/scripts/install-deps.sh --no-root build ERROR_VARIABLE advice)
+  execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/scripts/install-deps.sh --check build ERROR_VARIABLE advice)
   message(NOTICE "\n${advice}") # which, unlike an error, keeps a command on one line
   message(FATAL_ERROR "Some C libraries are missing: see the lines above, and docs/install.md.")
 endif()

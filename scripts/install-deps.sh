@@ -4,7 +4,7 @@
 # It installs on Debian and Ubuntu only; elsewhere it prints the command to run, and fails.
 # The group cudnn is the headers of NVIDIA's cudnn-frontend. Where there is an nvcc, pip puts them in $BUILD (build).
 # The group parquet is DuckDB's library, which pip puts there too, unless ONEWAY_DUCKDB names one.
-# With --no-root first, it never runs apt, and prints the command instead.
+# With --no-root first, it prints apt's command in place of running it. With --check first, it does not run pip either.
 set -euo pipefail
 
 missing=() # of names for people
@@ -163,16 +163,19 @@ Without root, use a tarball that \`make dist\` wrote on another machine."
         give_up "That failed. $advice"
 }
 
-may_be_root=true
-[[ ${1:-} == --no-root ]] && may_be_root=false && shift
+may_be_root=true only_checks=false
+case ${1:-} in
+--check) may_be_root=false only_checks=true && shift ;;
+--no-root) may_be_root=false && shift ;;
+esac
 for group in "${@:-build}"; do
     case $group in
     build | emulators | fuzz | lint | mpi | dist | windows | wine | cudnn | parquet) "need_$group" ;;
-    *) give_up "usage: $0 [--no-root] [build] [emulators] [fuzz] [lint] [mpi] [dist] [windows] [wine] [cudnn] [parquet]" ;;
+    *) give_up "usage: $0 [--check|--no-root] [build] [emulators] [fuzz] [lint] [mpi] [dist] [windows] [wine] [cudnn] [parquet]" ;;
     esac
 done
 if [[ ${#missing[@]} == 0 ]]; then
-    install_with_pip
+    $only_checks || install_with_pip
     exit
 fi
 
