@@ -37,8 +37,10 @@ run_tests() {
     export WINEPREFIX=$folder/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe=' LC_ALL=C.UTF-8
     TMPDIR=$(mktemp -d "$folder/tmp-XXXXXX")
     export TMPDIR
-    trap 'rm -rf "$TMPDIR"' EXIT
-    [[ -f $WINEPREFIX/system.reg ]] || wineboot --init
+    # Left to a test to start, Wine's services would hold its output open, and ctest would wait for them.
+    trap 'wineserver -k || true; wineserver -w; rm -rf "$TMPDIR"' EXIT
+    mkdir -p "$WINEPREFIX"
+    { wineserver -p && wineboot --init; } >"$folder/wine.log" 2>&1 </dev/null || { cat "$folder/wine.log" >&2 && return 1; }
     local status=0
     bash tests/windows/test_zip.sh "$folder/$package.zip" "$linux/oneway" || status=1
     (cd "$folder" && WINEPATH=$libraries/Library/bin ctest --output-on-failure --no-tests=error --parallel "$jobs" \
