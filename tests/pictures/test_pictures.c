@@ -160,6 +160,8 @@ static void a_folder_is_read_in_order_and_nothing_is_left_out_in_silence(void **
     copy("turned6.jpg", "Bäume 木 [v2]/b.JPG");
     copy("animated.webp", "Bäume 木 [v2]/a/misnamed.png");
     copy("grey.jpg", "Bäume 木 [v2]/download");
+    copy("alpha.png", "Bäume 木 [v2]/out/snapshots/update-000000/sample-1.png");
+    test_write("Bäume 木 [v2]/out/oneway-run.json", "{}");
     test_write("Bäume 木 [v2]/b.txt", "a tree");
     test_write("Bäume 木 [v2]/._b.JPG", "resource fork");
     test_write("Bäume 木 [v2]/Thumbs.db", "thumbnails");

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "data/pictures/caption.h"
 #include "data/pictures/metadata.h"
+#include "data/reader/inputs.h"
 #include "data/reader/reader.h"
 #include "format/image.h"
 
@@ -246,6 +247,7 @@ static ow_status find_files(lister *l, bool below) {
             l->no_memory |= !ow_names_add(&l->files, names[i]);
     }
     ow_names_sort(&l->files);
+    ow_drop_runs(&l->files);
     l->used = ow_alloc(l->files.count, sizeof *l->used);
     return l->used ? OW_OK : ow_out_of_memory(l->error);
 }

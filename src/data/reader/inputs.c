@@ -150,8 +150,7 @@ static ow_status choose_from_hub(void *user, const char *part, ow_names *files, 
 
 // ---- A folder ----
 
-// An --output may lie inside the data's folder, and what a run writes is no data. The files are sorted.
-static void drop_runs(ow_names *files) {
+void ow_drop_runs(ow_names *files) {
     for (size_t at = 0; at < files->count;) {
         const char *manifest = files->items[at++];
         const size_t length = (size_t)(ow_path_name(manifest) - manifest);
@@ -189,7 +188,7 @@ static ow_status warn_of_others(const char *folder, const ow_names *chosen, cons
 static ow_status choose_from_folder(const request *self, const ow_callbacks *report, ow_names *files, ow_error *error) {
     OW_TRY(ow_folder_tree(self->given, files, error));
     ow_names_sort(files);
-    drop_runs(files);
+    ow_drop_runs(files);
     keep_data_files(files);
     if (files->count == 0)
         return ow_refuse(error, "%s %s: the folder has no .jsonl, .json, .csv, .tsv, .txt, .md or .parquet file",

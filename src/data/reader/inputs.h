@@ -7,6 +7,9 @@
 // The file that marks a run's output folder.
 #define OW_RUN_MANIFEST "oneway-run.json"
 
+// An --output may lie inside the data's folder, and what a run writes is no data. The files are sorted.
+void ow_drop_runs(ow_names *files);
+
 // Adds the paths to `files`. `held_out` is for --eval-data: where files are named by split, it takes the validation
 // split, or else the test split, instead of the training one.
 ow_status ow_find_inputs(const char *given, bool held_out, const ow_callbacks *report, ow_names *files,
