@@ -42,8 +42,7 @@ json_t *ow_saved_names(const ow_session *session) {
     for (size_t i = 0; i < source->file_count; i++)
         json_array_append_new(names, json_string(ow_path_name(ow_file_path(source->files[i]))));
     for (size_t i = 0; i < copies.count; i++)
-        if (!strchr(copies.items[i], '/')) // a run's manifest takes only names in the folder itself
-            json_array_append_new(names, json_string(copies.items[i]));
+        json_array_append_new(names, json_string(copies.items[i]));
     ow_names_free(&copies);
     if (ow_failed_allocations() == failures)
         return names;

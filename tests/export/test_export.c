@@ -411,7 +411,8 @@ static void templates_travel_with_a_full_run_and_an_export(void **state) {
     assert_ok(export(full, NULL, copy, "overwrite"));
     assert_string_equal(read_text(inside(copy, "chat_template.jinja")), read_text(own));
     assert_contains(read_text(inside(copy, "generation_config.json")), "0,");
-    assert_false(ow_path_exists(inside(full, "chat_template.json")));
+    for (size_t i = 0; i < OW_COUNT(names); i++)
+        assert_false(ow_path_exists(inside(full, names[i])));
     assert_ok(
         run(OW_EXPORT, "overwrite", (const char *[]){"model", model, "output", copy, "chat-template", own, NULL}));
     for (size_t i = 0; i < OW_COUNT(names); i++)

@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "base/path.h"
 #include "data/reader/inputs.h"
+#include "train/export/companions.h"
 #include "train/journal.h"
 #include "train/journal/escape.h"
 #include "train/metrics.h"
@@ -18,6 +19,12 @@ const char *ow_manifest_path(ow_manifest *m, const char *name) {
     return path ? path : "";
 }
 
+// The named templates are the only files in a folder of their own.
+static bool stays_inside(const char *name) {
+    const char *own = ow_starts_with(name, OW_NAMED_TEMPLATES "/") ? name + strlen(OW_NAMED_TEMPLATES "/") : name;
+    return !strpbrk(own, "/\\");
+}
+
 ow_status ow_manifest_open(const ow_session *session, ow_manifest *m, ow_error *error) {
     *m = (ow_manifest){session, session->options->output, .failures = ow_failed_allocations()};
     m->names = ow_saved_names(session);
@@ -31,7 +38,7 @@ ow_status ow_manifest_open(const ow_session *session, ow_manifest *m, ow_error *
     bool valid = json_integer_value(json_object_get(m->earlier, "version")) == MANIFEST_VERSION;
     for (size_t i = 0; i < json_array_size(files); i++) {
         const char *name = json_string_value(json_array_get(files, i));
-        valid = valid && name && !strpbrk(name, "/\\");
+        valid = valid && name && stays_inside(name);
     }
     if (m->earlier && !valid)
         return ow_refuse(error, "%s is damaged, or from a newer oneway; name another --output",
