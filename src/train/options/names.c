@@ -81,6 +81,7 @@ static const struct {
     {"num-iterations", "reuse"},
     {"loss-type", "loss-norm"},
     {"reward-funcs", "reward-command"},
+    {"epsilon", "clip"},
     {"outtype", "type"},
     {"outfile", "output"},
 };
@@ -92,6 +93,7 @@ static const struct {
     {"gradient-accumulation-steps", "--batch-size is the whole update, which is accumulated pack by pack"},
     {"gradient-checkpointing", "activations are recomputed as far as --memory requires"},
     {"packing", "records are always packed; --pack-tokens sets the size of a pack"},
+    {"padding-free", "records are never padded"},
     {"logging-steps", "every update is written to metrics.jsonl"},
     {"logging-dir", "TensorBoard's events are written to the output folder"},
     {"report-to", "every run writes report.html and TensorBoard's events to its output folder"},

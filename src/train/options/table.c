@@ -103,7 +103,7 @@ const ow_option ow_option_table[] = {
      READING, CHOICE(objective), FOR_TEXT},
     {{"beta", "X", "DPO's and GRPO's pull towards the starting model; ORPO's weight of the preference "
                    "(default: 0.1, and 0 for GRPO)", learning},
-     TRAINING, REAL(beta, 0, MILLION), .negative_if_absent = true, FOR_TEXT},
+     BATCHING, REAL(beta, 0, MILLION), .negative_if_absent = true, FOR_TEXT},
     {{"optimizer", "adamw|sgd", "as in torch.optim", learning, "adamw"},
      TRAINING, CHOICE(optimizer)},
     {{"lr", "X", "the peak learning rate (default: 2e-4 for LoRA, 2e-5 for full; a tenth of that unless --objective is sft)", learning},
