@@ -20,7 +20,11 @@ static const char *const companions[] = {
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/default.jinja",
     "additional_chat_templates/tool_use.jinja",
+    "preprocessor_config.json", // these three are only passed on, to a merged multimodal model
+    "processor_config.json",
+    "video_preprocessor_config.json",
 };
 
 // Fetched only where there is no tokenizer.json, which holds the same.
