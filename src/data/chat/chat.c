@@ -5,6 +5,8 @@
 #include "base/numbers.h"
 #include "data/slice.h"
 
+#include <string.h>
+
 #define MAX_TEMPLATE_BYTES OW_MIB
 #define QUESTION "{\"role\": \"user\", \"content\": \"b\"}"
 #define ANSWER "{\"role\": \"assistant\", \"content\": \"c\", \"reasoning_content\": \"d\", \"thinking\": \"d\"}"
@@ -76,6 +78,25 @@ ow_status ow_chat_probe_with(const ow_chat *chat, const char *messages, json_t *
 ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_rendering *rendering,
                         ow_error *error) {
     return ow_chat_probe_with(chat, messages, NULL, prompt_answer, rendering, error);
+}
+
+ow_status ow_chat_end_of_turn(const ow_chat *chat, int32_t *id, ow_error *error) {
+    static const char exchange[] = "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"7310594\"}]";
+    ow_rendering rendering = {0};
+    ow_encoder *encoder = NULL;
+    ow_tokens tokens = {0};
+    ow_status status = ow_chat_probe(chat, exchange, false, &rendering, error);
+    const char *answer = status == OW_OK && rendering.text.length > 0 ? strstr(rendering.text.data, "7310594") : NULL;
+    if (answer && (status = ow_encoder_new(chat->tokenizer, &encoder, error)) == OW_OK)
+        status = ow_encode(encoder, answer, strlen(answer), false, &tokens, error);
+    *id = -1;
+    for (size_t i = 0; status == OW_OK && *id < 0 && i < tokens.count; i++)
+        if (ow_tokenizer_is_special(chat->tokenizer, tokens.ids[i]))
+            *id = tokens.ids[i];
+    ow_tokens_free(&tokens);
+    ow_encoder_free(encoder);
+    ow_rendering_free(&rendering);
+    return status;
 }
 
 static ow_status shows_content(const ow_chat *chat, bool *shown, ow_error *error) {

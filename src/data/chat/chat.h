@@ -36,5 +36,8 @@ ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_a
 // With variables as a record has them, or NULL.
 ow_status ow_chat_probe_with(const ow_chat *chat, const char *messages, json_t *variables, bool prompt_answer,
                              ow_rendering *rendering, ow_error *error);
+// The first special token after an answer, or -1. A base model that was taught a template ends its turn with it, though
+// its configs do not name it.
+ow_status ow_chat_end_of_turn(const ow_chat *chat, int32_t *id, ow_error *error);
 // Whether a trial conversation comes out otherwise as the variable is given, left out, or has other values.
 ow_status ow_chat_heeds(const ow_chat *chat, const char *variable, bool *heeded, ow_error *error);

@@ -1,16 +1,12 @@
 #include "data/chat/tool_calls.h"
 
 #include "data/slice.h"
-
-static int append_piece(const char *piece, size_t length, void *text) {
-    ow_text_append(text, piece, length);
-    return 0;
-}
+#include "format/json.h"
 
 json_t *ow_json_as_text(const json_t *value) {
     ow_text text = {0};
-    const bool written = json_dump_callback(value, append_piece, &text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) == 0;
-    json_t *string = written && !text.failed ? json_stringn_nocheck(text.data, text.length) : NULL;
+    ow_json_append(&text, value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_t *string = text.failed ? NULL : json_stringn_nocheck(text.data, text.length);
     ow_text_free(&text);
     return string;
 }

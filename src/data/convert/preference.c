@@ -1,6 +1,7 @@
 #include "data/convert/preference.h"
 
 #include "base/numbers.h"
+#include "format/json.h"
 
 #include <string.h>
 
@@ -114,19 +115,14 @@ ow_status ow_join_pair(ow_example *chosen, const ow_example *rejected, ow_error 
 
 // ---- Prompts ----
 
-static int append_to_text(const char *bytes, size_t length, void *text) {
-    ow_text_append(text, bytes, length);
-    return 0;
-}
-
 ow_status ow_write_prompt_note(json_t *record, const ow_fields *fields, ow_text *note, ow_error *error) {
     json_t *object = fields->columns->keeps_columns ? json_copy(record) : json_object();
     json_t *answer = fields->values[OW_FIELD_ANSWER];
     json_object_del(object, "completion"); // that name is for what the model writes
     ow_text_truncate(note, 0);
-    const bool written = json_object_set(object, "prompt", fields->values[prompt_field(fields)]) == 0 &&
-                         (!answer || json_object_set(object, "answer", answer) == 0) &&
-                         json_dump_callback(object, append_to_text, note, JSON_SORT_KEYS) == 0 && !note->failed;
+    const bool whole = json_object_set(object, "prompt", fields->values[prompt_field(fields)]) == 0 &&
+                       (!answer || json_object_set(object, "answer", answer) == 0);
+    ow_json_append(note, whole ? object : NULL, JSON_SORT_KEYS);
     json_decref(object);
-    return written ? OW_OK : ow_out_of_memory(error);
+    return note->failed ? ow_out_of_memory(error) : OW_OK;
 }

@@ -3,30 +3,6 @@
 
 #include "format/folder.h"
 
-#define ANSWER "7310594"
-
-// The first special token after an answer, or -1.
-static ow_status find_end_of_turn(const ow_prompting *prompting, int32_t *id, ow_error *error) {
-    static const char exchange[] =
-        "[{\"role\": \"user\", \"content\": \"Hi\"}, {\"role\": \"assistant\", \"content\": \"" ANSWER "\"}]";
-    ow_rendering rendering = {0};
-    ow_encoder *encoder = NULL;
-    ow_tokens tokens = {0};
-    ow_status status = ow_chat_probe(&prompting->chat, exchange, false, &rendering, error);
-    const char *answer = status == OW_OK && rendering.text.data ? strstr(rendering.text.data, ANSWER) : NULL;
-    if (answer)
-        status = ow_encoder_new(prompting->tokenizer, &encoder, error);
-    if (answer && status == OW_OK)
-        status = ow_encode(encoder, answer, strlen(answer), false, &tokens, error);
-    for (size_t i = tokens.count; status == OW_OK && i > 0; i--)
-        *id = ow_tokenizer_is_special(prompting->tokenizer, tokens.ids[i - 1]) ? tokens.ids[i - 1] : *id;
-    ow_tokens_free(&tokens);
-    if (encoder)
-        ow_encoder_free(encoder);
-    ow_rendering_free(&rendering);
-    return status;
-}
-
 ow_status ow_prompting_load(const ow_session *session, ow_prompting *prompting, ow_error *error) {
     const ow_options *options = session->options;
     const ow_model *model = &session->model;
@@ -39,7 +15,7 @@ ow_status ow_prompting_load(const ow_session *session, ow_prompting *prompting, 
     if (!options->raw)
         OW_TRY(ow_chat_load(prompting->tokenizer, &chat, false, &prompting->chat, error));
     if (prompting->chat.template)
-        OW_TRY(find_end_of_turn(prompting, &end_of_turn, error));
+        OW_TRY(ow_chat_end_of_turn(&prompting->chat, &end_of_turn, error));
     prompting->new_stop = end_of_turn >= 0 && end_of_turn < model->vocabulary;
     if (prompting->new_stop)
         prompting->stops[prompting->stop_count++] = end_of_turn;

@@ -7,27 +7,6 @@
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
-// A base model that was taught a template has learned to end its turn with a token that its configs do not name.
-static ow_status find_end_of_turn(ow_answerer *a, const ow_chat *chat, ow_error *error) {
-#define PROBE "PROBED ANSWER"
-    ow_rendering rendering = {0};
-    ow_encoder *encoder = NULL;
-    ow_status status = ow_chat_probe(
-        chat, "[{\"role\": \"user\", \"content\": \"Hi\"}, {\"role\": \"assistant\", \"content\": \"" PROBE "\"}]",
-        false, &rendering, error);
-    const char *rest = status == OW_OK && rendering.text.length > 0 ? strstr(rendering.text.data, PROBE) : NULL;
-    if (rest && (status = ow_encoder_new(a->tokenizer, &encoder, error)) == OW_OK) {
-        rest += strlen(PROBE);
-        rest += strspn(rest, " \n");
-        status = ow_encode(encoder, rest, strlen(rest), false, &a->prompt, error);
-    }
-    if (status == OW_OK && a->prompt.count > 0 && ow_tokenizer_is_special(a->tokenizer, a->prompt.ids[0]))
-        a->end_of_turn = a->prompt.ids[0];
-    ow_encoder_free(encoder);
-    ow_rendering_free(&rendering);
-    return status;
-}
-
 ow_status ow_answerer_open(ow_session *session, ow_answerer *a, ow_error *error) {
     const ow_options *options = session->options;
     *a = (ow_answerer){session, .end_of_turn = -1, .decoder = {session}, .sampler = {.top_p = 1}};
@@ -42,7 +21,7 @@ ow_status ow_answerer_open(ow_session *session, ow_answerer *a, ow_error *error)
     ow_status status = ow_chat_load(a->tokenizer, &a->chat, false, &chat, error);
     a->converses = chat.template != NULL;
     if (status == OW_OK && a->converses)
-        status = find_end_of_turn(a, &chat, error);
+        status = ow_chat_end_of_turn(&chat, &a->end_of_turn, error);
     ow_chat_free(&chat);
     return status;
 }
