@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 ow_label ow_decimal(double value, int digits) {
@@ -14,4 +15,14 @@ ow_label ow_decimal(double value, int digits) {
         memmove(point + 1, point + width, strlen(point + width) + 1);
     }
     return label;
+}
+
+ow_label ow_shortest_decimal(double value, int least, bool is_float) {
+    int digits = least;
+    for (ow_label local; digits < 17; digits++) { // in the locale's own spelling, which is what strtod reads
+        snprintf(local.text, sizeof local.text, "%.*g", digits, value);
+        if ((is_float ? (double)strtof(local.text, NULL) : strtod(local.text, NULL)) == value)
+            break;
+    }
+    return ow_decimal(value, digits);
 }

@@ -1,5 +1,6 @@
 #include "train/evaluate.h"
 
+#include "base/decimal.h"
 #include "base/numbers.h"
 #include "train/commands.h"
 
@@ -60,9 +61,10 @@ static void print_result(const ow_session *session, double mean, const ow_metric
     const ow_stream_totals *totals = ow_stream_totals_of(session->stream);
     const long long targets = totals->target_tokens;
     if (session->options->json) {
-        ow_outputf(session->report, "{\"loss\": %.9g, \"target_tokens\": %lld", mean, targets);
+        ow_outputf(session->report, "{\"loss\": %s, \"target_tokens\": %lld", ow_decimal(mean, 9).text, targets);
         for (int64_t i = 0; i < metrics->figure_count; i++)
-            ow_outputf(session->report, ", \"%s\": %.9g", metrics->figures[i].name, metrics->figures[i].value);
+            ow_outputf(session->report, ", \"%s\": %s", metrics->figures[i].name,
+                       ow_decimal(metrics->figures[i].value, 9).text);
         ow_outputf(session->report, "}\n");
     } else if (session->studio) {
         ow_outputf(session->report, "loss %.4f, over %lld patches\n", mean, targets);

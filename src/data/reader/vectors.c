@@ -1,5 +1,6 @@
 #include "data/reader/vectors.h"
 
+#include "base/decimal.h"
 #include "format/json.h"
 
 #include <math.h>
@@ -72,14 +73,10 @@ ow_status ow_vector_open(const ow_duckdb *duckdb, void *handle, ow_arena *arena,
 
 // The fewest digits that give the number back. NaN is how pandas writes a missing value.
 static void append_real(double value, bool is_float, ow_text *text) {
-    char digits[40] = "null";
-    for (int precision = is_float ? 6 : 15; isfinite(value) && precision <= 17; precision++) {
-        snprintf(digits, sizeof digits, "%.*g", precision, value);
-        if ((is_float ? (double)strtof(digits, NULL) : strtod(digits, NULL)) == value)
-            break;
-    }
-    ow_text_add(text, digits);
-    ow_text_add(text, strpbrk(digits, ".en") ? "" : ".0");
+    const ow_label number =
+        isfinite(value) ? ow_shortest_decimal(value, is_float ? 6 : 15, is_float) : (ow_label){"null"};
+    ow_text_add(text, number.text);
+    ow_text_add(text, strpbrk(number.text, ".en") ? "" : ".0");
 }
 
 static long long integer_at(const ow_vector *vector, uint64_t row) {

@@ -15,14 +15,7 @@ enum { COMMIT_DIGITS = 40 };
 
 // The shortest that reads back the same. YAML 1.1 takes 2e-05 for text, so an exponent comes with a point.
 static json_t *real_text(double value) {
-    char digits[40];
-    int precision = 6;
-    for (; precision < 17; precision++) {
-        snprintf(digits, sizeof digits, "%.*g", precision, value);
-        if (strtod(digits, NULL) == value)
-            break;
-    }
-    const ow_label number = ow_decimal(value, precision);
+    const ow_label number = ow_shortest_decimal(value, 6, false);
     const int whole = (int)strcspn(number.text, ".e");
     return json_sprintf("%.*s%s%s", whole, number.text, number.text[whole] == 'e' ? ".0" : "", number.text + whole);
 }

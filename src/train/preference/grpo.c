@@ -3,6 +3,7 @@
 //   -min(ratio * advantage, clip(ratio) * advantage) + beta * (q / p - log(q / p) - 1),    q being the reference's p.
 #include "train/preference/grpo.h"
 
+#include "base/decimal.h"
 #include "base/numbers.h"
 #include "data/packing/packer.h"
 #include "train/preference/reward.h"
@@ -202,7 +203,7 @@ static void add_completion(ow_text *lines, ow_session *session, int64_t step, in
     ow_dataset_describe(session->dataset, space->shown_record, text);
     ow_text_addf(lines, "{\"step\": %lld, \"record\": ", (long long)step);
     ow_json_append_string(lines, text->data, text->length);
-    ow_text_addf(lines, ", \"reward\": %.9g, \"tokens\": %d, \"completion\": ", space->rewards[index],
+    ow_text_addf(lines, ", \"reward\": %s, \"tokens\": %d, \"completion\": ", ow_decimal(space->rewards[index], 9).text,
                  rollout->length - rollout->prompt_length);
     ow_rollout_text(&space->rollouts, rollout, MOST_TOKENS_LOGGED, text);
     ow_json_append_string(lines, text->data, text->length);

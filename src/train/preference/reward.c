@@ -1,6 +1,7 @@
 #include "train/preference/reward.h"
 
 #include "base/child.h"
+#include "base/decimal.h"
 #include "base/numbers.h"
 #include "data/slice.h"
 
@@ -101,7 +102,7 @@ static ow_status take_answer(ow_judge *judge, const json_t *answer, ow_error *er
     if (json_is_integer(answer))
         ow_text_addf(&judge->answer, "%" JSON_INTEGER_FORMAT, json_integer_value(answer));
     else if (json_is_real(answer))
-        ow_text_addf(&judge->answer, "%.15g", json_number_value(answer));
+        ow_text_add(&judge->answer, ow_decimal(json_number_value(answer), 15).text);
     else if (json_is_string(answer))
         ow_text_append(&judge->answer, json_string_value(answer), json_string_length(answer));
     if (judge->answer.failed)
