@@ -8,6 +8,13 @@
 enum { BLOCKS = RUN_BLOCKS, HIDDEN = 32, FEED_FORWARD = OW_CELL_ROWS + 24, VOCABULARY = 2 * OW_CELL_ROWS + 9 };
 enum { RANDOM_SCHEDULES = 2 };
 
+// The thread sanitizer is slow, so under it each setting gets only one of the packings.
+#ifdef __SANITIZE_THREAD__
+enum { SLOW_BUILD = true };
+#else
+enum { SLOW_BUILD = false };
+#endif
+
 static const char *untied, *tied, *poisoned, *records;
 
 static const setting lora = {&untied, "rank=3 dropout=0.2 targets=q_proj,v_proj,up_proj,down_proj,lm_head"};
@@ -64,7 +71,8 @@ static void every_schedule_gives_the_same_bytes(void **state) {
     (void)state;
     for (size_t s = 0; s < OW_COUNT(settings); s++)
         for (size_t p = 0; p < OW_COUNT(packings); p++)
-            check_schedules(settings[s], packings[p], ow_mix(s, p));
+            if (!SLOW_BUILD || p == s % 2)
+                check_schedules(settings[s], packings[p], ow_mix(s, p));
 }
 
 // Nothing reads the caption after Qwen-Image's last attention, so the adapters that follow get no gradient.
