@@ -80,7 +80,9 @@ typedef struct {
     ow_id operand[OW_MAX_OPERANDS];
     const char *module; // of a layer that can take an adapter: "model.layers.0.mlp.up_proj"
     ow_loop loop;
-    bool is_layer;  // see ow_is_layer
+    // In a forward graph, a product with one of the model's large matrices: what --precision and --quantize are for.
+    // Where the matrix is transposed, the operation is OW_OP_LINEAR_BACK.
+    bool is_layer;
     bool reference; // it belongs to the reference model: see graph/reference.h
     bool averages;  // an OW_OP_STEP that moves an average towards its weight
 } ow_node;
@@ -141,12 +143,6 @@ static inline ow_row_kind ow_row_kind_of(const ow_value *value) {
 // How many values an id stands for.
 static inline int32_t ow_twin_count(const ow_value *value) {
     return value->experts > 0 ? value->experts : 1;
-}
-
-// True for a product with one of the model's large matrices, in a forward graph: what --precision and --quantize are
-// for. Where the matrix is transposed, the operation is OW_OP_LINEAR_BACK.
-static inline bool ow_is_layer(const ow_node *node) {
-    return node->is_layer;
 }
 
 // True for a node that runs once in an update, after all its packs.

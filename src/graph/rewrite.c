@@ -76,7 +76,7 @@ void ow_graph_keep_hidden_states(ow_graph *graph, const int32_t *blocks, int cou
 
 void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_attention attention, bool nested) {
     for (ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (ow_is_layer(node))
+        if (node->is_layer)
             node->attributes.precision = precision;
         if (node->kind == OW_OP_ATTENTION) {
             node->attributes.attention.backend = attention;

@@ -20,7 +20,7 @@ static bool is_converted(const ow_value *value) {
 void ow_quantize_mark(ow_model *model, ow_dtype dtype) {
     ow_graph *graph = &model->graph;
     for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (!ow_is_layer(node) || node->block > graph->block_count)
+        if (!node->is_layer || node->block > graph->block_count)
             continue;
         ow_value *first = &graph->values[ow_layer_weight(node)];
         for (ow_value *value = first; value < first + ow_twin_count(first); value++) {

@@ -7,7 +7,7 @@
 static void expect_packed(const ow_scheme *scheme, ow_model *model) {
     ow_graph *graph = &model->graph;
     for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (!ow_is_layer(node) || node->block > graph->block_count)
+        if (!node->is_layer || node->block > graph->block_count)
             continue;
         ow_value *first = &graph->values[ow_layer_weight(node)];
         if (first->transposed || !ow_scheme_covers(scheme, first->name))
