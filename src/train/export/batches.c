@@ -67,7 +67,7 @@ ow_status ow_batch_plan(const ow_exporter *out, const ow_executor *executor, uin
 ow_status ow_export_check_memory(const ow_exporter *out) {
     ow_executor *executor;
     ow_batch_sizes room;
-    OW_TRY(ow_cpu_executor_open(NULL, out->session->threads, &executor, out->error));
+    OW_TRY(ow_executor_open(out->session->threads, &executor, out->error));
     const ow_status status = ow_batch_plan(out, executor, OW_MIB, &room); // headers are yet to be written
     executor->close(executor);
     return status;

@@ -256,7 +256,7 @@ static void spare_page_cache(const streamer *s, size_t bytes) {
 
 static ow_status write_all(streamer *s) {
     ow_exporter *out = s->out;
-    OW_TRY(ow_cpu_executor_open(NULL, out->session->threads, &s->executor, out->error));
+    OW_TRY(ow_executor_open(out->session->threads, &s->executor, out->error));
     OW_TRY(ow_pool_new(out->session->threads, &s->pool, out->error));
     OW_TRY(ow_batch_plan(out, s->executor, 0, &s->room));
     const size_t bytes = ow_batch_bytes(&s->room, out->session->threads);
