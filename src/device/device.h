@@ -94,6 +94,11 @@ struct ow_device {
     ow_link *link; // closed with the device
 };
 
+// True for a GPU.
+static inline bool ow_has_own_memory(const ow_device *device) {
+    return device->free_bytes != NULL;
+}
+
 // `name` is the value of --device, or NULL for the best. The variable ONEWAY_ISA names a CPU instruction set, or "ref".
 ow_status ow_device_open(const char *name, int threads, const ow_callbacks *report, ow_device **device,
                          ow_error *error);

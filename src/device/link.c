@@ -107,11 +107,11 @@ static ow_status check_sum(ow_device *device, ow_cluster *cluster, ow_error *err
 }
 
 static ow_status try_link(ow_device *device, ow_cluster *cluster, ow_error *error) {
-    const uint64_t free_before = device->free_bytes ? device->free_bytes(device) : 0;
+    const uint64_t free_before = ow_has_own_memory(device) ? device->free_bytes(device) : 0;
     ow_link_id id = {{0}};
     OW_TRY(all_succeed(cluster, open_link(device, error), error));
     ow_link *link = device->link;
-    if (!link || !device->free_bytes)
+    if (!link || !ow_has_own_memory(device))
         return ow_fail(error, "the device %s has opened no link", device->name);
     OW_TRY(check_cards(link, cluster, error));
     OW_TRY(all_succeed(cluster, cluster->rank == 0 ? link->make_id(link, &id, error) : OW_OK, error));

@@ -104,9 +104,9 @@ size_t ow_layout_host_bytes(const ow_layout *layout) {
         graph->node_capacity * (sizeof(ow_node) + sizeof(ow_stage) + sizeof(ow_event) + sizeof(ow_use)) +
         graph->value_capacity * (sizeof(ow_value) + sizeof(ow_place) + sizeof(ow_home) + sizeof(void *));
     return tables + ow_routing_bytes(layout) + ow_store_host_bytes(&layout->sizes) +
-           (layout->job.device->free_bytes ? 0 : ow_store_device_bytes(&layout->sizes));
+           (ow_has_own_memory(layout->job.device) ? 0 : ow_store_device_bytes(&layout->sizes));
 }
 
 size_t ow_layout_footprint(const ow_layout *layout) {
-    return layout->job.device->free_bytes ? ow_store_device_bytes(&layout->sizes) : ow_layout_host_bytes(layout);
+    return ow_has_own_memory(layout->job.device) ? ow_store_device_bytes(&layout->sizes) : ow_layout_host_bytes(layout);
 }

@@ -8,7 +8,7 @@
 // A file is read in whole pages, which leaves a tensor at its place within a page. A GPU's products would have to copy
 // one that is then not aligned, so there it is moved while it is loaded.
 static bool reads_into_place(const ow_store *store, const ow_value *value) {
-    return ow_used_as_stored(value) && (!store->device->free_bytes || value->source.offset % 16 == 0);
+    return ow_used_as_stored(value) && (!ow_has_own_memory(store->device) || value->source.offset % 16 == 0);
 }
 
 static ow_home home_of(const ow_store *store, const ow_value *value, const ow_place *place) {

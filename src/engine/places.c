@@ -38,7 +38,8 @@ static uint64_t claim(uint64_t *end, uint64_t bytes, size_t alignment) {
 }
 
 static bool fits_pinned(const ow_layout *layout, uint64_t bytes) {
-    const uint64_t taken = layout->job.device->free_bytes ? ow_layout_host_bytes(layout) : layout->sizes.pinned_bytes;
+    const uint64_t taken =
+        ow_has_own_memory(layout->job.device) ? ow_layout_host_bytes(layout) : layout->sizes.pinned_bytes;
     return bytes > 0 && taken + bytes <= layout->choices.host_bytes;
 }
 

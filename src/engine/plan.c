@@ -56,7 +56,7 @@ double ow_layout_seconds(const ow_layout *layout, ow_rates rates) {
 
 // A transfer that hides behind compute is still not free: the disk may be slower than usual, and writes wear it.
 static double price_of(const ow_layout *layout) {
-    const ow_rates rates = layout->job.device->free_bytes ? usual_card : usual_cpu;
+    const ow_rates rates = ow_has_own_memory(layout->job.device) ? usual_card : usual_cpu;
     const double written = (double)layout->cost.disk_writes;
     const double read = moved_bytes(&layout->cost) - (double)layout->cost.pinned_bytes - written;
     return ow_layout_seconds(layout, rates) + (0.1 * read + written) / rates.bytes_per_second;

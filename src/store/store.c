@@ -39,7 +39,7 @@ static ow_status claim(ow_store *store, const char *scratch_folder, ow_error *er
                        ow_size_label(sizes->pinned_bytes).text);
     char *memory = device->allocate(device, OW_DEVICE_MEMORY, ow_store_device_bytes(sizes));
     if (!memory)
-        return ow_fail(error, "out of memory; lower %s", device->free_bytes ? "--device-memory" : "--memory");
+        return ow_fail(error, "out of memory; lower %s", ow_has_own_memory(device) ? "--device-memory" : "--memory");
     store->weights = (ow_ring){device, OW_UPLOAD_WEIGHTS, memory, sizes->weight_ring_bytes, false, store->pinned};
     memory += sizes->weight_ring_bytes;
     store->rows = (ow_ring){device, OW_UPLOAD_ROWS, memory, sizes->row_ring_bytes, true, store->pinned};

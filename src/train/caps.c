@@ -31,7 +31,7 @@ ow_status ow_session_least(const ow_session *session, ow_caps *least, ow_error *
     for (size_t i = 0; i < OW_COUNT(sets); i++)
         so_far = OW_MAX(so_far, sets[i] ? ow_dataset_least_memory(sets[i]) : 0);
     OW_TRY(ow_plan_least(&session->job, &session->budget, &footprint, error));
-    const bool own_memory = session->device->free_bytes != NULL;
+    const bool own_memory = ow_has_own_memory(session->device);
     const uint64_t on_card = OW_MAX(footprint, elsewhere_on_card(session)) + ow_link_bytes(session->device);
     least->device = own_memory ? ow_round_up(on_card, OW_MIB) : 0;
     least->host = ow_round_up(
@@ -66,12 +66,12 @@ static ow_status refuse_cap(const ow_session *session, ow_error *error) {
 static ow_status set_budget(ow_session *session, bool *host_fits, ow_error *error) {
     const ow_options *options = session->options;
     ow_device *device = session->device;
-    session->overhead += device->free_bytes ? LATE_DRIVER_BYTES : 0;
+    session->overhead += ow_has_own_memory(device) ? LATE_DRIVER_BYTES : 0;
     const uint64_t host = session->cap - OW_MIN(session->cap, session->overhead);
     session->budget = (ow_budget){host, (ow_offload)options->offload, options->offload_fraction, session->report};
     *host_fits = OW_MAX(ow_peak_resident_bytes(), session->least_elsewhere) <= session->cap &&
-                 (!device->free_bytes || host >= UNPINNED_BYTES);
-    if (!device->free_bytes)
+                 (!ow_has_own_memory(device) || host >= UNPINNED_BYTES);
+    if (!ow_has_own_memory(device))
         return OW_OK;
     const uint64_t linked = ow_link_bytes(device), available = device->free_bytes(device) + linked;
     if (options->device_memory > available)

@@ -26,7 +26,7 @@ const char *ow_precision_name(ow_precision precision) {
 
 // The CPU's kernels are covered by the tests, on every instruction set. A card and its driver may be any.
 static bool needs_testing(const ow_device *device) {
-    return device->free_bytes != NULL;
+    return ow_has_own_memory(device);
 }
 
 static void use_attention(ow_session *session, ow_attention backend) {

@@ -55,7 +55,7 @@ static void describe_model(const ow_session *session, ow_text *text) {
 
 static void describe_compute(const ow_session *session, ow_text *text) {
     ow_text_addf(text, "compute: %s (%s", session->device->name, session->device->detail);
-    if (!session->device->free_bytes)
+    if (!ow_has_own_memory(session->device))
         ow_text_addf(text, ", %d thread%s", session->threads, session->threads == 1 ? "" : "s");
     ow_text_addf(text, "), %s products, %s attention", ow_precision_name(session->precision),
                  ow_attention_name(session->attention));
@@ -71,7 +71,7 @@ static void describe_schedule(const ow_session *session, ow_text *text) {
     const ow_offload offload = ow_layout_offload(layout);
     ow_text_addf(text, "memory: %s at the peak, under a cap of %s; ", ow_size_label(ow_session_peak(session)).text,
                  ow_size_label(session->cap).text);
-    if (session->device->free_bytes)
+    if (ow_has_own_memory(session->device))
         ow_text_addf(text, "%s of that is pinned; the GPU holds %s of %s; ",
                      ow_size_label(layout->sizes.pinned_bytes).text, ow_size_label(ow_layout_footprint(layout)).text,
                      ow_size_label(session->budget.bytes).text);

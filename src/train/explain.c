@@ -53,7 +53,7 @@ static ow_status measure(const ow_session *session, ow_rates *rates, ow_error *e
     if (largest)
         OW_TRY(ow_measure_reading(largest, &rates->bytes_per_second, error));
     double back;
-    if (session->device->free_bytes)
+    if (ow_has_own_memory(session->device))
         OW_TRY(ow_measure_bus(session->device, &rates->bus_bytes_per_second, &back, error));
     return ow_measure_products(session->device, session->precision, &rates->flops_per_second, error);
 }
@@ -126,12 +126,13 @@ static void advise(const ow_session *session, const forecast *f, ow_text *text) 
     const ow_layout *layout = &session->layout;
     const ow_cost *cost = &layout->cost;
     // On a GPU the bus sets the pace where all that streams is pinned, and otherwise the disk is taken to.
-    const bool by_bus =
-        session->device->free_bytes && cost->pinned_bytes > 0 && needed_rate(layout, f) < f->rates.bytes_per_second;
+    const bool by_bus = ow_has_own_memory(session->device) && cost->pinned_bytes > 0 &&
+                        needed_rate(layout, f) < f->rates.bytes_per_second;
     const double rate = by_bus ? f->rates.bus_bytes_per_second : f->rates.bytes_per_second;
     const double weights = (double)(cost->bytes_in + cost->bytes_out) / rate,
                  spills = (double)(cost->spill_in + cost->spill_out) / rate;
-    const char *cap = session->device->free_bytes ? "--device-memory" : "--memory", *path = by_bus ? "bus" : "disk";
+    const char *cap = ow_has_own_memory(session->device) ? "--device-memory" : "--memory",
+               *path = by_bus ? "bus" : "disk";
     if (ow_layout_spills_within_blocks(layout)) {
         ow_text_addf(text, "advice: a block's activations do not fit, so they go through the %s. That ends with ",
                      path);

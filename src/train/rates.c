@@ -40,7 +40,7 @@ static ow_status time_product(ow_device *device, ow_precision precision, int32_t
 ow_status ow_measure_products(ow_device *device, ow_precision precision, double *flops_per_second, ow_error *error) {
     double flops, seconds;
     OW_TRY(time_product(device, precision, 384, 1024, &flops, &seconds, error));
-    if (device->free_bytes && seconds < 0.002)
+    if (ow_has_own_memory(device) && seconds < 0.002)
         OW_TRY(time_product(device, precision, 4096, 4096, &flops, &seconds, error));
     *flops_per_second = flops / seconds;
     return OW_OK;

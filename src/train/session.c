@@ -26,7 +26,7 @@ static ow_status open_device(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
     OW_TRY(ow_device_open_own(options->device, session->cluster.local_rank, session->threads, session->report,
                               &session->device, error));
-    if (!session->device->free_bytes && options->device_memory > 0)
+    if (!ow_has_own_memory(session->device) && options->device_memory > 0)
         return ow_refuse(error, "--device-memory has no effect on the CPU, whose memory --memory caps; leave it out");
     return options->command == OW_TRAIN ? ow_link_join(session->device, &session->cluster, error) : OW_OK;
 }

@@ -160,7 +160,7 @@ static bool examine(examination *e, const char *name) {
     e->ok = true;
     ow_text_addf(&e->words, "%s: %s\n", name, e->device->detail);
     ow_text_addf(&e->json, "%s{\"name\": \"%s\", \"%s\": ", e->json.length ? ", " : "", name,
-                 e->device->free_bytes ? "card" : "instruction_set");
+                 ow_has_own_memory(e->device) ? "card" : "instruction_set");
     ow_json_append_string(&e->json, e->device->detail, strlen(e->device->detail));
     ow_text_add(&e->json, ", ");
     for (ow_precision precision = OW_PRECISION_F32; status == OW_OK && precision <= OW_PRECISION_INT8; precision++)
@@ -168,7 +168,7 @@ static bool examine(examination *e, const char *name) {
     const size_t whole_json = e->json.length;
     if (status == OW_OK)
         status = examine_attention(e, &error);
-    if (status == OW_OK && e->device->free_bytes)
+    if (status == OW_OK && ow_has_own_memory(e->device))
         status = examine_bus(e, &error);
     if (status != OW_OK) {
         ow_text_addf(&e->words, "  FAILED: %s\n", error.message);
