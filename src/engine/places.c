@@ -174,12 +174,12 @@ static ow_lifetime lifetime_of(const ow_layout *layout, ow_id id) {
                         ow_round_up((size_t)(rows * place->stride), CACHE_LINE)};
     if (place->where == OW_IN_SCRATCH) // each pack's rows start on a page
         life.bytes = ow_round_up(life.bytes, OW_PAGE) + (size_t)bounds->packs * OW_PAGE;
-    // Later packs and experts run a stage's first nodes after earlier ones have run its last, and write-backs wait for
-    // its end.
+    // Later packs, slices and experts run a stage's first nodes after earlier ones have run its last, and write-backs
+    // wait for its end.
     const bool whole_stages = bounds->packs > 1 || place->where == OW_IN_SCRATCH;
-    if (!place->one_pack && (whole_stages || first->experts))
+    if (!place->one_pack && (whole_stages || ow_slice_count(first) > 1))
         life.first = first->first_node;
-    if (!place->one_pack && (whole_stages || last->experts))
+    if (!place->one_pack && (whole_stages || ow_slice_count(last) > 1))
         life.last = last->end_node - 1;
     if (value->shared)
         life = (ow_lifetime){0, (int32_t)layout->graph.node_count, id, life.bytes};

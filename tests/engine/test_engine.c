@@ -88,6 +88,21 @@ static void a_weight_that_never_steps_keeps_its_values(void **state) {
     assert_int_equal(run_finish(&r, &all_spilled, OW_OK), expected);
 }
 
+// A matrix's slice serves the policy's product and then the reference's, so the next slice needs both inputs again.
+static void the_reference_does_not_overwrite_what_later_slices_read(void **state) {
+    (void)state;
+    const char *wide = tiny_model_write("wide", &(tiny_model){OW_CELL_ROWS + 32, FEED_FORWARD, BLOCKS, 16, .seed = 3}),
+               *pair = test_write("pair.jsonl", "{\"prompt_ids\": [1, 2, 3], \"chosen_ids\": [4, 5, 6, 7], "
+                                                "\"rejected_ids\": [8, 9]}\n");
+    const setting s = {&wide, "objective=dpo rank=2"};
+    run r;
+    run_prepare(&r, &s, "", pair);
+    const uint64_t expected = run_finish(&r, &resident, OW_OK);
+    run_prepare(&r, &s, "", pair);
+    assert_int_equal(run_finish(&r, &by_operation, OW_OK), expected);
+    assert_int_equal(r.last.packs, 1);
+}
+
 static void threads_do_not_change_the_bytes(void **state) {
     (void)state;
     run r;
@@ -235,6 +250,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_schedule_gives_the_same_bytes),
         cmocka_unit_test(a_weight_that_never_steps_keeps_its_values),
+        cmocka_unit_test(the_reference_does_not_overwrite_what_later_slices_read),
         cmocka_unit_test(threads_do_not_change_the_bytes),
         cmocka_unit_test(the_finest_schedule_slices_and_spills),
         cmocka_unit_test(weight_traffic_does_not_grow_with_packs),
