@@ -154,6 +154,13 @@ static void samples_show_the_average_and_leave_the_run_alone(void **state) {
                      file_hash(test_path("reloaded/snapshots/update-000000/sample-1.png")));
 }
 
+// Decoding is not all that the run needs, so the cap for that alone would only earn a second refusal.
+static void a_cap_too_low_to_decode_is_refused_with_the_least_of_the_run(void **state) {
+    (void)state;
+    training t = run_on("pictures", "capped", SMALL "steps=1");
+    assert_refused(training_run(&t, "memory=1M"), "the least that it needs is --memory ");
+}
+
 static void a_mask_says_which_patches_count(void **state) {
     (void)state;
     training t = run_on("masked", "masked-run", SMALL "overwrite steps=1 caption=a");
@@ -251,6 +258,7 @@ int main(void) {
         cmocka_unit_test(the_saved_lora_has_its_scale_folded_in),
         cmocka_unit_test(the_average_is_what_is_saved),
         cmocka_unit_test(samples_show_the_average_and_leave_the_run_alone),
+        cmocka_unit_test(a_cap_too_low_to_decode_is_refused_with_the_least_of_the_run),
         cmocka_unit_test(a_mask_says_which_patches_count),
         cmocka_unit_test(the_cache_goes_by_content),
         cmocka_unit_test(modulation_layers_are_read_for_the_forward_pass_alone),

@@ -14,6 +14,8 @@
 enum { CHECKS_AT_ONCE = 32 };
 
 #define PROGRAM_BYTES (12 * OW_MIB)
+// A file up to this size is measured under any cap, since a cap that works cannot be named without that.
+#define ALWAYS_MEASURED (32 * OW_MIB)
 #define NOTABLE_CROP 0.1
 #define MASK_ASPECT_TOLERANCE 0.02
 
@@ -53,7 +55,7 @@ static ow_status refuse_memory(const char *path, uint64_t least, ow_error *error
 }
 
 static ow_status examine(const char *path, uint64_t cap, ow_image_facts *facts, ow_error *error) {
-    if (cap > 0 && PROGRAM_BYTES + ow_path_size(path) > cap)
+    if (cap > 0 && PROGRAM_BYTES + ow_path_size(path) > OW_MAX(cap, PROGRAM_BYTES + ALWAYS_MEASURED))
         return ow_refuse(error, "%s: a file of %s does not fit in --memory; raise the cap, or shrink the picture", path,
                          ow_size_label(ow_path_size(path)).text);
     return ow_examine_picture(path, facts, error);
@@ -94,6 +96,10 @@ static uint64_t held_bytes(const ow_picture_list *list) {
     return PROGRAM_BYTES + list->capacity * sizeof *list->items + list->strings.used;
 }
 
+static bool fits(const ow_pictures *self, const ow_pictures_options *options) {
+    return options->memory == 0 || self->least_memory <= options->memory;
+}
+
 static ow_status measure_all(ow_pictures *self, const ow_pictures_options *options, const ow_callbacks *report,
                              remarks *seen, ow_error *error) {
     const char *largest = NULL;
@@ -106,8 +112,10 @@ static ow_status measure_all(ow_pictures *self, const ow_pictures_options *optio
         self->least_memory = OW_MAX(self->least_memory, least);
         self->read_memory = OW_MAX(self->read_memory, item->read_memory);
     }
-    if (options->memory > 0 && self->least_memory > options->memory)
+    if (!fits(self, options) && !options->caller_refuses_cap)
         return refuse_memory(largest, self->least_memory, error);
+    if (!fits(self, options))
+        ow_warn(report, "%s is too large to decode under this cap; raise the cap, or shrink the picture", largest);
     if (seen->enlarged.count > 0)
         ow_warn(report, "pictures that are enlarged to --resolution %d, which blurs them (%zu of %zu): %s",
                 options->resolution, seen->enlarged.count, self->list.count, ow_names_listed(&seen->enlarged).text);
@@ -177,7 +185,8 @@ static ow_status open_all(ow_pictures *self, ow_pictures_options options, const 
     ow_names_free(&seen.enlarged);
     ow_names_free(&seen.cropped);
     ow_names_free(&seen.animated);
-    OW_TRY(status);
+    if (status != OW_OK || !fits(self, &options))
+        return status;
     OW_TRY(ow_pool_new(threads_that_fit(self, &options), &pool, error));
     status = check_all(&self->list, pool, report, error);
     ow_pool_free(pool);

@@ -15,6 +15,9 @@ typedef struct {
     int32_t side;        // a bucket's sides are multiples of it
     uint64_t memory;     // the cap on the process; 0 for none
     int threads;
+    // The caller will refuse a cap below ow_picture_least_memory, naming what the whole run needs. Under such a cap the
+    // pictures are only measured: they have no keys, and cannot be read.
+    bool caller_refuses_cap;
 } ow_pictures_options;
 
 typedef struct {

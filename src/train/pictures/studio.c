@@ -137,7 +137,8 @@ static ow_status read_set(ow_session *session, const ow_option_list *paths, ow_p
                                          .resolution = (int32_t)options->resolution,
                                          .side = studio->side,
                                          .memory = session->cap,
-                                         .threads = session->threads};
+                                         .threads = session->threads,
+                                         .caller_refuses_cap = options->command != OW_INSPECT};
     OW_TRY(ow_pictures_open(&reading, session->report, set, error));
     OW_TRY(ow_dataset_begin(options->scratch, dataset, error));
     for (int32_t i = 0; i < ow_pictures_count(*set); i++) {
