@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/path.h"
+#include "base/posix_or_windows.h"
 #include "data/reader/inputs.h"
 #include "train/export/companions.h"
 #include "train/journal.h"
@@ -142,7 +143,7 @@ ow_status ow_output_finish(const ow_session *session, ow_error *error) {
 // Leaves its explanation in `message`, unless it fails.
 static ow_status explain_unsaved(const char *folder, bool has_weights, ow_error *message) {
     ow_text word = {0};
-    ow_add_shell_word(&word, folder);
+    OW_POSIX_OR_WINDOWS(ow_add_shell_word, ow_add_windows_word)(&word, folder);
     if (!word.failed)
         ow_error_set(message,
                      "the latest run in %s has not saved its result%s. If it has stopped, `oneway train --config "
