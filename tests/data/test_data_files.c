@@ -97,12 +97,16 @@ static void an_object_may_wrap_the_list_of_records(void **state) {
     // A record may have such a list too.
     assert_contains(shown_file("r.json", "{\"notes\": [{\"text\": \"a\"}], \"text\": \"b\"}"), "⟦b</s>⟧\n\n1 record");
     ow_text text = {0};
-    ow_text_add(&text, "{\"notes\": [");
+    ow_text_add(&text, "\n {\"notes\": [");
     for (int i = 0; i < 100; i++)
         ow_text_addf(&text, "{\"text\": \"a\", \"more\": \"%03000d\"}, ", i);
     ow_text_add(&text, "{\"text\": \"a\"}], \"text\": \"b\"}");
-    assert_refused(try_text("r.json", text.data), "\"text\" is a column beside the list");
+    assert_contains(shown_file("r.json", text.data), "⟦b</s>⟧\n\n1 record");
+    assert_refused(try_text("r", text.data), "\"text\" is a column beside the list"); // it is read only once
     assert_contains(shown_file("r.jsonl", text.data), "⟦b</s>⟧\n\n1 record");
+    ow_text_truncate(&text, text.length - strlen(", \"text\": \"b\"}"));
+    ow_text_add(&text, "}");
+    assert_contains(shown_file("w.json", text.data), "101 records");
     ow_text_free(&text);
 }
 

@@ -186,8 +186,35 @@ static ow_status next_wrapped(ow_reader *reader, ow_text *text, ow_record_start 
     return start->line > 0 ? OW_OK : end_wrapper(reader, error);
 }
 
-// Moves on to the first record, if the file's first object is none itself, but has an array of them. That is judged by
-// the first piece, in which the object must have no column of a record, and nothing after it.
+// A second source for a pipe would take the reader's bytes, and one for a packed file another window.
+static bool can_look_ahead(const ow_reader *reader) {
+    const ow_unpacker *bytes = ow_source_bytes(reader->source);
+    uint64_t done, total;
+    ow_unpacker_progress(bytes, &done, &total);
+    return total > 0 && !ow_unpacker_is_packed(bytes) && ow_format_by_name(reader->path) == OW_NAMED_JSON;
+}
+
+// Whether the first object has a column within the size of a record. An error is left for the reader to meet.
+static bool has_later_column(const ow_reader *reader) {
+    ow_source *source;
+    ow_error ignored;
+    if (!can_look_ahead(reader) || ow_source_open(reader->path, 0, &source, &ignored) != OW_OK)
+        return false;
+    wrapper seen = {0};
+    bool found = false;
+    const char *piece;
+    for (size_t passed = 0, length; !found && !seen.nest.ended && passed < reader->limit; passed += length) {
+        if (ow_source_next(source, &piece, &length, &ignored) != OW_OK || length == 0)
+            break;
+        for (size_t i = 0; i < length && !found && !seen.nest.ended; i++)
+            found = follow_wrapper(&seen, piece[i], reader->options->columns) == COLUMN;
+    }
+    ow_source_close(source);
+    return found;
+}
+
+// Moves on to the first record, if the file's first object is none itself, but has an array of them. The object must
+// have no column of a record, and nothing after it in the first piece.
 static bool enter_wrapper(ow_reader *reader) {
     const char *name = ow_path_name(reader->path), *at = reader->at, *first = NULL;
     if (strstr(name, ".jsonl") || strstr(name, ".ndjson"))
@@ -203,6 +230,8 @@ static bool enter_wrapper(ow_reader *reader) {
         }
     }
     if (!first || ow_slice_trim((ow_slice){at, (size_t)(reader->end - at)}).length > 0)
+        return false;
+    if (!seen.nest.ended && has_later_column(reader))
         return false;
     for (; reader->at < first; reader->at++)
         reader->line += *reader->at == '\n';
