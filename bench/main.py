@@ -24,7 +24,7 @@ from pathlib import Path
 
 import chart
 import cluster
-import kernels
+import kernel_speed
 import llama_finetune
 import memory
 import pictures
@@ -38,9 +38,9 @@ SECTIONS: dict[str, Callable[[Path], Figures]] = {
     "speed-135m": partial(speed.against_peft, "135m"),
     "speed-1b": partial(speed.against_peft, "1b"),
     "pictures": pictures.against_diffusers,
-    "gemm": kernels.gemm,
-    "attention": kernels.attention,
-    "delta": kernels.delta,
+    "gemm": kernel_speed.gemm,
+    "attention": kernel_speed.attention,
+    "delta": kernel_speed.delta,
     "prefix": speed.prefix,
     "ranks": cluster.two_ranks,
     "tokenize": tokenizing.against_tokenizers,

@@ -16,7 +16,7 @@ from inputs import (
     standard_job,
     warm_page_cache,
 )
-from kernels import peak_gflops
+from kernel_speed import peak_gflops
 
 STEPS = {"135m": 3, "1b": 2}
 FLOOR_FLOP_PER_WEIGHT = 4  # a multiply-add forward, and one backward
