@@ -14,7 +14,7 @@ duckdb=${BUILD:-build}/duckdb wants_duckdb=
 
 has() { command -v "$1" >/dev/null; }
 has_library() { pkg-config --exists "$1" 2>/dev/null; }
-has_header() { "${CC:-cc}" -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
+has_header() { "${CC:-cc}" -I"${HOMEBREW_PREFIX:-/opt/homebrew}/include" -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
 has_pip() { python3 -m pip --version >/dev/null 2>&1; }
 has_venv() { python3 -c 'import ensurepip, venv' 2>/dev/null; }
 # A compiler is of no use without its C library. Takes the compiler, and the library's file.
