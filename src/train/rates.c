@@ -82,15 +82,17 @@ ow_status ow_measure_reading(ow_file *file, double *bytes_per_second, ow_error *
     if (!buffer)
         return ow_out_of_memory(error);
     ow_file_bypass_cache(file);
-    ow_status status = OW_OK;
+    // The first piece is not timed: a disk may have to wake, and the buffer's pages are new.
+    const size_t first = size > 2 * piece ? piece : 0;
+    ow_status status = first > 0 ? ow_file_read_pages(file, 0, buffer, first, error) : OW_OK;
     const double start = ow_seconds();
-    size_t done = 0;
-    do {
-        const size_t bytes = OW_MIN(size - done, piece);
-        status = ow_file_read_pages(file, done, buffer, bytes, error);
-        done += bytes;
-    } while (status == OW_OK && done < size && ow_seconds() < start + patience);
-    *bytes_per_second = (double)done / (ow_seconds() - start);
+    size_t at = first;
+    while (status == OW_OK && at < size && (at == first || ow_seconds() < start + patience)) {
+        const size_t bytes = OW_MIN(size - at, piece);
+        status = ow_file_read_pages(file, at, buffer, bytes, error);
+        at += bytes;
+    }
+    *bytes_per_second = (double)(at - first) / (ow_seconds() - start);
     ow_pages_free(buffer, piece);
     return status;
 }
