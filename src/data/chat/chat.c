@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define MAX_TEMPLATE_BYTES OW_MIB
+#define PROBE "7310594" // text that no template writes by itself, or changes
 #define QUESTION "{\"role\": \"user\", \"content\": \"b\"}"
 #define ANSWER "{\"role\": \"assistant\", \"content\": \"c\", \"reasoning_content\": \"d\", \"thinking\": \"d\"}"
 #define CALL(arguments)                                                                                             \
@@ -81,12 +82,12 @@ ow_status ow_chat_probe(const ow_chat *chat, const char *messages, bool prompt_a
 }
 
 ow_status ow_chat_end_of_turn(const ow_chat *chat, int32_t *id, ow_error *error) {
-    static const char exchange[] = "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"7310594\"}]";
+    static const char exchange[] = "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"" PROBE "\"}]";
     ow_rendering rendering = {0};
     ow_encoder *encoder = NULL;
     ow_tokens tokens = {0};
     ow_status status = ow_chat_probe(chat, exchange, false, &rendering, error);
-    const char *answer = status == OW_OK && rendering.text.length > 0 ? strstr(rendering.text.data, "7310594") : NULL;
+    const char *answer = status == OW_OK && rendering.text.length > 0 ? strstr(rendering.text.data, PROBE) : NULL;
     if (answer && (status = ow_encoder_new(chat->tokenizer, &encoder, error)) == OW_OK)
         status = ow_encode(encoder, answer, strlen(answer), false, &tokens, error);
     *id = -1;
@@ -101,10 +102,11 @@ ow_status ow_chat_end_of_turn(const ow_chat *chat, int32_t *id, ow_error *error)
 
 static ow_status shows_content(const ow_chat *chat, bool *shown, ow_error *error) {
     ow_rendering rendering = {0};
-    ow_status status = ow_chat_probe(chat, "[{\"role\": \"user\", \"content\": \"7310594\"}]", true, &rendering, error);
+    ow_status status =
+        ow_chat_probe(chat, "[{\"role\": \"user\", \"content\": \"" PROBE "\"}]", true, &rendering, error);
     ow_slice text = ow_slice_of_text(&rendering.text);
-    *shown = ow_slice_find(text, 0, ow_slice_of_string("7310594")) != OW_NOT_FOUND &&
-             ow_slice_find(text, 0, ow_slice_of_string("'7310594'}]")) == OW_NOT_FOUND; // a list, merely printed
+    *shown = ow_slice_find(text, 0, ow_slice_of_string(PROBE)) != OW_NOT_FOUND &&
+             ow_slice_find(text, 0, ow_slice_of_string("'" PROBE "'}]")) == OW_NOT_FOUND; // a list, merely printed
     ow_rendering_free(&rendering);
     return status;
 }
@@ -144,7 +146,7 @@ static ow_status hash_trials(const ow_chat *chat, json_t *variables, uint64_t *h
 
 ow_status ow_chat_heeds(const ow_chat *chat, const char *variable, bool *heeded, ow_error *error) {
     json_t *without = json_copy((json_t *)chat->options.arguments);
-    json_t *others = json_pack("[{s:b}, {s:b}, {s:s}]", variable, 1, variable, 0, variable, "7310594");
+    json_t *others = json_pack("[{s:b}, {s:b}, {s:s}]", variable, 1, variable, 0, variable, PROBE);
     json_object_del(without, variable);
     ow_chat bare = *chat;
     bare.options.arguments = without;

@@ -4,8 +4,6 @@
 #include "format/json.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { DEEPEST = 64 };

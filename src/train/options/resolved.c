@@ -8,9 +8,6 @@
 #include "train/options/table.h"
 #include "train/schedule.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum { COMMIT_DIGITS = 40 };
 
 // The shortest that reads back the same. YAML 1.1 takes 2e-05 for text, so an exponent comes with a point.
