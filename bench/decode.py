@@ -9,7 +9,7 @@ from harness import Figures, Skipped, oneway, print_table, script, write_jsonl
 from inputs import LARGER_REAL_MODEL, real_model
 
 # By the number of sequences: how often the sides take turns, and each sequence's tokens.
-ROUNDS, TOKENS = {1: 2, 64: 1}, {1: 128, 64: 16}
+ROUNDS, TOKENS = {1: 2, 64: 1}, {1: 128, 64: 32}
 
 
 def own_speed(model: Path, sequences: int, work: Path) -> float:

@@ -29,7 +29,6 @@ class Shape(NamedTuple):
 SHAPES = {
     "tiny": Shape(32, 32, 1, 2, 1, 32000, True),
     "135m": Shape(576, 1536, 30, 9, 3, 49152, True),  # SmolLM2-135M
-    "135m-4-layers": Shape(576, 1536, 4, 9, 3, 49152, True),
     "135m-8-layers": Shape(576, 1536, 8, 9, 3, 49152, True),
     "1b": Shape(2048, 5632, 22, 32, 4, 32000, False),  # TinyLlama-1.1B
     "1b-4-layers": Shape(2048, 5632, 4, 32, 4, 32000, False),

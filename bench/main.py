@@ -8,7 +8,7 @@ Each section prints a Markdown table, and merges its figures into BUILD/bench/re
     ONEWAY_BENCH_DATA      the JSONL file of the quality sections (default: examples/chats.jsonl)
     ONEWAY_BENCH_COLUMNS   its --columns
     ONEWAY_BENCH_BATCH     its --batch-size (default: 1)
-    ONEWAY_BENCH_LLAMA     llama-finetune's path (default: beside PYTHON, or on the PATH)
+    ONEWAY_BENCH_SWEEP     the data files of the section `rates`, with colons between (default: examples/chats.jsonl)
 """
 
 import importlib.metadata
@@ -26,9 +26,9 @@ import chart
 import cluster
 import decode
 import kernel_speed
-import llama_finetune
 import memory
 import quality
+import rates
 import scaling
 import speed
 import tokenizing
@@ -54,7 +54,7 @@ SECTIONS: dict[str, Callable[[Path], Figures]] = {
     "duplex": memory.duplex,
     "bf16-quality": partial(quality.against_f32, "bf16", REAL_MODEL),
     "int8-quality": partial(quality.against_f32, "int8", LARGER_REAL_MODEL),
-    "llama-cpp": llama_finetune.against_llama_cpp,
+    "rates": rates.sweep,
     "memory-full": memory.full_1b,
     "memory-pictures": diffusion.capped,
     "memory-long": memory.long_record,

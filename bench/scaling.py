@@ -11,7 +11,7 @@ SHOWN = 8
 
 
 def modelled(work: Path) -> Figures:
-    job = standard_job(work, random_model("1b"), 1)
+    job = standard_job(work, random_model("1b-4-layers"), 1)
 
     def operations(threads: int) -> list[Figures]:
         words = [BUILD / "bench_scaling", threads, job["model"], job["data"], job["batch_size"], work / f"{threads}"]
@@ -24,7 +24,7 @@ def modelled(work: Path) -> Figures:
         lines = sorted(runs[threads], key=lambda line: -line["on_equal_cores"])
         total = {key: sum(line[key] for line in lines) for key in lines[0] if key != "operation"}
         print_table(
-            f"A model of one update of the 1b shape in f32 on {threads} threads. Imbalance is what dealing out the "
+            f"A model of one update of four blocks of 1b in f32 on {threads} threads. Imbalance is what dealing out the "
             "tasks adds to an even share; efficiency is against one thread.",
             ["operation", "barriers", "tasks", "time", "imbalance", "efficiency", "if half the cores are half as fast"],
             [

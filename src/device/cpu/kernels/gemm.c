@@ -4,7 +4,8 @@
 #include "device/cpu/kernels/gemm_block.h"
 
 enum {
-    DEPTH = LANES == 16 ? 256 : 320, // a strip of A stays in the level-1 cache while a panel of B passes through
+    // Each block reads and writes C again, so it is as deep as lets a strip of A (18 KiB) stay in the level-1 cache.
+    DEPTH = 4608 / OW_MAX(TILE_ROWS, 6),
     THIN = 64,                       // an m, n or k up to this is taken for an adapter's rank
     THIN_DEPTH = 1024,               // under a thin B, A is read in long runs
     STREAMED_DEPTH = 64,             // a block of a streamed operand, and the next one, stay in the level-2 cache
@@ -31,9 +32,9 @@ typedef struct {
     const ow_pool *pool;
 } gemm_job;
 
-// Half the level-2 cache; A, C and the next block of B pass through the rest.
+// Three quarters of the level-2 cache; A, C and the next block of B pass through the rest.
 static int64_t packed_floats(const ow_cpu *cpu) {
-    return (int64_t)(OW_MIN(OW_MAX(cpu->level2_bytes / 2, 128 * OW_KIB), 512 * OW_KIB) / sizeof(float));
+    return (int64_t)(OW_MIN(OW_MAX(cpu->level2_bytes / 4 * 3, 128 * OW_KIB), 512 * OW_KIB) / sizeof(float));
 }
 
 static size_t scratch_bytes(const ow_cpu *cpu) {
@@ -86,15 +87,17 @@ static void plan_passes(const ow_cpu *cpu, gemm_job *job) {
 }
 
 // The time that a cut takes, in multiply-adds. Packing B costs a task as much as some more rows would, and fetching A
-// as some more columns. Cores differ in speed, so one of them is expected to end a part of a task late.
+// as some more columns: many, once it is too large to stay in the last cache. Cores differ in speed, so one of them is
+// expected to end a part of a task late.
 static double cost_of_cut(const gemm_job *job, int64_t threads, int64_t row_parts, int64_t col_parts) {
-    const double packing_rows = 8, fetching_cols = 4, hand_over = 2000.0 * LANES, lateness = 0.3;
+    const double packing_rows = 8, cached_floats = 1 << 20, hand_over = 2000.0 * LANES, lateness = 0.3;
     const ow_tensor *c = &job->gemm->c;
     int64_t rows = OW_MIN(c->rows, ow_ceil_div(ow_ceil_div(c->rows, TILE_ROWS), row_parts) * TILE_ROWS);
     int64_t cols = OW_MIN(c->cols, ow_ceil_div(ow_ceil_div(c->cols, TILE_COLS), col_parts) * TILE_COLS);
     double fetches = (double)ow_ceil_div(cols, job->passes[0].cols);
-    double task = ((double)rows + packing_rows) * ((double)cols + fetches * fetching_cols) *
-                  (double)(ow_gemm_depth(job->passes[0].term) + LOOKAHEAD_PERIOD);
+    double depth = (double)(ow_gemm_depth(job->passes[0].term) + LOOKAHEAD_PERIOD);
+    double fetching_cols = (double)rows * depth > cached_floats ? 8 : 4;
+    double task = ((double)rows + packing_rows) * ((double)cols + fetches * fetching_cols) * depth;
     int64_t tasks = row_parts * col_parts;
     return tasks == 1 ? task : ((double)ow_ceil_div(tasks, threads) + lateness) * (task + hand_over);
 }

@@ -11,7 +11,7 @@ typedef enum {
     OW_GEMM_STREAM_B,        // A is transposed and thin: B, in f32, is read in that way
 } ow_gemm_method;
 
-enum { GEMM_MAX_BLOCK_COLS = 1024, GEMM_MAX_GATHERED_DEPTH = 512 };
+enum { GEMM_MAX_BLOCK_COLS = 1024, GEMM_MAX_GATHERED_DEPTH = 768 };
 
 // A thread's workspace.
 typedef struct {
