@@ -149,7 +149,7 @@ static void real_sizes_are_planned_without_weights(void **state) {
 static void bad_configs_are_refused_by_key(void **state) {
     (void)state;
     static const char *const cases[][3] = {
-        {QWEN, "{\"_class_name\": \"AutoencoderKL\"}", "\"AutoencoderKL\""},
+        {QWEN, "{\"_class_name\": \"AutoencoderTiny\"}", "\"AutoencoderTiny\""},
         {QWEN, "{\"attn_scales\": [0.5]}", "attn_scales"},
         {QWEN, "{\"input_channels\": 4}", "input_channels"},
         {QWEN, "{\"base_dim\": 0}", "base_dim"},

@@ -42,6 +42,7 @@ typedef struct {
 
 typedef struct {
     int32_t halvings, latent_channels;
+    bool channels_last; // a row holds its latents one after the other, each with all its channels
     // Of a group norm over the whole image, with a weight and a bias; 0 for an RMS norm of each pixel, with a gamma.
     int32_t norm_groups;
     // A row's channels are stored less their mean, and over their deviation. If `batch_norm` names a module, these come

@@ -16,12 +16,28 @@ size_t ow_vae_staging_bytes(const ow_vae_step *step) {
     return sizeof(float) * (size_t)OW_MAX(step->outputs, step->inputs * step->kernel * step->kernel * step->kernel);
 }
 
+// Files that an early diffusers saved have other names for the layers of attention.
+static const ow_stored_tensor *find_by_old_name(const ow_weights *tensors, const char *module, const char *suffix) {
+    static const char *const names[][2] = {
+        {"to_q", "query"}, {"to_k", "key"}, {"to_v", "value"}, {"to_out.0", "proj_attn"}};
+    for (size_t i = 0; i < OW_COUNT(names); i++) {
+        if (!ow_ends_with(module, names[i][0]))
+            continue;
+        char name[160];
+        snprintf(name, sizeof name, "%.*s%s.%s", (int)(strlen(module) - strlen(names[i][0])), module, names[i][1],
+                 suffix);
+        return ow_weights_find(tensors, name);
+    }
+    return NULL;
+}
+
 static ow_status find(const ow_weights *tensors, const char *module, const char *suffix, int32_t outputs,
                       int32_t inputs, int32_t kernel, tensor *found, ow_error *error) {
     char name[160];
     snprintf(name, sizeof name, "%s.%s", module, suffix);
     const char *path = ow_file_path(tensors->files[0]);
-    const ow_stored_tensor *stored = found->stored = ow_weights_find(tensors, name);
+    const ow_stored_tensor *stored = ow_weights_find(tensors, name);
+    found->stored = stored = stored ? stored : find_by_old_name(tensors, module, suffix);
     if (!stored)
         return ow_refuse(error, "%s has no tensor %s, which the config.json beside it calls for", path, name);
     const int least = kernel > 1 ? 4 : inputs > 1 ? 2 : 1;

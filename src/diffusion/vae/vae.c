@@ -14,9 +14,9 @@ struct ow_vae {
     ow_vae_runner runner;
 };
 
-extern const ow_vae_family ow_vae_qwen_image, ow_vae_flux2;
+extern const ow_vae_family ow_vae_qwen_image, ow_vae_flux2, ow_vae_kl;
 
-static const ow_vae_family *const families[] = {&ow_vae_qwen_image, &ow_vae_flux2};
+static const ow_vae_family *const families[] = {&ow_vae_qwen_image, &ow_vae_flux2, &ow_vae_kl};
 
 static void warn_of_unknown_keys(ow_config *config, const ow_vae_family *family) {
     const char *key;
@@ -175,8 +175,10 @@ static int64_t packed_count(const ow_vae *vae, const ow_vae_image *latents) {
 // The latent that belongs at this index of the rows.
 static float *latent_at(const ow_vae *vae, const ow_vae_image *latents, int64_t index) {
     const int64_t patch = OW_VAE_PATCH, row = index / ow_vae_row_channels(vae), across = latents->width / patch;
-    const int64_t y = row / across * patch + index / patch % patch, x = row % across * patch + index % patch;
-    const int64_t channel = index % ow_vae_row_channels(vae) / (patch * patch);
+    const int64_t column = index % ow_vae_row_channels(vae), channels = vae->network.latent_channels;
+    const int64_t channel = vae->network.channels_last ? column % channels : column / (patch * patch);
+    const int64_t place = vae->network.channels_last ? column / channels : column % (patch * patch);
+    const int64_t y = row / across * patch + place / patch, x = row % across * patch + place % patch;
     return latents->values + (y * latents->width + x) * latents->channels + channel;
 }
 

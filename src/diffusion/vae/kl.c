@@ -1,6 +1,7 @@
-// FLUX.2's autoencoder: Stable Diffusion's layout, with a batch norm over the packed latents.
+// Stable Diffusion's autoencoder, which Z-Image has too; and FLUX.2's, which adds a batch norm over the packed latents.
 #include "diffusion/vae/family.h"
 
+#include <math.h>
 #include <string.h>
 
 static const ow_vae_attention_names attention = {"group_norm", {"to_q", "to_k", "to_v"}, "to_out.0"};
@@ -25,18 +26,14 @@ static void check_block_types(ow_config *config, const char *key, const char *ty
                          type);
 }
 
-static ow_vae_outline read_config(ow_config *config, ow_vae_network *network) {
+static ow_vae_outline read_layout(ow_config *config, ow_vae_network *network) {
     const json_t *root = config->root;
-    ow_config_defaults(config, "{\"block_out_channels\": [128, 256, 512, 512]}");
     ow_vae_config_only(config, "act_fn", "\"silu\"");
     ow_vae_config_only(config, "in_channels", "3");
     ow_vae_config_only(config, "out_channels", "3");
-    ow_vae_config_only(config, "patch_size", "[2, 2]");
-    network->latent_channels = ow_config_size(config, "latent_channels", 32, OW_VAE_MAX_LATENTS);
+    network->latent_channels = ow_config_size(config, "latent_channels", OW_REQUIRED, OW_VAE_MAX_LATENTS);
     network->norm_groups = ow_config_size(config, "norm_num_groups", 32, OW_VAE_MAX_CHANNELS);
-    network->batch_norm = "bn";
-    network->batch_norm_epsilon = (float)ow_config_number(config, root, "batch_norm_eps", 1e-4);
-    ow_vae_outline outline = {.blocks = ow_config_size(config, "layers_per_block", 2, OW_VAE_MAX_BLOCKS),
+    ow_vae_outline outline = {.blocks = ow_config_size(config, "layers_per_block", OW_REQUIRED, OW_VAE_MAX_BLOCKS),
                               .attention =
                                   ow_config_flag(config, root, "mid_block_add_attention", true) ? &attention : NULL,
                               .quant_conv = ow_config_flag(config, root, "use_quant_conv", true),
@@ -54,10 +51,44 @@ static ow_vae_outline read_config(ow_config *config, ow_vae_network *network) {
     return outline;
 }
 
+static ow_vae_outline read_kl(ow_config *config, ow_vae_network *network) {
+    ow_config_defaults(config, "{\"block_out_channels\": [64], \"layers_per_block\": 1, \"latent_channels\": 4}");
+    ow_vae_config_only(config, "latents_mean", "null");
+    ow_vae_config_only(config, "latents_std", "null");
+    const ow_vae_outline outline = read_layout(config, network);
+    const float shift = (float)ow_config_number(config, config->root, "shift_factor", 0);
+    const float deviation = (float)(1 / ow_config_number(config, config->root, "scaling_factor", 0.18215));
+    if (!isfinite(shift) || !isnormal(deviation))
+        ow_config_refuse(config, "\"shift_factor\" or \"scaling_factor\" is out of range");
+    for (int32_t i = 0; i < ow_vae_packed_channels(network); i++) {
+        network->mean[i] = shift;
+        network->deviation[i] = deviation;
+    }
+    network->channels_last = true;
+    return outline;
+}
+
+static ow_vae_outline read_flux2(ow_config *config, ow_vae_network *network) {
+    ow_config_defaults(
+        config, "{\"block_out_channels\": [128, 256, 512, 512], \"layers_per_block\": 2, \"latent_channels\": 32}");
+    ow_vae_config_only(config, "patch_size", "[2, 2]");
+    network->batch_norm = "bn";
+    network->batch_norm_epsilon = (float)ow_config_number(config, config->root, "batch_norm_eps", 1e-4);
+    return read_layout(config, network);
+}
+
+const ow_vae_family ow_vae_kl = {
+    "AutoencoderKL",
+    " act_fn block_out_channels down_block_types force_upcast in_channels latent_channels layers_per_block"
+    " mid_block_add_attention norm_num_groups out_channels sample_size scaling_factor shift_factor up_block_types"
+    " use_post_quant_conv use_quant_conv ",
+    read_kl,
+};
+
 const ow_vae_family ow_vae_flux2 = {
     "AutoencoderKLFlux2",
     " act_fn batch_norm_eps batch_norm_momentum block_out_channels decoder_block_out_channels down_block_types"
     " force_upcast in_channels latent_channels layers_per_block mid_block_add_attention norm_num_groups out_channels"
     " patch_size sample_size up_block_types use_post_quant_conv use_quant_conv ",
-    read_config,
+    read_flux2,
 };
