@@ -47,7 +47,7 @@ struct ow_options {
     int64_t epochs, steps, batch_size, batch_tokens, pack_tokens; // steps and batch_tokens: 0 if not given
     int64_t max_length, threads;                                  // 0 if not given
     int64_t eval_every, save_every, sample_every;                 // 0 if not given
-    int64_t patience, keep_every;                                 // 0 if not given
+    int64_t patience, keep_every, expert_rank;                    // 0 if not given
     int64_t rank, seed, max_new_tokens, sample_tokens;
     uint64_t memory, device_memory; // 0 if not given
     double lr, offload_fraction;    // -1 if not given
