@@ -45,7 +45,7 @@ typedef struct {
 typedef struct {
     ow_role role;
     ow_dtype dtype;
-    int32_t rows, cols; // rows is 0 for any other activation
+    int32_t rows, cols; // rows is 0 for any other activation, but for a stack (graph/streams.h)
     int32_t block;      // of a weight and what belongs to it: the last that uses it
     int32_t experts;    // not 0: this is the first expert's, and the other experts' have the ids that follow
     bool shared;        // the host reads or writes it
@@ -91,9 +91,10 @@ typedef struct {
     bool reference; // it belongs to the reference model: see graph/reference.h
     bool ahead;     // in backward: it recomputes what crosses tiles, for all of them, before the rest of its block
     ow_step_use step_use;
+    bool training_only; // a product of the training adapter, which counts as zeros in a sample
 } ow_node;
 
-enum { OW_MAX_INPUTS = 4 };
+enum { OW_MAX_INPUTS = 5 };
 
 // A zeroed graph is empty.
 typedef struct {

@@ -62,6 +62,7 @@ struct ow_options {
     double beta, clip, reward_timeout;
 
     const char *caption, *negative_prompt, *transformer;
+    const char *training_adapter;
     int64_t resolution;
     int64_t width, height, denoising_steps; // 0 if not given
     double guidance;                        // -1 if not given
