@@ -93,17 +93,19 @@ static size_t count_compute(const ow_layout *layout, const ow_stage *stage, ow_c
     const ow_cuts *cuts = ow_cuts_at(layout, stage->first_node);
     ow_row_counts all = cuts->update;
     all.of_expert = routed_rows(layout, stage, all);
+    ow_pack_bounds tiles = cuts->tiles;
+    tiles.segments = OW_MAX(tiles.segments, tiles.subsegments);
     size_t workspace = 0;
     for (int32_t n = stage->first_node; n < stage->end_node; n++) {
         const ow_node *node = &layout->graph.nodes[n];
         const bool takes_span = ow_takes_span(layout, node);
         const ow_row_counts most = ow_rows_in_slice(layout, stage, takes_span ? cuts->span : cuts->tile);
         ow_op op = ow_layout_op(layout, stage, node, most, cuts->pack_rows, 0);
-        size_t needed = layout->job.device->prepare(layout->job.device, &op, &cuts->tiles);
+        size_t needed = layout->job.device->prepare(layout->job.device, &op, &tiles);
         workspace = OW_MAX(workspace, needed);
         if (layout->job.measures_in_f32 && node->is_layer && node->phase == OW_FORWARD) {
             ow_use_f32_products(&op);
-            needed = layout->job.device->prepare(layout->job.device, &op, &cuts->tiles);
+            needed = layout->job.device->prepare(layout->job.device, &op, &tiles);
             workspace = OW_MAX(workspace, needed);
         }
         op = ow_layout_op(layout, &(ow_stage){0}, node, all, 0, 0);

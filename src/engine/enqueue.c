@@ -105,6 +105,8 @@ static void enqueue(ow_engine *engine, const ow_loop_position *at, const ow_node
         ow_layout_op(layout, at->stage, node, rows_between(engine, at, first, end),
                      ow_rows_between(&engine->tiles, place->first, end).tokens, at->slice * at->stage->slice_rows);
     op.pack = &engine->tiles.tiles[first];
+    if (ow_attends(node->kind) && node->attributes.attention.by_subsegments)
+        op.pack += engine->tiles.twins;
     if (op.experts.count) {
         op.experts.count = at->experts;
         op.experts.starts = ow_routing_starts(&engine->routing, at->stage, first) + at->slice;

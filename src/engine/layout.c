@@ -134,8 +134,10 @@ ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout
     }
     const size_t workspace = ow_add_up_stages(layout);
     layout->packs_offset = layout->workspace_offset + ow_round_up(workspace, OW_PAGE);
-    const size_t for_packs = job->device->pack_bytes(job->device, &layout->cuts.tiles),
-                 for_decoding = job->device->pack_bytes(job->device, &job->decoding);
+    const ow_pack_bounds packs = ow_bounds_with_twins(&layout->cuts),
+                         decoded = ow_bounds_with_twins(&layout->decoding_cuts);
+    const size_t for_packs = job->device->pack_bytes(job->device, &packs),
+                 for_decoding = job->device->pack_bytes(job->device, &decoded);
     layout->sizes.memory_bytes = layout->packs_offset + ow_round_up(OW_MAX(for_packs, for_decoding), OW_PAGE);
     return OW_OK;
 }

@@ -46,7 +46,8 @@ ow_cuts ow_cuts_of(const ow_pack_bounds *bounds, int32_t group_packs, int32_t sp
                                   cuts.group.tokens,
                                   cuts.group.targets,
                                   bounds->segments + (cuts.group.tiles - packs) * (1 + bounds->ancestors),
-                                  cuts.group.context};
+                                  cuts.group.context,
+                                  .subsegments = bounds->subsegments};
     return cuts;
 }
 
@@ -67,15 +68,25 @@ static bool cuts_packs(const ow_cuts *cuts) {
     return cuts->pack_rows > cuts->tile_rows;
 }
 
+ow_pack_bounds ow_bounds_with_twins(const ow_cuts *cuts) {
+    ow_pack_bounds all = cuts->tiles;
+    if (all.subsegments > 0) {
+        all.packs *= 2;
+        all.rows *= 2;
+        all.segments += OW_MAX(all.subsegments, all.segments);
+    }
+    return all;
+}
+
 size_t ow_tiles_bytes(const ow_cuts *cuts) {
     const size_t copies =
         (size_t)cuts->tiles.segments * sizeof(ow_segment) + (size_t)cuts->tiles.targets * sizeof(ow_target);
-    return (size_t)(cuts->tiles.packs + 1) * (sizeof(ow_pack) + sizeof(ow_tile_place)) +
+    return (size_t)(ow_bounds_with_twins(cuts).packs + 1) * (sizeof(ow_pack) + sizeof(ow_tile_place)) +
            (cuts_packs(cuts) ? copies : 0);
 }
 
 bool ow_tiles_init(ow_tiles *tiles, const ow_cuts *cuts, const ow_cuts *others) {
-    const size_t count = (size_t)OW_MAX(cuts->tiles.packs, others->tiles.packs) + 1;
+    const size_t count = (size_t)OW_MAX(ow_bounds_with_twins(cuts).packs, ow_bounds_with_twins(others).packs) + 1;
     *tiles = (ow_tiles){ow_alloc(count, sizeof(ow_pack)), ow_alloc(count, sizeof(ow_tile_place))};
     tiles->segments = ow_alloc(cuts_packs(cuts) ? (size_t)cuts->tiles.segments : 0, sizeof(ow_segment));
     tiles->targets = ow_alloc(cuts_packs(cuts) ? (size_t)cuts->tiles.targets : 0, sizeof(ow_target));
@@ -153,6 +164,23 @@ static bool add_tile(ow_tiles *self, const ow_cuts *cuts, const ow_pack *pack, i
            ow_rows_between(self, self->count - in_span, self->count).targets <= cuts->span.targets;
 }
 
+// Only whole packs have twins: a graph that reads subsegments is not tiled.
+static bool add_twins(ow_tiles *self, const ow_cuts *cuts) {
+    int64_t subsegments = 0;
+    self->twins = 0;
+    for (const ow_pack *tile = self->tiles; tile < self->tiles + self->count; tile++)
+        self->twins = tile->subsegments ? self->count : self->twins;
+    for (int32_t i = 0; i < self->twins && cuts->tiles.subsegments > 0; i++) {
+        const ow_pack *tile = &self->tiles[i];
+        self->tiles[self->count + i] =
+            (ow_pack){tile->rows, tile->subsegments ? tile->subsegment_count : tile->segment_count,
+                      .segments = tile->subsegments ? tile->subsegments : tile->segments};
+        subsegments += self->tiles[self->count + i].segment_count;
+    }
+    return self->twins == 0 ||
+           (subsegments > 0 && subsegments <= OW_MAX(cuts->tiles.subsegments, cuts->tiles.segments));
+}
+
 ow_status ow_cut_tiles(ow_tiles *self, const ow_cuts *cuts, const ow_pack *packs, int32_t count, ow_error *error) {
     const ow_row_counts all = ow_count_rows(packs, count);
     bool fits = count <= cuts->group_packs && all.tokens <= cuts->group.tokens && all.targets <= cuts->group.targets;
@@ -167,8 +195,9 @@ ow_status ow_cut_tiles(ow_tiles *self, const ow_cuts *cuts, const ow_pack *packs
         }
         spans += (int32_t)ow_ceil_div(tiles, cuts->span_tiles);
     }
-    return fits ? OW_OK
-                : ow_fail(error, "a pack is larger than was planned, which is a fault of oneway's; please report it");
+    return fits && add_twins(self, cuts)
+               ? OW_OK
+               : ow_fail(error, "a pack is larger than was planned, which is a fault of oneway's; please report it");
 }
 
 ow_row_counts ow_rows_between(const ow_tiles *tiles, int32_t first, int32_t end) {

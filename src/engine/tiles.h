@@ -58,10 +58,13 @@ typedef struct {
     ow_pack *tiles;
     ow_tile_place *places; // one more than the tiles: the last has only `before`
     int32_t count;
+    int32_t twins; // 0, or `count`: so many more follow, each a tile whose subsegments stand in for its segments
     ow_segment *segments;
     ow_target *targets;
 } ow_tiles;
 
+// What a device must hold of a group: its tiles, and their twins.
+ow_pack_bounds ow_bounds_with_twins(const ow_cuts *cuts);
 size_t ow_tiles_bytes(const ow_cuts *cuts);
 // For any group within either of the cuts. False if memory ran out; they must be freed either way.
 bool ow_tiles_init(ow_tiles *tiles, const ow_cuts *cuts, const ow_cuts *others);

@@ -112,7 +112,8 @@ ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape sh
     const int32_t inputs = ow_cols_of(graph, x), outputs = shape.outputs;
     const ow_value plain = {.rows = outputs, .cols = inputs},
                    turned = {.rows = inputs, .cols = outputs, .transposed = true};
-    const ow_id w = matrix(graph, module, shape.transposed ? turned : plain);
+    const ow_id w = weight(graph, shape.weight_name ? shape.weight_name : ow_within(graph, module, "weight"),
+                           shape.transposed ? turned : plain);
     const char *bias_name = shape.bias ? ow_within(graph, module, "bias") : shape.bias_name;
     const ow_id bias = bias_name ? ow_vector(graph, bias_name, outputs) : 0;
     ow_node node = {
@@ -130,6 +131,19 @@ ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape sh
 ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up) {
     return emit(graph, gate, ow_cols_of(graph, gate),
                 (ow_node){OW_OP_GLU, .attributes = {.glu = {activation}}, .operand = {0, gate, up}});
+}
+
+ow_id ow_clamp(ow_graph *graph, ow_id x) {
+    return emit(graph, x, ow_cols_of(graph, x),
+                (ow_node){OW_OP_GLU, .attributes = {.glu = {OW_CLAMP, -INFINITY, INFINITY}}, .operand = {0, x}});
+}
+
+// A convolution of one tap multiplies each column by a number of its own.
+ow_id ow_standardize(ow_graph *graph, ow_id x, const char *shifts, const char *factors) {
+    const int32_t cols = ow_cols_of(graph, x);
+    x = sum(graph, -1, sum(graph, -1, x, 0, 0, 0), 0, ow_vector(graph, shifts, cols), 0);
+    const ow_id taps = weight(graph, factors, (ow_value){.rows = cols, .cols = 1, .fixed = true});
+    return emit(graph, x, cols, (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, taps}});
 }
 
 ow_id ow_add(ow_graph *graph, ow_id x, ow_id other, float scale) {
@@ -186,7 +200,8 @@ ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape s
                                       .attention = {.head_size = shape.head_size,
                                                     .window = shape.window,
                                                     .soft_cap = shape.soft_cap,
-                                                    .bidirectional = shape.bidirectional}};
+                                                    .bidirectional = shape.bidirectional,
+                                                    .by_subsegments = shape.by_subsegments}};
     ow_id lse = ow_graph_add_rows(graph, q, heads);
     ow_id o = emit(graph, q, cols, (ow_node){OW_OP_ATTENTION, .attributes = attributes, .operand = {0, lse, q, k, v}});
     if (!shape.sinks)

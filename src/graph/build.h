@@ -40,12 +40,17 @@ typedef struct {
     bool transposed; // the checkpoint has the matrix as [inputs, outputs]
     bool router;     // it stays in f32, and takes no adapter
     bool no_adapter;
-    const char *bias_name; // of a bias that is not the module's own
+    const char *bias_name;   // of a bias that is not the module's own
+    const char *weight_name; // of a matrix that is a bare parameter
 } ow_linear_shape;
 
 ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape shape);
 // `up` may be 0.
 ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up);
+// Its bounds are infinite until the caller sets those of its node.
+ow_id ow_clamp(ow_graph *graph, ow_id x);
+// (x - shifts) * factors, column by column. Both are vectors, by their whole names.
+ow_id ow_standardize(ow_graph *graph, ow_id x, const char *shifts, const char *factors);
 // scale * (x + other); `other` may be 0.
 ow_id ow_add(ow_graph *graph, ow_id x, ow_id other, float scale);
 // `factors` is an activation of one column, or a fixed number.
@@ -67,6 +72,7 @@ typedef struct {
     float soft_cap; // 0 for none
     ow_id sinks;    // a vector with a score for each head; 0 for none
     bool bidirectional;
+    bool by_subsegments; // see ow_pack
 } ow_attention_shape;
 
 ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape shape);

@@ -84,7 +84,7 @@ void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_precisi
             node->attributes.precision = precision;
         if (node->kind == OW_OP_ATTENTION) {
             node->attributes.attention.backend = attention;
-            node->attributes.attention.plain = !nested;
+            node->attributes.attention.plain = !nested && !node->attributes.attention.by_subsegments;
         }
         if (node->kind == OW_OP_ATTENTION || node->kind == OW_OP_DELTA) {
             node->attributes.precision = of_attention;

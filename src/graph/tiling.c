@@ -5,7 +5,8 @@
 bool ow_graph_can_be_tiled(const ow_graph *graph) {
     for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         if (node->kind == OW_OP_ATTENTION &&
-            (node->attributes.attention.bidirectional || node->attributes.attention.backend == OW_ATTENTION_CUDNN))
+            (node->attributes.attention.bidirectional || node->attributes.attention.by_subsegments ||
+             node->attributes.attention.backend == OW_ATTENTION_CUDNN))
             return false;
     return true;
 }

@@ -67,10 +67,16 @@ typedef enum {
     OW_GELU_TANH,
     OW_SIGMOID,
     OW_CLAMPED_SILU, // g * sigmoid(1.702 g) with g = min(GATE, 7); and UP counts as 1 + UP, clamped to [-7, 7] first
+    OW_GELU,         // exact: GATE times the normal distribution's function at it
+    OW_CLAMP,        // GATE, kept between glu.low and glu.high
 } ow_activation;
 
 #define OW_GLU_LIMIT 7.0F
 #define OW_CLAMPED_SILU_GAIN 1.702F
+// The normal distribution's tail beyond x >= 0, over its density there, to 7.5e-8 (Abramowitz and Stegun, 26.2.17).
+#define OW_TAIL_STEP(x) (1 / (1 + 0.2316419F * (x)))
+#define OW_TAIL_OVER_DENSITY(t) \
+    ((t) * (0.319381530F + (t) * (-0.356563782F + (t) * (1.781477937F + (t) * (-1.821255978F + (t)*1.330274429F)))))
 
 // What an operand has a row for.
 typedef enum { OW_OF_TOKENS, OW_OF_TARGETS, OW_OF_CONTEXT } ow_row_kind;
@@ -105,6 +111,7 @@ typedef struct {
         } modulate;
         struct {
             ow_activation activation;
+            float low, high;
         } glu;
         struct {
             ow_attention backend;
@@ -112,7 +119,8 @@ typedef struct {
             int32_t window; // 0, or a row sees only keys less than this many positions before it
             float soft_cap; // 0, or scores become soft_cap * tanh(score / soft_cap)
             bool plain; // every segment has no parent and its own rows as its keys, and is causal unless bidirectional
-            bool bidirectional; // no segment is causal
+            bool bidirectional;  // no segment is causal
+            bool by_subsegments; // the engine gives it a pack whose segments are the usual pack's subsegments
         } attention;
         struct {
             int32_t first, width, period;

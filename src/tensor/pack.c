@@ -13,4 +13,5 @@ void ow_cover_bounds(ow_pack_bounds *bounds, const ow_pack_bounds *other) {
     bounds->context = OW_MAX(bounds->context, other->context);
     bounds->pack_repeats = OW_MAX(bounds->pack_repeats, other->pack_repeats);
     bounds->ancestors = OW_MAX(bounds->ancestors, other->ancestors);
+    bounds->subsegments = OW_MAX(bounds->subsegments, other->subsegments);
 }

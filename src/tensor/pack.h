@@ -37,6 +37,10 @@ typedef struct {
     const ow_segment *segments;
     const ow_target *targets;
     int32_t context_count; // the sum of its segments'
+    // NULL, or the same rows and keys in other segments, for the attention that asks for them: there an image among
+    // text is a segment that is not causal, or an image's windows are segments that do not see each other.
+    const ow_segment *subsegments;
+    int32_t subsegment_count;
 } ow_pack;
 
 // The most that any update of a run holds. Buffers are sized from this.
@@ -48,6 +52,7 @@ typedef struct {
     int64_t context;                 // likewise
     int64_t pack_repeats;            // in one pack: its targets beyond one for a row
     int64_t ancestors;               // of one segment
+    int64_t subsegments;             // in all of an update's packs, if any has them; a pack without counts its segments
 } ow_pack_bounds;
 
 // Widens the bounds to cover the others too.

@@ -135,12 +135,16 @@ static void push_past_limit(const ow_tensor *tensor, int32_t every) {
 
 // Returns the error of an activation or its slope: a few steps at the size of the gate.
 static double glu_inputs(op_case *c, int gate, int up, int32_t rows, int32_t cols) {
-    c->op.attributes.glu.activation = (ow_activation)(c->variant % 4);
+    c->op.attributes.glu.activation = (ow_activation)(c->variant % (OW_CLAMP + 1));
+    c->op.attributes.glu.low = -OW_GLU_LIMIT;
+    c->op.attributes.glu.high = OW_GLU_LIMIT - 1;
     c->extreme = op_random(c) % 3 == 0;
     double amplitude = c->extreme ? 120 : 5;
     input(c, gate, rows, cols, amplitude);
     if (op_random(c) % 4)
         input(c, up, rows, cols, 1);
+    if (c->op.attributes.glu.activation == OW_CLAMP)
+        push_past_limit(&c->op.operand[gate], 3);
     if (c->op.attributes.glu.activation != OW_CLAMPED_SILU)
         return 4 * f32_step * amplitude;
     push_past_limit(&c->op.operand[gate], 7);

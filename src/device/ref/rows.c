@@ -120,16 +120,23 @@ static activated swish(double x, double z, double z_slope) {
     return (activated){x * sigmoid, sigmoid + x * sigmoid * (1 - sigmoid) * z_slope};
 }
 
-static activated activate(ow_activation activation, double x) {
+static activated activate(const ow_op *op, double x) {
     const double gelu = 2 * 0.7978845608028654, cubic = 0.044715; // as (1 + tanh(u)) / 2 = sigmoid(2u)
     const double gain = OW_CLAMPED_SILU_GAIN, limit = OW_GLU_LIMIT, sigmoid = 1 / (1 + exp(-x));
-    switch (activation) {
+    const double low = op->attributes.glu.low, high = op->attributes.glu.high;
+    switch (op->attributes.glu.activation) {
     case OW_SILU:
         return swish(x, x, 1);
     case OW_GELU_TANH:
         return swish(x, gelu * (x + cubic * x * x * x), gelu * (1 + 3 * cubic * x * x));
     case OW_SIGMOID:
         return (activated){sigmoid, sigmoid * (1 - sigmoid)};
+    case OW_GELU: {
+        const double below = 0.5 * erfc(-x * sqrt(0.5)), density = 0.3989422804014327 * exp(-0.5 * x * x);
+        return (activated){x * below, below + x * density};
+    }
+    case OW_CLAMP:
+        return x < low ? (activated){low, 0} : x > high ? (activated){high, 0} : (activated){x, 1};
     default:
         return x > limit ? (activated){swish(limit, gain * limit, gain).value, 0} : swish(x, gain * x, gain);
     }
@@ -149,7 +156,7 @@ void ow_ref_glu(const ow_op *op, ow_ref_scratch *scratch) {
     const ow_tensor *y = &op->operand[OW_GLU_Y], *gate = &op->operand[OW_GLU_GATE], *up = &op->operand[OW_GLU_UP];
     for (int32_t row = 0; row < y->rows; row++) {
         for (int32_t col = 0; col < y->cols; col++) {
-            activated active = activate(op->attributes.glu.activation, ow_ref_get(gate, row, col));
+            activated active = activate(op, ow_ref_get(gate, row, col));
             ow_ref_set(y, row, col, active.value * up_factor(op, up, row, col).value);
         }
     }
@@ -164,7 +171,7 @@ void ow_ref_glu_back(const ow_op *op, ow_ref_scratch *scratch) {
             double dy = ow_ref_get(&operand[OW_GLU_BACK_DY], row, col);
             double gate = ow_ref_get(&operand[OW_GLU_BACK_GATE], row, col);
             activated up = up_factor(op, &operand[OW_GLU_BACK_UP], row, col);
-            activated active = activate(op->attributes.glu.activation, gate);
+            activated active = activate(op, gate);
             ow_ref_set(&operand[OW_GLU_BACK_DGATE], row, col, dy * up.value * active.slope);
             if (ow_ref_present(&operand[OW_GLU_BACK_DUP]))
                 ow_ref_set(&operand[OW_GLU_BACK_DUP], row, col, dy * active.value * up.slope);

@@ -1,4 +1,4 @@
-// Gated linear units. Each activation is sigmoid(z), or x times that: z is a cubic in x for GELU, and else linear.
+// Gated linear units.
 #include "device/cpu/kernels/rows.h"
 
 #define GELU_LINEAR 1.59576912160573071176F // 2 sqrt(2 / pi)
@@ -8,7 +8,20 @@ typedef struct {
     vec value, slope;
 } activated;
 
-OW_INLINE activated activate(vec gate, ow_activation activation) {
+OW_INLINE activated exact_gelu(vec x) {
+    const vec density = 0.39894228F * vec_exp2(x * x * (-0.5F * OW_LOG2_E)), step = OW_TAIL_STEP(vec_max(x, -x));
+    const vec tail = density * OW_TAIL_OVER_DENSITY(step), below = vec_select(x < 0, tail, 1 - tail);
+    return (activated){x * below, vec_fma(x, density, below)};
+}
+
+// The others are sigmoid(z), or x times that: z is a cubic in x for GELU's approximation, and else linear.
+OW_INLINE activated activate(const ow_op *op, vec gate, ow_activation activation) {
+    if (activation == OW_GELU)
+        return exact_gelu(gate);
+    if (activation == OW_CLAMP) {
+        const vec kept = vec_max(vec_splat(op->attributes.glu.low), vec_min(vec_splat(op->attributes.glu.high), gate));
+        return (activated){kept, vec_select(kept == gate, vec_splat(1), (vec){0})};
+    }
     const bool clamped = activation == OW_CLAMPED_SILU, gelu = activation == OW_GELU_TANH;
     const float linear = clamped ? OW_CLAMPED_SILU_GAIN : gelu ? GELU_LINEAR : 1;
     vec x = clamped ? vec_min(vec_splat(OW_GLU_LIMIT), gate) : gate;
@@ -38,7 +51,7 @@ OW_INLINE void forward_row(const ow_op *op, int64_t row, ow_activation activatio
                    up = optional_view(&op->operand[OW_GLU_UP], row, 0);
     const row_view y = view_at(&op->operand[OW_GLU_Y], row, 0);
     EACH_VECTOR(op->operand[OW_GLU_Y].cols, {
-        vec active = activate(view_load(gate, at, lanes), activation).value;
+        vec active = activate(op, view_load(gate, at, lanes), activation).value;
         view_store(y, at, active * up_factor(up, at, lanes, activation).value, lanes);
     });
 }
@@ -52,7 +65,7 @@ OW_INLINE void backward_row(const ow_op *op, int64_t row, ow_activation activati
                    dup = optional_view(&operand[OW_GLU_BACK_DUP], row, 0);
     EACH_VECTOR(operand[OW_GLU_BACK_DY].cols, {
         vec gradient = view_load(dy, at, lanes);
-        activated active = activate(view_load(gate, at, lanes), activation);
+        activated active = activate(op, view_load(gate, at, lanes), activation);
         activated factor = up_factor(up, at, lanes, activation);
         view_store(dgate, at, gradient * factor.value * active.slope, lanes);
         if (dup.data)
@@ -78,6 +91,10 @@ static void activate_rows(const ow_op *op, void *context, int64_t first, int64_t
             activate_row(op, row, OW_GELU_TANH);
         else if (activation == OW_SIGMOID)
             activate_row(op, row, OW_SIGMOID);
+        else if (activation == OW_GELU)
+            activate_row(op, row, OW_GELU);
+        else if (activation == OW_CLAMP)
+            activate_row(op, row, OW_CLAMP);
         else
             activate_row(op, row, OW_CLAMPED_SILU);
     }

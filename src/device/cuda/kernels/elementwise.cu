@@ -21,7 +21,8 @@ OW_TEAM_KERNEL(ow_glu) {
         octet y;
         with_activation(args.op, [&](ow_activation activation) {
             FOR_OCTET(i) {
-                y[i] = activate(activation, gate[i]).value * up_factor(activation, operand[OW_GLU_UP], up[i]).value;
+                y[i] = activate(args.op, activation, gate[i]).value *
+                       up_factor(activation, operand[OW_GLU_UP], up[i]).value;
             }
         });
         own.store(operand[OW_GLU_Y], col, y);
@@ -39,7 +40,7 @@ OW_TEAM_KERNEL(ow_glu_back) {
         octet gate = gates.widened(), up = ups.widened(); // and then their gradients
         with_activation(args.op, [&](ow_activation activation) {
             FOR_OCTET(i) {
-                const activated of_gate = activate(activation, gate[i]),
+                const activated of_gate = activate(args.op, activation, gate[i]),
                                 of_up = up_factor(activation, operand[OW_GLU_BACK_UP], up[i]);
                 gate[i] = dy[i] * of_up.value * of_gate.slope;
                 up[i] = dy[i] * of_gate.value * of_up.slope;

@@ -20,6 +20,19 @@ OW_DEVICE activated activate(ow_activation activation, float gate) {
     return {x * sigmoid, clamped ? 0 : sigmoid + x * sigmoid * (1 - sigmoid) * (linear + 3 * cubic * x * x)};
 }
 
+// Also those that only towers have, which decoding's products do not take into their launch.
+OW_DEVICE activated activate(const ow_op &op, ow_activation activation, float x) {
+    if (activation == OW_CLAMP) {
+        const float low = op.attributes.glu.low, high = op.attributes.glu.high;
+        return x < low ? activated{low, 0} : x > high ? activated{high, 0} : activated{x, 1};
+    }
+    if (activation != OW_GELU)
+        return activate(activation, x);
+    const float density = 0.39894228F * fast_exp2(x * x * -0.7213475204F), step = OW_TAIL_STEP(fabsf(x));
+    const float tail = density * OW_TAIL_OVER_DENSITY(step), below = x < 0 ? tail : 1 - tail;
+    return {x * below, fmaf(x, density, below)};
+}
+
 OW_DEVICE activated up_factor(ow_activation activation, const ow_tensor &up, float x) {
     if (!up.cols)
         return {1, 0};
