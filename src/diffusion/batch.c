@@ -65,7 +65,7 @@ static float *input_row(const ow_image_batch *batch, int input, int64_t row) {
 ow_image_rows ow_image_batch_add(ow_image_batch *batch, ow_patch_grid grid, float level, int32_t record) {
     ow_pack *pack = &batch->packs[batch->pack_count - 1];
     ow_row_counts *used = &batch->used;
-    const int32_t rows = grid.context + grid.width * grid.height, first = pack->rows;
+    const int32_t rows = grid.context + ow_grid_patches(grid), first = pack->rows;
     const ow_image_rows input = {input_row(batch, OW_CAPTION, used->context),
                                  input_row(batch, OW_NOISY_PATCHES, used->targets),
                                  batch->latents + used->targets * (batch->widths[OW_NOISY_PATCHES] + 1)};

@@ -69,6 +69,8 @@ ow_status ow_fill_feature_cache(ow_diffusion_task *self, ow_error *error);
 
 // A standard normal number.
 float ow_normal(uint64_t key);
+// A random noise level for an image of so many patches, by --timesteps and --timestep-shift.
+float ow_training_level(const ow_options *options, const ow_pipeline *pipeline, int64_t patches, uint64_t key);
 // Turns an image's `patches` from noise into the noisy image, and its clean `latents` into velocities.
 void ow_add_noise(const ow_image_rows *image, int64_t patches, int32_t channels, float level);
 // Replaces the minibatch's packs by those of its images with noise, and labels them with their velocities.

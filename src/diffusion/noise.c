@@ -19,6 +19,14 @@ void ow_add_noise(const ow_image_rows *image, int64_t patches, int32_t channels,
     }
 }
 
+float ow_training_level(const ow_options *options, const ow_pipeline *pipeline, int64_t patches, uint64_t key) {
+    const double uniform = ow_uniform(key);
+    const double logit = options->timesteps == OW_TIMESTEPS_UNIFORM ? log(uniform / (1 - uniform)) : ow_normal(key);
+    const double shift =
+        options->timestep_shift > 0 ? log(options->timestep_shift) : ow_scheduled_shift(pipeline, patches);
+    return (float)(1 / (1 + exp(-logit - shift)));
+}
+
 // Update 0 is an evaluation, which has the same noise each time, and drops no caption.
 static ow_status add_image(ow_diffusion_task *self, int32_t index, int64_t number, ow_error *error) {
     enum { LEVEL, DROPOUT, NOISE };
@@ -28,7 +36,7 @@ static ow_status add_image(ow_diffusion_task *self, int32_t index, int64_t numbe
     const bool dropped = number > 0 && ow_uniform(ow_mix(key, DROPOUT)) < self->session->options->caption_dropout;
     const ow_features *caption = &self->prompts[dropped ? OW_EMPTY_PROMPT : image->prompt].encoded;
     const int64_t patches = image->encoded.rows;
-    const float level = ow_training_level(&self->pipeline, patches, ow_normal(ow_mix(key, LEVEL)));
+    const float level = ow_training_level(self->session->options, &self->pipeline, patches, ow_mix(key, LEVEL));
     const ow_image_rows input = ow_image_batch_add(
         &self->batch, (ow_patch_grid){caption->rows, image->grid.width, image->grid.height}, level, index);
     OW_TRY(ow_features_read(self->cache, caption, input.caption, error));

@@ -18,8 +18,9 @@ static ow_status prepare(ow_objective *self, ow_minibatch *minibatch, ow_loss *l
 static void score(ow_objective *self, const ow_minibatch *minibatch, const ow_pack_run *run, ow_loss *loss) {
     const int64_t channels = channels_of(self);
     for (int64_t patch = 0; patch < run->target_count; patch++) {
-        const float *velocity = minibatch->labels + (run->first_target + patch) * (channels + 1),
-                    weight = velocity[channels];
+        const int64_t target = run->first_target + patch;
+        const float *velocity = minibatch->labels + target * (channels + 1),
+                    weight = velocity[channels] * (minibatch->emphases ? minibatch->emphases[target] : 1);
         for (int64_t c = 0; c < channels; c++) {
             const float miss = run->outputs[patch * channels + c] - velocity[c];
             run->d_outputs[patch * channels + c] = 2 * weight * miss;

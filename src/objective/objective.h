@@ -10,8 +10,9 @@
 typedef struct {
     int64_t number; // of the update, from 1; 0 in an evaluation
     ow_update update;
-    ow_batch batch;      // what is run: at first the update's packs, which the task or the objective may replace
-    const float *labels; // from a task whose outputs are vectors: for each target, the right one and then its weight
+    ow_batch batch;        // what is run: at first the update's packs, which the task or the objective may replace
+    const float *labels;   // from a task whose outputs are vectors: for each target, the right one and then its weight
+    const float *emphases; // NULL, or for each such target a factor on its loss, which the divisor leaves out
 } ow_minibatch;
 
 // Some consecutive packs of a minibatch, after the forward pass. The arrays begin at their first target.

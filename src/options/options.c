@@ -42,7 +42,10 @@ ow_options *ow_options_new(ow_command command) {
             ow_options_free(options);
             return NULL;
         }
-    return options;
+    if (ow_options_derive(options, &error) == OW_OK)
+        return options;
+    ow_options_free(options);
+    return NULL;
 }
 
 // Gives the copy text of its own in place of the original's.

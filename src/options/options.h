@@ -16,11 +16,18 @@ typedef enum { OW_TRAIN_ON_ASSISTANT, OW_TRAIN_ON_ALL } ow_train_on;
 typedef enum { OW_DATA_JSON, OW_DATA_CSV, OW_DATA_TEXT } ow_data_format;
 typedef enum { OW_QUANTIZE_NONE, OW_QUANTIZE_FP8, OW_QUANTIZE_INT8, OW_QUANTIZE_NF4 } ow_quantize;
 typedef enum { OW_FORMAT_SAFETENSORS, OW_FORMAT_GGUF, OW_FORMAT_GGUF_LORA, OW_FORMAT_PEFT } ow_export_format;
+typedef enum { OW_TIMESTEPS_LOGIT_NORMAL, OW_TIMESTEPS_UNIFORM } ow_timesteps;
 // --offload is an ow_offload. --attention and --precision are OW_AUTO, or 1 + an ow_attention or an ow_precision.
 enum { OW_AUTO = 0 };
 
 // What a task reads and makes, which decides the options that apply. A task may have both.
 enum { OW_TEXT = 1, OW_IMAGES = 2 };
+
+// The numbers of an option such as 512,768.
+typedef struct {
+    const double *items;
+    size_t count;
+} ow_number_list;
 
 // The values of an option that repeats, in the order given.
 typedef struct {
@@ -63,7 +70,12 @@ struct ow_options {
 
     const char *caption, *negative_prompt, *transformer;
     const char *training_adapter;
-    int64_t resolution;
+    const char *resolution_text, *repeats_text, *timestep_shift_text, *trigger;
+    ow_option_list reg_data, controls, eval_controls, sample_controls;
+    bool caption_variants, flip;
+    int timesteps;
+    int64_t shuffle_tags, keep_tags; // the first is 0 if not given
+    double reg_weight;
     int64_t width, height, denoising_steps; // 0 if not given
     double guidance;                        // -1 if not given
     double caption_dropout, ema;
@@ -79,7 +91,10 @@ struct ow_options {
     const char *data;  // the first --data
     const char *const *more_data;
     size_t more_data_count;
-    const double *shares; // the numbers of --mix, or NULL
+    ow_number_list resolutions, repeats;
+    int64_t resolution;    // the first
+    double timestep_shift; // 0 for `dynamic`
+    const double *shares;  // the numbers of --mix, or NULL
     size_t share_count;
     json_t *template_arguments; // an object, or NULL
 };

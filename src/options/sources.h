@@ -7,7 +7,8 @@
 typedef ow_status ow_description_reader(const char *output, json_t **description, ow_error *error);
 
 // The options that a run has left for --resume: those of its run.yaml; or, if that is lost, those that its newest
-// checkpoint has, which are not paths. The file has no entries if the folder holds no run. It must be freed whatever
+// checkpoint has, which are not paths. An option that is newer than the run has the value that says what
+// the run did. The file has no entries if the folder holds no run. It must be freed whatever
 // this returns.
 ow_status ow_read_stored_options(const char *output, ow_description_reader *read, const ow_callbacks *report,
                                  ow_option_file *file, ow_error *error);

@@ -38,8 +38,8 @@ static ow_status add_described(ow_option_file *file, const json_t *description, 
     return ow_option_file_add(file, (ow_option_entry){"steps", steps.text}, error);
 }
 
-ow_status ow_read_stored_options(const char *output, ow_description_reader *read, const ow_callbacks *report,
-                                 ow_option_file *file, ow_error *error) {
+static ow_status read_as_stored(const char *output, ow_description_reader *read, const ow_callbacks *report,
+                                ow_option_file *file, ow_error *error) {
     *file = (ow_option_file){0};
     if (ow_folder_has(output, OW_RUN_MANIFEST) && ow_folder_has(output, OW_RUN_FILE)) {
         const ow_status status = ow_run_file_read(output, file, error);
@@ -52,4 +52,20 @@ ow_status ow_read_stored_options(const char *output, ow_description_reader *read
     json_auto_t *description = NULL;
     OW_TRY(read(output, &description, error));
     return description ? add_described(file, description, error) : OW_OK;
+}
+
+// Every run on images stores a resolution, and since 0.1.0 its timesteps.
+static ow_status migrate(ow_option_file *file, ow_error *error) {
+    if (!ow_option_file_value(file, "resolution") || ow_option_file_value(file, "timesteps"))
+        return OW_OK;
+    for (const ow_option *option = ow_option_table; option < ow_option_table + ow_option_count; option++)
+        if (option->in_first_image_runs && !ow_option_file_value(file, option->info.name))
+            OW_TRY(ow_option_file_add(file, (ow_option_entry){option->info.name, option->in_first_image_runs}, error));
+    return OW_OK;
+}
+
+ow_status ow_read_stored_options(const char *output, ow_description_reader *read, const ow_callbacks *report,
+                                 ow_option_file *file, ow_error *error) {
+    OW_TRY(read_as_stored(output, read, report, file, error));
+    return migrate(file, error);
 }

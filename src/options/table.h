@@ -25,7 +25,9 @@ typedef struct {
     bool is_path;        // if it names anything on this machine
     bool free_to_change; // a run may be resumed with another value
     bool may_be_empty;   // of text: "" stands for none
-    unsigned only;       // not 0: it applies only to a task that has this medium
+    // What 0.1.0's runs on images did, where they store no value and today's default is another.
+    const char *in_first_image_runs;
+    unsigned only; // not 0: it applies only to a task that has this medium
 } ow_option;
 
 extern const ow_option ow_option_table[];

@@ -181,27 +181,62 @@ static ow_status read_template_arguments(const ow_option_list *list, json_t *obj
     return ow_check_allocations(failures, error);
 }
 
-static ow_status read_shares(ow_options *options, ow_error *error) {
-    options->shares = NULL;
-    options->share_count = 0;
-    if (!options->mix)
+typedef struct {
+    const char *option, *wanted;
+    double most;
+    bool whole;
+} number_rule;
+
+// Numbers above 0, between commas. NULL gives none.
+static ow_status read_numbers(const char *text, number_rule rule, ow_arena *arena, ow_number_list *list,
+                              ow_error *error) {
+    *list = (ow_number_list){0};
+    if (!text)
         return OW_OK;
-    double *shares = ow_arena_alloc(&options->strings, strlen(options->mix) + 1, sizeof *shares);
-    if (!shares)
+    double *numbers = ow_arena_alloc(arena, strlen(text) + 1, sizeof *numbers);
+    if (!numbers)
         return ow_out_of_memory(error);
-    options->shares = shares;
-    for (const char *at = options->mix; at; at = *at ? at + 1 : NULL) {
-        double *share = &shares[options->share_count++];
-        at = ow_read_real(at + strspn(at, " "), share);
-        if (!at || (*at && *at != ',') || *share <= 0 || *share > 1e12)
-            return ow_refuse(error, "--mix: '%.80s' is not allowed; give a number above 0 for each --data, as in 3,1",
-                             options->mix);
+    list->items = numbers;
+    for (const char *at = text; at; at = *at ? at + 1 : NULL) {
+        double *number = &numbers[list->count++];
+        at = ow_read_real(at + strspn(at, " "), number);
+        if (!at || (*at && *at != ',') || *number <= 0 || *number > rule.most ||
+            (rule.whole && *number != floor(*number)))
+            return ow_refuse(error, "--%s: '%.80s' is not allowed; give %s", rule.option, text, rule.wanted);
     }
     return OW_OK;
 }
 
+static ow_status read_shift(ow_options *options, ow_error *error) {
+    const char *text = options->timestep_shift_text;
+    options->timestep_shift = 0;
+    if (!text || strcmp(text, "dynamic") == 0)
+        return OW_OK;
+    const char *rest = ow_read_real(text, &options->timestep_shift);
+    if (!rest || *rest || options->timestep_shift < 0.01 || options->timestep_shift > 100)
+        return ow_refuse(error, "--timestep-shift: '%.80s' is not allowed; give a number from 0.01 to 100, or dynamic",
+                         text);
+    return OW_OK;
+}
+
+static ow_status derive_numbers(ow_options *options, ow_error *error) {
+    static const number_rule mix = {"mix", "a number above 0 for each --data, as in 3,1", 1e12},
+                             resolution = {"resolution", "a whole number from 1 to 8192, or several, as in 512,768",
+                                           8192, true},
+                             repeats = {"repeats", "a whole number from 1 to 10000 for each --data, as in 10,1", 10000,
+                                        true};
+    ow_number_list shares;
+    OW_TRY(read_numbers(options->mix, mix, &options->strings, &shares, error));
+    options->shares = shares.items;
+    options->share_count = shares.count;
+    OW_TRY(read_numbers(options->repeats_text, repeats, &options->strings, &options->repeats, error));
+    OW_TRY(read_numbers(options->resolution_text, resolution, &options->strings, &options->resolutions, error));
+    options->resolution = options->resolutions.count > 0 ? (int64_t)options->resolutions.items[0] : 0;
+    return read_shift(options, error);
+}
+
 ow_status ow_options_derive(ow_options *options, ow_error *error) {
-    OW_TRY(read_shares(options, error));
+    OW_TRY(derive_numbers(options, error));
     const ow_option_list *data = &options->data_list;
     options->data = data->count > 0 ? data->items[0] : NULL;
     options->more_data = data->count > 1 ? data->items + 1 : NULL;

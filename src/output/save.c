@@ -85,5 +85,6 @@ static ow_status write_result(ow_exporter *out) {
 ow_status ow_save(const ow_result *result, const char *folder, const ow_callbacks *report, ow_error *error) {
     ow_exporter out = ow_exporter_of(result, folder, error);
     out.report = report;
+    out.update = result->update ? *result->update : 0;
     return ow_export_run(out, write_result);
 }

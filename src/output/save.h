@@ -7,7 +7,8 @@
 typedef struct {
     ow_session *session;
     ow_pretrained *pretrained;
-    json_t *companions; // the files that go beside the weights, for json_decref: see export/companions.h
+    json_t *companions;    // the files that go beside the weights, for json_decref: see export/companions.h
+    const int64_t *update; // while the run trains: the last that changed the weights
 } ow_result;
 
 // One that writes to `output`. It takes trained weights from the session's engine, if that is open.

@@ -339,6 +339,7 @@ ow_status ow_training_open(ow_task *task, ow_training *t, ow_error *error) {
     t->at = t->checkpoints.at;
     t->at.updates = ow_stream_update_count(task->data.stream);
     t->sound = true;
+    task->result.update = &t->at.last_applied;
     if (writes(task))
         OW_TRY(begin_output(t, error));
     OW_TRY(ow_cluster_copy(&task->cluster, &t->standings, sizeof t->standings, error));

@@ -14,7 +14,7 @@
 
 #define QWEN PIPELINES "/qwen_image/model"
 #define STORED_RUN SOURCE_FOLDER "/tests/diffusion/version-1"
-#define SMALL "resolution=24 rank=2 alpha=6 lr=0.01 "
+#define SMALL "resolution=24 rank=2 alpha=6 lr=0.01 type=f32 "
 
 static const char *const pipelines[] = {"qwen_image", "flux2_klein"};
 

@@ -77,7 +77,8 @@ static void open_session(golden *g, const char *words, const ow_choices *choices
     for (size_t i = 0; i < OW_COUNT(paths); i++)
         assert_ok(ow_options_add(r->options, paths[i][0], paths[i][1], &test_error));
     test_set_options(
-        r->options, "device=cpu precision=f32 threads=1 optimizer=sgd width=40 height=24 denoising-steps=4 guidance=3");
+        r->options,
+        "device=cpu precision=f32 type=f32 threads=1 optimizer=sgd width=40 height=24 denoising-steps=4 guidance=3");
     test_set_options(r->options, words);
     assert_ok(ow_task_open(&r->task, r->options, &r->callbacks, &test_error));
     assert_ok(ow_task_plan(&r->task, &bounds, &test_error));

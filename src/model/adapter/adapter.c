@@ -5,6 +5,7 @@
 #include "graph/build.h"
 #include "model/adapter/peft_config.h"
 #include "model/adapter/stored.h"
+#include "model/name_pattern.h"
 
 #include <math.h>
 
@@ -60,6 +61,20 @@ static ow_status mark_target(const ow_graph *graph, const char *target, int32_t 
     return found ? OW_OK : refuse_target(graph, target, error);
 }
 
+// As in OneTrainer, any part of a name; or, after a ^, a regular expression. False if no layer has it.
+static bool mark_by_part(const ow_graph *graph, const char *target, int32_t rank, ow_adaptation *adaptations) {
+    bool found = false;
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const char *module = graph->nodes[n].module;
+        if (!module || !(*target == '^' ? ow_match_name(target, module, strlen(module)) == OW_MATCH
+                                        : strstr(module, target) != NULL))
+            continue;
+        adaptations[n].rank = rank;
+        found = true;
+    }
+    return found;
+}
+
 // A vision tower has layers of the same names, so there PEFT is given a pattern that leaves it out.
 static bool confine_to_text(json_t *config) {
     const json_t *names = json_object_get(config, "target_modules");
@@ -85,7 +100,11 @@ static ow_status start_afresh(ow_model *model, const ow_adapter_options *options
         return ow_out_of_memory(error);
     for (const char *next = options->targets + strspn(options->targets, ", "); *next; next += strspn(next, ", ")) {
         size_t length = strcspn(next, ", ");
-        OW_TRY(mark_target(graph, ow_name(graph, "%.*s", (int)length, next), options->rank, adaptations, names, error));
+        const char *target = ow_name(graph, "%.*s", (int)length, next);
+        ow_status status = mark_target(graph, target, options->rank, adaptations, names, error);
+        if (status == OW_REFUSED && model->is_diffusion && mark_by_part(graph, target, options->rank, adaptations))
+            status = list_once(names, target) ? OW_OK : ow_out_of_memory(error);
+        OW_TRY(status);
         next += length;
     }
     for (size_t n = 0; n < graph->node_count; n++) {

@@ -4,10 +4,25 @@
 
 #include "model/diffusion/layers.h"
 
-// An image as the transformer sees it: its caption's rows, and then its patches row by row.
+enum { OW_MOST_CONTROLS = 4 };
+
+// An image as the transformer sees it: its caption's rows, its patches row by row, and then those of each control
+// image, which have no noise.
 typedef struct {
     int32_t context, width, height;
+    int32_t control_count;
+    struct {
+        int32_t width, height;
+    } controls[OW_MOST_CONTROLS];
 } ow_patch_grid;
+
+// With those of the control images.
+static inline int32_t ow_grid_patches(ow_patch_grid grid) {
+    int32_t patches = grid.width * grid.height;
+    for (int32_t i = 0; i < grid.control_count; i++)
+        patches += grid.controls[i].width * grid.controls[i].height;
+    return patches;
+}
 
 // How a caption becomes the rows that the transformer reads.
 typedef struct {
@@ -48,6 +63,10 @@ typedef struct {
     int32_t rope_axes;
     // Sets a row's position on those axes on which it is not 0.
     void (*place)(ow_patch_grid grid, int32_t row, int32_t position[OW_MAX_AXES]);
+    // The same for a patch of a control image. NULL if the family does not edit.
+    void (*place_control)(ow_patch_grid grid, int32_t control, int32_t patch, int32_t position[OW_MAX_AXES]);
+    bool needs_control;  // it only edits
+    bool trains_shifted; // --timestep-shift is `dynamic` unless told, and not 1
     // In f32, and in the model's own order of products: an angle of 1000 rounds coarsely.
     float (*time_angle)(float level, float frequency);
     // NULL, or the shift that sampling takes in place of the scheduler's dynamic one.

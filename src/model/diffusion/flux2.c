@@ -57,6 +57,13 @@ static void place(ow_patch_grid grid, int32_t row, int32_t position[OW_MAX_AXES]
     }
 }
 
+// Each control image is a frame of its own, ten after the last.
+static void place_control(ow_patch_grid grid, int32_t control, int32_t patch, int32_t position[OW_MAX_AXES]) {
+    position[0] = 10 * (control + 1);
+    position[1] = patch / grid.controls[control].width;
+    position[2] = patch % grid.controls[control].width;
+}
+
 static float time_angle(float level, float frequency) {
     return level * 1000 * frequency;
 }
@@ -79,6 +86,8 @@ const ow_diffusion_family ow_flux2_family = {
                      {"double_stream_modulation_img.linear.weight"}},
     .rope_axes = 4,
     .place = place,
+    .place_control = place_control,
+    .trains_shifted = true,
     .time_angle = time_angle,
     .sampling_shift = fitted_shift,
 };

@@ -54,12 +54,8 @@ ow_status ow_pipeline_open(const char *folder, const ow_model *transformer, ow_p
     return read_file(folder, "scheduler/scheduler_config.json", read_scheduler, pipeline, error);
 }
 
-static double scheduled_shift(const ow_pipeline *pipeline, int64_t patches) {
+double ow_scheduled_shift(const ow_pipeline *pipeline, int64_t patches) {
     return pipeline->shift_base + pipeline->shift_slope * (double)patches;
-}
-
-float ow_training_level(const ow_pipeline *pipeline, int64_t patches, double normal) {
-    return (float)(1 / (1 + exp(-normal - scheduled_shift(pipeline, patches))));
 }
 
 static double shifted(double level, double shift) {
@@ -70,7 +66,8 @@ float ow_sampling_level(const ow_pipeline *pipeline, int64_t patches, int64_t st
     if (step == steps)
         return 0;
     const bool fitted = pipeline->family->sampling_shift && pipeline->shift_slope != 0;
-    const double shift = fitted ? pipeline->family->sampling_shift(patches, steps) : scheduled_shift(pipeline, patches);
+    const double shift =
+        fitted ? pipeline->family->sampling_shift(patches, steps) : ow_scheduled_shift(pipeline, patches);
     const double level = shifted(1 - (double)step / (double)steps, shift), last = shifted(1 / (double)steps, shift);
     return (float)(pipeline->last_level > 0 && steps > 1 ? 1 - (1 - level) * (1 - pipeline->last_level) / (1 - last)
                                                          : level);
@@ -86,6 +83,17 @@ void ow_time_features(const ow_pipeline *pipeline, float level, int32_t count, f
     }
 }
 
+static void place_row(const ow_diffusion_family *family, ow_patch_grid grid, int32_t row, int32_t place[OW_MAX_AXES]) {
+    int32_t patch = row - grid.context - grid.width * grid.height, control = 0;
+    if (patch < 0) {
+        family->place(grid, row, place);
+        return;
+    }
+    for (; patch >= grid.controls[control].width * grid.controls[control].height; control++)
+        patch -= grid.controls[control].width * grid.controls[control].height;
+    family->place_control(grid, control, patch, place);
+}
+
 void ow_patch_rotations(const ow_pipeline *pipeline, ow_patch_grid grid, float *rotations) {
     const ow_rope_axes *rope = &pipeline->rope;
     int64_t pairs = 0, pair = 0;
@@ -94,9 +102,9 @@ void ow_patch_rotations(const ow_pipeline *pipeline, ow_patch_grid grid, float *
     for (int32_t axis = 0; axis < rope->axes; axis++) {
         for (int32_t i = 0; i < rope->sizes[axis]; i += 2, pair++) {
             const double frequency = pow(rope->theta, -(double)i / rope->sizes[axis]);
-            for (int32_t row = 0; row < grid.context + grid.width * grid.height; row++) {
+            for (int32_t row = 0; row < grid.context + ow_grid_patches(grid); row++) {
                 int32_t place[OW_MAX_AXES] = {0};
-                pipeline->family->place(grid, row, place);
+                place_row(pipeline->family, grid, row, place);
                 rotations[2 * pairs * row + pair] = (float)cos(place[axis] * frequency);
                 rotations[2 * pairs * row + pairs + pair] = (float)sin(place[axis] * frequency);
             }

@@ -18,8 +18,8 @@ typedef struct {
 // `folder` holds the index, or is NULL if only the transformer's config is known.
 ow_status ow_pipeline_open(const char *folder, const ow_model *transformer, ow_pipeline *pipeline, ow_error *error);
 
-// For training: logit-normal, shifted for the image's size. `normal` is a standard normal number.
-float ow_training_level(const ow_pipeline *pipeline, int64_t patches, double normal);
+// What the scheduler adds to the logit of a noise level, for an image of this size.
+double ow_scheduled_shift(const ow_pipeline *pipeline, int64_t patches);
 // For sampling: the level at which step `step` of `steps` begins. After the last it is 0.
 float ow_sampling_level(const ow_pipeline *pipeline, int64_t patches, int64_t step, int64_t steps);
 

@@ -171,7 +171,8 @@ void ow_explain_refused_data(const ow_session *session, const json_t *stored, ow
 }
 
 static bool may_differ(const ow_session *session, const json_t *stored, const char *name, const char *now) {
-    const char *initial = ow_option_find(name)->info.initial;
+    const ow_option *option = ow_option_find(name);
+    const char *initial = option->in_first_image_runs ? option->in_first_image_runs : option->info.initial;
     if (!json_object_get(json_object_get(stored, "options"), name)) // it is newer than the checkpoint
         return !ow_option_given(session->options, name) || (initial && strcmp(now, initial) == 0);
     // Another kind of device may lack the back end, and changes the last bits anyway.

@@ -46,13 +46,20 @@ static json_t *peft_config(const ow_pretrained *pretrained) {
     return config;
 }
 
+// Under the keys that LoRA managers show: those of Stability AI's model spec, and kohya's.
+static json_t *image_metadata(const ow_exporter *out) {
+    return json_pack("{so ss*}", "ss_steps", json_sprintf("%lld", (long long)out->update), "modelspec.trigger_phrase",
+                     out->options->trigger);
+}
+
 ow_status ow_export_write_adapter(ow_exporter *out, json_t *companions) {
     const bool has_config = !out->model->is_diffusion;
-    OW_TRY(list_tensors(out));
+    json_auto_t *metadata = has_config ? json_object() : image_metadata(out);
+    OW_TRY(metadata ? list_tensors(out) : ow_out_of_memory(out->error));
     OW_TRY(ow_export_make_room(out, out->output));
     OW_TRY(ow_stage_tensors(&out->staging,
                             ow_export_path(out, has_config ? OW_ADAPTER_WEIGHTS : OW_IMAGE_ADAPTER_WEIGHTS),
-                            out->tensors, out->tensor_count, out->error));
+                            out->tensors, out->tensor_count, metadata, out->error));
     OW_TRY(ow_stage_companions(companions, out->output, &out->staging, out->error));
     if (has_config)
         OW_TRY(ow_export_stage_json(out, OW_ADAPTER_CONFIG, peft_config(out->pretrained)));

@@ -56,7 +56,8 @@ typedef struct {
     json_t *companions;
 
     const char *output;
-    bool has_type; // from --type
+    int64_t update; // of training, after which it saves
+    bool has_type;  // from --type
     ow_dtype type;
     ow_widening widening;
     bool needs_f32_weights, needs_f32_products; // see model/training_marks.h

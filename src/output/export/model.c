@@ -24,7 +24,7 @@ static ow_status stage_shards_by_size(ow_exporter *out) {
                                ? SINGLE_FILE
                                : ow_arena_format(&out->arena, "model-%05zu-of-%05zu.safetensors", number, shards);
         OW_TRY(ow_stage_tensors(&out->staging, name ? ow_export_path(out, name) : NULL, out->tensors + first,
-                                shard_end(out, first) - first, out->error));
+                                shard_end(out, first) - first, NULL, out->error));
     }
     return OW_OK;
 }
@@ -46,7 +46,7 @@ static ow_status stage_shards_as_stored(ow_exporter *out) {
             if (tensor->file == source->files[i])
                 shard[count++] = *tensor;
         OW_TRY(ow_stage_tensors(&out->staging, ow_export_path(out, ow_path_name(ow_file_path(source->files[i]))), shard,
-                                count, out->error));
+                                count, NULL, out->error));
         count = 0;
         for (ow_stored_tensor *tensor = out->tensors; tensor < end; tensor++)
             if (tensor->file == source->files[i])

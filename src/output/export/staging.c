@@ -38,10 +38,12 @@ ow_status ow_stage_copy(ow_staging *staging, const char *path, const char *sourc
     return OW_OK;
 }
 
-ow_status ow_stage_tensors(ow_staging *staging, const char *path, ow_stored_tensor *tensors, size_t count,
+ow_status ow_stage_tensors(ow_staging *staging, const char *path, ow_stored_tensor *tensors, size_t count, json_t *more,
                            ow_error *error) {
     OW_TRY(make_room(staging, path, error));
     json_auto_t *metadata = json_pack("{ss}", "format", "pt");
+    if (more && json_object_update(metadata, more) != 0)
+        return ow_out_of_memory(error);
     ow_file *file = NULL;
     const ow_status status =
         metadata ? ow_safetensors_stage(path, tensors, count, metadata, &file, error) : ow_out_of_memory(error);

@@ -14,8 +14,8 @@ ow_status ow_stage_file(ow_staging *staging, const char *path, ow_file **file, o
 ow_status ow_stage_text(ow_staging *staging, const char *path, const char *text, ow_error *error);
 ow_status ow_stage_json(ow_staging *staging, const char *path, const json_t *value, ow_error *error);
 ow_status ow_stage_copy(ow_staging *staging, const char *path, const char *source, ow_error *error);
-// As ow_safetensors_stage, with the metadata that transformers looks for.
-ow_status ow_stage_tensors(ow_staging *staging, const char *path, ow_stored_tensor *tensors, size_t count,
+// As ow_safetensors_stage, with the metadata that transformers looks for, and `more` unless that is NULL.
+ow_status ow_stage_tensors(ow_staging *staging, const char *path, ow_stored_tensor *tensors, size_t count, json_t *more,
                            ow_error *error);
 
 ow_status ow_staging_commit(const ow_staging *staging, ow_error *error);

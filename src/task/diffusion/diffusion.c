@@ -3,6 +3,7 @@
 #include "task/diffusion/snapshots.h"
 
 #include "format/json.h"
+#include "options/table.h"
 #include "os/path.h"
 #include "os/system.h"
 #include "report/escape.h"
@@ -11,8 +12,8 @@
 // For a plan that has only the transformer's config: both real pipelines have patches of this side.
 enum { USUAL_SIDE = 16, USUAL_KEEP_EVERY = 250, USUAL_CAPTION = 64 };
 
-// They suit about twenty photos.
-static void take_defaults(ow_options *options, const ow_pipeline *pipeline) {
+// They suit about twenty photos. The rate and alpha are ai-toolkit's, and the timesteps those of OneTrainer's presets.
+static ow_status take_defaults(ow_options *options, const ow_pipeline *pipeline, ow_error *error) {
     if (!ow_option_given(options, "steps") && !ow_option_given(options, "epochs"))
         options->steps = 1500;
     if (!ow_option_given(options, "batch-size"))
@@ -22,11 +23,20 @@ static void take_defaults(ow_options *options, const ow_pipeline *pipeline) {
     if (options->schedule == OW_SCHEDULE_CONSTANT && options->warmup < 0)
         options->warmup = 0;
     if (options->lr < 0)
-        options->lr = 3e-4;
+        options->lr = 1e-4;
+    if (!ow_option_given(options, "alpha"))
+        options->alpha = (double)options->rank;
+    if (!options->type)
+        options->type = "bf16";
+    if (!options->timestep_shift_text)
+        options->timestep_shift_text = pipeline->family->trains_shifted ? "dynamic" : "1";
+    if (options->keep_every == 0)
+        options->keep_every = USUAL_KEEP_EVERY;
     if (options->denoising_steps == 0)
         options->denoising_steps = pipeline->distilled ? 4 : 20;
     if (options->guidance < 0)
         options->guidance = pipeline->distilled ? 1 : 4;
+    return ow_options_derive(options, error);
 }
 
 static ow_status check_command(const ow_diffusion_task *self, ow_error *error) {
@@ -92,9 +102,7 @@ static ow_status open_task(ow_task *task, bool *nested, ow_error *error) {
     self->side = USUAL_SIDE;
     self->channels = graph->values[graph->inputs[OW_NOISY_PATCHES]].cols;
     OW_TRY(ow_pipeline_open(self->root, &task->pretrained.model, &self->pipeline, error));
-    take_defaults(task->options, &self->pipeline);
-    if (task->options->keep_every == 0)
-        task->options->keep_every = USUAL_KEEP_EVERY;
+    OW_TRY(take_defaults(task->options, &self->pipeline, error));
     OW_TRY(check_command(self, error));
     if (!self->root)
         return OW_OK;
