@@ -16,7 +16,7 @@ static size_t carve_all(ow_image_batch *batch, const ow_graph *graph, const ow_p
     batch->records = carve(batch, &at, bounds->rows, sizeof(int32_t));
     batch->segments = carve(batch, &at, bounds->segments, sizeof(ow_segment));
     batch->targets = carve(batch, &at, bounds->targets, sizeof(ow_target));
-    for (int i = 0; i < OW_MAX_INPUTS; i++) {
+    for (int i = 0; i < OW_MAX_INPUTS && graph->inputs[i]; i++) {
         const ow_value *input = &graph->values[graph->inputs[i]];
         batch->widths[i] = input->cols;
         batch->inputs[i] =
