@@ -15,10 +15,12 @@ static size_t carve_all(ow_image_batch *batch, const ow_graph *graph, const ow_p
     batch->positions = carve(batch, &at, bounds->rows, sizeof(int32_t));
     batch->records = carve(batch, &at, bounds->rows, sizeof(int32_t));
     batch->segments = carve(batch, &at, bounds->segments, sizeof(ow_segment));
+    batch->subsegments = carve(batch, &at, bounds->subsegments, sizeof(ow_segment));
     batch->targets = carve(batch, &at, bounds->targets, sizeof(ow_target));
     for (int i = 0; i < OW_MAX_INPUTS && graph->inputs[i]; i++) {
         const ow_value *input = &graph->values[graph->inputs[i]];
-        batch->widths[i] = input->cols;
+        batch->heights[i] = OW_MAX(input->rows, 1);
+        batch->widths[i] = input->cols * batch->heights[i];
         batch->inputs[i] =
             carve(batch, &at, ow_rows_of(input, ow_cuts_of(bounds, 0, 0, 0).update) * input->cols, sizeof(float));
     }
@@ -56,23 +58,64 @@ void ow_image_batch_begin_pack(ow_image_batch *batch) {
                                                   .records = batch->records + used->tokens,
                                                   .segments = batch->segments + used->segments,
                                                   .targets = batch->targets + used->targets};
+    if (batch->pipeline->family->subsegments != OW_NO_SUBSEGMENTS)
+        batch->packs[batch->pack_count - 1].subsegments = batch->subsegments + 2 * used->segments;
 }
 
 static float *input_row(const ow_image_batch *batch, int input, int64_t row) {
     return batch->inputs[input] + row * batch->widths[input];
 }
 
+static void describe_time(const ow_image_batch *batch, float level) {
+    const int32_t cols = batch->widths[OW_TIME] / batch->heights[OW_TIME];
+    float *stack = input_row(batch, OW_TIME, batch->used.segments);
+    for (int64_t i = 0; i < batch->heights[OW_TIME]; i++)
+        ow_time_features(batch->pipeline, i == 0 ? level : 0, cols, stack + i * cols);
+}
+
+// The caption's rows that only pad are zeros.
+static void describe_context(const ow_image_batch *batch, ow_patch_grid grid, int32_t words) {
+    const int64_t first = batch->used.context, height = batch->heights[OW_CONTEXT_KINDS];
+    memset(input_row(batch, OW_CAPTION, first + words), 0,
+           (size_t)(grid.context - words) * (size_t)batch->widths[OW_CAPTION] * sizeof(float));
+    for (int32_t row = 0; height > 0 && row < grid.context; row++) {
+        float *kinds = input_row(batch, OW_CONTEXT_KINDS, first + row);
+        const int kind = row < words                         ? OW_WORD
+                         : row < grid.context - grid.padding ? OW_CAPTION_PADDING
+                                                             : OW_IMAGE_PADDING;
+        memset(kinds, 0, (size_t)batch->widths[OW_CONTEXT_KINDS] * sizeof *kinds);
+        for (int64_t place = 0; place < height; place++)
+            kinds[height > 1 ? place * height + place : kind] = 1;
+    }
+}
+
+static void add_subsegments(ow_image_batch *batch, ow_pack *pack, const ow_segment *whole, int32_t caption) {
+    const bool causal = batch->pipeline->family->subsegments == OW_CAUSAL_CAPTION;
+    const int32_t first = whole->first_row, image = whole->rows - caption;
+    ow_segment *parts = batch->subsegments + 2 * (whole - batch->segments);
+    parts[0] = (ow_segment){first, caption, first, caption, 0, -1, whole->record, causal};
+    parts[1] = (ow_segment){
+        first + caption, image, first + caption, image, causal ? caption : 0, causal ? pack->subsegment_count : -1,
+        whole->record};
+    pack->subsegment_count += 2;
+}
+
 ow_image_rows ow_image_batch_add(ow_image_batch *batch, ow_patch_grid grid, float level, int32_t record) {
+    const int32_t words = grid.context;
+    grid = ow_pad_grid(batch->pipeline, grid);
     ow_pack *pack = &batch->packs[batch->pack_count - 1];
     ow_row_counts *used = &batch->used;
     const int32_t rows = grid.context + ow_grid_patches(grid), first = pack->rows;
     const ow_image_rows input = {input_row(batch, OW_CAPTION, used->context),
                                  input_row(batch, OW_NOISY_PATCHES, used->targets),
                                  batch->latents + used->targets * (batch->widths[OW_NOISY_PATCHES] + 1)};
-    ow_time_features(batch->pipeline, level, batch->widths[OW_TIME], input_row(batch, OW_TIME, used->segments));
+    describe_time(batch, level);
+    describe_context(batch, grid, words);
     ow_patch_rotations(batch->pipeline, grid, input_row(batch, OW_ROTATIONS, used->tokens));
     batch->segments[used->segments++] =
         (ow_segment){first, rows, first, rows, .parent = -1, .record = record, .context = grid.context};
+    if (pack->subsegments)
+        add_subsegments(batch, pack, &batch->segments[used->segments - 1], grid.context - grid.padding);
     for (int32_t row = 0; row < rows; row++) {
         batch->positions[used->tokens] = row;
         batch->records[used->tokens++] = record;

@@ -11,10 +11,10 @@ typedef struct {
     int32_t pack_count;
     ow_row_counts used;
     int32_t *positions, *records;
-    ow_segment *segments;
+    ow_segment *segments, *subsegments; // an image has two of the second
     ow_target *targets;
     float *inputs[OW_MAX_INPUTS];
-    int32_t widths[OW_MAX_INPUTS];
+    int32_t widths[OW_MAX_INPUTS], heights[OW_MAX_INPUTS]; // a stack counts as one wide row, of so many parts
     // In training, for each patch its velocity and then its weight. In sampling, the image so far, without weights.
     float *latents;
     char *memory;
@@ -35,7 +35,7 @@ typedef struct {
     float *caption, *patches, *latents;
 } ow_image_rows;
 
-// Adds a segment to the latest pack.
+// Adds a segment to the latest pack. The grid is not yet padded.
 ow_image_rows ow_image_batch_add(ow_image_batch *batch, ow_patch_grid grid, float level, int32_t record);
 // Sets the engine's packs and inputs.
 void ow_image_batch_fill(const ow_image_batch *batch, ow_batch *to);

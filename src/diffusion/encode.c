@@ -65,7 +65,7 @@ static ow_pack_bounds text_bounds(const ow_diffusion_task *self) {
 // It is only ever streamed, since it runs once. `weights` is false for sizing it.
 static ow_status open_text_encoder(ow_diffusion_task *self, bool weights, text_encoder *e, ow_error *error) {
     const ow_session *parent = self->session;
-    const ow_caption_recipe *recipe = &self->pipeline.family->caption;
+    const ow_caption_recipe *recipe = &self->pipeline.caption;
     const bool in_8_bits = parent->precision == OW_PRECISION_INT8 || parent->precision == OW_PRECISION_FP8;
     const int precision = in_8_bits ? OW_AUTO : 1 + (int)parent->precision;
     e->options = (ow_options){OW_EVAL,
@@ -84,17 +84,17 @@ static ow_status open_text_encoder(ow_diffusion_task *self, bool weights, text_e
     OW_TRY(ow_model_open(e->options.model, parent->report, model, error));
     if (weights)
         OW_TRY(ow_model_bind(model, parent->report, error));
-    const int32_t last = model->graph.block_count, count = OW_MAX(recipe->block_count, 1);
+    const int32_t last = model->graph.block_count - recipe->unread_blocks, count = OW_MAX(recipe->block_count, 1);
     const int32_t *blocks = recipe->block_count > 0 ? recipe->blocks : &last;
-    if (model->is_diffusion || last < blocks[count - 1])
+    if (model->is_diffusion || last < OW_MAX(blocks[count - 1], 1))
         return ow_refuse(error, "%s is not this pipeline's text encoder: it has too few blocks", e->options.model);
     ow_graph_keep_targets(&model->graph);
     if (!model->graph.failed)
-        ow_graph_keep_hidden_states(&model->graph, blocks, count);
+        ow_graph_keep_hidden_states(&model->graph, blocks, count, !recipe->before_last_norm);
     OW_TRY(ow_graph_status(&model->graph, error));
     if (model->graph.values[model->graph.outputs].cols != self->prompts->encoded.cols)
-        return ow_refuse(error, "%s gives rows of %d, but the transformer's joint_attention_dim is %d",
-                         e->options.model, model->graph.values[model->graph.outputs].cols, self->prompts->encoded.cols);
+        return ow_refuse(error, "%s gives rows of %d, but the transformer takes rows of %d", e->options.model,
+                         model->graph.values[model->graph.outputs].cols, self->prompts->encoded.cols);
     for (const ow_encoded_prompt *prompt = self->prompts; prompt < self->prompts + self->prompt_count; prompt++)
         for (int32_t i = 0; i < prompt->count; i++)
             if (prompt->ids[i] >= model->vocabulary)
@@ -166,6 +166,9 @@ static ow_status encode_prompts(ow_diffusion_task *self, ow_error *error) {
     OW_SCOPED(close_text_encoder) text_encoder *e = ow_alloc(1, sizeof *e);
     OW_TRY(e ? open_text_encoder(self, true, e, error) : ow_out_of_memory(error));
     OW_TRY(hash_encoder(self, e->model.config, &e->model.weights, true, &hash, error));
+    const char *family = self->pipeline.family->name; // two of them may read one encoder at different blocks
+    hash = ow_hash(ow_hash(hash, family, strlen(family)), self->pipeline.caption.blocks,
+                   sizeof self->pipeline.caption.blocks);
     for (int32_t i = 0; i < MOST_PROMPT_TOKENS; i++)
         e->positions[i] = e->targets[i].row = i;
     for (size_t i = 0; i < self->prompt_count; i++) {

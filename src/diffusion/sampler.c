@@ -55,7 +55,7 @@ ow_status ow_denoise(ow_diffusion_task *self, int32_t prompt, ow_error *error) {
             memcpy(input.patches, self->batch.latents, (size_t)size * sizeof(float));
             OW_TRY(ow_features_read(self->cache, &self->prompts[prompts[i]].encoded, input.caption, error));
         }
-        ow_batch guided = {.no_dropout = true};
+        ow_batch guided = {.no_dropout = true, .is_sample = true};
         ow_image_batch_fill(&self->batch, &guided);
         OW_TRY(ow_engine_forward(self->session->engine, &guided, self->session->outputs, error));
         const float distance = ow_sampling_level(&self->pipeline, patches, step + 1, steps) - level;

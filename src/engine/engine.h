@@ -16,6 +16,7 @@ typedef struct {
     const float *inputs[OW_MAX_INPUTS]; // the graph's: dense rows, pack after pack; they last as long
     int32_t record_length; // in decoding: all the tokens that are known, of which the pack may hold only the first
     int32_t earlier_packs, later_packs; // of a group: the update's others
+    bool is_sample;                     // the training adapter is left out
 } ow_batch;
 
 // The optimizer's settings for one update; gradients are multiplied by gradient_scale first.

@@ -29,6 +29,8 @@ static void set_attributes(const ow_engine *engine, const ow_loop_position *at, 
     const ow_batch *batch = &engine->batch;
     if (batch->f32_products && node->is_layer)
         ow_use_f32_products(op);
+    if (batch->is_sample && node->training_only)
+        op->attributes.scale = 0;
     if (node->kind == OW_OP_DROPOUT) {
         op->attributes.dropout.key = ow_mix(batch->dropout_key, node->attributes.dropout.key);
         op->attributes.dropout.rate = batch->no_dropout ? 0 : node->attributes.dropout.rate;
@@ -107,6 +109,8 @@ static void enqueue(ow_engine *engine, const ow_loop_position *at, const ow_node
     op.pack = &engine->tiles.tiles[first];
     if (ow_attends(node->kind) && node->attributes.attention.by_subsegments)
         op.pack += engine->tiles.twins;
+    if (ow_attends(node->kind) && ow_is_stack(&layout->graph.values[node->operand[0]]))
+        op.pack += engine->tiles.count + engine->tiles.twins;
     if (op.experts.count) {
         op.experts.count = at->experts;
         op.experts.starts = ow_routing_starts(&engine->routing, at->stage, first) + at->slice;

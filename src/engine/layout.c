@@ -44,7 +44,12 @@ ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node
         if (value->experts && op.experts.count)
             op.experts.spacing[i] = expert_spacing(value, place);
         if (ow_is_activation(value))
-            tensor->rows = (int32_t)(ow_op_signature_of(node->kind)->keyed >> i & 1 ? keys : ow_rows_of(value, rows));
+            tensor->rows = (int32_t)(ow_op_signature_of(node->kind)->keyed >> i & 1 && !ow_is_stack(value)
+                                         ? keys
+                                         : ow_rows_of(value, rows));
+        if (node->kind == OW_OP_COLUMNS && ow_is_stack(value) && layout->graph.values[node->operand[!i]].rows == 0)
+            *tensor = (ow_tensor){NULL, place->stride * value->rows, tensor->rows / value->rows,
+                                  value->cols * value->rows, value->dtype};
         if (ow_op_signature_of(node->kind)->sliced >> i & 1) {
             op.total_rows = value->rows;
             tensor->rows = stage->total_rows > 0 ? OW_MIN(stage->slice_rows, value->rows - first_row) : value->rows;
@@ -58,8 +63,15 @@ ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node
 }
 
 ow_cuts ow_job_cuts(const ow_job *job, const ow_choices *choices) {
-    return ow_cuts_of(&job->bounds, choices->group_packs, choices->span_tiles,
-                      ow_graph_can_be_tiled(job->forward) ? job->device->tile_rows : 0);
+    const ow_graph *graph = job->forward;
+    ow_cuts cuts = ow_cuts_of(&job->bounds, choices->group_packs, choices->span_tiles,
+                              ow_graph_can_be_tiled(graph) ? job->device->tile_rows : 0);
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->kind == OW_OP_ATTENTION)
+            cuts.stack = OW_MAX(cuts.stack, graph->values[node->operand[OW_ATTN_Q]].rows);
+    cuts.tiles.pack_keys = OW_MAX(cuts.tiles.pack_keys, cuts.stack);
+    cuts.tiles.pack_rows = OW_MAX(cuts.tiles.pack_rows, cuts.stack);
+    return cuts;
 }
 
 static bool uses_bf16(const ow_job *job) {

@@ -35,7 +35,7 @@ static ow_status begin_batch(ow_engine *engine, const ow_batch *batch, ow_phase 
     engine->stages_enqueued = engine->stages_done = 0;
     OW_TRY(ow_cut_tiles(&engine->tiles, phase == OW_DECODE ? &engine->layout->decoding_cuts : &engine->layout->cuts,
                         batch->packs, batch->pack_count, error));
-    device->load_packs(device, engine->tiles.tiles, engine->tiles.count + engine->tiles.twins,
+    device->load_packs(device, engine->tiles.tiles, engine->tiles.count + engine->tiles.twins + engine->tiles.stacked,
                        engine->store->memory + engine->layout->packs_offset);
     for (int i = 0; i < OW_MAX_INPUTS && engine->layout->graph.inputs[i]; i++)
         send(engine, engine->layout->graph.inputs[i], batch->inputs[i]);

@@ -106,7 +106,7 @@ static void place_tensors(ow_layout *layout, tensor_class kind, uint64_t *memory
 // Rows start on a cache line. On a CPU, those that lie a multiple of 1 KiB apart would fight over the same cache sets.
 static int64_t activation_stride(const ow_layout *layout, const ow_value *value) {
     size_t bytes = ow_row_bytes(value->dtype, value->cols);
-    if (value->shared || bytes < line_bytes(layout))
+    if (value->shared || ow_is_stack(value) || bytes < line_bytes(layout))
         return (int64_t)bytes;
     bytes = ow_round_up(bytes, line_bytes(layout));
     return (int64_t)(bytes % OW_KIB == 0 && !ow_has_own_memory(layout->job.device) ? bytes + CACHE_LINE : bytes);

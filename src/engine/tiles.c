@@ -75,14 +75,23 @@ ow_pack_bounds ow_bounds_with_twins(const ow_cuts *cuts) {
         all.rows *= 2;
         all.segments += OW_MAX(all.subsegments, all.segments);
     }
+    if (cuts->stack > 0) {
+        all.packs += cuts->tiles.packs;
+        all.rows += all.context * cuts->stack;
+        all.segments += all.context;
+    }
     return all;
+}
+
+static size_t most_stacks(const ow_cuts *cuts) {
+    return cuts->stack > 0 ? (size_t)cuts->tile.context : 0;
 }
 
 size_t ow_tiles_bytes(const ow_cuts *cuts) {
     const size_t copies =
         (size_t)cuts->tiles.segments * sizeof(ow_segment) + (size_t)cuts->tiles.targets * sizeof(ow_target);
     return (size_t)(ow_bounds_with_twins(cuts).packs + 1) * (sizeof(ow_pack) + sizeof(ow_tile_place)) +
-           (cuts_packs(cuts) ? copies : 0);
+           (cuts_packs(cuts) ? copies : 0) + most_stacks(cuts) * sizeof(ow_segment);
 }
 
 bool ow_tiles_init(ow_tiles *tiles, const ow_cuts *cuts, const ow_cuts *others) {
@@ -90,7 +99,10 @@ bool ow_tiles_init(ow_tiles *tiles, const ow_cuts *cuts, const ow_cuts *others) 
     *tiles = (ow_tiles){ow_alloc(count, sizeof(ow_pack)), ow_alloc(count, sizeof(ow_tile_place))};
     tiles->segments = ow_alloc(cuts_packs(cuts) ? (size_t)cuts->tiles.segments : 0, sizeof(ow_segment));
     tiles->targets = ow_alloc(cuts_packs(cuts) ? (size_t)cuts->tiles.targets : 0, sizeof(ow_target));
-    return tiles->tiles && tiles->places && tiles->segments && tiles->targets;
+    tiles->stacks = ow_alloc(most_stacks(cuts), sizeof(ow_segment));
+    for (int32_t i = 0; tiles->stacks && (size_t)i < most_stacks(cuts); i++)
+        tiles->stacks[i] = (ow_segment){i * cuts->stack, cuts->stack, i * cuts->stack, cuts->stack, .parent = -1};
+    return tiles->stacks && tiles->tiles && tiles->places && tiles->segments && tiles->targets;
 }
 
 void ow_tiles_free(ow_tiles *tiles) {
@@ -98,6 +110,7 @@ void ow_tiles_free(ow_tiles *tiles) {
     ow_free(tiles->places);
     ow_free(tiles->segments);
     ow_free(tiles->targets);
+    ow_free(tiles->stacks);
 }
 
 // What the pack's rows from `first` up to `end` have of a segment. Keys go on counting from the pack's first row.
@@ -181,6 +194,17 @@ static bool add_twins(ow_tiles *self, const ow_cuts *cuts) {
            (subsegments > 0 && subsegments <= OW_MAX(cuts->tiles.subsegments, cuts->tiles.segments));
 }
 
+static bool add_stacked(ow_tiles *self, const ow_cuts *cuts) {
+    self->stacked = cuts->stack > 0 ? self->count : 0;
+    for (int32_t i = 0; i < self->stacked; i++) {
+        const int32_t stacks = self->tiles[i].context_count;
+        if (stacks > cuts->tile.context)
+            return false;
+        self->tiles[self->count + self->twins + i] = (ow_pack){stacks * cuts->stack, stacks, .segments = self->stacks};
+    }
+    return true;
+}
+
 ow_status ow_cut_tiles(ow_tiles *self, const ow_cuts *cuts, const ow_pack *packs, int32_t count, ow_error *error) {
     const ow_row_counts all = ow_count_rows(packs, count);
     bool fits = count <= cuts->group_packs && all.tokens <= cuts->group.tokens && all.targets <= cuts->group.targets;
@@ -195,7 +219,7 @@ ow_status ow_cut_tiles(ow_tiles *self, const ow_cuts *cuts, const ow_pack *packs
         }
         spans += (int32_t)ow_ceil_div(tiles, cuts->span_tiles);
     }
-    return fits && add_twins(self, cuts)
+    return fits && add_twins(self, cuts) && add_stacked(self, cuts)
                ? OW_OK
                : ow_fail(error, "a pack is larger than was planned, which is a fault of oneway's; please report it");
 }

@@ -18,10 +18,14 @@ typedef struct {
 } ow_row_counts;
 
 static inline int64_t ow_rows_of(const ow_value *activation, ow_row_counts counts) {
-    const int64_t by_role[] = {
-        counts.tokens,   counts.targets, counts.context, counts.segments, counts.tiles * activation->rows,
-        counts.of_expert};
-    return by_role[activation->role - OW_TOKEN_ROWS];
+    const int64_t by_role[] = {counts.tokens,   counts.targets, counts.context,
+                               counts.segments, counts.tiles,   counts.of_expert};
+    return by_role[activation->role - OW_TOKEN_ROWS] * OW_MAX(activation->rows, 1);
+}
+
+// See graph/streams.h. Its rows lie without gaps, so that a stack can be taken for one row.
+static inline bool ow_is_stack(const ow_value *value) {
+    return (value->role == OW_CONTEXT_ROWS || value->role == OW_SEGMENT_ROWS) && value->rows > 0;
 }
 
 // Those of so many packs together.
@@ -33,6 +37,7 @@ typedef struct {
     int64_t pack_rows, keys; // the second is a record's length, for attention's cost
     int32_t groups, group_packs, spans_per_pack, span_tiles, tile_rows;
     ow_pack_bounds tiles; // of a group, with its tiles as the packs
+    int32_t stack;        // the height of the graph's stacks that attend, or 0
 } ow_cuts;
 
 // A `group_packs` or `span_tiles` of 0 is all of them, and a `tile_rows` of 0 leaves packs whole.
@@ -59,7 +64,9 @@ typedef struct {
     ow_tile_place *places; // one more than the tiles: the last has only `before`
     int32_t count;
     int32_t twins; // 0, or `count`: so many more follow, each a tile whose subsegments stand in for its segments
-    ow_segment *segments;
+    // With stacks that attend, `count` more follow those: each tile's context, with a segment for each stack.
+    int32_t stacked;
+    ow_segment *segments, *stacks;
     ow_target *targets;
 } ow_tiles;
 

@@ -48,7 +48,8 @@ void ow_graph_use_bf16(ow_graph *graph, int64_t cell_elements, bool f32_scores) 
         for (int i = 0; i < ow_op_signature_of(node->kind)->outputs; i++)
             if (!wide[node->operand[i]] && gives_bf16(graph, node))
                 graph->values[node->operand[i]].dtype = OW_BF16;
-        node->attributes.bf16_adapter = node->is_layer || graph->values[node->operand[OW_LINEAR_W]].adapter;
+        node->attributes.bf16_adapter =
+            node->is_layer || node->training_only || graph->values[node->operand[OW_LINEAR_W]].adapter;
     }
     ow_free(wide);
     ow_graph_verify(graph, "choosing dtypes");

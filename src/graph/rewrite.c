@@ -54,13 +54,13 @@ void ow_graph_keep_targets(ow_graph *graph) {
 }
 
 // Unlike the last node of a block, the exit's first is the last norm.
-void ow_graph_keep_hidden_states(ow_graph *graph, const int32_t *blocks, int count) {
+void ow_graph_keep_hidden_states(ow_graph *graph, const int32_t *blocks, int count, bool normed) {
     ow_id states[OW_MAX_HIDDEN_STATES];
     size_t end = 0;
     for (int i = 0; i < count; i++) {
         while (graph->nodes[end].block <= blocks[i])
             end++;
-        end += blocks[i] == graph->block_count;
+        end += normed && blocks[i] == graph->block_count;
         states[i] = graph->nodes[end - 1].operand[0];
     }
     graph->node_count = end;
@@ -132,6 +132,8 @@ typedef struct {
 
 static ow_id dropped(ow_graph *graph, ow_id x, float rate, const char *module) {
     const ow_value input = *ow_graph_value(graph, x);
+    if (input.rows > 0) // the rows of a stack have no place in the pack to draw by
+        return x;
     ow_attributes attributes = {.dropout = {rate, ow_row_kind_of(&input), ow_hash(0, module, strlen(module))}};
     ow_id y = ow_graph_add_rows(graph, x, input.cols);
     return ow_graph_add_node(graph, (ow_node){OW_OP_DROPOUT, .attributes = attributes, .operand = {y, x}});
@@ -199,4 +201,30 @@ static void adapt_node(ow_graph *graph, ow_node node, size_t index, void *contex
 void ow_graph_adapt(ow_graph *graph, ow_adaptation *adaptations, bool trainable) {
     rewrite(graph, adapt_node, &(adapting){adaptations, trainable});
     ow_graph_verify(graph, "adding adapters");
+}
+
+// The layer's product has room for one adapter, so this one's term comes as its residual.
+static void add_training_term(ow_graph *graph, ow_node node, size_t index, void *context) {
+    const ow_adaptation *lora = (const ow_adaptation *)context + index;
+    if (lora->rank > 0) {
+        const ow_id x = node.operand[OW_LINEAR_X];
+        const int32_t inputs = ow_cols_of(graph, x), outputs = ow_cols_of(graph, node.operand[OW_LINEAR_Y]);
+        ow_node down = {OW_OP_LINEAR, .attributes = {.scale = lora->scale}, .operand = {0, x}, .training_only = true};
+        ow_node up = {OW_OP_LINEAR, .attributes = {.scale = 1}, .training_only = true};
+        down.operand[OW_LINEAR_W] = ow_graph_add_value(
+            graph, (ow_value){OW_WEIGHT, lora->a.dtype, lora->rank, inputs, .name = lora->a_name, .source = lora->a});
+        down.operand[OW_LINEAR_Y] = ow_graph_add_rows(graph, x, lora->rank);
+        up.operand[OW_LINEAR_X] = ow_graph_add_node(graph, down);
+        up.operand[OW_LINEAR_W] = ow_graph_add_value(
+            graph, (ow_value){OW_WEIGHT, lora->b.dtype, outputs, lora->rank, .name = lora->b_name, .source = lora->b});
+        up.operand[OW_LINEAR_RESIDUAL] = node.operand[OW_LINEAR_RESIDUAL];
+        up.operand[OW_LINEAR_Y] = ow_graph_add_rows(graph, x, outputs);
+        node.operand[OW_LINEAR_RESIDUAL] = ow_graph_add_node(graph, up);
+    }
+    ow_graph_add_node(graph, node);
+}
+
+void ow_graph_add_training_adapter(ow_graph *graph, ow_adaptation *adaptations) {
+    rewrite(graph, add_training_term, adaptations);
+    ow_graph_verify(graph, "adding the training adapter");
 }

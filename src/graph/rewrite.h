@@ -7,9 +7,9 @@
 void ow_graph_keep_targets(ow_graph *graph);
 
 // Makes a text model an encoder: its outputs are the targets' rows after these blocks, side by side. The blocks count
-// from 1, and rise. As in transformers, the rows after the last have passed the final norm.
-enum { OW_MAX_HIDDEN_STATES = 4 };
-void ow_graph_keep_hidden_states(ow_graph *graph, const int32_t *blocks, int count);
+// from 1, and rise. With `normed`, as in transformers, the rows after the last have passed the final norm.
+enum { OW_MAX_HIDDEN_STATES = 16 };
+void ow_graph_keep_hidden_states(ow_graph *graph, const int32_t *blocks, int count, bool normed);
 
 // `nested`: packs may share prefixes, or attend to a cache.
 void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_precision of_attention, ow_attention attention,
@@ -26,6 +26,10 @@ typedef struct {
 
 // `adaptations` has an entry for each node, and only those of nodes with a module may have a rank.
 void ow_graph_adapt(ow_graph *graph, ow_adaptation *adaptations, bool trainable);
+
+// The same for a second adapter, whose nodes are `training_only`. Its matrices stay as they are stored, like the
+// model's.
+void ow_graph_add_training_adapter(ow_graph *graph, ow_adaptation *adaptations);
 
 // Gives a head that shares the embedding's matrix one of its own. This may be done at any point.
 void ow_graph_untie_head(ow_graph *graph, const char *name);

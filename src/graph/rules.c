@@ -226,7 +226,9 @@ static void join_back(ow_walk *w, const ow_node *node, ow_id dy) {
     const ow_id context = node->operand[OW_JOIN_CONTEXT], targets = node->operand[OW_JOIN_TARGETS];
     ow_node back = {OW_OP_SPLIT, .operand = {[OW_SPLIT_X] = dy}};
     back.operand[OW_SPLIT_CONTEXT] = ow_rows_like(w, context);
-    back.operand[OW_SPLIT_TARGETS] = ow_rows_like(w, targets);
+    ow_value unread = *ow_graph_value(w->graph, back.operand[OW_SPLIT_CONTEXT]);
+    unread.role = OW_TARGET_ROWS;
+    back.operand[OW_SPLIT_TARGETS] = targets ? ow_rows_like(w, targets) : ow_graph_add_value(w->graph, unread);
     ow_graph_add_node(w->graph, back);
     ow_hand_over(w, context, back.operand[OW_SPLIT_CONTEXT]);
     ow_hand_over(w, targets, back.operand[OW_SPLIT_TARGETS]);

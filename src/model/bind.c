@@ -135,7 +135,11 @@ static const ow_stored_tensor *find_tensor(const ow_model *model, const ow_value
 // A weight that has a source already has it from the adapter. `experts` is 0 for a weight that is no expert's.
 static ow_status bind_weight(ow_model *model, ow_value *value, int32_t experts, bool *used, ow_error *error) {
     const ow_stored_tensor *tensor = find_tensor(model, value);
-    if (tensor && !value->source.file)
+    const bool is_table = tensor && model->is_diffusion && value->vector && tensor->dimensions == 2 &&
+                          tensor->shape[0] > 0 && value->cols % tensor->shape[0] == 0; // a vector, stored in its parts
+    if (is_table)
+        OW_TRY(ow_source_of(tensor, tensor->shape[0], value->cols / tensor->shape[0], &value->source, error));
+    else if (tensor && !value->source.file)
         OW_TRY(ow_source_of(tensor, value->vector ? 0 : value->rows, value->cols, &value->source, error));
     else if (!tensor && experts > 0)
         OW_TRY(find_among_fused(model, value, experts, &tensor, &value->source, error));

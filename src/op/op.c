@@ -18,9 +18,9 @@ static const ow_op_signature signatures[OW_OP_COUNT] = {
     [OW_OP_GLU] = {"glu", 1, 3, "RC~ RC~ RC~?"},
     [OW_OP_GLU_BACK] = {"glu_back", 2, 5, "RC~ RC~? RC~ RC~ RC~?",
                         .in_place = {{OW_GLU_BACK_DGATE, OW_GLU_BACK_GATE}, {OW_GLU_BACK_DUP, OW_GLU_BACK_UP}}},
-    [OW_OP_ATTENTION] = {"attention", 2, 5, "TC~ Th TC~ KD~ KD~", .keyed = BIT(OW_ATTN_K) | BIT(OW_ATTN_V),
+    [OW_OP_ATTENTION] = {"attention", 2, 5, "RC~ Rh RC~ KD~ KD~", .keyed = BIT(OW_ATTN_K) | BIT(OW_ATTN_V),
                          .mixes_rows = true},
-    [OW_OP_ATTENTION_BACK] = {"attention_back", 3, 9, "TC~ TD TD TC~ TC~ Th TC~ TD~ TD~",
+    [OW_OP_ATTENTION_BACK] = {"attention_back", 3, 9, "RC~ RD RD RC~ RC~ Rh RC~ RD~ RD~",
                               .keyed = BIT(OW_ATTN_BACK_DK) | BIT(OW_ATTN_BACK_DV) | BIT(OW_ATTN_BACK_K) |
                                        BIT(OW_ATTN_BACK_V),
                               .mixes_rows = true},

@@ -116,6 +116,7 @@ void ow_spare_page_cache(const ow_weights *files, uint64_t beside, uint64_t cap)
 
 void ow_pretrained_close(ow_pretrained *self) {
     ow_adapter_close(&self->adapter);
+    ow_adapter_close(&self->training_adapter);
     ow_model_close(&self->model);
     ow_free(self->transformer_folder);
     ow_free(self->folder);

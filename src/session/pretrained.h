@@ -11,7 +11,7 @@ typedef struct {
     const ow_callbacks *report;
     char *folder, *transformer_folder; // the second is NULL unless the first is a pipeline's
     ow_model model;
-    ow_adapter adapter;
+    ow_adapter adapter, training_adapter;
     bool has_weights;        // false while only the config has been read
     bool leaves_adapter_off; // only its tokenizer and templates are used
     bool lacks_template;     // it is a chat model of Ollama's, which keeps the template outside the file

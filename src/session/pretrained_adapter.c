@@ -156,7 +156,7 @@ ow_status ow_pretrained_tokenizer(const ow_pretrained *self, ow_tokenizer **toke
 
 // ---- What is trained ----
 
-ow_status ow_pretrained_adapt(ow_pretrained *self, ow_error *error) {
+static ow_status choose_trained(ow_pretrained *self, ow_error *error) {
     static const ow_dtype quantized[] = {
         [OW_QUANTIZE_FP8] = OW_FP8, [OW_QUANTIZE_INT8] = OW_INT8, [OW_QUANTIZE_NF4] = OW_NF4};
     const ow_options *options = self->options;
@@ -189,4 +189,12 @@ ow_status ow_pretrained_adapt(ow_pretrained *self, ow_error *error) {
                                      name,
                                      options->train_embeddings};
     return ow_adapter_attach(&self->model, &lora, self->report, &self->adapter, error);
+}
+
+ow_status ow_pretrained_adapt(ow_pretrained *self, ow_error *error) {
+    const char *second = self->options->training_adapter;
+    OW_TRY(choose_trained(self, error));
+    if (!second || !self->model.is_diffusion)
+        return OW_OK;
+    return ow_training_adapter_attach(&self->model, second, self->report, &self->training_adapter, error);
 }

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "diffusion/diffusion.h"
+#include "os/path.h"
 #include "support/forced_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
@@ -76,9 +77,14 @@ static void open_session(golden *g, const char *words, const ow_choices *choices
     };
     for (size_t i = 0; i < OW_COUNT(paths); i++)
         assert_ok(ow_options_add(r->options, paths[i][0], paths[i][1], &test_error));
-    test_set_options(
-        r->options,
-        "device=cpu precision=f32 type=f32 threads=1 optimizer=sgd width=40 height=24 denoising-steps=4 guidance=3");
+    test_set_options(r->options,
+                     "device=cpu precision=f32 type=f32 threads=1 optimizer=sgd denoising-steps=4 guidance=3");
+    test_set_options(r->options,
+                     ow_arena_format(&g->expected.strings, "width=%g height=%g", test_number(image(g, 0), "width"),
+                                     test_number(image(g, 0), "height")));
+    const char *second = ow_arena_format(&g->expected.strings, PIPELINES "/%s/training_adapter", g->name);
+    if (ow_path_exists(second))
+        assert_ok(ow_options_add(r->options, "training-adapter", second, &test_error));
     test_set_options(r->options, words);
     assert_ok(ow_task_open(&r->task, r->options, &r->callbacks, &test_error));
     assert_ok(ow_task_plan(&r->task, &bounds, &test_error));
@@ -108,7 +114,8 @@ static void check_sample(golden *g) {
     assert_ok(ow_denoise(diffusion, OW_FIRST_SAMPLE_PROMPT, &test_error));
     compare(g, "sample", "latents", diffusion->batch.latents);
     static float pixels[MOST_VALUES];
-    assert_ok(ow_vae_decode(diffusion->vae, diffusion->batch.latents, 40, 24, pixels, &test_error));
+    assert_ok(ow_vae_decode(diffusion->vae, diffusion->batch.latents, (int32_t)g->r.options->width,
+                            (int32_t)g->r.options->height, pixels, &test_error));
     compare(g, "sample", "pixels", pixels);
 }
 

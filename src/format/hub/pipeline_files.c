@@ -21,6 +21,12 @@ static bool wants_weights(const request *r, size_t part) {
            (r->weights == OW_ALL_WEIGHTS || (r->weights == OW_ENCODERS_WEIGHTS && part + 1 < OW_COUNT(parts)));
 }
 
+// A pipeline that also reads images keeps its tokenizer in its processor.
+static bool is_in_part(const char *name, size_t part) {
+    return ow_starts_with(name, parts[part]) ||
+           (strcmp(parts[part], "tokenizer/") == 0 && ow_starts_with(name, "processor/"));
+}
+
 // A variant has a second dot: "model.fp16.safetensors".
 static bool is_weights(const char *name) {
     return strchr(name, '.') && strcmp(strchr(name, '.'), ".safetensors") == 0;
@@ -35,7 +41,7 @@ static ow_status choose(void *user, const char *subset, ow_names *files, ow_erro
         const char *name = files->items[i];
         bool wanted = strcmp(name, "model_index.json") == 0;
         for (size_t part = 0; part < OW_COUNT(parts); part++) {
-            if (!ow_starts_with(name, parts[part]))
+            if (!is_in_part(name, part))
                 continue;
             const bool small =
                 ow_ends_with(name, ".json") || ow_ends_with(name, ".txt") || ow_ends_with(name, ".jinja");

@@ -53,6 +53,10 @@ const char *ow_adapter_weights_in(const char *folder);
 // Adds the adapter to the model's graph. It must be closed whatever this returns.
 ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, const ow_callbacks *report,
                             ow_adapter *adapter, ow_error *error);
+// After that, a diffusion transformer's second LoRA: frozen, never saved, and off in samples. Of `adapter` it fills in
+// only the files, and it must be closed whatever this returns (training.c).
+ow_status ow_training_adapter_attach(ow_model *model, const char *path, const ow_callbacks *report, ow_adapter *adapter,
+                                     ow_error *error);
 // Once the model is bound: refuses a stored adapter that holds a copy of one of its weights with other values.
 ow_status ow_adapter_check_copies(const ow_adapter *adapter, const ow_model *model, ow_error *error);
 void ow_adapter_close(ow_adapter *adapter);

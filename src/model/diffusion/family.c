@@ -1,8 +1,10 @@
 #include "model/diffusion/family.h"
 
-extern const ow_diffusion_family ow_qwen_image_family, ow_flux2_family;
+extern const ow_diffusion_family ow_qwen_image_family, ow_flux2_family, ow_z_image_family, ow_krea2_family,
+    ow_qwen_image21_family;
 
-static const ow_diffusion_family *const families[] = {&ow_qwen_image_family, &ow_flux2_family};
+static const ow_diffusion_family *const families[] = {&ow_qwen_image_family, &ow_flux2_family, &ow_z_image_family,
+                                                      &ow_krea2_family, &ow_qwen_image21_family};
 
 const ow_diffusion_family *ow_diffusion_family_at(size_t index) {
     return index < OW_COUNT(families) ? families[index] : NULL;

@@ -14,6 +14,7 @@ typedef struct {
     struct {
         int32_t width, height;
     } controls[OW_MOST_CONTROLS];
+    int32_t padding; // so many of the context's last rows pad the image: see ow_pad_grid
 } ow_patch_grid;
 
 // With those of the control images.
@@ -31,11 +32,28 @@ typedef struct {
     int32_t dropped;      // so many tokens at the template's start give no row
     int32_t most;         // tokens after those; a longer caption is cut
     bool pads;            // a shorter one is padded to that length, and the padding's rows are read too
-    // A row is the text encoder's hidden states after so many blocks, side by side; without any, its last one.
-    int32_t block_count, blocks[3];
+    // A row is the text encoder's hidden states after so many blocks, side by side; without any, its last one, but for
+    // `unread_blocks`.
+    int32_t block_count, blocks[OW_MAX_STACK], unread_blocks;
+    bool before_last_norm;
+    bool drops_first_turn;      // in place of `dropped`: the system's
+    int32_t kept_end;           // a caption that is cut keeps so many tokens of the template's end
+    const char *tokenizer_part; // the pipeline's folder for it, if that is not "tokenizer"
 } ow_caption_recipe;
 
-// A module's rows are dealt out evenly to the modules that diffusers has for it.
+#define OW_QWEN_IMAGE_TEMPLATE                                                                                      \
+    "<|im_start|>system\nDescribe the image by detailing the color, shape, size, texture, quantity, text, spatial " \
+    "relationships of the objects and background:<|im_end|>\n<|im_start|>user\n%s<|im_end|>\n<|im_start|>assistant\n"
+
+// What attention sees in the blocks that go `by_subsegments`.
+typedef enum {
+    OW_NO_SUBSEGMENTS,
+    OW_STREAMS_APART,  // the caption and the image each see only themselves
+    OW_CAUSAL_CAPTION, // the caption is causal, and the image sees all
+} ow_subsegments;
+
+// A module's rows are dealt out evenly to the modules that diffusers has for it; without any, it is dropped. `from` may
+// also be a tensor's whole name.
 typedef struct {
     const char *from, *to[3];
     bool halves_swapped; // shift and scale, where diffusers has scale and shift
@@ -60,6 +78,8 @@ typedef struct {
     ow_caption_recipe caption;
     ow_single_file_layout single_files[2];
 
+    int32_t row_multiple; // not 0: the caption and the image are each padded to a multiple of so many rows
+    ow_subsegments subsegments;
     int32_t rope_axes;
     // Sets a row's position on those axes on which it is not 0.
     void (*place)(ow_patch_grid grid, int32_t row, int32_t position[OW_MAX_AXES]);
@@ -72,6 +92,16 @@ typedef struct {
     // NULL, or the shift that sampling takes in place of the scheduler's dynamic one.
     double (*sampling_shift)(int64_t patches, int64_t steps);
     bool rescales_guidance; // a guided velocity keeps the norm of the prompt's own
+    struct {
+        int32_t steps;
+        double guidance;
+    } sampling; // unless told
+    struct {
+        int32_t steps;
+        double known_by_shift; // not 0: the scheduler's `shift`, where the pipeline has no other sign of it
+        double sampling_shift; // not 0: in place of the scheduler's dynamic one
+        bool refuses_guidance;
+    } distilled; // its version that samples in a few steps
 } ow_diffusion_family;
 
 // NULL past the last.

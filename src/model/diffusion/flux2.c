@@ -90,4 +90,6 @@ const ow_diffusion_family ow_flux2_family = {
     .trains_shifted = true,
     .time_angle = time_angle,
     .sampling_shift = fitted_shift,
+    .sampling = {20, 4},
+    .distilled = {4, .refuses_guidance = true},
 };

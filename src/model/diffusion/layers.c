@@ -33,35 +33,62 @@ ow_id ow_frozen_layer(const ow_diffusion *d, const char *module, ow_id x, int32_
     return ow_linear(d->graph, module, x, (ow_linear_shape){outputs, d->bias, .no_adapter = true});
 }
 
-ow_id ow_embed_time(const ow_diffusion *d, const char *module, int32_t features) {
+ow_id ow_embed_times(const ow_diffusion *d, const char *module, ow_id times) {
     ow_graph *graph = d->graph;
-    ow_id time = ow_input(graph, OW_TIME, OW_SEGMENT_ROWS, features);
-    time = ow_glu(graph, OW_SILU, ow_frozen_layer(d, ow_within(graph, module, "linear_1"), time, d->hidden), 0);
-    return ow_glu(graph, OW_SILU, ow_frozen_layer(d, ow_within(graph, module, "linear_2"), time, d->hidden), 0);
+    times = ow_glu(graph, OW_SILU, ow_frozen_layer(d, ow_within(graph, module, "linear_1"), times, d->hidden), 0);
+    return ow_glu(graph, OW_SILU, ow_frozen_layer(d, ow_within(graph, module, "linear_2"), times, d->hidden), 0);
+}
+
+ow_id ow_embed_time(const ow_diffusion *d, const char *module, int32_t features) {
+    return ow_embed_times(d, module, ow_input(d->graph, OW_TIME, OW_SEGMENT_ROWS, features));
 }
 
 ow_id ow_block_layer(const ow_diffusion *d, const char *part, ow_id x, int32_t outputs) {
     return ow_linear(d->graph, ow_within(d->graph, d->block, part), x, (ow_linear_shape){outputs, d->bias});
 }
 
-static ow_id plain_norm(const ow_diffusion *d, ow_id x) {
+ow_id ow_swiglu(const ow_diffusion *d, const char *const parts[3], ow_id x, int32_t width) {
+    const ow_id gate = ow_block_layer(d, parts[0], x, width);
+    const ow_id up = ow_block_layer(d, parts[1], x, width);
+    return ow_block_layer(d, parts[2], ow_glu(d->graph, OW_SILU, gate, up), d->hidden);
+}
+
+ow_id ow_plain_norm(const ow_diffusion *d, ow_id x) {
     return ow_rmsnorm(d->graph, NULL, x, (ow_norm_shape){d->epsilon, .centered = true});
 }
 
 ow_id ow_modulated_norm(const ow_diffusion *d, ow_id x, ow_id by, int32_t first) {
-    return ow_modulate(d->graph, plain_norm(d, x), by, first + 1, first);
+    return ow_modulate(d->graph, ow_plain_norm(d, x), by, first + 1, first);
 }
 
 ow_id ow_norm_heads(const ow_diffusion *d, const char *part, ow_id x) {
     return ow_rmsnorm(d->graph, ow_within(d->graph, d->block, part), x,
-                      (ow_norm_shape){d->epsilon, .head_size = d->head_size});
+                      (ow_norm_shape){d->epsilon, d->norm_offset, d->head_size});
 }
 
+// Attention takes all of a pack's rows, so context alone is joined with zeros for the image.
 ow_id ow_attend_all(const ow_diffusion *d, ow_id q, ow_id k, ow_id v) {
-    q = ow_rope_neighbours(d->graph, q, d->rotations, d->head_size);
-    k = ow_rope_neighbours(d->graph, k, d->rotations, d->head_size);
-    return ow_attend(d->graph, q, k, v,
-                     (ow_attention_shape){d->head_size, 1 / sqrtf((float)d->head_size), .bidirectional = true});
+    ow_graph *graph = d->graph;
+    const bool alone = d->by_subsegments && ow_graph_value(graph, q)->role == OW_CONTEXT_ROWS;
+    ow_id rows[] = {q, k, v};
+    for (int i = 0; alone && i < 3; i++)
+        rows[i] = ow_join(graph, (ow_streams){rows[i]});
+    for (int i = 0; d->rotations && i < 2; i++)
+        rows[i] = ow_rope_neighbours(graph, rows[i], d->rotations, d->head_size);
+    const ow_id mixed = ow_attend(graph, rows[0], rows[1], rows[2],
+                                  (ow_attention_shape){d->head_size, 1 / sqrtf((float)d->head_size),
+                                                       .bidirectional = true, .by_subsegments = d->by_subsegments});
+    return alone ? ow_split(graph, mixed).context : mixed;
+}
+
+ow_id ow_self_attend(const ow_diffusion *d, const char *part, ow_id x, int32_t key_width) {
+    ow_graph *graph = d->graph;
+    ow_id q = ow_block_layer(d, ow_within(graph, part, "to_q"), x, d->hidden);
+    ow_id k = ow_block_layer(d, ow_within(graph, part, "to_k"), x, key_width);
+    const ow_id v = ow_block_layer(d, ow_within(graph, part, "to_v"), x, key_width);
+    q = ow_norm_heads(d, ow_within(graph, part, "norm_q"), q);
+    k = ow_norm_heads(d, ow_within(graph, part, "norm_k"), k);
+    return ow_attend_all(d, q, k, v);
 }
 
 ow_streams ow_joint_attention(const ow_diffusion *d, ow_streams x, ow_streams by) {
@@ -91,6 +118,6 @@ ow_streams ow_joint_attention(const ow_diffusion *d, ow_streams x, ow_streams by
 // Here the scale comes before the shift.
 void ow_end_diffusion(const ow_diffusion *d, ow_id patches, ow_id time, int32_t channels) {
     ow_id by = ow_frozen_layer(d, "norm_out.linear", time, 2 * d->hidden);
-    patches = ow_modulate(d->graph, plain_norm(d, patches), by, 0, 1);
+    patches = ow_modulate(d->graph, ow_plain_norm(d, patches), by, 0, 1);
     ow_end_with(d->graph, ow_frozen_layer(d, "proj_out", patches, channels));
 }

@@ -15,7 +15,9 @@ static ow_status read_scheduler(ow_config *config, ow_pipeline *pipeline) {
         ow_refuse_if_set(config, unsupported[i]);
     pipeline->last_level = ow_config_number(config, root, "shift_terminal", 0);
     pipeline->shift_base = log(ow_config_number(config, root, "shift", 1));
-    if (ow_config_flag(config, root, "use_dynamic_shifting", false)) {
+    if (!ow_config_flag(config, root, "use_dynamic_shifting", false)) {
+        pipeline->distilled |= ow_config_number(config, root, "shift", 1) == pipeline->family->distilled.known_by_shift;
+    } else {
         const double small = ow_config_number(config, root, "base_image_seq_len", 256),
                      base = ow_config_number(config, root, "base_shift", 0.5);
         pipeline->shift_slope = (ow_config_number(config, root, "max_shift", 1.15) - base) /
@@ -27,12 +29,49 @@ static ow_status read_scheduler(ow_config *config, ow_pipeline *pipeline) {
     return config->status;
 }
 
+static void read_blocks(ow_config *config, ow_caption_recipe *caption) {
+    const json_t *list = ow_config_get(config->root, "text_encoder_select_layers");
+    if (!list)
+        return;
+    bool valid = json_array_size(list) >= 1 && json_array_size(list) <= OW_COUNT(caption->blocks);
+    caption->block_count = valid ? (int32_t)json_array_size(list) : 0;
+    for (int32_t i = 0; valid && i < caption->block_count; i++) {
+        const json_int_t block = json_integer_value(json_array_get(list, (size_t)i));
+        valid = block > (i > 0 ? caption->blocks[i - 1] : 0) && block <= OW_MAX_BLOCKS;
+        caption->blocks[i] = valid ? (int32_t)block : 0;
+    }
+    if (!valid)
+        ow_config_refuse(config, "text_encoder_select_layers must be up to %zu layers, rising from 1 or more",
+                         OW_COUNT(caption->blocks));
+}
+
+static void read_fixed_levels(ow_config *config, ow_pipeline *pipeline) {
+    const json_t *list = ow_config_get(config->root, "sample_sigmas");
+    if (!list)
+        return;
+    double *levels = pipeline->fixed_levels;
+    bool valid = json_array_size(list) >= 1 && json_array_size(list) <= OW_MOST_FIXED_LEVELS;
+    pipeline->fixed_level_count = valid ? (int32_t)json_array_size(list) : 0;
+    for (int32_t i = 0; valid && i < pipeline->fixed_level_count; i++) {
+        levels[i] = json_number_value(json_array_get(list, (size_t)i));
+        valid = levels[i] > 0 && (i > 0 ? levels[i] < levels[i - 1] : levels[i] <= 1);
+    }
+    if (!valid)
+        ow_config_refuse(config, "sample_sigmas must be up to %d numbers that fall from 1 or less, and stay above 0",
+                         OW_MOST_FIXED_LEVELS);
+}
+
 static ow_status read_index(ow_config *config, ow_pipeline *pipeline) {
     const char *name = ow_config_text(config, config->root, "_class_name", "");
     if (strcmp(name, pipeline->family->pipeline_class) != 0)
         ow_config_refuse(config, "the pipeline \"%s\" is not supported; with this transformer, only %s is", name,
                          pipeline->family->pipeline_class);
-    pipeline->distilled = ow_config_flag(config, config->root, "is_distilled", false);
+    if (ow_config_number(config, config->root, "patch_size", 2) != 2)
+        ow_config_refuse(config, "patch_size must be 2");
+    read_blocks(config, &pipeline->caption);
+    read_fixed_levels(config, pipeline);
+    pipeline->distilled =
+        ow_config_flag(config, config->root, "is_distilled", false) || pipeline->fixed_level_count > 0;
     return config->status;
 }
 
@@ -46,6 +85,7 @@ static ow_status read_file(const char *folder, const char *name, ow_status (*rea
 
 ow_status ow_pipeline_open(const char *folder, const ow_model *transformer, ow_pipeline *pipeline, ow_error *error) {
     *pipeline = (ow_pipeline){ow_diffusion_family_named(transformer->family)};
+    pipeline->caption = pipeline->family->caption;
     pipeline->rope = ow_read_rope_axes(&(ow_config){transformer->text_config, transformer->folder, NULL, OW_OK, error},
                                        pipeline->family->rope_axes);
     if (!folder)
@@ -62,15 +102,31 @@ static double shifted(double level, double shift) {
     return exp(shift) / (exp(shift) + 1 / level - 1);
 }
 
+static double sampling_shift(const ow_pipeline *pipeline, int64_t patches, int64_t steps) {
+    const ow_diffusion_family *family = pipeline->family;
+    const bool dynamic = pipeline->shift_slope != 0;
+    if (dynamic && pipeline->distilled && family->distilled.sampling_shift != 0)
+        return family->distilled.sampling_shift;
+    return dynamic && family->sampling_shift ? family->sampling_shift(patches, steps)
+                                             : ow_scheduled_shift(pipeline, patches);
+}
+
 float ow_sampling_level(const ow_pipeline *pipeline, int64_t patches, int64_t step, int64_t steps) {
     if (step == steps)
         return 0;
-    const bool fitted = pipeline->family->sampling_shift && pipeline->shift_slope != 0;
-    const double shift =
-        fitted ? pipeline->family->sampling_shift(patches, steps) : ow_scheduled_shift(pipeline, patches);
-    const double level = shifted(1 - (double)step / (double)steps, shift), last = shifted(1 / (double)steps, shift);
+    const bool fixed = steps == pipeline->fixed_level_count;
+    const double shift = sampling_shift(pipeline, patches, steps);
+    const double level = shifted(fixed ? pipeline->fixed_levels[step] : 1 - (double)step / (double)steps, shift);
+    const double last = shifted(fixed ? pipeline->fixed_levels[steps - 1] : 1 / (double)steps, shift);
     return (float)(pipeline->last_level > 0 && steps > 1 ? 1 - (1 - level) * (1 - pipeline->last_level) / (1 - last)
                                                          : level);
+}
+
+ow_patch_grid ow_pad_grid(const ow_pipeline *pipeline, ow_patch_grid grid) {
+    const int32_t multiple = OW_MAX(pipeline->family->row_multiple, 1), patches = ow_grid_patches(grid);
+    grid.padding = (int32_t)ow_ceil_div(patches, multiple) * multiple - patches;
+    grid.context = (int32_t)ow_ceil_div(grid.context, multiple) * multiple + grid.padding;
+    return grid;
 }
 
 void ow_time_features(const ow_pipeline *pipeline, float level, int32_t count, float *features) {

@@ -21,13 +21,12 @@ const ow_diffusion_family ow_qwen_image_family = {
     .transformer_class = "QwenImageTransformer2DModel",
     .pipeline_class = "QwenImagePipeline",
     .build = ow_qwen_image,
-    .caption = {"<|im_start|>system\nDescribe the image by detailing the color, shape, size, texture, quantity, text, "
-                "spatial relationships of the objects and background:<|im_end|>\n<|im_start|>user\n%s<|im_end|>\n"
-                "<|im_start|>assistant\n",
-                .empty = " ", .dropped = 34, .most = 512},
+    .caption = {OW_QWEN_IMAGE_TEMPLATE, .empty = " ", .dropped = 34, .most = 512},
     .single_files = {{"transformer_blocks.0.img_mod.1.weight"}},
     .rope_axes = 3,
     .place = place,
     .time_angle = time_angle,
     .rescales_guidance = true,
+    .sampling = {20, 4},
+    .distilled = {4, .refuses_guidance = true},
 };

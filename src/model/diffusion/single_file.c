@@ -111,10 +111,10 @@ static ow_status swap_halves(ow_weights *weights, ow_stored_tensor *tensor, ow_e
                                error);
 }
 
-// `block` is the start of the new names.
+// `block` is the start of the new names, and `ending` their end.
 static ow_status add_renamed(ow_weights *weights, ow_stored_tensor tensor, const char *block,
-                             const ow_module_renaming *module, ow_error *error) {
-    const int parts = module->to[1] ? 3 : 1;
+                             const ow_module_renaming *module, const char *ending, ow_error *error) {
+    const int parts = module->to[2] ? 3 : module->to[1] ? 2 : 1;
     char name[NAME_BYTES];
     ow_dtype dtype;
     OW_TRY(ow_stored_dtype(&tensor, &dtype, error));
@@ -127,13 +127,13 @@ static ow_status add_renamed(ow_weights *weights, ow_stored_tensor tensor, const
     tensor.name = name;
     tensor.shape[0] /= parts;
     for (int i = 0; i < parts; i++, tensor.offset += tensor.bytes / (uint64_t)parts) {
-        snprintf(name, sizeof name, "%s%s.weight", block, module->to[i]);
+        snprintf(name, sizeof name, "%s%s%s", block, module->to[i], ending);
         OW_TRY(ow_weights_add_tensor(weights, tensor, dtype, error));
     }
     return OW_OK;
 }
 
-// A name that is in no table stays, so that binding reports it. A norm's weight may be called its scale.
+// A name that is in no table stays: it is diffusers' too, or binding reports it.
 static ow_status rename_tensor(ow_weights *weights, const ow_section_renaming *sections, const ow_stored_tensor *tensor,
                                ow_error *error) {
     size_t s = 0;
@@ -142,13 +142,16 @@ static ow_status rename_tensor(ow_weights *weights, const ow_section_renaming *s
     const char *number = tensor->name + strlen(sections[s].from);
     const char *rest = *sections[s].from && strchr(number, '.') ? strchr(number, '.') + 1 : number;
     for (const ow_module_renaming *module = sections[s].modules; module->from; module++) {
-        const char *ending = ow_starts_with(rest, module->from) ? rest + strlen(module->from) : "";
-        if (strcmp(ending, ".weight") != 0 && strcmp(ending, ".scale") != 0)
+        if (!ow_starts_with(rest, module->from))
+            continue;
+        const char *ending = rest + strlen(module->from);
+        ending = strcmp(ending, ".scale") == 0 ? ".weight" : ending; // of a norm
+        if (*ending && strcmp(ending, ".weight") != 0 && strcmp(ending, ".bias") != 0)
             continue;
         char block[NAME_BYTES];
         snprintf(block, sizeof block, "%s%.*s", sections[s].to, (int)(rest - number), number);
         ow_weights_hide(weights, tensor);
-        return add_renamed(weights, *tensor, block, module, error);
+        return module->to[0] ? add_renamed(weights, *tensor, block, module, ending, error) : OW_OK;
     }
     return OW_OK;
 }

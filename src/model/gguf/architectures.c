@@ -53,7 +53,8 @@ ow_status ow_gguf_architecture_named(const ow_gguf *gguf, const ow_gguf_architec
                          json_integer_value(json_object_get(gguf->values, "llama.attention.sliding_window")) > 0;
         return OW_OK;
     }
-    if (name && (strcmp(name, "flux") == 0 || strcmp(name, "qwen_image") == 0))
+    if (name && (strcmp(name, "flux") == 0 || ow_starts_with(name, "qwen_image") || strcmp(name, "lumina2") == 0 ||
+                 strcmp(name, "krea2") == 0))
         return ow_refuse(
             error, "%s holds an image model's transformer; give it as --transformer, with its pipeline as --model",
             gguf->path);

@@ -74,12 +74,13 @@ ow_status ow_identify(const ow_result *result, const ow_data *data, const ow_run
     *identity = (ow_identity){.updates = ow_stream_update_count(data->stream),
                               .holds_out = data->held_out,
                               .files = fingerprint_files(files)};
-    ow_weight_hashes weights, adapter;
+    ow_weight_hashes weights, adapter, second;
     uint64_t reward = 0;
     OW_TRY(open_copied(result, &identity->copied, error));
     ow_spare_page_cache(files, ow_session_peak(session), session->cap);
     OW_TRY(ow_hash_weights(files, session->threads, session->report, &weights, error));
     OW_TRY(hash_adapter(session, &result->pretrained->adapter, &adapter, error));
+    OW_TRY(hash_adapter(session, &result->pretrained->training_adapter, &second, error));
     if (session->options->reward_command)
         OW_TRY(ow_hash_reward_command(session->options->reward_command, &reward, error));
     const struct {
@@ -90,8 +91,8 @@ ow_status ow_identify(const ow_result *result, const ow_data *data, const ow_run
         {"config", hash_digits(ow_hash_json(session->model->config))},
         {"weights", hash_digits(weights.sampled + hashes->encoders.sampled)},
         {"all_weights", hash_digits(weights.whole + hashes->encoders.whole)},
-        {"adapter", hash_digits(adapter.sampled)},
-        {"all_adapter", hash_digits(adapter.whole)},
+        {"adapter", hash_digits(adapter.sampled + second.sampled)},
+        {"all_adapter", hash_digits(adapter.whole + second.whole)},
         {"data", hash_digits(ow_dataset_fingerprint(data->dataset))},
         {"data_version", json_integer(DATA_VERSION)},
         {"selection_version", json_integer(data->by_first_rules ? 1 : SELECTION_VERSION)},

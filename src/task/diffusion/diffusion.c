@@ -9,7 +9,7 @@
 #include "report/escape.h"
 #include "session/caps.h"
 
-// For a plan that has only the transformer's config: both real pipelines have patches of this side.
+// For a plan that has only the transformer's config: all real pipelines have patches of this side.
 enum { USUAL_SIDE = 16, USUAL_KEEP_EVERY = 250, USUAL_CAPTION = 64 };
 
 // They suit about twenty photos. The rate and alpha are ai-toolkit's, and the timesteps those of OneTrainer's presets.
@@ -33,9 +33,11 @@ static ow_status take_defaults(ow_options *options, const ow_pipeline *pipeline,
     if (options->keep_every == 0)
         options->keep_every = USUAL_KEEP_EVERY;
     if (options->denoising_steps == 0)
-        options->denoising_steps = pipeline->distilled ? 4 : 20;
+        options->denoising_steps = pipeline->fixed_level_count > 0 ? pipeline->fixed_level_count
+                                   : pipeline->distilled           ? pipeline->family->distilled.steps
+                                                                   : pipeline->family->sampling.steps;
     if (options->guidance < 0)
-        options->guidance = pipeline->distilled ? 1 : 4;
+        options->guidance = pipeline->distilled ? 1 : pipeline->family->sampling.guidance;
     return ow_options_derive(options, error);
 }
 
@@ -51,7 +53,10 @@ static ow_status check_command(const ow_diffusion_task *self, ow_error *error) {
                          options->model);
     if (options->command == OW_GENERATE && (!options->prompt || !options->output))
         return ow_refuse(error, "generate needs --prompt TEXT and --output FILE.png to make an image");
-    if (self->pipeline.distilled && options->guidance != 1)
+    if (self->pipeline.fixed_level_count > 0 && options->denoising_steps != self->pipeline.fixed_level_count)
+        return ow_refuse(error, "--denoising-steps: this pipeline fixes its %d steps; leave the option out",
+                         self->pipeline.fixed_level_count);
+    if (self->pipeline.distilled && self->pipeline.family->distilled.refuses_guidance && options->guidance != 1)
         return ow_refuse(error, "--guidance: this model is distilled, and takes none");
     if (options->negative_prompt && options->guidance == 1)
         return ow_refuse(error, "--negative-prompt has no effect with a guidance of 1");
@@ -104,6 +109,10 @@ static ow_status open_task(ow_task *task, bool *nested, ow_error *error) {
     OW_TRY(ow_pipeline_open(self->root, &task->pretrained.model, &self->pipeline, error));
     OW_TRY(take_defaults(task->options, &self->pipeline, error));
     OW_TRY(check_command(self, error));
+    if (self->pipeline.distilled && ow_options_train(task->options) && !task->options->training_adapter)
+        ow_warn(task->report,
+                "this is the pipeline of a distilled model, which training teaches to need many steps again; "
+                "give --training-adapter, or train on its base model");
     if (!self->root)
         return OW_OK;
     OW_TRY(open_vae(self, error));
@@ -117,7 +126,9 @@ static ow_status open_task(ow_task *task, bool *nested, ow_error *error) {
 static ow_status add_record(const ow_diffusion_task *self, const ow_encoded_image *image, const ow_image_entry *entry,
                             ow_dataset *dataset, ow_error *error) {
     const ow_encoded_prompt *prompt = &self->prompts[image->prompt];
-    const int32_t context = OW_MAX(prompt->encoded.rows, self->prompts[OW_EMPTY_PROMPT].encoded.rows);
+    ow_patch_grid grid = image->grid;
+    grid.context = OW_MAX(prompt->encoded.rows, self->prompts[OW_EMPTY_PROMPT].encoded.rows);
+    const int32_t context = ow_pad_grid(&self->pipeline, grid).context;
     const ow_record_size size = {context + image->encoded.rows, image->encoded.rows};
     OW_SCOPED(ow_free_at) int32_t *ids = ow_alloc(2 * (size_t)size.length, sizeof *ids);
     if (!ids)
@@ -211,16 +222,19 @@ static void cover_captions_and_samples(const ow_diffusion_task *self, ow_pack_bo
     int64_t longest = 0;
     for (size_t i = 0; i < self->prompt_count; i++)
         longest = OW_MAX(longest, self->prompts[i].encoded.rows);
+    longest = ow_pad_grid(&self->pipeline, (ow_patch_grid){(int32_t)longest, 1, 1}).context; // with the most padding
     bounds->context = OW_MAX(bounds->context, OW_MIN(bounds->rows, bounds->segments * longest));
     const int64_t packs = self->session->options->guidance == 1 ? 1 : 2;
     for (int32_t i = 0; i < self->sample_count; i++) {
-        const ow_patch_grid grid = ow_sample_grid(self, OW_FIRST_SAMPLE_PROMPT + i);
+        ow_patch_grid grid = ow_sample_grid(self, OW_FIRST_SAMPLE_PROMPT + i);
+        grid.context = OW_MAX(grid.context, self->prompts[OW_NEGATIVE_PROMPT].encoded.rows);
         const int64_t patches = (int64_t)grid.width * grid.height;
-        const int64_t context = OW_MAX(grid.context, self->prompts[OW_NEGATIVE_PROMPT].encoded.rows),
-                      rows = context + patches;
+        const int64_t context = ow_pad_grid(&self->pipeline, grid).context, rows = context + patches;
         ow_cover_bounds(bounds, &(ow_pack_bounds){packs, rows, patches, rows, packs * rows, packs * patches, packs,
                                                   packs * context});
     }
+    if (self->pipeline.family->subsegments != OW_NO_SUBSEGMENTS)
+        bounds->subsegments = 2 * bounds->segments;
 }
 
 static ow_status reserve(ow_task *task, ow_error *error) {
