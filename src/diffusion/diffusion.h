@@ -80,8 +80,10 @@ ow_status ow_collate_images(ow_diffusion_task *self, ow_minibatch *minibatch, ow
 
 // The size of a sample, in patches, with a prompt's context.
 ow_patch_grid ow_sample_grid(const ow_diffusion_task *self, int32_t prompt);
+// Of one step of denoising it.
+ow_pack_bounds ow_sample_bounds(const ow_diffusion_task *self, int32_t prompt);
 // What VAE decoding and the image's files take.
-uint64_t ow_sampling_bytes(const ow_diffusion_task *self);
+ow_vae_cost ow_sampling_cost(const ow_diffusion_task *self);
 // Euler's method, from the noise in the batch's `latents` to an image there.
 ow_status ow_denoise(ow_diffusion_task *self, int32_t prompt, ow_error *error);
 // The same from the seed's noise, and with the weights that would be saved.

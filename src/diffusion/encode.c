@@ -2,6 +2,7 @@
 #include "diffusion/diffusion.h"
 
 #include "graph/rewrite.h"
+#include "model/diffusion/single_file.h"
 #include "os/pages.h"
 #include "os/path.h"
 #include "os/system.h"
@@ -82,7 +83,9 @@ static ow_status open_text_encoder(ow_diffusion_task *self, bool weights, text_e
                               parent->device,  .needs.advice = parent->needs.advice};
     ow_model *model = &e->model;
     OW_TRY(ow_model_open(e->options.model, parent->report, model, error));
-    if (weights)
+    if (parent->options->text_encoder)
+        OW_TRY(ow_bind_text_encoder_file(model, parent->options->text_encoder, parent->report, error));
+    else if (weights)
         OW_TRY(ow_model_bind(model, parent->report, error));
     const int32_t last = model->graph.block_count - recipe->unread_blocks, count = OW_MAX(recipe->block_count, 1);
     const int32_t *blocks = recipe->block_count > 0 ? recipe->blocks : &last;
@@ -229,8 +232,7 @@ static ow_status encode_image(const ow_diffusion_task *self, const ow_encoded_im
         return ow_refuse(error, "the mask of %s is all black, so nothing of it would be learned; white is what counts",
                          entry->path);
     if (!isfinite(size))
-        return ow_refuse(error, "the VAE's output for %s is not finite; check the files in %s/vae", entry->path,
-                         self->root);
+        return ow_refuse(error, "the VAE's output for %s is not finite; check the VAE's weights", entry->path);
     return ow_features_write(self->cache, &image->encoded, rows, error);
 }
 
@@ -239,7 +241,9 @@ static ow_status hash_vae(ow_diffusion_task *self, uint64_t *hash, ow_error *err
     OW_SCOPED(ow_weights_close) ow_weights weights = {0};
     json_auto_t *config = NULL;
     OW_TRY(ow_json_read_optional(folder, "config.json", &config, error));
-    OW_TRY(ow_weights_add_model(&weights, folder, error));
+    const char *file = self->session->options->vae;
+    OW_TRY(file ? ow_open_part_file(&weights, file, OW_VAE_FILE, error)
+                : ow_weights_add_model(&weights, folder, error));
     return hash_encoder(self, config, &weights, false, hash, error);
 }
 
@@ -283,16 +287,19 @@ static ow_status size_text_encoder(ow_diffusion_task *self, ow_memory_needs *nee
 
 ow_status ow_size_encoders(ow_diffusion_task *self, ow_error *error) {
     ow_memory_needs *needs = &self->session->needs;
-    uint64_t for_images = 0;
+    uint64_t least = 0, most = 0;
     OW_TRY(size_text_encoder(self, needs, error));
     for (const ow_encoded_image *image = self->images; image < self->images + self->image_count; image++) {
         const ow_image_entry *entry = ow_image_set_at(image->set, image->index);
-        const uint64_t beside =
-            OW_MAX(ow_vae_encode_bytes(self->vae, entry->width, entry->height), ow_image_entry_memory(image->set));
+        const ow_vae_cost cost = ow_vae_encode_cost(self->vae, entry->width, entry->height);
+        const uint64_t floats = image_floats(self, image) * sizeof(float), decoded = ow_image_entry_memory(image->set);
         needs->minimum_elsewhere = OW_MAX(needs->minimum_elsewhere, ow_image_minimum_memory(image->set));
-        for_images = OW_MAX(for_images, image_floats(self, image) * sizeof(float) + beside);
+        needs->elsewhere_on_card = OW_MAX(needs->elsewhere_on_card, cost.card);
+        least = OW_MAX(least, floats + OW_MAX(cost.least, decoded));
+        most = OW_MAX(most, floats + cost.most);
     }
-    needs->minimum_elsewhere = OW_MAX(needs->minimum_elsewhere, ow_resident_bytes() + for_images + OW_LATE_BYTES);
+    needs->minimum_elsewhere = OW_MAX(needs->minimum_elsewhere, ow_resident_bytes() + least + OW_LATE_BYTES);
+    needs->most_elsewhere = OW_MAX(needs->most_elsewhere, ow_resident_bytes() + most + OW_LATE_BYTES);
     needs->most_elsewhere = OW_MAX(needs->most_elsewhere, needs->minimum_elsewhere);
     return OW_OK;
 }

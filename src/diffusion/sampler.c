@@ -16,13 +16,24 @@ ow_patch_grid ow_sample_grid(const ow_diffusion_task *self, int32_t prompt) {
                            (int32_t)(options->height ? options->height : options->resolution) / self->side};
 }
 
+// A guided step is two packs: the prompt's, and the negative prompt's.
+ow_pack_bounds ow_sample_bounds(const ow_diffusion_task *self, int32_t prompt) {
+    ow_patch_grid grid = ow_sample_grid(self, prompt);
+    grid.context = OW_MAX(grid.context, ow_sample_grid(self, OW_NEGATIVE_PROMPT).context);
+    const int64_t packs = self->session->options->guidance == 1 ? 1 : 2, patches = ow_grid_patches(grid);
+    const int64_t context = ow_pad_grid(&self->pipeline, grid).context, rows = context + patches;
+    return (ow_pack_bounds){packs, rows, patches, rows, packs * rows, packs * patches, packs, packs * context};
+}
+
 // Its floats, and as much for its file. The piece that exchanges averages is let go before those are claimed.
-uint64_t ow_sampling_bytes(const ow_diffusion_task *self) {
+ow_vae_cost ow_sampling_cost(const ow_diffusion_task *self) {
     const ow_patch_grid grid = ow_sample_grid(self, OW_NEGATIVE_PROMPT);
     const int32_t width = grid.width * self->side, height = grid.height * self->side;
-    return OW_MAX(2 * 3 * sizeof(float) * (uint64_t)width * (uint64_t)height +
-                      ow_vae_decode_bytes(self->vae, width, height),
-                  OW_AVERAGES_BYTES);
+    const size_t beside = 2 * 3 * sizeof(float) * (size_t)width * (size_t)height;
+    ow_vae_cost cost = ow_vae_decode_cost(self->vae, width, height);
+    cost.least = OW_MAX(cost.least + beside, OW_AVERAGES_BYTES);
+    cost.most = OW_MAX(cost.most + beside, OW_AVERAGES_BYTES);
+    return cost;
 }
 
 // Moves a patch along its guided velocity.

@@ -38,9 +38,10 @@ static ow_batch even_batch(const ow_pack_bounds *bounds, int64_t count, int32_t 
     return (ow_batch){segment ? packs : NULL, (int32_t)count};
 }
 
-static ow_status run_update(ow_engine *engine, int32_t most_packs, ow_arena *arena, ow_error *error) {
+static ow_status run_update(ow_engine *engine, const ow_pack_bounds *size, int32_t most_packs, ow_arena *arena,
+                            ow_error *error) {
     const ow_job *job = &engine->layout->job;
-    const ow_batch batch = even_batch(&job->bounds, OW_MIN(job->bounds.packs, most_packs), 0, arena);
+    const ow_batch batch = even_batch(size, OW_MIN(size->packs, most_packs), 0, arena);
     const ow_step step = {.number = 1};
     double norm;
     if (!batch.packs)
@@ -57,7 +58,8 @@ static ow_status run_token(ow_engine *engine, ow_arena *arena, ow_error *error) 
     return batch.packs ? ow_engine_decode(engine, &batch, NULL, 0, error) : ow_out_of_memory(error);
 }
 
-ow_status ow_dry_run_on(ow_engine *engine, int32_t most_packs, ow_dry_run *counts, ow_error *error) {
+static ow_status count_work(ow_engine *engine, const ow_pack_bounds *size, int32_t most_packs, ow_dry_run *counts,
+                            ow_error *error) {
     const ow_job *job = &engine->layout->job;
     ow_tally *tally = &job->device->tally;
     ow_arena arena = {0};
@@ -65,17 +67,22 @@ ow_status ow_dry_run_on(ow_engine *engine, int32_t most_packs, ow_dry_run *count
     ow_status status = job->decoding.packs > 0 ? run_token(engine, &arena, error) : OW_OK;
     counts->token = *tally;
     *tally = (ow_tally){0};
-    if (status == OW_OK && job->bounds.packs > 0)
-        status = run_update(engine, most_packs, &arena, error);
+    if (status == OW_OK && size->packs > 0)
+        status = run_update(engine, size, most_packs, &arena, error);
     counts->update = *tally;
     ow_arena_free(&arena);
     return status;
 }
 
-ow_status ow_layout_dry_run(const ow_layout *layout, const ow_callbacks *report, ow_dry_run *counts, ow_error *error) {
+ow_status ow_dry_run_on(ow_engine *engine, int32_t most_packs, ow_dry_run *counts, ow_error *error) {
+    return count_work(engine, &engine->layout->job.bounds, most_packs, counts, error);
+}
+
+ow_status ow_layout_dry_run(const ow_layout *layout, const ow_pack_bounds *size, const ow_callbacks *report,
+                            ow_dry_run *counts, ow_error *error) {
     ow_engine *engine;
     OW_TRY(ow_engine_open(layout, NULL, report, &engine, error));
-    const ow_status status = ow_dry_run_on(engine, INT32_MAX, counts, error);
+    const ow_status status = count_work(engine, size, INT32_MAX, counts, error);
     ow_engine_close(engine);
     return status;
 }

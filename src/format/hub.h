@@ -5,8 +5,14 @@
 #include "format/gguf.h"
 #include "os/folder_tree.h"
 
-// The last is a pipeline's, but for its transformer's.
-typedef enum { OW_NO_WEIGHTS, OW_ALL_WEIGHTS, OW_ENCODERS_WEIGHTS } ow_hub_weights;
+// A set of a pipeline's parts. A model has all or none.
+typedef enum {
+    OW_NO_WEIGHTS = 0,
+    OW_TEXT_ENCODER_WEIGHTS = 1,
+    OW_VAE_WEIGHTS = 2,
+    OW_TRANSFORMER_WEIGHTS = 4,
+    OW_ALL_WEIGHTS = 7,
+} ow_hub_weights;
 
 // Refuses a GGUF file by its header.
 typedef ow_status ow_hub_header_check(ow_gguf *header, ow_error *error);

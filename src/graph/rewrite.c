@@ -178,7 +178,7 @@ static void adapt_node(ow_graph *graph, ow_node node, size_t index, void *contex
     ow_value a = {OW_WEIGHT, OW_F32, lora->rank, ow_layer_inputs(&base), .name = lora->a_name, .source = lora->a};
     ow_value b = {OW_WEIGHT, OW_F32, ow_layer_outputs(&base), lora->rank, .name = lora->b_name, .source = lora->b};
     a.adapter = b.adapter = true;
-    a.trainable = b.trainable = state->trainable;
+    a.trainable = b.trainable = state->trainable && !lora->frozen;
 
     ow_id x = node.operand[head ? OW_HEAD_X : OW_LINEAR_X];
     ow_node down = {OW_OP_LINEAR, .attributes = {.scale = lora->scale}};

@@ -19,9 +19,11 @@ void ow_graph_set_arithmetic(ow_graph *graph, ow_precision precision, ow_precisi
 typedef struct {
     int32_t rank; // 0 for none
     float scale, dropout;
+    bool frozen; // even if the others are trainable
     ow_source a, b;
     const char *a_name, *b_name;
-    ow_id a_id, b_id; // set by ow_graph_adapt
+    const char *target; // what PEFT calls the layer: its module, or else its parameter
+    ow_id a_id, b_id;   // set by ow_graph_adapt
 } ow_adaptation;
 
 // `adaptations` has an entry for each node, and only those of nodes with a module may have a rank.

@@ -246,6 +246,7 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
         {options->data_list.count < 2, {"mix"}, "without a second --data"},
         {options->sample_prompts.count == 0, {"sample-every", "sample-tokens"}, "without --sample-prompt"},
         {options->prompt != NULL, {"max-length"}, "with --prompt: it limits a chat, and --max-new-tokens an answer"},
+        {!options->adapter, {"strength"}, "without --adapter, which it scales"},
         {!options->config, {"skip-unsupported"}, "without --config"},
         {options->resume, {"overwrite"}, "with --resume: one discards the earlier run, and the other goes on with it"},
         {full, {"train-embeddings"}, "with --method full, which trains them anyway"},

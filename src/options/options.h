@@ -68,7 +68,8 @@ struct ow_options {
     int64_t group_size, reuse;
     double beta, clip, reward_timeout;
 
-    const char *caption, *negative_prompt, *transformer;
+    const char *caption, *negative_prompt, *transformer, *text_encoder, *vae;
+    double strength;
     const char *training_adapter;
     const char *resolution_text, *repeats_text, *timestep_shift_text, *trigger;
     ow_option_list reg_data, controls, eval_controls, sample_controls;

@@ -1,4 +1,5 @@
 #include "options/sources.h"
+#include "model/diffusion/single_file.h"
 
 #include "base/numbers.h"
 #include "base/report.h"
@@ -180,6 +181,30 @@ static ow_status try_model(const char *name, const char *revision, const char *s
     return OW_OK;
 }
 
+static ow_status take_single_files(const ow_option_file *run, ow_options *options, ow_error *error) {
+    static const char *const names[] = {"transformer", "text-encoder", "vae"};
+    for (size_t i = 0; i < OW_COUNT(names); i++) {
+        const char *path = ow_option_file_value(run, names[i]);
+        if (path && !ow_option_given(options, names[i]) && ow_option_is_for(ow_option_find(names[i]), options->command))
+            OW_TRY(ow_options_set(options, names[i], path, error));
+    }
+    return OW_OK;
+}
+
+// With fewer than three files, a guess at the pipeline would download gigabytes that nobody asked for.
+static ow_status find_files_pipeline(const ow_callbacks *report, ow_options *options, ow_error *error) {
+    const char *name;
+    if (!options->transformer || !options->text_encoder || !options->vae)
+        return ow_refuse(error,
+                         "give all of --transformer, --text-encoder and --vae, or name the pipeline that has the "
+                         "rest with --model");
+    OW_TRY(ow_published_pipeline_of(options->transformer, &name, error));
+    ow_note(report,
+            "%s is taken for %s, of which only the configs and the tokenizer are fetched; --model names another",
+            ow_path_name(options->transformer), name);
+    return ow_options_set(options, "model", name, error);
+}
+
 // run.yaml comes first, since it has an absolute path or a commit, where PEFT's config has the name as it was typed.
 static ow_status find_adapters_model(const ow_callbacks *report, ow_options *options, ow_error *error) {
     if (!ow_path_exists(options->adapter))
@@ -190,11 +215,12 @@ static ow_status find_adapters_model(const ow_callbacks *report, ow_options *opt
     run.count = status == OW_OK ? run.count : 0;
     if (ow_option_file_says(&run, "method", "full"))
         return ow_refuse(error, "--adapter %s is a whole model; give it as --model", options->adapter);
-    const char *trained = ow_option_file_value(&run, "model"), *single = ow_option_file_value(&run, "transformer");
+    const char *trained = ow_option_file_value(&run, "model");
     OW_TRY(try_model(trained, ow_option_file_value(&run, "revision"), OW_RUN_FILE, report, options, error));
-    if (options->model_name && single && !options->transformer &&
-        ow_option_is_for(ow_option_find("transformer"), options->command))
-        return ow_options_set(options, "transformer", single, error);
+    if (options->model_name)
+        return take_single_files(&run, options, error);
+    if (options->transformer) // that file tells
+        return OW_OK;
     json_auto_t *config = NULL;
     if (!options->model_name && ow_path_is_folder(options->adapter))
         OW_TRY(ow_json_read_optional(options->adapter, OW_ADAPTER_CONFIG, &config, error));
@@ -234,6 +260,8 @@ ow_status ow_options_complete(const ow_options *given, ow_description_reader *re
         OW_TRY(apply_stored(read, report, *options, &resumes, error));
     if ((*options)->adapter && !(*options)->model_name)
         OW_TRY(find_adapters_model(report, *options, error));
+    if (!(*options)->model_name && ((*options)->transformer || (*options)->text_encoder || (*options)->vae))
+        OW_TRY(find_files_pipeline(report, *options, error));
     OW_TRY(ow_options_check(*options, error));
     return resumes || !(*options)->model ? OW_OK : inherit(report, *options, error);
 }

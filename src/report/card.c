@@ -34,6 +34,10 @@ static void add_command(ow_text *text, ow_command command, const ow_options *opt
         add_option(text, "revision", options->revision);
     if (options->transformer)
         add_option(text, "transformer", options->transformer);
+    if (options->text_encoder)
+        add_option(text, "text-encoder", options->text_encoder);
+    if (options->vae)
+        add_option(text, "vae", options->vae);
     add_option(text, "adapter", result);
 }
 
@@ -192,6 +196,8 @@ static void add_card(ow_text *card, const ow_run_summary *summary) {
                  local && !full ? ", with the path of that model for MODEL" : "");
     public.model_name = local ? "MODEL" : public.model_name;
     public.transformer = public.transformer ? ow_path_name(public.transformer) : NULL;
+    public.text_encoder = public.text_encoder ? ow_path_name(public.text_encoder) : NULL;
+    public.vae = public.vae ? ow_path_name(public.vae) : NULL;
     add_command(&block, OW_GENERATE, &public, ".");
     if (summary->kind->makes_images) {
         ow_text_addf(&block, IMAGE_OPTIONS, (long long)public.resolution);

@@ -3,6 +3,7 @@
 
 #include "options/options.h"
 #include "report/replay.h"
+#include "tensor/pack.h"
 
 typedef struct ow_run_log ow_run_log;
 typedef struct ow_samples ow_samples;
@@ -15,7 +16,11 @@ struct ow_samples {
     ow_status (*take)(ow_samples *self, ow_run_log *log, int64_t step, bool ended, ow_error *error);
     void (*add_html)(const ow_samples *self, ow_text *page);
     void (*close)(ow_samples *self);
-    int64_t forward_passes, forward_rows, decoded_tokens; // the most that taking them once runs, for a plan's time
+    // For a plan's time: the most that taking them once runs.
+    int64_t forward_passes, decoded_tokens;
+    ow_pack_bounds forward_size;
+    double f32_flops; // beside the model's: the VAE's
+    int64_t period;   // not 0: they are taken every so many updates, as well as by --sample-every
 };
 
 static inline bool ow_samples_are_due(const ow_options *options, int64_t step, bool ended) {

@@ -22,7 +22,8 @@
 
 uint64_t ow_session_peak(const ow_session *session) {
     const uint64_t on_card = session->device->shares_ram ? ow_layout_footprint(&session->layout) : 0;
-    return OW_MAX(session->overhead + ow_layout_host_bytes(&session->layout) + on_card,
+    const uint64_t planned = session->overhead + ow_layout_host_bytes(&session->layout) + on_card;
+    return OW_MAX(planned + OW_MIN(session->needs.wished, session->cap - OW_MIN(planned, session->cap)),
                   OW_MAX(ow_peak_resident_bytes(), OW_MIN(session->needs.most_elsewhere, session->cap)));
 }
 
@@ -32,7 +33,8 @@ ow_status ow_session_minimum(const ow_session *session, ow_caps *minimum, ow_err
         OW_MAX(ow_peak_resident_bytes(), OW_MAX(session->needs.minimum_elsewhere, session->needs.for_reading));
     OW_TRY(ow_plan_minimum(&session->job, &session->budget, &footprint, error));
     const bool own_memory = ow_has_own_memory(session->device);
-    const uint64_t on_card = OW_MAX(footprint, session->needs.elsewhere_on_card) + ow_link_bytes(session->device);
+    const uint64_t on_card = OW_MAX(footprint + session->needs.reserved_on_card, session->needs.elsewhere_on_card) +
+                             ow_link_bytes(session->device);
     minimum->device = own_memory ? ow_round_up(on_card, OW_MIB) : 0;
     const uint64_t in_ram =
         own_memory ? UNPINNED_BYTES + (session->device->shares_ram ? minimum->device : 0) : footprint;
@@ -75,8 +77,9 @@ static ow_status refuse_cap(const ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
     ow_caps minimum;
     OW_TRY(ow_session_minimum(session, &minimum, error));
-    const uint64_t card_cap = OW_MIN(session->budget.bytes + ow_link_bytes(session->device),
-                                     options->device_memory > 0 ? options->device_memory : UINT64_MAX);
+    const uint64_t card_cap =
+        OW_MIN(session->budget.bytes + session->needs.reserved_on_card + ow_link_bytes(session->device),
+               options->device_memory > 0 ? options->device_memory : UINT64_MAX);
     const bool on_card = minimum.device > card_cap && !(session->device->shares_ram && minimum.host > session->cap);
     const bool pinned =
         options->offload == OW_OFFLOAD_NONE || (options->offload_fraction >= 0 && options->offload_fraction < 1);
@@ -120,6 +123,7 @@ static ow_status set_budget(ow_session *session, bool *host_fits, ow_error *erro
         session->budget.bytes = OW_MIN(session->budget.bytes, host - OW_MIN(host, UNPINNED_BYTES));
     else
         session->budget.host_bytes = host;
+    session->budget.bytes -= OW_MIN(session->budget.bytes, session->needs.reserved_on_card);
     return ow_check_stop(session->report, error);
 }
 
@@ -132,6 +136,20 @@ static void lower_default_cap(ow_session *session) {
         session->cap = OW_MIN(session->cap, ow_resident_bytes() + room);
 }
 
+// A wish is granted if it takes no more than a quarter of the host's budget, and the rest still holds a layout.
+static ow_status plan_with_wish(ow_session *session, bool *fits, ow_error *error) {
+    ow_budget less = session->budget;
+    const bool pins = ow_has_own_memory(session->device) && !session->device->shares_ram;
+    const uint64_t wished = session->needs.wished, host = pins ? less.host_bytes : less.bytes;
+    *fits = false;
+    if (wished > 0 && wished <= host / 4) {
+        less.host_bytes -= pins ? wished : 0;
+        less.bytes -= pins ? 0 : wished;
+        OW_TRY(ow_plan_fastest(&session->job, &less, &session->layout, fits, error));
+    }
+    return *fits ? OW_OK : ow_plan_fastest(&session->job, &session->budget, &session->layout, fits, error);
+}
+
 ow_status ow_fit_schedule(ow_session *session, ow_error *error) {
     const ow_options *options = session->options;
     ow_memory_trim();
@@ -141,9 +159,9 @@ ow_status ow_fit_schedule(ow_session *session, ow_error *error) {
                         (options->quantize != OW_QUANTIZE_NONE ? ow_quantize_footprint(session->model) : 0);
     bool fits = false;
     OW_TRY(set_budget(session, &fits, error));
-    fits = fits && session->needs.elsewhere_on_card <= session->budget.bytes;
+    fits = fits && session->needs.elsewhere_on_card <= session->budget.bytes + session->needs.reserved_on_card;
     if (fits)
-        OW_TRY(ow_plan_fastest(&session->job, &session->budget, &session->layout, &fits, error));
+        OW_TRY(plan_with_wish(session, &fits, error));
     OW_TRY(session->device->finish(session->device, error)); // preparing an operation can fail
     return fits ? OW_OK : refuse_cap(session, error);
 }

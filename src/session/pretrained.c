@@ -15,6 +15,12 @@ static bool has_single_file(const ow_pretrained *self) {
     return self->options->transformer && self->model.is_diffusion;
 }
 
+// Those that no single file supplies.
+static ow_hub_weights wanted_weights(const ow_options *options) {
+    return (options->text_encoder ? 0 : OW_TEXT_ENCODER_WEIGHTS) | (options->vae ? 0 : OW_VAE_WEIGHTS) |
+           (options->transformer ? 0 : OW_TRANSFORMER_WEIGHTS);
+}
+
 static ow_status bind_weights(ow_pretrained *self, ow_error *error) {
     self->has_weights = true;
     if (has_single_file(self))
@@ -40,10 +46,11 @@ static ow_status open_file(ow_pretrained *self, const char *path, ow_error *erro
     OW_SCOPED(ow_gguf_close) ow_gguf gguf = {0};
     const ow_status status = ow_gguf_open(path, &gguf, error);
     if (status == OW_REFUSED && ow_ends_with(path, ".safetensors"))
-        return ow_refuse(error,
-                         "--model %s holds only weights; name the folder that has its config.json, or for an image "
-                         "model, name its pipeline and give this file as --transformer",
-                         path);
+        return ow_refuse(
+            error,
+            "--model %s holds only weights; name the folder that has its config.json, or for an image "
+            "model, give it as --transformer, with --text-encoder and --vae or with its pipeline as --model",
+            path);
     return status == OW_OK ? open_gguf(self, &gguf, error) : status;
 }
 
@@ -78,7 +85,8 @@ ow_status ow_pretrained_open(ow_pretrained *self, ow_error *error) {
     if (command == OW_INSPECT || !at_hand)
         return OW_OK;
     OW_TRY(bind_weights(self, error));
-    self->has_weights = is_local(self) || command == OW_PLAN; // a hub pipeline's encoders are yet to come
+    // A hub pipeline's encoders may be yet to come.
+    self->has_weights = is_local(self) || command == OW_PLAN || wanted_weights(self->options) == OW_NO_WEIGHTS;
     return OW_OK;
 }
 
@@ -86,8 +94,7 @@ ow_status ow_pretrained_fetch(ow_pretrained *self, ow_error *error) {
     if (self->has_weights)
         return OW_OK;
     OW_SCOPED(ow_free_at) char *folder = NULL;
-    const ow_hub_weights wanted = self->options->transformer ? OW_ENCODERS_WEIGHTS : OW_ALL_WEIGHTS;
-    OW_TRY(ow_hub_resolve(self->options->model, wanted, NULL, self->report, &folder, error));
+    OW_TRY(ow_hub_resolve(self->options->model, wanted_weights(self->options), NULL, self->report, &folder, error));
     if (!ow_path_same(folder, self->folder))
         return ow_fail(error, "%s changed on the hub just now; run the command again", self->options->model);
     self->has_weights = true;

@@ -187,7 +187,8 @@ static ow_status choose_trained(ow_pretrained *self, ow_error *error) {
                                      (uint64_t)options->seed,
                                      ow_options_train(options),
                                      name,
-                                     options->train_embeddings};
+                                     options->train_embeddings,
+                                     .strength = &options->strength};
     return ow_adapter_attach(&self->model, &lora, self->report, &self->adapter, error);
 }
 

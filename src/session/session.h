@@ -11,6 +11,8 @@
 // What the cap must hold beside the layout. Whoever needs memory adds it here before the plan.
 typedef struct {
     uint64_t reserved; // claimed only after planning, and held beside the engine
+    uint64_t wished;   // more of that, which only saves time: the plan leaves room for it where that costs little
+    uint64_t reserved_on_card;
     // The process's peak while the engine is not open, as when an encoder runs: under the tightest cap, and under none.
     uint64_t minimum_elsewhere, most_elsewhere;
     uint64_t elsewhere_on_card; // the minimum of a GPU's memory at such a time

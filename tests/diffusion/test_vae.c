@@ -4,8 +4,10 @@
 #include "base/numbers.h"
 #include "diffusion/vae/vae.h"
 #include "format/safetensors.h"
+#include "os/path.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #define QWEN SOURCE_FOLDER "/tests/pipelines/qwen_image"
 #define FLUX SOURCE_FOLDER "/tests/pipelines/flux2_klein"
@@ -42,17 +44,44 @@ static void assert_near(const float *actual, const array *wanted) {
             fail_msg("value %zu is %g, not %g", i, actual[i], wanted->values[i]);
 }
 
-static ow_vae *open_folder(const char *folder, int threads, const ow_callbacks *report) {
+static ow_device *devices[2]; // with 1 thread, and with 3
+
+static int open_devices(void **state) {
+    (void)state;
+    for (int i = 0; i < 2; i++)
+        assert_ok(ow_device_open("cpu", 1 + 2 * i, &silent, &devices[i], &test_error));
+    return 0;
+}
+
+static int close_devices(void **state) {
+    (void)state;
+    for (int i = 0; i < 2; i++)
+        devices[i]->close(devices[i]);
+    return 0;
+}
+
+static ow_vae_options options_for(const char *folder, int threads, const ow_callbacks *report) {
+    return (ow_vae_options){folder, NULL, devices[threads > 1], threads, NULL, test_path("scratch"), report};
+}
+
+static ow_vae *open_with(ow_vae_options options) {
     ow_vae *vae;
-    assert_ok(ow_vae_open(folder, threads, report, &vae, &test_error));
+    assert_ok(ow_vae_open(&options, &vae, &test_error));
     return vae;
 }
 
+static ow_vae *open_folder(const char *folder, int threads, const ow_callbacks *report) {
+    return open_with(options_for(folder, threads, report));
+}
+
+static const char *folder_of(const char *pipeline) {
+    static char folder[1024];
+    snprintf(folder, sizeof folder, "%s/model/vae", pipeline);
+    return folder;
+}
+
 static ow_vae *open_pipeline(const char *pipeline, int threads, const ow_callbacks *report) {
-    char *folder = ow_format("%s/model/vae", pipeline);
-    ow_vae *vae = open_folder(folder, threads, report);
-    ow_free(folder);
-    return vae;
+    return open_folder(folder_of(pipeline), threads, report);
 }
 
 // A folder with the pipeline's config, these keys laid over it, and its weights less their last `cut` bytes.
@@ -106,15 +135,23 @@ static void decoding_matches_diffusers(void **state) {
     }
 }
 
-static void threads_change_no_bit(void **state) {
+// Its smallest level has more than one strip, and no level a whole number of them.
+static void threads_and_the_cap_change_no_bit(void **state) {
     (void)state;
+    enum { WIDTH = 48, HEIGHT = 80, COUNT = 3 * WIDTH * HEIGHT };
+    static const uint64_t tight = 1;
+    static float pixels[COUNT], rows[2][COUNT], decoded[2][COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        pixels[i] = (float)(2 * ow_uniform(ow_mix(1, i)) - 1);
     for (size_t p = 0; p < OW_COUNT(pipelines); p++) {
-        const array pixels = expected(pipelines[p], "pixels.tall");
-        float rows[2][MAX_VALUES] = {{0}}, decoded[2][MAX_VALUES] = {{0}};
         for (int i = 0; i < 2; i++) {
-            ow_vae *vae = open_pipeline(pipelines[p], 1 + 2 * i, &silent);
-            assert_ok(ow_vae_encode(vae, pixels.values, pixels.shape[1], pixels.shape[0], rows[i], &test_error));
-            assert_ok(ow_vae_decode(vae, rows[i], pixels.shape[1], pixels.shape[0], decoded[i], &test_error));
+            ow_vae_options options = options_for(folder_of(pipelines[p]), 1 + 2 * i, &silent);
+            options.cap = i ? &tight : NULL;
+            options.scratch = test_path("scratch-%zu-%d", p, i);
+            ow_vae *vae = open_with(options);
+            assert_ok(ow_vae_encode(vae, pixels, WIDTH, HEIGHT, rows[i], &test_error));
+            assert_ok(ow_vae_decode(vae, rows[i], WIDTH, HEIGHT, decoded[i], &test_error));
+            assert_int_equal(ow_path_exists(options.scratch), i);
             ow_vae_close(vae);
         }
         assert_memory_equal(rows[0], rows[1], sizeof rows[0]);
@@ -139,8 +176,10 @@ static void real_sizes_are_planned_without_weights(void **state) {
         ow_vae *vae = open_folder(test_path("bare"), 2, &silent);
         assert_int_equal(ow_vae_row_side(vae), 16);
         assert_int_equal(ow_vae_row_channels(vae), cases[i].channels);
-        assert_in_range(ow_vae_encode_bytes(vae, 1024, 1024) - cases[i].encode_images, 0, 64 * OW_MIB);
-        assert_in_range(ow_vae_decode_bytes(vae, 1024, 1024) - cases[i].decode_images, 0, 64 * OW_MIB);
+        const ow_vae_cost encode = ow_vae_encode_cost(vae, 1024, 1024), decode = ow_vae_decode_cost(vae, 1024, 1024);
+        assert_in_range(encode.most - cases[i].encode_images, 0, 64 * OW_MIB);
+        assert_in_range(decode.most - cases[i].decode_images, 0, 64 * OW_MIB);
+        assert_in_range(OW_MAX(encode.least, decode.least), 1, 160 * OW_MIB);
         assert_refused(ow_vae_check_weights(vae, &test_error), WEIGHTS);
         ow_vae_close(vae);
     }
@@ -169,8 +208,8 @@ static void bad_configs_are_refused_by_key(void **state) {
     };
     for (size_t i = 0; i < OW_COUNT(cases); i++) {
         ow_vae *vae;
-        assert_refused(ow_vae_open(changed_copy(cases[i][0], cases[i][1], 0), 1, &silent, &vae, &test_error),
-                       cases[i][2]);
+        const ow_vae_options options = options_for(changed_copy(cases[i][0], cases[i][1], 0), 1, &silent);
+        assert_refused(ow_vae_open(&options, &vae, &test_error), cases[i][2]);
         assert_contains(test_error.message, "copy/config.json");
         assert_null(vae);
     }
@@ -234,12 +273,12 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(encoding_matches_diffusers),
         cmocka_unit_test(decoding_matches_diffusers),
-        cmocka_unit_test(threads_change_no_bit),
+        cmocka_unit_test(threads_and_the_cap_change_no_bit),
         cmocka_unit_test(real_sizes_are_planned_without_weights),
         cmocka_unit_test(bad_configs_are_refused_by_key),
         cmocka_unit_test(an_unknown_key_is_named),
         cmocka_unit_test(weights_that_do_not_fit_are_refused),
         cmocka_unit_test(odd_sizes_and_interruptions_leave_it_usable),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, open_devices, close_devices);
 }

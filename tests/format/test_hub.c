@@ -625,7 +625,7 @@ static void fetches_a_pipeline_in_stages(void **state) {
                  {"transformer/diffusion_pytorch_model.safetensors.index.json", 2},
                  {"vae/diffusion_pytorch_model.fp16.safetensors", 3},
                  {"single-file.safetensors", 3}};
-    static const ow_hub_weights stages[] = {OW_NO_WEIGHTS, OW_ENCODERS_WEIGHTS, OW_ALL_WEIGHTS};
+    static const ow_hub_weights stages[] = {OW_NO_WEIGHTS, OW_TEXT_ENCODER_WEIGHTS | OW_VAE_WEIGHTS, OW_ALL_WEIGHTS};
     hub.file_count = 0;
     for (size_t i = 0; i < OW_COUNT(files); i++)
         mock_put(files[i].name, files[i].name);

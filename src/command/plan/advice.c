@@ -54,6 +54,8 @@ static ow_status time_variant(const advisor *a, const variant *v, double *second
     OW_TRY(ow_plan_fastest(&v->job, &v->budget, &layout, &fits, error));
     if (v->precision != a->task->session.precision)
         f.rates.flops_per_second = 0;
+    if (memcmp(&v->job.bounds, &a->task->session.job.bounds, sizeof f.largest) != 0)
+        f.largest = v->job.bounds;
     if (fits)
         OW_TRY(ow_forecast_run(a->task, &layout, v->precision, v->growth, &f, error));
     *seconds = ow_run_seconds(&f);
@@ -166,12 +168,12 @@ static void try_doing_less(advisor *a) {
     const ow_forecast *f = a->given;
     const int64_t updates = ow_stream_update_count(a->task->data.stream), every = options->eval_every;
     const double all = ow_run_seconds(f), evaluation = f->evaluation_seconds / ow_occasions(updates, every),
-                 sample = f->sample_seconds / ow_occasions(updates, options->sample_every);
+                 sample = f->sampling_seconds;
     if (options->steps == 0 && options->epochs > 1) {
         const int64_t fewer = ow_ceil_div(updates, options->epochs);
         offer(a,
               f->training_seconds / (double)options->epochs + evaluation * ow_occasions(fewer, every) +
-                  sample * ow_occasions(fewer, options->sample_every),
+                  sample * ow_sample_occasions(a->task, fewer),
               "--epochs 1");
     }
     if (every > 0)

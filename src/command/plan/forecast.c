@@ -4,6 +4,7 @@
 #include "selftest/rates.h"
 
 #include <math.h>
+#include <string.h>
 
 static const double assumed_bytes_per_second = 1e9;
 
@@ -27,10 +28,10 @@ ow_status ow_measure_transfers(const ow_session *session, ow_rates *rates, ow_er
 // records are all of one length.
 static ow_status count_launches(const ow_task *task, const ow_layout *layout, ow_forecast *f, ow_error *error) {
     const double passes = (double)(layout->job.decoding_passes * layout->decoding_groups);
-    ow_pack_bounds even = layout->job.bounds;
+    ow_pack_bounds even = f->largest;
     even.pack_keys = OW_MIN(ow_ceil_div(even.rows, even.segments), even.pack_keys);
     const ow_cost update = ow_update_cost(layout, &even, OW_STEP);
-    OW_TRY(ow_layout_dry_run(layout, task->report, &f->counts, error));
+    OW_TRY(ow_layout_dry_run(layout, &f->largest, task->report, &f->counts, error));
     f->rates.flops_per_second = (ow_cost_work(&update) + passes * ow_cost_work(&layout->decoding_cost)) /
                                 (f->counts.update.seconds + passes * f->counts.token.seconds);
     return OW_OK;
@@ -71,18 +72,33 @@ static double evaluation_seconds(const ow_task *task, const ow_layout *layout, c
     return losses + (double)batches * decoding_seconds(layout, f, work);
 }
 
-// A forward pass that is smaller than the bounds has less to compute, and is taken to transfer as much.
-static double samples_seconds(const ow_layout *layout, const ow_forecast *f, const ow_samples *samples) {
-    const double passes = (double)samples->forward_passes;
-    if (passes == 0)
-        return decoding_seconds(layout, f, (ow_decoding_work){1, 1, samples->decoded_tokens});
-    ow_cost cost = ow_update_cost(layout, &layout->job.bounds, OW_FORWARD);
-    cost.flops *= fmin((double)samples->forward_rows / passes / (double)layout->job.bounds.rows, 1);
-    return passes * ow_cost_seconds(layout, &cost, f->rates);
+static ow_status time_samples(const ow_layout *layout, const ow_samples *samples, ow_forecast *f, ow_error *error) {
+    ow_device *device = layout->job.device;
+    if (samples->forward_passes == 0) {
+        f->sampling_seconds = decoding_seconds(layout, f, (ow_decoding_work){1, 1, samples->decoded_tokens});
+        return OW_OK;
+    }
+    if (device->data_sheet)
+        f->f32_flops_per_second = device->data_sheet->flops_per_second[OW_PRECISION_F32];
+    else if (f->f32_flops_per_second == 0)
+        OW_TRY(ow_measure_products(device, OW_PRECISION_F32, &f->f32_flops_per_second, error));
+    const ow_cost pass = ow_update_cost(layout, &samples->forward_size, OW_FORWARD);
+    f->sampling_seconds = (double)samples->forward_passes * ow_cost_seconds(layout, &pass, f->rates) +
+                          samples->f32_flops / f->f32_flops_per_second;
+    return OW_OK;
 }
 
 double ow_occasions(int64_t updates, int64_t period) {
     return (double)(1 + (period > 0 ? ow_ceil_div(updates, period) : 1));
+}
+
+// Every multiple of either period before the end, and the two ends.
+double ow_sample_occasions(const ow_task *task, int64_t updates) {
+    const int64_t every = task->options->sample_every, period = task->samples ? task->samples->period : 0;
+    int64_t count = (int64_t)ow_occasions(updates, every);
+    for (int64_t update = period; period > 0 && update < updates; update += period)
+        count += every == 0 || update % every != 0;
+    return (double)count;
 }
 
 ow_status ow_forecast_run(const ow_task *task, const ow_layout *layout, ow_precision precision, int64_t growth,
@@ -92,8 +108,12 @@ ow_status ow_forecast_run(const ow_task *task, const ow_layout *layout, ow_preci
         OW_TRY(count_launches(task, layout, f, error));
     else if (f->rates.flops_per_second == 0)
         OW_TRY(measure_arithmetic(layout, precision, &f->rates.flops_per_second, error));
-    f->update_seconds = ow_cost_seconds(layout, &layout->cost, f->rates);
-    f->compute_seconds = ow_cost_work(&layout->cost) / f->rates.flops_per_second;
+    const bool is_whole = memcmp(&f->largest, &layout->job.bounds, sizeof f->largest) == 0;
+    f->cost = is_whole ? layout->cost : ow_update_cost(layout, &f->largest, OW_STEP);
+    if (task->samples)
+        OW_TRY(time_samples(layout, task->samples, f, error));
+    f->update_seconds = ow_cost_seconds(layout, &f->cost, f->rates);
+    f->compute_seconds = ow_cost_work(&f->cost) / f->rates.flops_per_second;
     f->training_seconds = f->update_seconds / (double)growth;
     f->waiting = 1 - f->compute_seconds / f->update_seconds;
     if (!data->stream)
@@ -110,6 +130,6 @@ ow_status ow_forecast_run(const ow_task *task, const ow_layout *layout, ow_preci
         f->evaluation_seconds = ow_occasions(updates, period) * evaluation_seconds(task, layout, f, growth);
     }
     if (task->samples)
-        f->sample_seconds = ow_occasions(updates, options->sample_every) * samples_seconds(layout, f, task->samples);
+        f->sample_seconds = ow_sample_occasions(task, updates) * f->sampling_seconds;
     return OW_OK;
 }

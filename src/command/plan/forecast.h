@@ -6,9 +6,13 @@
 
 typedef struct {
     ow_rates rates;
+    double f32_flops_per_second;            // 0 unless samples need it
+    ow_pack_bounds largest;                 // update. The layout's bounds cover samples too, and so may be larger
+    ow_cost cost;                           // of that update
     ow_dry_run counts;                      // zeros but on a dry device
     double update_seconds, compute_seconds; // of the largest update
     double waiting;                         // the share of a usual update in which compute waits for transfers
+    double sampling_seconds;                // of taking the samples once
     // Of the whole run. Without data, the first is that of one update's tokens.
     double training_seconds, evaluation_seconds, sample_seconds;
 } ow_forecast;
@@ -19,10 +23,12 @@ static inline double ow_run_seconds(const ow_forecast *f) {
 
 // How often evaluations or samples are taken: before the first update, every `period` unless that is 0, and at the end.
 double ow_occasions(int64_t updates, int64_t period);
+// The same for the samples of a run that takes any.
+double ow_sample_occasions(const ow_task *task, int64_t updates);
 // Measures the disk and the bus, into `rates`.
 ow_status ow_measure_transfers(const ow_session *session, ow_rates *rates, ow_error *error);
 // For the task's run, or a variant of it: in this layout and precision, with updates that are `growth` times as large.
-// The forecast must have the rates of transfers already. It measures that of arithmetic if it is 0.
+// The forecast must have `largest` and the rates of transfers already. It measures that of arithmetic if it is 0.
 ow_status ow_forecast_run(const ow_task *task, const ow_layout *layout, ow_precision precision, int64_t growth,
                           ow_forecast *forecast, ow_error *error);
 

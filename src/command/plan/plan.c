@@ -20,8 +20,8 @@ typedef struct {
 } findings;
 
 // The rate at which the disk just keeps up with compute.
-static double needed_rate(const ow_layout *layout, const findings *f) {
-    const ow_cost *cost = &layout->cost;
+static double needed_rate(const findings *f) {
+    const ow_cost *cost = &f->time.cost;
     const uint64_t moved = cost->bytes_in + cost->bytes_out + cost->spill_in + cost->spill_out;
     return (double)(moved - OW_MAX(cost->step_bytes, cost->pinned_bytes)) / f->time.compute_seconds;
 }
@@ -51,7 +51,7 @@ static void explain_counts(const findings *f, ow_text *text) {
 
 static void explain_time(const ow_task *task, const ow_forecast *f, ow_text *text) {
     ow_text_addf(text, "time: about %s for that update, at %.0f GFLOP/s", ow_duration_label(f->update_seconds).text,
-                 task->session.layout.cost.flops / f->compute_seconds / 1e9);
+                 f->cost.flops / f->compute_seconds / 1e9);
     if (task->data.stream)
         ow_text_addf(text, "; %s for the run of %lld", ow_duration_label(ow_run_seconds(f)).text,
                      (long long)ow_stream_update_count(task->data.stream));
@@ -61,6 +61,8 @@ static void explain_time(const ow_task *task, const ow_forecast *f, ow_text *tex
     if (f->sample_seconds > 0)
         ow_text_addf(text, "%s %s of samples", f->evaluation_seconds > 0 ? " and" : ", with",
                      ow_duration_label(f->sample_seconds).text);
+    else if (f->sampling_seconds > 0)
+        ow_text_addf(text, "; %s each time that samples are taken", ow_duration_label(f->sampling_seconds).text);
     ow_text_add(text,
                 task->session.device->data_sheet ? "; an estimate from the card's data sheet, never measured\n" : "\n");
 }
@@ -69,7 +71,7 @@ static void explain_in_words(const ow_task *task, const findings *f, ow_text *te
     const ow_session *session = &task->session;
     const ow_layout *layout = &session->layout;
     const ow_store_sizes *sizes = &layout->sizes;
-    const ow_cost *cost = &layout->cost;
+    const ow_cost *cost = &f->time.cost;
     const size_t rings = sizes->weight_ring_bytes + sizes->row_ring_bytes;
     ow_describe_session(session, &task->pretrained.adapter, text);
     ow_text_addf(text, "  resident weights and state  %s\n",
@@ -93,14 +95,13 @@ static void explain_in_words(const ow_task *task, const findings *f, ow_text *te
     ow_text_addf(text,
                  "largest update: %lld tokens in %lld pack%s; weights and state move %s in and %s out, activations %s "
                  "in and %s out\n",
-                 (long long)layout->job.bounds.rows, (long long)layout->job.bounds.packs,
-                 layout->job.bounds.packs == 1 ? "" : "s", ow_size_label(cost->bytes_in).text,
+                 (long long)f->time.largest.rows, (long long)f->time.largest.packs,
+                 f->time.largest.packs == 1 ? "" : "s", ow_size_label(cost->bytes_in).text,
                  ow_size_label(cost->bytes_out).text, ow_size_label(cost->spill_in).text,
                  ow_size_label(cost->spill_out).text);
     if (layout->job.decoding_passes > 0)
         explain_sampling(session, f, text);
-    ow_text_addf(text, "disk: needs %s/s to keep up, and %s %s/s\n",
-                 ow_size_label((uint64_t)needed_rate(layout, f)).text,
+    ow_text_addf(text, "disk: needs %s/s to keep up, and %s %s/s\n", ow_size_label((uint64_t)needed_rate(f)).text,
                  task->pretrained.has_weights ? "reads" : "is assumed to read",
                  ow_size_label((uint64_t)f->time.rates.bytes_per_second).text);
     if (session->device->data_sheet)
@@ -217,17 +218,27 @@ static void explain_in_json(const ow_task *task, const findings *f, ow_text *tex
                      (long long)layout->job.decoding_passes * layout->decoding_groups,
                      (unsigned long long)layout->decoding_cost.bytes_in + layout->decoding_cost.bytes_out);
     ow_text_addf(text, "\"scratch_bytes\": %llu, \"bytes_in\": %llu, \"bytes_out\": %llu, \"spill_bytes\": %llu, ",
-                 (unsigned long long)layout->sizes.scratch_bytes, (unsigned long long)layout->cost.bytes_in,
-                 (unsigned long long)layout->cost.bytes_out,
-                 (unsigned long long)layout->cost.spill_in + layout->cost.spill_out);
+                 (unsigned long long)layout->sizes.scratch_bytes, (unsigned long long)f->time.cost.bytes_in,
+                 (unsigned long long)f->time.cost.bytes_out,
+                 (unsigned long long)f->time.cost.spill_in + f->time.cost.spill_out);
     ow_text_addf(text, "\"output_bytes\": %llu, ", (unsigned long long)output_bytes(task));
     if (task->data.stream)
         ow_text_addf(text, "\"run_seconds\": %s, ", ow_decimal(ow_run_seconds(&f->time), 6).text);
+    if (f->time.sample_seconds > 0)
+        ow_text_addf(text, "\"sample_seconds\": %s, ", ow_decimal(f->time.sample_seconds, 6).text);
     ow_text_addf(text, "\"disk_bytes\": %llu, \"disk_write_bytes\": %llu, ",
                  (unsigned long long)add_up_disk(task, NULL),
                  (unsigned long long)ow_run_disk_writes(session, task->data.stream));
     ow_text_addf(text, "\"needed_bytes_per_second\": %.0f, \"disk_bytes_per_second\": %.0f, \"update_seconds\": %s}\n",
-                 needed_rate(layout, f), f->time.rates.bytes_per_second, ow_decimal(f->time.update_seconds, 6).text);
+                 needed_rate(f), f->time.rates.bytes_per_second, ow_decimal(f->time.update_seconds, 6).text);
+}
+
+// The data's bounds do not tell its captions from its other rows.
+static ow_pack_bounds largest_update(const ow_task *task, ow_pack_bounds of_data) {
+    const ow_pack_bounds *planned = &task->session.job.bounds;
+    of_data.context = OW_MIN(planned->context, of_data.rows - of_data.targets);
+    of_data.subsegments = planned->subsegments;
+    return task->samples && task->samples->forward_passes > 0 ? of_data : *planned;
 }
 
 ow_status ow_explain_plan(ow_task *task, ow_error *error) {
@@ -237,7 +248,7 @@ ow_status ow_explain_plan(ow_task *task, ow_error *error) {
     const ow_pack_bounds bounds = task->data.stream ? ow_data_bounds(&task->data) : task->type->assume_bounds(task);
     OW_TRY(ow_task_open_log(task, error)); // its memory counts, as in training
     OW_TRY(ow_task_plan(task, &bounds, error));
-    findings f = {ow_session_peak(session)};
+    findings f = {ow_session_peak(session), .time.largest = largest_update(task, bounds)};
     OW_TRY(ow_session_minimum(session, &f.minimum, error));
     OW_TRY(ow_measure_transfers(session, &f.time.rates, error));
     OW_TRY(ow_forecast_run(task, &session->layout, session->precision, 1, &f.time, error));

@@ -154,6 +154,8 @@ static bool takes_strides(ow_cuda *cuda, choice *chosen, const ow_cuda_product *
     const struct ow_blas *blas = cuda->blas;
     const int64_t strides[OPERANDS] = {product->b.stride, product->a.stride, product->c.stride};
     cublasLtMatmulHeuristicResult_t checked = {0};
+    if (product->a.stride < (int64_t)ow_row_bytes(product->a.dtype, product->a.cols)) // a convolution's rows overlap
+        return false;
     if (memcmp(chosen->strides, strides, sizeof strides) == 0 ||
         (ow_blas_is_dense(&product->a) && ow_blas_is_dense(&product->b) && ow_blas_is_dense(&product->c)))
         return true;

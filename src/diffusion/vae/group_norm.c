@@ -2,12 +2,13 @@
 
 #include <math.h>
 
-enum { SUM_PARTS = 64 }; // the sums are cut into so many, whatever the threads
+enum { SUM_PARTS = 64 }; // the sums are cut into so many, whatever the threads and wherever the image lies
 
 static const double epsilon = 1e-6;
 
 typedef struct {
     ow_vae_image image;
+    int64_t end_line; // of those that are in memory
     int64_t channels; // the first so many of the image's
     double *sums;     // [SUM_PARTS,2,channels]: of values, and of their squares
 } summing;
@@ -21,9 +22,10 @@ static void sum_part(void *context, int64_t part, int worker) {
     const summing *s = context;
     const int64_t channels = s->channels, pixels = (int64_t)s->image.width * s->image.height;
     double *sums = s->sums + part * 2 * channels, *squares = sums + channels;
-    memset(sums, 0, 2 * (size_t)channels * sizeof *sums);
-    for (int64_t pixel = pixels * part / SUM_PARTS; pixel < pixels * (part + 1) / SUM_PARTS; pixel++) {
-        const float *values = s->image.values + pixel * s->image.channels;
+    const int64_t at_hand = (int64_t)s->image.first_line * s->image.width;
+    const int64_t end = OW_MIN(pixels * (part + 1) / SUM_PARTS, s->end_line * s->image.width);
+    for (int64_t pixel = OW_MAX(pixels * part / SUM_PARTS, at_hand); pixel < end; pixel++) {
+        const float *values = s->image.values + (pixel - at_hand) * s->image.channels;
         for (int64_t c = 0; c < channels; c++) {
             sums[c] += values[c];
             squares[c] += (double)values[c] * values[c];
@@ -31,9 +33,15 @@ static void sum_part(void *context, int64_t part, int worker) {
     }
 }
 
-void ow_vae_fold_group_norm(const ow_vae_runner *runner, ow_vae_image image, int32_t channels, double *sums,
-                            const ow_vae_weights *weights) {
-    ow_pool_run(runner->pool, SUM_PARTS, sum_part, &(summing){image, channels, sums});
+ow_status ow_vae_fold_group_norm(const ow_vae_runner *runner, ow_vae_image image, int32_t channels, double *sums,
+                                 const ow_vae_weights *weights, ow_error *error) {
+    const int32_t lines = image.file ? OW_VAE_STRIP_LINES : image.height;
+    memset(sums, 0, ow_vae_group_sums_bytes(channels));
+    for (int32_t first = 0; first < image.height; first += lines) {
+        const int32_t end = OW_MIN(first + lines, image.height);
+        OW_TRY(ow_vae_load_lines(&image, first, end, error));
+        ow_pool_run(runner->pool, SUM_PARTS, sum_part, &(summing){image, end, channels, sums});
+    }
     const int64_t size = channels / runner->network->norm_groups;
     const double count = (double)size * image.width * image.height;
     for (int64_t first = 0; first < channels; first += size) {
@@ -51,4 +59,5 @@ void ow_vae_fold_group_norm(const ow_vae_runner *runner, ow_vae_image image, int
             weights->norm_bias[c] = (float)(weights->norm_bias[c] - mean * scale);
         }
     }
+    return OW_OK;
 }

@@ -1,26 +1,29 @@
-// Runs one step, a strip of lines at a time, so that nothing but the two images grows with their area.
+// Runs one step, a strip of lines at a time, so that nothing but its images grows with their area. The images stay with
+// the host, which cuts the strips and adds up the results. The device does the arithmetic.
 #pragma once
 
-#include "base/report.h"
-#include "device/executor.h"
+#include "device/device.h"
+#include "diffusion/vae/image.h"
 #include "diffusion/vae/tensors.h"
 #include "os/thread.h"
 
 typedef struct {
-    float *values; // [height,width,channels]
-    int32_t width, height, channels;
-} ow_vae_image;
-
-typedef struct {
     const ow_vae_network *network;
     ow_weights tensors;
-    ow_executor *executor;
-    ow_pool *pool; // for what the executor has no operation for
+    ow_device *device;
+    ow_pool *pool; // for the host's part
     const ow_callbacks *report;
 } ow_vae_runner;
 
-// What a step needs beside its images, from their shapes alone: a multiple of OW_PAGE.
-size_t ow_vae_scratch_bytes(const ow_vae_runner *runner, const ow_vae_step *step, ow_vae_image from, ow_vae_image to);
-// `scratch` is page-aligned.
+// What a step needs beside images that are in memory, in multiples of OW_PAGE.
+typedef struct {
+    size_t host, card; // the second is 0 on the CPU
+    size_t windows;    // more of the host's, where the images are in a file
+} ow_vae_scratch;
+
+// From the images' shapes alone.
+ow_vae_scratch ow_vae_scratch_of(const ow_vae_runner *runner, const ow_vae_step *step, ow_vae_image from,
+                                 ow_vae_image to);
+// `host` is page-aligned. The device's queues are empty afterwards.
 ow_status ow_vae_run_step(const ow_vae_runner *runner, const ow_vae_step *step, ow_vae_image from, ow_vae_image to,
-                          void *scratch, ow_error *error);
+                          void *host, void *card, ow_error *error);

@@ -7,6 +7,7 @@ typedef struct {
     int current;      // the image that holds the result so far
     int32_t channels; // of that image
     bool failed;      // memory ran out
+    bool uneven;      // a shortcut's widths do not divide
 } builder;
 
 // ---- Layers ----
@@ -98,6 +99,7 @@ static void attention(builder *b, const char *block, const ow_vae_attention_name
         emit(b, part);
     }
     ow_vae_step mixing = plain_step(b, NULL, 1, width);
+    mixing.kind = OW_VAE_ATTENTION;
     mixing.from = spare;
     mixing.channels = 3 * width;
     advance(b, mixing);
@@ -114,6 +116,17 @@ static void middle(builder *b, const char *block) {
     residual(b, within(b, block, "resnets.1"), width);
 }
 
+// Between the current image and the third. One that comes back from there is added.
+static void shortcut(builder *b, bool comes_back, ow_vae_resize resize, int32_t frames, int32_t inputs,
+                     int32_t outputs) {
+    const int third = OW_VAE_IMAGES - 1;
+    const int32_t volume = frames * (resize == OW_VAE_SAME ? 1 : 4);
+    b->uneven |= resize == OW_VAE_DOUBLE ? outputs * volume % inputs != 0 : inputs * volume % outputs != 0;
+    emit(b, (ow_vae_step){OW_VAE_SHORTCUT, .kernel = 1, .resize = resize, .inputs = inputs, .outputs = outputs,
+                          .from = comes_back ? third : b->current, .to = comes_back ? b->current : third,
+                          .frames = frames, .adds = comes_back, .channels = outputs});
+}
+
 // ---- The two halves ----
 
 static void begin(builder *b, ow_vae_half *half, int32_t channels) {
@@ -125,21 +138,27 @@ static void begin(builder *b, ow_vae_half *half, int32_t channels) {
 static void encoder_level(builder *b, int32_t level) {
     const ow_vae_outline *o = b->outline;
     const int32_t width = o->encoder_widths[level], first = level * (o->blocks + 1);
+    const bool halves = level < b->network->halvings;
+    if (o->level_shortcuts)
+        shortcut(b, false, halves ? OW_VAE_HALVE : OW_VAE_SAME, halves ? o->shortcut_frames[level] : 1, b->channels,
+                 width);
     for (int32_t i = 0; i < o->blocks; i++)
         residual(b,
                  o->flat_encoder ? NAME(b, "encoder.down_blocks.%d", first + i)
                                  : NAME(b, "encoder.down_blocks.%d.resnets.%d", level, i),
                  width);
-    if (level == b->network->halvings)
-        return;
     const char *block = o->flat_encoder ? NAME(b, "encoder.down_blocks.%d", first + o->blocks)
-                                        : NAME(b, "encoder.down_blocks.%d.downsamplers.0", level);
-    resample(b, within(b, block, o->resampler), OW_VAE_HALVE, width);
+                                        : NAME(b, "encoder.down_blocks.%d.%s", level,
+                                               o->level_shortcuts ? "downsampler" : "downsamplers.0");
+    if (halves)
+        resample(b, within(b, block, o->resampler), OW_VAE_HALVE, width);
+    if (o->level_shortcuts)
+        shortcut(b, true, OW_VAE_SAME, 1, width, width);
 }
 
 static void encoder(builder *b) {
     const int32_t moments = 2 * b->network->latent_channels;
-    begin(b, &b->network->encoder, OW_VAE_COLOURS);
+    begin(b, &b->network->encoder, b->network->colours);
     convolution(b, "encoder.conv_in", 3, b->outline->first_width);
     for (int32_t level = 0; level <= b->network->halvings; level++)
         encoder_level(b, level);
@@ -147,6 +166,21 @@ static void encoder(builder *b) {
     activated_convolution(b, within(b, "encoder", b->outline->output_norm), "encoder.conv_out", moments);
     if (b->outline->quant_conv)
         convolution(b, "quant_conv", 1, moments);
+}
+
+static void decoder_level(builder *b, int32_t level) {
+    const ow_vae_outline *o = b->outline;
+    const int32_t left = b->network->halvings - level, width = o->decoder_widths[left], inputs = b->channels;
+    if (o->level_shortcuts && left > 0)
+        shortcut(b, false, OW_VAE_SAME, 1, inputs, inputs);
+    for (int32_t i = 0; i <= o->blocks; i++)
+        residual(b, NAME(b, "decoder.up_blocks.%d.resnets.%d", level, i), width);
+    if (left == 0)
+        return;
+    const char *block = NAME(b, "decoder.up_blocks.%d.%s", level, o->level_shortcuts ? "upsampler" : "upsamplers.0");
+    resample(b, within(b, block, o->resampler), OW_VAE_DOUBLE, o->upsamplers_halve_width ? width / 2 : width);
+    if (o->level_shortcuts)
+        shortcut(b, true, OW_VAE_DOUBLE, o->shortcut_frames[left - 1], inputs, b->channels);
 }
 
 static void decoder(builder *b) {
@@ -157,21 +191,18 @@ static void decoder(builder *b) {
         convolution(b, "post_quant_conv", 1, latents);
     convolution(b, "decoder.conv_in", 3, o->decoder_widths[halvings]);
     middle(b, "decoder.mid_block");
-    for (int32_t level = 0; level <= halvings; level++) {
-        const int32_t width = o->decoder_widths[halvings - level];
-        for (int32_t i = 0; i <= o->blocks; i++)
-            residual(b, NAME(b, "decoder.up_blocks.%d.resnets.%d", level, i), width);
-        if (level < halvings)
-            resample(b, NAME(b, "decoder.up_blocks.%d.upsamplers.0.%s", level, o->resampler), OW_VAE_DOUBLE,
-                     o->upsamplers_halve_width ? width / 2 : width);
-    }
-    activated_convolution(b, within(b, "decoder", o->output_norm), "decoder.conv_out", OW_VAE_COLOURS);
+    for (int32_t level = 0; level <= halvings; level++)
+        decoder_level(b, level);
+    activated_convolution(b, within(b, "decoder", o->output_norm), "decoder.conv_out", b->network->colours);
 }
 
 ow_status ow_vae_network_build(const ow_vae_outline *outline, ow_vae_network *network, ow_error *error) {
     builder b = {outline, network};
+    network->blocks = outline->blocks;
     encoder(&b);
     decoder(&b);
+    if (b.uneven)
+        return ow_refuse(error, "the widths of its levels do not divide each other, as their shortcuts need");
     return b.failed ? ow_out_of_memory(error) : OW_OK;
 }
 

@@ -1,6 +1,7 @@
 // An autoencoder as two lists of steps, made from an outline that its family reads from the config.
 //
-// Steps work on two images of [height,width,channels]: the one that flows through the network, and a spare.
+// Steps work on images of [height,width,channels]: the one that flows through the network, a spare, and perhaps a third
+// for the shortcut round a level.
 // Names are diffusers' modules.
 #pragma once
 
@@ -8,7 +9,8 @@
 
 enum {
     OW_VAE_COLOURS = 3,
-    OW_VAE_PATCH = 2, // a row holds PATCH x PATCH latents: channel by channel, and within that line by line
+    OW_VAE_PATCH = 2, // the usual `patch`, and the largest
+    OW_VAE_IMAGES = 3,
     OW_VAE_MAX_LEVELS = 8,
     OW_VAE_MAX_BLOCKS = 16,
     OW_VAE_MAX_CHANNELS = 4096,
@@ -21,15 +23,22 @@ typedef enum {
     OW_VAE_DOUBLE, // each pixel becomes four, before the convolution
 } ow_vae_resize;
 
-// to = convolution(silu(norm(from))), where only the convolution is a must.
+typedef enum {
+    OW_VAE_CONVOLUTION, // to = convolution(silu(norm(from))), where only the convolution is a must
+    OW_VAE_ATTENTION,   // `from` holds queries, keys and values, and the result replaces the first
+    OW_VAE_SHORTCUT,    // see shortcut.h
+} ow_vae_step_kind;
+
 typedef struct {
-    const char *module; // NULL for attention: `from` holds queries, keys and values, and the result replaces the first
+    ow_vae_step_kind kind;
+    const char *module; // of a convolution
     const char *norm;
     bool activates;
     int32_t kernel; // 1 or 3
     ow_vae_resize resize;
     int32_t inputs, outputs; // it reads the first `inputs` channels
-    int from, to;            // 0 or 1; they may be one image if its shape stays
+    int from, to;            // they may be one image if its shape stays
+    int32_t frames;          // of a shortcut: how many it would take as one in a video
     bool adds;
     int32_t first_channel, channels; // where the outputs lie among those of `to`, and how many that has
 } ow_vae_step;
@@ -42,6 +51,9 @@ typedef struct {
 
 typedef struct {
     int32_t halvings, latent_channels;
+    int32_t blocks;     // as in the outline
+    int32_t patch;      // a row holds patch x patch latents: channel by channel, and within that line by line
+    int32_t colours;    // OW_VAE_COLOURS, or one more for opacity, which is full going in and dropped coming out
     bool channels_last; // a row holds its latents one after the other, each with all its channels
     // Of a group norm over the whole image, with a weight and a bias; 0 for an RMS norm of each pixel, with a gamma.
     int32_t norm_groups;
@@ -57,7 +69,7 @@ typedef struct {
 } ow_vae_network;
 
 static inline int32_t ow_vae_packed_channels(const ow_vae_network *network) {
-    return network->latent_channels * OW_VAE_PATCH * OW_VAE_PATCH;
+    return network->latent_channels * network->patch * network->patch;
 }
 
 // Modules within an attention block. `projections` is one for queries, keys and values together, or three.
@@ -75,6 +87,10 @@ typedef struct {
     const ow_vae_attention_names *attention; // NULL for none
     const char *resampler, *output_norm;     // the ends of these modules' names
     bool flat_encoder;                       // its blocks and resamplers are numbered in one list, not by level
+    // Each level has a shortcut round it, with so many frames for each halving, from the largest image down. Its
+    // resampler is then "downsampler" or "upsampler", and not the first of a list.
+    bool level_shortcuts;
+    int32_t shortcut_frames[OW_VAE_MAX_LEVELS];
 } ow_vae_outline;
 
 // Makes the steps of a network whose other fields are set.

@@ -1,12 +1,15 @@
 #include "diffusion/vae/tensors.h"
 
 #include "base/numbers.h"
+#include "diffusion/vae/original_names.h"
+#include "model/diffusion/single_file.h"
+#include "model/diffusion/single_file_fp8.h"
 
 #include <math.h>
 #include <stdio.h>
 
-// A stored kernel is [outputs,inputs,frames,kernel,kernel], where frames is `kernel` or is left out. A linear layer's
-// is [outputs,inputs], and a vector may have further dimensions of 1.
+// A stored kernel is [outputs,inputs,frames,kernel,kernel], where frames is `kernel` or 1, or is left out. A linear
+// layer's is [outputs,inputs], and a vector may have further dimensions of 1.
 typedef struct {
     const ow_stored_tensor *stored;
     ow_dtype dtype;
@@ -16,38 +19,24 @@ size_t ow_vae_staging_bytes(const ow_vae_step *step) {
     return sizeof(float) * (size_t)OW_MAX(step->outputs, step->inputs * step->kernel * step->kernel * step->kernel);
 }
 
-// Files that an early diffusers saved have other names for the layers of attention.
-static const ow_stored_tensor *find_by_old_name(const ow_weights *tensors, const char *module, const char *suffix) {
-    static const char *const names[][2] = {
-        {"to_q", "query"}, {"to_k", "key"}, {"to_v", "value"}, {"to_out.0", "proj_attn"}};
-    for (size_t i = 0; i < OW_COUNT(names); i++) {
-        if (!ow_ends_with(module, names[i][0]))
-            continue;
-        char name[160];
-        snprintf(name, sizeof name, "%.*s%s.%s", (int)(strlen(module) - strlen(names[i][0])), module, names[i][1],
-                 suffix);
-        return ow_weights_find(tensors, name);
-    }
-    return NULL;
-}
-
 static ow_status find(const ow_weights *tensors, const char *module, const char *suffix, int32_t outputs,
                       int32_t inputs, int32_t kernel, tensor *found, ow_error *error) {
     char name[160];
     snprintf(name, sizeof name, "%s.%s", module, suffix);
     const char *path = ow_file_path(tensors->files[0]);
-    const ow_stored_tensor *stored = ow_weights_find(tensors, name);
-    found->stored = stored = stored ? stored : find_by_old_name(tensors, module, suffix);
+    const ow_stored_tensor *stored = found->stored = ow_weights_find(tensors, name);
     if (!stored)
-        return ow_refuse(error, "%s has no tensor %s, which the config.json beside it calls for", path, name);
+        return ow_refuse(error, "%s has no tensor %s, which the pipeline's VAE has", path, name);
     const int least = kernel > 1 ? 4 : inputs > 1 ? 2 : 1;
     bool fits = stored->dimensions >= least && stored->dimensions <= 5;
     for (int i = 0; fits && i < stored->dimensions; i++)
-        fits = stored->shape[i] == (i == 0 ? outputs : i == 1 ? inputs : kernel);
+        fits = stored->shape[i] == (i == 0   ? outputs
+                                    : i == 1 ? inputs
+                                             : kernel) ||
+               (i == 2 && stored->dimensions == 5 && stored->shape[i] == 1);
     if (!fits)
-        return ow_refuse(error,
-                         "%s: %s does not have the shape that the config.json beside it gives: %d x %d x %d x %d", path,
-                         name, outputs, inputs, kernel, kernel);
+        return ow_refuse(error, "%s: %s does not have the shape that it has in the pipeline's VAE: %d x %d x %d x %d",
+                         path, name, outputs, inputs, kernel, kernel);
     return ow_stored_dtype(stored, &found->dtype, error);
 }
 
@@ -68,7 +57,7 @@ static ow_status read_kernel(const ow_weights *tensors, const ow_vae_step *step,
     tensor t;
     OW_TRY(find(tensors, step->module, "weight", step->outputs, step->inputs, step->kernel, &t, error));
     const int64_t inputs = step->inputs, taps = (int64_t)step->kernel * step->kernel;
-    const int64_t stored_taps = t.stored->dimensions == 5 ? taps * step->kernel : taps;
+    const int64_t stored_taps = t.stored->dimensions == 5 ? taps * t.stored->shape[2] : taps;
     const size_t bytes = ow_row_bytes(t.dtype, inputs * stored_taps);
     for (int64_t output = 0; values && output < step->outputs; output++) {
         OW_TRY(ow_file_read(t.stored->file, t.stored->offset + (uint64_t)output * bytes, staging, bytes, error));
@@ -114,16 +103,17 @@ static ow_status read_statistics(const ow_weights *tensors, ow_vae_network *netw
     return OW_OK;
 }
 
-static ow_status open_tensors(const char *folder, ow_vae_network *network, ow_weights *tensors, ow_error *error) {
-    const char *path = ow_arena_format(&tensors->strings, "%s/diffusion_pytorch_model.safetensors", folder);
-    OW_TRY(path ? ow_weights_add_file(tensors, path, NULL, error) : ow_out_of_memory(error));
+static ow_status open_tensors(const char *path, ow_vae_network *network, ow_weights *tensors, ow_error *error) {
+    OW_TRY(ow_open_part_file(tensors, path, OW_VAE_FILE, error));
+    OW_TRY(ow_present_single_file_fp8(tensors, "", path, error));
+    OW_TRY(ow_vae_rename_tensors(network, tensors, error));
     OW_TRY(check_half(tensors, network, &network->encoder, error));
     OW_TRY(check_half(tensors, network, &network->decoder, error));
     return network->batch_norm ? read_statistics(tensors, network, error) : OW_OK;
 }
 
-ow_status ow_vae_open_tensors(const char *folder, ow_vae_network *network, ow_weights *tensors, ow_error *error) {
-    const ow_status status = open_tensors(folder, network, tensors, error);
+ow_status ow_vae_open_tensors(const char *path, ow_vae_network *network, ow_weights *tensors, ow_error *error) {
+    const ow_status status = open_tensors(path, network, tensors, error);
     if (status != OW_OK) {
         ow_weights_close(tensors);
         *tensors = (ow_weights){0};

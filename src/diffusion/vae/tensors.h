@@ -16,6 +16,6 @@ size_t ow_vae_staging_bytes(const ow_vae_step *step);
 
 // Opens the file, checks the tensors of every step, and fills in the network's statistics if they are stored.
 // On failure `tensors` is left empty.
-ow_status ow_vae_open_tensors(const char *folder, ow_vae_network *network, ow_weights *tensors, ow_error *error);
+ow_status ow_vae_open_tensors(const char *path, ow_vae_network *network, ow_weights *tensors, ow_error *error);
 ow_status ow_vae_read_step(const ow_weights *tensors, const ow_vae_network *network, const ow_vae_step *step,
                            const ow_vae_weights *weights, ow_error *error);

@@ -1,18 +1,30 @@
-// The autoencoder between an image and the rows that a diffusion transformer works on. It runs forward only, on the
-// CPU, in f32, and reads its weights a layer at a time. Results do not depend on the number of threads.
+// The autoencoder between an image and the rows that a diffusion transformer works on. It runs forward only, in f32,
+// and reads its weights a layer at a time. Where the cap has no room for the images between its layers, they lie in
+// scratch, and only strips of them are in memory. Results depend neither on that nor on the number of threads.
 //
-// Pixels are [height,width,3], RGB in [-1, 1]. Rows are [height/side * width/side, channels], line by line: 2x2 patches
+// Pixels are [height,width,3], RGB in [-1, 1]. Rows are [height/side * width/side, channels], line by line: patches
 // of latents, normalised, exactly as the transformer takes them. Width and height are multiples of the side.
 #pragma once
 
-#include "base/report.h"
+#include "device/device.h"
 
 enum { OW_VAE_MAX_SIDE = 16384 }; // of an image, in pixels
 
 typedef struct ow_vae ow_vae;
 
-// Reads only config.json in `folder`, which is a pipeline's `vae`. `report` must outlast the result.
-ow_status ow_vae_open(const char *folder, int threads, const ow_callbacks *report, ow_vae **vae, ow_error *error);
+// All that it points to must outlast the autoencoder.
+typedef struct {
+    const char *folder; // a pipeline's `vae`
+    const char *file;   // NULL, or the weights in place of that folder's
+    ow_device *device;  // NULL if it will be neither sized nor run
+    int threads;
+    const uint64_t *cap; // on the process's resident memory; NULL for none
+    const char *scratch; // as --scratch gives it
+    const ow_callbacks *report;
+} ow_vae_options;
+
+// Reads only config.json.
+ow_status ow_vae_open(const ow_vae_options *options, ow_vae **vae, ow_error *error);
 // NULL is allowed.
 void ow_vae_close(ow_vae *vae);
 
@@ -20,9 +32,17 @@ void ow_vae_close(ow_vae *vae);
 int32_t ow_vae_row_side(const ow_vae *vae);
 int32_t ow_vae_row_channels(const ow_vae *vae);
 
-// All the memory that one call below takes while it runs, beside the caller's pixels and rows. It needs no weights.
-size_t ow_vae_encode_bytes(const ow_vae *vae, int32_t width, int32_t height);
-size_t ow_vae_decode_bytes(const ow_vae *vae, int32_t width, int32_t height);
+// What one call below takes while it runs, beside the caller's pixels and rows.
+typedef struct {
+    size_t least, most; // of the host's memory: with its images in scratch, and with them in memory
+    size_t margin;      // it takes the most only if the cap leaves so much more
+    size_t card;        // of a GPU's
+    double flops;
+} ow_vae_cost;
+
+// They need no weights.
+ow_vae_cost ow_vae_encode_cost(const ow_vae *vae, int32_t width, int32_t height);
+ow_vae_cost ow_vae_decode_cost(const ow_vae *vae, int32_t width, int32_t height);
 
 // Opens the weights' file, and checks that it has every tensor of both halves in its right shape. The first of the
 // calls below does this, if the caller has not.

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-// Those from the third on have weights, and the last is the transformer.
+// Those from the third on have weights, in the order of the bits of ow_hub_weights.
 static const char *const parts[] = {"scheduler/", "tokenizer/", "text_encoder/", "vae/", "transformer/"};
 enum { FIRST_WITH_WEIGHTS = 2 };
 
@@ -17,8 +17,7 @@ typedef struct {
 } request;
 
 static bool wants_weights(const request *r, size_t part) {
-    return part >= FIRST_WITH_WEIGHTS &&
-           (r->weights == OW_ALL_WEIGHTS || (r->weights == OW_ENCODERS_WEIGHTS && part + 1 < OW_COUNT(parts)));
+    return part >= FIRST_WITH_WEIGHTS && (r->weights >> (part - FIRST_WITH_WEIGHTS) & 1U);
 }
 
 // A pipeline that also reads images keeps its tokenizer in its processor.

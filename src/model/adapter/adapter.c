@@ -159,6 +159,7 @@ static ow_status attach(ow_model *model, const ow_adapter_options *options, ow_a
     for (size_t n = 0; n < nodes; n++) {
         if (!graph->nodes[n].module)
             continue;
+        adaptations[n].target = graph->nodes[n].module;
         adaptations[n].a_name = ow_name(graph, "%s%s.lora_A.weight", key, graph->nodes[n].module);
         adaptations[n].b_name = ow_name(graph, "%s%s.lora_B.weight", key, graph->nodes[n].module);
         adaptations[n].dropout = (float)options->dropout;
@@ -182,7 +183,7 @@ static ow_status attach(ow_model *model, const ow_adapter_options *options, ow_a
     for (size_t n = 0; n < nodes; n++)
         if (adaptations[n].rank > 0)
             adapter->adapted[adapter->layers++] = (ow_adapted_layer){
-                ow_layer_weight(&graph->nodes[n]), .scale = adaptations[n].scale, .module = graph->nodes[n].module};
+                ow_layer_weight(&graph->nodes[n]), .scale = adaptations[n].scale, .module = adaptations[n].target};
     ow_graph_adapt(graph, adaptations, options->trainable);
     ow_adapted_layer *layer = adapter->adapted;
     for (size_t n = 0; n < nodes; n++) {

@@ -13,8 +13,8 @@ ow_status ow_training_adapter_attach(ow_model *model, const char *path, const ow
     for (size_t n = 0; n < graph->node_count; n++) {
         if (adaptations[n].rank == 0)
             continue;
-        adaptations[n].a_name = ow_name(graph, "the training adapter's %s.lora_A", graph->nodes[n].module);
-        adaptations[n].b_name = ow_name(graph, "the training adapter's %s.lora_B", graph->nodes[n].module);
+        adaptations[n].a_name = ow_name(graph, "the training adapter's %s.lora_A", adaptations[n].target);
+        adaptations[n].b_name = ow_name(graph, "the training adapter's %s.lora_B", adaptations[n].target);
     }
     ow_graph_add_training_adapter(graph, adaptations);
     return ow_graph_status(graph, error);

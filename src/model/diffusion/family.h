@@ -71,12 +71,21 @@ typedef struct {
     const ow_section_renaming *sections; // NULL if it has diffusers' names
 } ow_single_file_layout;
 
+// A pipeline on the hub, whose configs and tokenizer serve single files. Models that differ only in their training have
+// the same tensors, so the file's name tells them apart.
+typedef struct {
+    const char *name;
+    int32_t width;    // 0, or the most columns that the layout's `tensor` may have
+    const char *word; // NULL, or a part of the file's name, in lower case
+} ow_published_pipeline;
+
 typedef struct {
     const char *name, *title;                       // as ow_model's `family`, and for messages
     const char *transformer_class, *pipeline_class; // in diffusers
     ow_family *build;
     ow_caption_recipe caption;
     ow_single_file_layout single_files[2];
+    ow_published_pipeline published[6]; // a file is taken for the first that suits it
 
     int32_t row_multiple; // not 0: the caption and the image are each padded to a multiple of so many rows
     ow_subsegments subsegments;

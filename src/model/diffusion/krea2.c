@@ -62,6 +62,7 @@ const ow_diffusion_family ow_krea2_family = {
     .caption = {OW_QWEN_IMAGE_TEMPLATE, .empty = "", .dropped = 34, .most = 512, .kept_end = 5, .block_count = 12,
                 .blocks = {2, 5, 8, 11, 14, 17, 20, 23, 26, 29, 32, 35}},
     .single_files = {{"txtfusion.projector.weight", sections}, {"text_fusion.projector.weight"}},
+    .published = {{"krea/Krea-2-Turbo", 0, "turbo"}, {"krea/Krea-2-Raw"}},
     .subsegments = OW_STREAMS_APART,
     .rope_axes = 3,
     .place = place,

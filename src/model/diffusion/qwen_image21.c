@@ -36,6 +36,7 @@ const ow_diffusion_family ow_qwen_image21_family = {
                 .empty = " ", .drops_first_turn = true, .most = 960, .kept_end = 5, .before_last_norm = true,
                 .tokenizer_part = "processor"},
     .single_files = {{"txt_in.text_norm.weight", sections}},
+    .published = {{"Qwen/Qwen-Image-2.1-Turbo", 0, "turbo"}, {"Qwen/Qwen-Image-2.1"}},
     .subsegments = OW_CAUSAL_CAPTION,
     .rope_axes = 3,
     .place = place,

@@ -10,26 +10,30 @@
 
 enum { NAME_BYTES = 512 };
 
-// Models that are known only in order to be named, each by the end of a tensor's name.
+static const char *const options[] = {
+    [OW_TRANSFORMER_FILE] = "--transformer", [OW_TEXT_ENCODER_FILE] = "--text-encoder", [OW_VAE_FILE] = "--vae"};
+
+// What else a file may hold than a family's transformer, each by the end of a tensor's name.
 static const struct {
     const char *tensor, *title;
+    ow_part_file part;
 } others[] = {
     {"double_blocks.0.img_attn.qkv.weight", "FLUX.1 or a relative of it"},
     {"input_blocks.0.0.weight", "a Stable Diffusion UNet"},
     {"joint_blocks.0.x_block.attn.qkv.weight", "Stable Diffusion 3"},
-    {"embed_tokens.weight", "a language model or text encoder"},
-    {"token_embd.weight", "a language model or text encoder"},
-    {"decoder.conv_in.weight", "a VAE"},
-    {"decoder.conv1.weight", "a VAE"},
+    {"embed_tokens.weight", "a language model or text encoder", OW_TEXT_ENCODER_FILE},
+    {"token_embd.weight", "a language model or text encoder", OW_TEXT_ENCODER_FILE},
+    {"decoder.conv_in.weight", "a VAE", OW_VAE_FILE},
+    {"decoder.conv1.weight", "a VAE", OW_VAE_FILE},
 };
 
 // ---- Opening ----
 
-static ow_status open_tensors(ow_weights *weights, const char *path, ow_error *error) {
+static ow_status open_tensors(ow_weights *weights, const char *path, const char *option, ow_error *error) {
     char start[4] = "";
     OW_SCOPED(ow_file_close_at) ow_file *file = NULL;
     if (ow_path_is_folder(path))
-        return ow_refuse(error, "%s is a folder; --transformer takes one .safetensors or .gguf file", path);
+        return ow_refuse(error, "%s is a folder; %s takes one .safetensors or .gguf file", path, option);
     OW_TRY(ow_file_open(path, &file, error));
     OW_TRY(ow_file_read(file, 0, start, OW_MIN(ow_file_size(file), sizeof start), error));
     if (memcmp(start, "PK\3\4", sizeof start) == 0)
@@ -83,6 +87,59 @@ static const char *title_of(const ow_weights *weights) {
     return "no model that oneway knows";
 }
 
+ow_status ow_open_part_file(ow_weights *weights, const char *path, ow_part_file part, ow_error *error) {
+    char prefix[NAME_BYTES];
+    OW_TRY(open_tensors(weights, path, options[part], error));
+    if (is_adapter(weights))
+        return ow_refuse(error,
+                         "%s is a LoRA or another adapter, and %s takes a whole model; a LoRA goes with --adapter",
+                         path, options[part]);
+    bool holds_part = part == OW_TRANSFORMER_FILE; // its caller knows which one it wants
+    for (size_t i = 0; i < OW_COUNT(others); i++)
+        holds_part |= others[i].part == part && has_tensor(weights, others[i].tensor, prefix);
+    return holds_part
+               ? OW_OK
+               : ow_refuse(error, "%s holds %s, which is not what %s takes", path, title_of(weights), options[part]);
+}
+
+// ---- Its pipeline ----
+
+static const char *published_as(const ow_diffusion_family *family, const ow_stored_tensor *tensor, const char *path) {
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "%s", ow_path_name(path));
+    for (char *letter = name; *letter; letter++)
+        *letter = (char)(*letter >= 'A' && *letter <= 'Z' ? *letter - 'A' + 'a' : *letter);
+    const int64_t width = tensor && tensor->dimensions > 0 ? tensor->shape[tensor->dimensions - 1] : 0;
+    for (size_t i = 0; i < OW_COUNT(family->published) && family->published[i].name; i++) {
+        const ow_published_pipeline *pipeline = &family->published[i];
+        if ((!pipeline->width || width <= pipeline->width) && (!pipeline->word || strstr(name, pipeline->word)))
+            return pipeline->name;
+    }
+    return NULL;
+}
+
+ow_status ow_published_pipeline_of(const char *path, const char **name, ow_error *error) {
+    OW_SCOPED(ow_weights_close) ow_weights weights = {0};
+    char prefix[NAME_BYTES], tensor[2 * NAME_BYTES];
+    OW_TRY(ow_open_part_file(&weights, path, OW_TRANSFORMER_FILE, error));
+    for (size_t i = 0; ow_diffusion_family_at(i); i++) {
+        const ow_diffusion_family *family = ow_diffusion_family_at(i);
+        const ow_single_file_layout *layout = find_layout(&weights, family, prefix);
+        if (!layout)
+            continue;
+        snprintf(tensor, sizeof tensor, "%s%s", prefix, layout->tensor);
+        *name = published_as(family, ow_weights_find(&weights, tensor), path);
+        return *name ? OW_OK
+                     : ow_refuse(error,
+                                 "%s is laid out as %s is, but is none of its known models; name its pipeline "
+                                 "with --model",
+                                 path, family->title);
+    }
+    ow_error_set(error, "--transformer %s holds %s", path, title_of(&weights));
+    ow_list_diffusion_families(error);
+    return OW_REFUSED;
+}
+
 // ---- Renaming ----
 
 // Zeros follow the tensor.
@@ -101,7 +158,7 @@ static ow_status read_swapped(void *context, uint64_t offset, void *data, size_t
     return OW_OK;
 }
 
-static ow_status swap_halves(ow_weights *weights, ow_stored_tensor *tensor, ow_error *error) {
+ow_status ow_swap_halves(ow_weights *weights, ow_stored_tensor *tensor, ow_error *error) {
     ow_stored_tensor *original = ow_arena_alloc(&weights->strings, 1, sizeof *original);
     if (!original)
         return ow_out_of_memory(error);
@@ -123,7 +180,7 @@ static ow_status add_renamed(ow_weights *weights, ow_stored_tensor tensor, const
         return ow_refuse(error, "%s: %s does not have the shape that this model gives it", ow_file_path(tensor.file),
                          tensor.name);
     if (module->halves_swapped)
-        OW_TRY(swap_halves(weights, &tensor, error));
+        OW_TRY(ow_swap_halves(weights, &tensor, error));
     tensor.name = name;
     tensor.shape[0] /= parts;
     for (int i = 0; i < parts; i++, tensor.offset += tensor.bytes / (uint64_t)parts) {
@@ -159,10 +216,7 @@ static ow_status rename_tensor(ow_weights *weights, const ow_section_renaming *s
 ow_status ow_open_single_file(ow_model *model, const char *path, ow_error *error) {
     ow_weights *weights = &model->weights;
     char prefix[NAME_BYTES];
-    OW_TRY(open_tensors(weights, path, error));
-    if (is_adapter(weights))
-        return ow_refuse(error, "%s is a LoRA or another adapter, not a whole transformer; a LoRA goes with --adapter",
-                         path);
+    OW_TRY(ow_open_part_file(weights, path, OW_TRANSFORMER_FILE, error));
     const ow_diffusion_family *family = ow_diffusion_family_named(model->family);
     const ow_single_file_layout *layout = find_layout(weights, family, prefix);
     if (!layout)

@@ -83,8 +83,17 @@ static ow_status add_first_prompts(ow_diffusion_task *self, ow_error *error) {
 
 static ow_status open_vae(ow_diffusion_task *self, ow_error *error) {
     const ow_options *options = self->session->options;
-    OW_TRY(
-        ow_vae_open(ow_pipeline_part(self, "vae"), self->session->threads, self->session->report, &self->vae, error));
+    const ow_session *session = self->session;
+    const ow_vae_options opening = {ow_pipeline_part(self, "vae"),
+                                    options->vae,
+                                    session->device,
+                                    session->threads,
+                                    &session->cap,
+                                    options->scratch,
+                                    session->report};
+    OW_TRY(ow_vae_open(&opening, &self->vae, error));
+    if (options->vae)
+        OW_TRY(ow_vae_check_weights(self->vae, error));
     self->side = ow_vae_row_side(self->vae);
     if (ow_vae_row_channels(self->vae) != self->channels)
         return ow_refuse(error, "%s/vae makes patches of %d numbers, but the transformer takes %d", self->root,
@@ -217,24 +226,32 @@ static ow_pack_bounds assume_bounds(const ow_task *task) {
     return bounds;
 }
 
-// A guided step is two packs: the prompt's, and the negative prompt's.
 static void cover_captions_and_samples(const ow_diffusion_task *self, ow_pack_bounds *bounds) {
     int64_t longest = 0;
     for (size_t i = 0; i < self->prompt_count; i++)
         longest = OW_MAX(longest, self->prompts[i].encoded.rows);
     longest = ow_pad_grid(&self->pipeline, (ow_patch_grid){(int32_t)longest, 1, 1}).context; // with the most padding
     bounds->context = OW_MAX(bounds->context, OW_MIN(bounds->rows, bounds->segments * longest));
-    const int64_t packs = self->session->options->guidance == 1 ? 1 : 2;
     for (int32_t i = 0; i < self->sample_count; i++) {
-        ow_patch_grid grid = ow_sample_grid(self, OW_FIRST_SAMPLE_PROMPT + i);
-        grid.context = OW_MAX(grid.context, self->prompts[OW_NEGATIVE_PROMPT].encoded.rows);
-        const int64_t patches = (int64_t)grid.width * grid.height;
-        const int64_t context = ow_pad_grid(&self->pipeline, grid).context, rows = context + patches;
-        ow_cover_bounds(bounds, &(ow_pack_bounds){packs, rows, patches, rows, packs * rows, packs * patches, packs,
-                                                  packs * context});
+        const ow_pack_bounds size = ow_sample_bounds(self, OW_FIRST_SAMPLE_PROMPT + i);
+        ow_cover_bounds(bounds, &size);
     }
     if (self->pipeline.family->subsegments != OW_NO_SUBSEGMENTS)
         bounds->subsegments = 2 * bounds->segments;
+}
+
+static void reserve_decoding(const ow_diffusion_task *self, ow_memory_needs *needs) {
+    const ow_vae_cost cost = ow_sampling_cost(self);
+    if (self->session->options->command == OW_GENERATE) { // the transformer is let go first
+        const uint64_t held = ow_resident_bytes() + OW_LATE_BYTES + needs->reserved;
+        needs->minimum_elsewhere = OW_MAX(needs->minimum_elsewhere, held + cost.least);
+        needs->most_elsewhere = OW_MAX(needs->most_elsewhere, held + cost.most);
+        needs->elsewhere_on_card = OW_MAX(needs->elsewhere_on_card, cost.card);
+    } else {
+        needs->reserved += cost.least;
+        needs->wished += cost.most > cost.least ? cost.most + cost.margin - cost.least : 0;
+        needs->reserved_on_card += cost.card;
+    }
 }
 
 static ow_status reserve(ow_task *task, ow_error *error) {
@@ -246,12 +263,8 @@ static ow_status reserve(ow_task *task, ow_error *error) {
     if (self->root)
         OW_TRY(ow_size_encoders(self, error));
     needs->reserved += ow_image_batch_bytes(&task->pretrained.model.graph, &task->session.job.bounds);
-    if (task->options->command == OW_GENERATE) { // the transformer is let go first
-        needs->minimum_elsewhere = OW_MAX(needs->minimum_elsewhere, ow_resident_bytes() + OW_LATE_BYTES +
-                                                                        needs->reserved + ow_sampling_bytes(self));
-        needs->most_elsewhere = OW_MAX(needs->most_elsewhere, needs->minimum_elsewhere);
-    } else if (self->sample_count > 0) {
-        needs->reserved += ow_sampling_bytes(self);
+    if (self->sample_count > 0) {
+        reserve_decoding(self, needs);
     } else if (task->session.job.averages && ow_options_hold_out(task->options)) {
         needs->reserved += OW_AVERAGES_BYTES;
     }

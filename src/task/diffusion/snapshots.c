@@ -150,11 +150,12 @@ ow_status ow_open_snapshots(ow_task *task, ow_error *error) {
     *self = (snapshots){{(size_t)diffusion->sample_count * per_prompt, begin, take, add_html, close_snapshots},
                         task->options,
                         diffusion};
-    const int64_t steps = task->options->denoising_steps, packs = task->options->guidance == 1 ? 1 : 2;
+    self->base.period = task->options->keep_every;
     for (int32_t i = 0; i < diffusion->sample_count; i++) {
-        const ow_patch_grid grid = ow_sample_grid(diffusion, OW_FIRST_SAMPLE_PROMPT + i);
-        self->base.forward_passes += steps;
-        self->base.forward_rows += steps * packs * (grid.context + (int64_t)grid.width * grid.height);
+        const ow_pack_bounds size = ow_sample_bounds(diffusion, OW_FIRST_SAMPLE_PROMPT + i);
+        ow_cover_bounds(&self->base.forward_size, &size);
+        self->base.forward_passes += task->options->denoising_steps;
+        self->base.f32_flops += ow_sampling_cost(diffusion).flops;
     }
     task->samples = &self->base;
     return OW_OK;
