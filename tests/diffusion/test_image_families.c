@@ -12,7 +12,7 @@
 #define Z_IMAGE PIPELINES "/z_image"
 #define SMALL "resolution=32 rank=2 lr=0.01 "
 
-static const char *const pipelines[] = {"z_image", "krea2"};
+static const char *const pipelines[] = {"z_image", "krea2", "qwen_image21"};
 static const ow_callbacks silent = {.size = sizeof silent};
 static ow_arena strings;
 
@@ -210,6 +210,17 @@ static void z_image_turbo_is_known_by_its_shift(void **state) {
     run_close(&turbo);
 }
 
+static void qwen_image_21_takes_its_steps_from_the_pipeline(void **state) {
+    (void)state;
+    run r;
+    assert_ok(open_task(&r, PIPELINES "/qwen_image21/model", "a"));
+    assert_int_equal(r.task.options->denoising_steps, 4);
+    assert_int_equal(r.task.options->timesteps, OW_TIMESTEPS_UNIFORM);
+    run_close(&r);
+    training t = run_of("qwen_image21", "steps", SMALL "steps=1 sample-prompt=a denoising-steps=5");
+    assert_refused(training_run(&t, ""), "fixes its 4 steps");
+}
+
 static void krea_2_keeps_the_end_of_its_template_when_it_cuts(void **state) {
     (void)state;
     char text[700] = "";
@@ -235,6 +246,9 @@ static void what_would_compute_otherwise_is_refused(void **state) {
         {"krea2", "model_index.json", "{\"text_encoder_select_layers\": [2, 2, 3]}", "text_encoder_select_layers"},
         {"krea2", "model_index.json", "{\"patch_size\": 1}", "patch_size"},
         {"qwen_image21", "transformer/config.json", "{\"out_channels\": 4}", "out_channels"},
+        {"qwen_image21", "vae/config.json", "{\"is_residual\": false}", "is_residual"},
+        {"qwen_image21", "vae/config.json", "{\"dim_mult\": [1, 1, 2, 4, 5]}", "shortcuts"},
+        {"z_image", "vae/config.json", "{\"scaling_factor\": 0}", "scaling_factor"},
         {"qwen_image21", "model_index.json", "{\"sample_sigmas\": [1, 0.5, 0]}", "sample_sigmas"},
     };
     for (size_t i = 0; i < OW_COUNT(cases); i++) {
@@ -253,6 +267,7 @@ int main(void) {
         cmocka_unit_test(a_training_adapter_is_not_saved_and_must_stay_the_same),
         cmocka_unit_test(training_a_distilled_model_without_one_earns_a_warning),
         cmocka_unit_test(z_image_turbo_is_known_by_its_shift),
+        cmocka_unit_test(qwen_image_21_takes_its_steps_from_the_pipeline),
         cmocka_unit_test(krea_2_keeps_the_end_of_its_template_when_it_cuts),
         cmocka_unit_test(what_would_compute_otherwise_is_refused),
     };

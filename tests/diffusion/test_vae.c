@@ -13,9 +13,10 @@
 #define FLUX SOURCE_FOLDER "/tests/pipelines/flux2_klein"
 #define WEIGHTS "diffusion_pytorch_model.safetensors"
 
-enum { MAX_VALUES = 4096 };
+enum { MAX_VALUES = 8192 };
 
-static const char *const pipelines[] = {QWEN, FLUX};
+static const char *const pipelines[] = {QWEN, FLUX, SOURCE_FOLDER "/tests/pipelines/z_image",
+                                        SOURCE_FOLDER "/tests/pipelines/qwen_image21"};
 static const ow_callbacks silent = {.size = sizeof silent};
 
 typedef struct {

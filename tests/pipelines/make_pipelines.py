@@ -22,6 +22,7 @@ import re
 import shutil
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -116,7 +117,6 @@ class Family(ABC):
     sizes: tuple[tuple[int, int], ...] = ((40, 24), (16, 32))  # width, height
     row_side = 8  # pixels on a side of one packed row: the VAE's 4, times the patch's 2
     adapted = r"transformer_blocks\.(?!.*_mod\.)"  # in the names of the linear layers that take the adapter
-    has_training_adapter = False
     comfyui_names: ClassVar[dict[str, str]] = {}  # patterns in diffusers' names, and what replaces each in turn
     comfyui_converter = ""  # diffusers' function for the way back
 
@@ -274,7 +274,6 @@ class ZImage(Family):
     name = "z_image"
     negative_prompt = ""
     adapted = r"\.(attention|feed_forward)\."
-    has_training_adapter = True
     comfyui_names: ClassVar = {
         r"all_(\w+)\.2-1": r"\1",
         r"to_[qkv]\.": "qkv.",
@@ -470,31 +469,62 @@ def write_model(family: Family, folder: Path) -> Any:
     return type(pipeline).from_pretrained(folder, dtype=torch.float32)
 
 
-def write_adapter(family: Family, transformer: Any, folder: Path, prefix: str, rank: int) -> dict[str, Tensor]:
-    """Adapts every attention and MLP layer of the blocks, and returns the parameters by their keys in the file."""
+def add_adapter(transformer: Any, adapter: str, pattern: str, rank: int) -> dict[str, Tensor]:
+    """Adapts the linear layers whose names have the pattern, and returns the parameters."""
     targets = [
         name.removesuffix(".base_layer")
         for name, module in transformer.named_modules()
-        if isinstance(module, torch.nn.Linear) and re.search(family.adapted, name) and "lora_" not in name
+        if isinstance(module, torch.nn.Linear) and re.search(pattern, name) and "lora_" not in name
     ]
-    transformer.add_adapter(LoraConfig(r=rank, lora_alpha=rank, target_modules=targets), folder.name)
-    state = get_peft_model_state_dict(transformer, dict(transformer.named_parameters()), folder.name)
-    parameters = {f"{prefix}.{name}": parameter for name, parameter in state.items()}
+    transformer.add_adapter(LoraConfig(r=rank, lora_alpha=rank, target_modules=targets), adapter)
+    parameters = get_peft_model_state_dict(transformer, dict(transformer.named_parameters()), adapter)
     for parameter in parameters.values():
         parameter.data.normal_(0, 0.15)
+    return dict(parameters)
+
+
+def write_adapter(family: Family, transformer: Any, folder: Path) -> dict[str, Tensor]:
+    """Adapts every attention and MLP layer of the blocks, and returns the parameters by their keys in the file."""
+    state = add_adapter(transformer, folder.name, family.adapted, RANK)
+    parameters = {f"transformer.{name}": parameter for name, parameter in state.items()}
     folder.mkdir()
     save_file({key: parameter.data for key, parameter in parameters.items()}, folder / ADAPTER)
     return parameters
 
 
+def comfyui_name(family: Family, name: str) -> str:
+    for pattern, replacement in family.comfyui_names.items():
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def in_fused_order(names: Iterable[str]) -> list[str]:
+    """q, k and v; and gate_layer and proj."""
+    return sorted(names, key=lambda name: name.replace("to_q", "to_a"))
+
+
+@torch.no_grad()
+def write_training_adapter(family: Family, transformer: Any, folder: Path) -> None:
+    """It adapts every linear layer, under ComfyUI's names. The parts of a fused layer have one A."""
+    state = add_adapter(transformer, folder.name, "", RANK + 1)
+    tensors: dict[str, Tensor] = {}
+    for own in in_fused_order(state):
+        name = "diffusion_model." + comfyui_name(family, own)
+        if name not in tensors:
+            tensors[name] = state[own].data
+        elif "lora_A" in name:
+            state[own].copy_(tensors[name])
+        else:
+            tensors[name] = torch.cat([tensors[name], state[own]])
+    folder.mkdir()
+    save_file(tensors, folder / ADAPTER)
+
+
 def write_comfyui_names(family: Family, state: dict[str, Tensor], path: Path) -> None:
     """diffusers must turn the file that this describes into the same transformer again."""
     parts: dict[str, list[str]] = {}
-    for own in sorted(state, key=lambda name: name.replace("to_q", "to_a")):  # q, k, v; and gate_layer, proj
-        name = own
-        for pattern, replacement in family.comfyui_names.items():
-            name = re.sub(pattern, replacement, name)
-        parts.setdefault(name, []).append(own)
+    for own in in_fused_order(state):
+        parts.setdefault(comfyui_name(family, own), []).append(own)
     tensors = {name: torch.cat([state[own] for own in owns]) for name, owns in parts.items()}
     tensors |= {name: tensor.flatten() for name, tensor in tensors.items() if name.endswith("mod.lin")}
     again = getattr(single_file_utils, family.comfyui_converter)(dict(tensors))
@@ -540,9 +570,9 @@ def write(family: Family) -> None:
     pipeline = write_model(family, folder / "model")
     if family.comfyui_names:
         write_comfyui_names(family, pipeline.transformer.state_dict(), folder / "comfyui.json")
-    parameters = write_adapter(family, pipeline.transformer, folder / "adapter", "transformer", RANK)
-    if family.has_training_adapter:
-        write_adapter(family, pipeline.transformer, folder / "training_adapter", "diffusion_model", RANK + 1)
+    parameters = write_adapter(family, pipeline.transformer, folder / "adapter")
+    if family.comfyui_names:
+        write_training_adapter(family, pipeline.transformer, folder / "training_adapter")
         pipeline.transformer.set_adapter(["adapter", "training_adapter"])
     tensors, squares = {}, []
     with torch.no_grad():

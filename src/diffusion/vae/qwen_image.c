@@ -1,5 +1,6 @@
 // Qwen-Image's autoencoder, which is one for video. An image is a first frame: a causal 3-D convolution has only zeros
 // before it, so just its kernel's last frame counts, and the resamplers' `time_conv` begins with the second frame.
+// Qwen-Image 2.1's also takes opacity, has a shortcut round each level, and gives a row for each latent.
 #include "diffusion/vae/family.h"
 
 #include <math.h>
@@ -12,7 +13,7 @@ static void read_statistic(ow_config *config, const ow_vae_network *network, con
     const json_t *list = ow_config_get(config->root, key);
     bool valid = json_array_size(list) == (size_t)network->latent_channels;
     for (int32_t i = 0; valid && i < ow_vae_packed_channels(network); i++) {
-        const json_t *number = json_array_get(list, (size_t)(i / (OW_VAE_PATCH * OW_VAE_PATCH)));
+        const json_t *number = json_array_get(list, (size_t)(i / (network->patch * network->patch)));
         values[i] = (float)json_number_value(number);
         valid = json_is_number(number) && isfinite(values[i]) && (!divides || values[i] > 0);
     }
@@ -21,19 +22,15 @@ static void read_statistic(ow_config *config, const ow_vae_network *network, con
                          network->latent_channels, divides ? " above 0" : "");
 }
 
-static ow_vae_outline read_config(ow_config *config, ow_vae_network *network) {
-    ow_config_defaults(config, "{\"dim_mult\": [1, 2, 4, 4], \"temperal_downsample\": [false, true, true]}");
+static ow_vae_outline read_layout(ow_config *config, ow_vae_network *network) {
     ow_vae_config_only(config, "attn_scales", "[]");
-    ow_vae_config_only(config, "input_channels", "3");
     ow_vae_outline outline = {.first_width = ow_config_size(config, "base_dim", 96, OW_VAE_MAX_CHANNELS),
                               .blocks = ow_config_size(config, "num_res_blocks", 2, OW_VAE_MAX_BLOCKS),
-                              .upsamplers_halve_width = true,
                               .quant_conv = true,
                               .post_quant_conv = true,
                               .attention = &attention,
                               .resampler = "resample.1",
-                              .output_norm = "norm_out",
-                              .flat_encoder = true};
+                              .output_norm = "norm_out"};
     const int32_t levels =
         ow_vae_config_sizes(config, "dim_mult", OW_VAE_MAX_CHANNELS / outline.first_width, outline.encoder_widths);
     for (int32_t level = 0; level < levels; level++) {
@@ -44,9 +41,39 @@ static ow_vae_outline read_config(ow_config *config, ow_vae_network *network) {
     network->halvings = levels - 1;
     if (json_array_size(ow_config_get(config->root, "temperal_downsample")) != (size_t)network->halvings)
         ow_config_refuse(config, "\"temperal_downsample\" must be a list that is one shorter than \"dim_mult\"");
-    network->latent_channels = ow_config_size(config, "z_dim", 16, OW_VAE_MAX_LATENTS);
+    network->latent_channels = ow_config_size(config, "z_dim", OW_REQUIRED, OW_VAE_MAX_LATENTS);
     read_statistic(config, network, "latents_mean", false, network->mean);
     read_statistic(config, network, "latents_std", true, network->deviation);
+    return outline;
+}
+
+static ow_vae_outline read_first(ow_config *config, ow_vae_network *network) {
+    ow_config_defaults(config,
+                       "{\"z_dim\": 16, \"dim_mult\": [1, 2, 4, 4], \"temperal_downsample\": [false, true, true]}");
+    ow_vae_config_only(config, "input_channels", "3");
+    ow_vae_outline outline = read_layout(config, network);
+    outline.upsamplers_halve_width = outline.flat_encoder = true;
+    return outline;
+}
+
+static ow_vae_outline read_21(ow_config *config, ow_vae_network *network) {
+    ow_config_defaults(config, "{\"z_dim\": 64, \"dim_mult\": [1, 2, 4, 8, 8], \"decoder_base_dim\": 144, "
+                               "\"temperal_downsample\": [false, true, true, true]}");
+    ow_vae_config_only(config, "is_residual", "true");
+    ow_vae_config_only(config, "in_channels", "4");
+    ow_vae_config_only(config, "out_channels", "4");
+    ow_vae_config_only(config, "patch_size", "null");
+    network->patch = 1;
+    network->colours = OW_VAE_COLOURS + 1;
+    ow_vae_outline outline = read_layout(config, network);
+    const int32_t base = ow_config_size(config, "decoder_base_dim", outline.first_width, OW_VAE_MAX_CHANNELS);
+    const json_t *in_time = ow_config_get(config->root, "temperal_downsample");
+    ow_vae_config_sizes(config, "dim_mult", OW_VAE_MAX_CHANNELS / base, outline.decoder_widths);
+    for (int32_t level = 0; level <= network->halvings; level++) {
+        outline.decoder_widths[level] *= base;
+        outline.shortcut_frames[level] = json_is_true(json_array_get(in_time, (size_t)level)) ? 2 : 1;
+    }
+    outline.level_shortcuts = true;
     return outline;
 }
 
@@ -54,5 +81,12 @@ const ow_vae_family ow_vae_qwen_image = {
     "AutoencoderKLQwenImage",
     " attn_scales base_dim dim_mult dropout input_channels latents_mean latents_std num_res_blocks temperal_downsample"
     " z_dim ",
-    read_config,
+    read_first,
+};
+
+const ow_vae_family ow_vae_qwen_image21 = {
+    "AutoencoderKLQwenImage21",
+    " attn_scales base_dim decoder_base_dim dim_mult dropout in_channels is_residual latents_mean latents_std"
+    " num_res_blocks out_channels scale_factor_spatial scale_factor_temporal temperal_downsample z_dim ",
+    read_21,
 };

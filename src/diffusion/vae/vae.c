@@ -20,9 +20,9 @@ struct ow_vae {
     ow_vae_runner runner;
 };
 
-extern const ow_vae_family ow_vae_qwen_image, ow_vae_flux2, ow_vae_kl;
+extern const ow_vae_family ow_vae_qwen_image, ow_vae_qwen_image21, ow_vae_flux2, ow_vae_kl;
 
-static const ow_vae_family *const families[] = {&ow_vae_qwen_image, &ow_vae_flux2, &ow_vae_kl};
+static const ow_vae_family *const families[] = {&ow_vae_qwen_image, &ow_vae_qwen_image21, &ow_vae_flux2, &ow_vae_kl};
 
 static void warn_of_unknown_keys(ow_config *config, const ow_vae_family *family) {
     const char *key;

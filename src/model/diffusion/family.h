@@ -96,6 +96,7 @@ typedef struct {
     void (*place_control)(ow_patch_grid grid, int32_t control, int32_t patch, int32_t position[OW_MAX_AXES]);
     bool needs_control;  // it only edits
     bool trains_shifted; // --timestep-shift is `dynamic` unless told, and not 1
+    bool trains_uniform; // --timesteps is `uniform` unless told
     // In f32, and in the model's own order of products: an angle of 1000 rounds coarsely.
     float (*time_angle)(float level, float frequency);
     // NULL, or the shift that sampling takes in place of the scheduler's dynamic one.

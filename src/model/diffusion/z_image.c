@@ -51,7 +51,10 @@ const ow_diffusion_family ow_z_image_family = {
     .caption = {"<|im_start|>user\n%s<|im_end|>\n<|im_start|>assistant\n", .empty = "", .most = 512,
                 .unread_blocks = 1},
     .single_files = {{"context_refiner.0.attention.qkv.weight", sections}, {"all_x_embedder.2-1.weight"}},
-    .published = {{"Tongyi-MAI/Z-Image-Turbo", 0, "turbo"}, {"Tongyi-MAI/Z-Image"}},
+    // De-Turbo has had its distillation trained out.
+    .published = {{"Tongyi-MAI/Z-Image", 0, "de_turbo"},
+                  {"Tongyi-MAI/Z-Image-Turbo", 0, "turbo"},
+                  {"Tongyi-MAI/Z-Image"}},
     .row_multiple = ROW_MULTIPLE,
     .subsegments = OW_STREAMS_APART,
     .rope_axes = 3,

@@ -28,6 +28,8 @@ static ow_status take_defaults(ow_options *options, const ow_pipeline *pipeline,
         options->alpha = (double)options->rank;
     if (!options->type)
         options->type = "bf16";
+    if (!ow_option_given(options, "timesteps") && pipeline->family->trains_uniform)
+        options->timesteps = OW_TIMESTEPS_UNIFORM;
     if (!options->timestep_shift_text)
         options->timestep_shift_text = pipeline->family->trains_shifted ? "dynamic" : "1";
     if (options->keep_every == 0)
