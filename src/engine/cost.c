@@ -2,6 +2,14 @@
 #include "engine/stages.h"
 
 #include "base/numbers.h"
+#include "engine/routing.h"
+
+// What laying out one element for a CPU's product costs, in the arithmetic that would take as long.
+enum { PACKING_FLOPS = 48 };
+
+double ow_cost_work(const ow_cost *cost) {
+    return cost->flops + PACKING_FLOPS * cost->packed_elements;
+}
 
 // The bytes of a use in its largest lease; or over all the update's rows, or the whole matrix, or one expert's.
 static uint64_t use_bytes(const ow_layout *layout, const ow_stage *stage, const ow_use *use, bool one_lease) {
@@ -20,12 +28,14 @@ static int64_t routed_rows(const ow_layout *layout, const ow_stage *stage, ow_ro
     return stage->order ? ow_rows_of(order, rows) * order->cols : 0;
 }
 
-// In one run. Outside expert loops, its slices.
-static int32_t most_experts(const ow_layout *layout, const ow_stage *stage) {
+static int64_t choices_in_run(const ow_layout *layout, const ow_stage *stage) {
     const ow_cuts *cuts = ow_cuts_at(layout, stage->first_node);
-    return stage->experts && !stage->every_expert
-               ? (int32_t)OW_MIN(stage->experts, routed_rows(layout, stage, stage->swept ? cuts->span : cuts->group))
-               : ow_slice_count(stage);
+    return routed_rows(layout, stage, stage->swept ? cuts->span : cuts->group);
+}
+
+// That get rows in one run. Outside expert loops, its slices.
+static int32_t most_experts(const ow_layout *layout, const ow_stage *stage) {
+    return stage->order ? (int32_t)OW_MIN(stage->experts, choices_in_run(layout, stage)) : ow_slice_count(stage);
 }
 
 // Adds the leases of one run, so many times.
@@ -36,14 +46,15 @@ static void count_run(const ow_use *use, ow_turn turn, uint64_t times, uint64_t 
     }
 }
 
+// `cost` is the stage's own.
 static void count_transfers(const ow_layout *layout, const ow_stage *stage, ow_cost *cost) {
     const ow_cuts *cuts = ow_cuts_at(layout, stage->first_node);
     const bool lone_span = stage->swept || cuts->group_packs * cuts->spans_per_pack == 1;
-    const int32_t experts = most_experts(layout, stage);
-    const uint64_t before = cost->bytes_in + cost->bytes_out;
     for (const ow_use *use = layout->uses + stage->first_use; use < layout->uses + stage->end_use; use++) {
         const bool once = use->per_span ? lone_span : use->sliced && !stage->experts;
         const bool spill = use->per_span && !use->gathered;
+        const bool of_all = stage->every_expert && !ow_used_as_stored(&layout->graph.values[use->value]);
+        const int32_t experts = of_all ? stage->experts : most_experts(layout, stage);
         const int32_t leases = once ? 1 : use->per_span ? OW_MIN(experts, ow_slice_count(stage)) : experts;
         const uint64_t runs = use->per_span ? 1 : (uint64_t)ow_run_count(layout, stage);
         uint64_t in = 0, out = 0;
@@ -62,7 +73,7 @@ static void count_transfers(const ow_layout *layout, const ow_stage *stage, ow_c
             cost->disk_writes += out;
     }
     if (layout->graph.nodes[stage->first_node].phase == OW_STEP)
-        cost->step_bytes += cost->bytes_in + cost->bytes_out - before;
+        cost->step_bytes = cost->bytes_in + cost->bytes_out;
 }
 
 static void size_rings(ow_layout *layout, const ow_stage *stage) {
@@ -75,7 +86,8 @@ static void size_rings(ow_layout *layout, const ow_stage *stage) {
     bool gathers = stage->end_use > stage->first_use && layout->graph.nodes[stage->first_node].kind == OW_OP_EMBED;
     size_t depth = (size_t)layout->choices.ring_depth;
     layout->sizes.weight_ring_bytes = OW_MAX(layout->sizes.weight_ring_bytes, weight_room * depth);
-    layout->sizes.row_ring_bytes = OW_MAX(layout->sizes.row_ring_bytes, row_room * (gathers ? 1 : depth));
+    layout->sizes.row_ring_bytes =
+        OW_MAX(layout->sizes.row_ring_bytes, row_room * (gathers ? 1 : OW_MIN(depth, OW_OVERLAPPING_DEPTH)));
 }
 
 // The length of a causal record whose rows attend to as many keys, on average.
@@ -123,22 +135,6 @@ static size_t count_compute(const ow_layout *layout, const ow_stage *stage, ow_c
     return workspace;
 }
 
-static ow_cost cost_of_phases(const ow_layout *layout, const ow_pack_bounds *size, ow_phase first, ow_phase last) {
-    ow_layout resized = *layout; // which borrows its tables
-    ow_cuts *cuts = first == OW_DECODE ? &resized.decoding_cuts : &resized.cuts;
-    ow_cost cost = {0};
-    *cuts = ow_cuts_for(*cuts, size);
-    for (int32_t s = layout->phase_starts[first]; s < layout->phase_starts[last + 1]; s++) {
-        count_transfers(&resized, &layout->stages[s], &cost);
-        count_compute(&resized, &layout->stages[s], &cost);
-    }
-    return cost;
-}
-
-ow_cost ow_update_cost(const ow_layout *layout, const ow_pack_bounds *size, ow_phase last) {
-    return cost_of_phases(layout, size, OW_FORWARD, last);
-}
-
 static void add_cost(ow_cost *sum, const ow_cost *cost, int64_t count) {
     const uint64_t times = (uint64_t)count;
     sum->flops += (double)times * cost->flops;
@@ -151,6 +147,48 @@ static void add_cost(ow_cost *sum, const ow_cost *cost, int64_t count) {
     sum->step_bytes += times * cost->step_bytes;
     sum->pinned_bytes += times * cost->pinned_bytes;
     sum->disk_writes += times * cost->disk_writes;
+    for (size_t i = 0; i < OW_COUNT(sum->loops); i++) {
+        sum->loops[i].work += (double)times * cost->loops[i].work;
+        sum->loops[i].bytes += (double)times * cost->loops[i].bytes;
+        sum->loops[i].disk_bytes += (double)times * cost->loops[i].disk_bytes;
+    }
+}
+
+// The rings must have their sizes. Of the ring, the stage before may hold one lease.
+static ow_loops_cost loop_cost(const ow_layout *layout, const ow_stage *stage, const ow_cost *cost) {
+    const size_t ring = layout->sizes.weight_ring_bytes;
+    const bool reads_ahead = !stage->sorts || ow_nearly_all_chosen(stage, choices_in_run(layout, stage));
+    const size_t room = reads_ahead ? ring - ring / (size_t)layout->choices.ring_depth : 0;
+    const double moved = (double)ow_moved_bytes(cost),
+                 beyond = moved - (double)room * (double)ow_run_count(layout, stage);
+    return beyond > 0 ? (ow_loops_cost){ow_cost_work(cost), beyond, beyond * (1 - (double)cost->pinned_bytes / moved)}
+                      : (ow_loops_cost){0};
+}
+
+// Returns the workspace that the stage needs.
+static size_t add_stage(const ow_layout *layout, const ow_stage *stage, ow_cost *sum) {
+    const ow_phase phase = layout->graph.nodes[stage->first_node].phase;
+    ow_cost cost = {0};
+    count_transfers(layout, stage, &cost);
+    const size_t workspace = count_compute(layout, stage, &cost);
+    if (stage->order && phase < OW_STEP && ow_moved_bytes(&cost) > 0)
+        cost.loops[phase] = loop_cost(layout, stage, &cost);
+    add_cost(sum, &cost, 1);
+    return workspace;
+}
+
+static ow_cost cost_of_phases(const ow_layout *layout, const ow_pack_bounds *size, ow_phase first, ow_phase last) {
+    ow_layout resized = *layout; // which borrows its tables
+    ow_cuts *cuts = first == OW_DECODE ? &resized.decoding_cuts : &resized.cuts;
+    ow_cost cost = {0};
+    *cuts = ow_cuts_for(*cuts, size);
+    for (int32_t s = layout->phase_starts[first]; s < layout->phase_starts[last + 1]; s++)
+        add_stage(&resized, &layout->stages[s], &cost);
+    return cost;
+}
+
+ow_cost ow_update_cost(const ow_layout *layout, const ow_pack_bounds *size, ow_phase last) {
+    return cost_of_phases(layout, size, OW_FORWARD, last);
 }
 
 // Its rows are too few to hide a transfer.
@@ -180,12 +218,12 @@ ow_cost ow_decoding_cost(const ow_layout *layout, ow_decoding_work work) {
 size_t ow_add_up_stages(ow_layout *layout) {
     const ow_job *job = &layout->job;
     size_t workspace = 0;
+    for (const ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++)
+        size_rings(layout, stage);
     for (const ow_stage *stage = layout->stages; stage < layout->stages + layout->stage_count; stage++) {
         const bool apart = job->trains && stage >= layout->stages + layout->phase_starts[OW_DECODE];
         ow_cost unused = {0}, *cost = apart ? &unused : &layout->cost;
-        size_rings(layout, stage);
-        count_transfers(layout, stage, cost);
-        const size_t needed = count_compute(layout, stage, cost);
+        const size_t needed = add_stage(layout, stage, cost);
         workspace = OW_MAX(workspace, needed);
     }
     if (job->decoding.packs > 0)

@@ -4,7 +4,7 @@
 // matrix, for each span of a group's rows (tiles.h), each node. So a weight is read once for each stage that uses it,
 // however many packs the group has. A stage is either all of a block's forward or backward, or one operation; nothing
 // else tells the two schedules apart. An expert loop is a stage of its own in both, and its slices are runs of
-// consecutive experts, of which only those are read that the update's rows chose.
+// consecutive experts, of which only those are read that the update's rows chose, or are all but sure to.
 //
 // Where a span is less than a pack, a block's stages of one operation form a sweep: they all run on one span before the
 // next. That reads their weights again for each span, and spares holding or spilling a whole pack's activations.
@@ -41,13 +41,17 @@ typedef struct {
     double answers_per_update; // how many such batches there are
 } ow_job;
 
+// Leases of one size alternate in a ring of two; those of many sizes need three to be sure of a gap.
+enum { OW_OVERLAPPING_DEPTH = 3 };
+
 // How memory is spent. No choice changes a result.
 typedef struct {
-    bool by_operation;       // a stage is one operation, not one block
-    int32_t ring_depth;      // how many of its largest leases a ring holds; with 1, transfers and compute take turns
-    int32_t slice_kib;       // matrices stream in slices of about this size, and of one cell at least
-    int32_t spilled;         // how many activations go to scratch, starting with those that wait longest
-    int32_t kept_blocks;     // how many of the last blocks are not recomputed
+    bool by_operation;   // a stage is one operation, not one block
+    int32_t ring_depth;  // how many of its largest leases a ring holds; with 1, transfers and compute take turns.
+                         // Past OW_OVERLAPPING_DEPTH only the ring of weights grows, for experts that are read ahead
+    int32_t slice_kib;   // matrices stream in slices of about this size, and of one cell at least
+    int32_t spilled;     // how many activations go to scratch, starting with those that wait longest
+    int32_t kept_blocks; // how many of the last blocks are not recomputed
     int32_t resident_blocks; // spaced evenly among the streamed ones
     int32_t resident_ends;   // 1: the head is resident. 2: so is a frozen embedding table that is not the head
     int32_t resident_state;  // blocks whose adapter, optimizer state and cache are resident; one more for the ends
@@ -93,6 +97,13 @@ typedef struct {
     bool every_expert;                    // gradients and steps are due for the experts that no row chose too
 } ow_stage;
 
+// A pass's expert loops have most of its bytes and much less of its arithmetic, and the rest of a block hides no more
+// of their transfers than the ring holds. This counts the loops that move more, and what they move beyond that.
+typedef struct {
+    double work; // see ow_cost_work
+    double bytes, disk_bytes;
+} ow_loops_cost;
+
 // For an update as large as the job's bounds.
 typedef struct {
     double flops, attention_flops; // the second is a part of the first
@@ -102,6 +113,7 @@ typedef struct {
     uint64_t step_bytes;   // the part of bytes_in and bytes_out that no compute hides: the step's and decoding's
     uint64_t pinned_bytes; // the part of all four that passes no disk
     uint64_t disk_writes;
+    ow_loops_cost loops[OW_STEP]; // forward and backward
 } ow_cost;
 
 typedef struct {
@@ -134,6 +146,12 @@ ow_cuts ow_job_cuts(const ow_job *job, const ow_choices *choices);
 ow_status ow_layout_make(const ow_job *job, const ow_choices *choices, ow_layout *layout, ow_error *error);
 void ow_layout_free(ow_layout *layout);
 
+static inline uint64_t ow_moved_bytes(const ow_cost *cost) {
+    return cost->bytes_in + cost->bytes_out + cost->spill_in + cost->spill_out;
+}
+
+// Its arithmetic, and that which would take as long as fetching and laying out the products' operands does.
+double ow_cost_work(const ow_cost *cost);
 // Of an update of another size than the job's bounds (see ow_cuts_for), from forward to the `last` phase.
 ow_cost ow_update_cost(const ow_layout *layout, const ow_pack_bounds *size, ow_phase last);
 // In as many groups as the layout's cache makes it.

@@ -7,7 +7,8 @@
 //   5. kept activations, which saves a third of the arithmetic;
 //   6. resident weights.
 // Where reading the weights sets the pace, as in decoding or on a fast card, 6 is worth more than 4 and 5, so both
-// orders are priced. So are wide slices before those two, and after.
+// orders are priced. So are wide slices before those two, and after; and, before 3, a ring deep enough to read many
+// experts while their block's attention runs.
 #include "engine/plan.h"
 
 #include "base/numbers.h"
@@ -22,8 +23,7 @@ enum {
     EXPERTS_SLICE_KIB = 128 << 10,
     LARGEST_SLICE_KIB = 512 << 10
 }; // the first is the least that a disk reads at full speed, and the second has experts enough to keep a card busy
-// What laying out one element for a CPU's product costs, in the arithmetic that would take as long.
-enum { PACKING_FLOPS = 48 };
+enum { DEEPEST_RING = 128 };
 
 typedef struct {
     ow_choices choices;
@@ -51,27 +51,35 @@ ow_offload ow_layout_offload(const ow_layout *layout) {
     return layout->job.full || layout->job.duplex ? OW_OFFLOAD_DUPLEX : OW_OFFLOAD_SIMPLEX;
 }
 
-static double moved_bytes(const ow_cost *cost) {
-    return (double)(cost->bytes_in + cost->bytes_out + cost->spill_in + cost->spill_out);
-}
-
-double ow_cost_work(const ow_cost *cost) {
-    return cost->flops + PACKING_FLOPS * cost->packed_elements;
+static double transfer_seconds(double bytes, double disk_bytes, ow_rates rates) {
+    return fmax(disk_bytes / rates.bytes_per_second,
+                rates.bus_bytes_per_second > 0 ? bytes / rates.bus_bytes_per_second : 0);
 }
 
 double ow_cost_seconds(const ow_layout *layout, const ow_cost *cost, ow_rates rates) {
-    const double moved = moved_bytes(cost), compute = ow_cost_work(cost) / rates.flops_per_second;
-    const double transfer = fmax((moved - (double)cost->pinned_bytes) / rates.bytes_per_second,
-                                 rates.bus_bytes_per_second > 0 ? moved / rates.bus_bytes_per_second : 0);
+    const double moved = (double)ow_moved_bytes(cost), compute = ow_cost_work(cost) / rates.flops_per_second;
+    const double transfer = transfer_seconds(moved, moved - (double)cost->pinned_bytes, rates);
     const double step = moved > 0 ? transfer * (double)cost->step_bytes / moved : 0;
-    return layout->choices.ring_depth > 1 ? fmax(compute, transfer - step) + step : compute + transfer;
+    double for_experts = 0;
+    for (const ow_loops_cost *loops = cost->loops; loops < cost->loops + OW_COUNT(cost->loops); loops++)
+        for_experts +=
+            fmax(transfer_seconds(loops->bytes, loops->disk_bytes, rates) - loops->work / rates.flops_per_second, 0);
+    return layout->choices.ring_depth > 1 ? fmax(compute + for_experts, transfer - step) + step : compute + transfer;
+}
+
+double ow_cost_needed_rate(const ow_cost *cost, double flops_per_second) {
+    double bytes_per_flop =
+        (double)(ow_moved_bytes(cost) - OW_MAX(cost->step_bytes, cost->pinned_bytes)) / ow_cost_work(cost);
+    for (const ow_loops_cost *loops = cost->loops; loops < cost->loops + OW_COUNT(cost->loops); loops++)
+        bytes_per_flop = fmax(bytes_per_flop, loops->work > 0 ? loops->disk_bytes / loops->work : 0);
+    return bytes_per_flop * flops_per_second;
 }
 
 // A transfer that hides behind compute is still not free: the disk may be slower than usual, and writes wear it.
 static double price_of(const ow_layout *layout, const ow_cost *cost) {
     const ow_rates rates = ow_has_own_memory(layout->job.device) ? usual_card : usual_cpu;
     const double written = (double)cost->disk_writes;
-    const double read = moved_bytes(cost) - (double)cost->pinned_bytes - written;
+    const double read = (double)ow_moved_bytes(cost) - (double)cost->pinned_bytes - written;
     return ow_cost_seconds(layout, cost, rates) + (0.1 * read + written) / rates.bytes_per_second;
 }
 
@@ -153,9 +161,8 @@ static size_t spill_for_minimum(search *s, ow_choices *choices) {
     return least;
 }
 
-// Leases of one size alternate in a ring of two; those of many sizes need three to be sure of a gap.
 static int32_t overlapping_depth(const ow_choices *choices) {
-    return choices->by_operation ? 3 : 2;
+    return choices->by_operation ? OW_OVERLAPPING_DEPTH : 2;
 }
 
 static bool find_start(search *s, ow_choices *choices, int32_t block_inputs) {
@@ -206,6 +213,31 @@ static int32_t efficient_slice_kib(const ow_job *job) {
     return job->device->experts_at_once > 1 && job->forward->loop_count > 0 ? EXPERTS_SLICE_KIB : DISK_SLICE_KIB;
 }
 
+static double spend_the_rest(search *s, ow_choices choices) {
+    push(s, &choices, &choices.resident_state, s->ample.resident_state, 1);
+    double price = finish(s, choices);
+    widen(s, &choices, &choices.slice_kib, 2 * s->ample.slice_kib, 0.02);
+    price = fmin(price, finish(s, choices));
+    keep_weights(s, &choices);
+    return fmin(price, finish(s, choices));
+}
+
+// A few experts more in the ring gain too little to tell, so every depth that fits is priced. The shallowest stays,
+// unless another is clearly better.
+static int32_t depth_for_experts(search *s, ow_choices choices) {
+    int32_t best = choices.ring_depth;
+    double best_price = try_choices(s, &choices).price;
+    while (s->job->forward->loop_count > 0 &&
+           (choices.ring_depth += ow_ceil_div(choices.ring_depth, 2)) <= DEEPEST_RING && fits_budget(s, &choices)) {
+        const double price = try_choices(s, &choices).price;
+        if (price < 0.995 * best_price) {
+            best = choices.ring_depth;
+            best_price = price;
+        }
+    }
+    return best;
+}
+
 // With several spans, a spilled activation is read again for every slice, so there large slices may be worth more
 // than fewer spills: `slices_first`. Returns the lowest price that it finds.
 static double spend(search *s, ow_choices choices, bool slices_first) {
@@ -217,12 +249,10 @@ static double spend(search *s, ow_choices choices, bool slices_first) {
     push(s, &choices, &choices.spilled, OW_MIN(choices.spilled, block_inputs), OW_MAX(choices.spilled / 64, 1));
     push(s, &choices, &choices.slice_kib, OW_MAX(choices.slice_kib, efficient_slice_kib(s->job)), 1024);
     widen(s, &choices, &choices.span_tiles, s->cuts.spans_per_pack, 0.02);
-    push(s, &choices, &choices.resident_state, s->ample.resident_state, 1);
-    double price = finish(s, choices);
-    widen(s, &choices, &choices.slice_kib, 2 * s->ample.slice_kib, 0.02);
-    price = fmin(price, finish(s, choices));
-    keep_weights(s, &choices);
-    return fmin(price, finish(s, choices));
+    const double price = spend_the_rest(s, choices);
+    const int32_t usual_depth = choices.ring_depth;
+    choices.ring_depth = depth_for_experts(s, choices);
+    return choices.ring_depth > usual_depth ? fmin(price, spend_the_rest(s, choices)) : price;
 }
 
 // Whether no way with these groups and spans could be clearly better than the best so far, in any memory.

@@ -29,7 +29,7 @@ ow_offload ow_layout_offload(const ow_layout *layout);
 // What the planner minimises: an update's seconds at usual rates, with its share of the job's answers, and with a
 // surcharge for using the disk.
 double ow_layout_price(const ow_layout *layout);
-// Its arithmetic, and that which would take as long as fetching and laying out the products' operands does.
-double ow_cost_work(const ow_cost *cost);
+// The bytes per second at which the disk just keeps up with compute.
+double ow_cost_needed_rate(const ow_cost *cost, double flops_per_second);
 // An estimate, for one of the layout's costs.
 double ow_cost_seconds(const ow_layout *layout, const ow_cost *cost, ow_rates rates);

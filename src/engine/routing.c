@@ -57,12 +57,12 @@ void ow_routing_sort(ow_routing_tables *tables, const ow_stage *stage, const ow_
     }
 }
 
-bool ow_routing_visits(const ow_routing_tables *tables, const ow_stage *stage, int32_t first, int32_t end,
-                       int32_t expert) {
-    bool visits = !stage->experts || stage->every_expert;
-    for (int32_t tile = first; !visits && tile < end; tile++) {
+bool ow_routing_chose(const ow_routing_tables *tables, const ow_stage *stage, int32_t first, int32_t end,
+                      int32_t expert) {
+    for (int32_t tile = first; tile < end; tile++) {
         const int32_t *starts = ow_routing_starts(tables, stage, tile);
-        visits = starts[expert + 1] > starts[expert];
+        if (starts[expert + 1] > starts[expert])
+            return true;
     }
-    return visits;
+    return false;
 }

@@ -13,10 +13,16 @@ typedef struct {
     int32_t first, end; // the tiles that they have
     int32_t spans;
     bool starts_update, ends_update;
+    int32_t guessed; // the first so many experts count as chosen, since they were read before the choices were known
 } run;
 
+static bool is_chosen(const ow_engine *engine, const ow_stage *stage, const run *on, int32_t expert) {
+    return !stage->order || expert < on->guessed ||
+           ow_routing_chose(&engine->routing, stage, on->first, on->end, expert);
+}
+
 static bool visits(const ow_engine *engine, const ow_stage *stage, const run *on, int32_t expert) {
-    return ow_routing_visits(&engine->routing, stage, on->first, on->end, expert);
+    return stage->every_expert || is_chosen(engine, stage, on, expert);
 }
 
 static ow_range range_of(const ow_engine *engine, const ow_loop_position *at, const ow_use *use) {
@@ -53,8 +59,9 @@ typedef struct {
     size_t count;
 } lease;
 
-// On the stage's rows (`per_span`), or on its weights. An expert that is not visited only keeps its place.
-static lease take(ow_engine *engine, const ow_loop_position *at, const run *on, bool per_span, ow_turn turn) {
+// On the stage's rows (`per_span`), or on its weights. An expert that is not visited only keeps its place, and so do
+// the frozen weights of one that is visited for its adapter's sake.
+static lease describe_lease(ow_engine *engine, const ow_loop_position *at, const run *on, bool per_span, ow_turn turn) {
     const ow_layout *layout = engine->layout;
     const ow_use *first = layout->uses + at->stage->first_use, *end = layout->uses + at->stage->end_use;
     lease taken = {per_span ? &engine->store->rows : &engine->store->weights,
@@ -62,13 +69,21 @@ static lease take(ow_engine *engine, const ow_loop_position *at, const run *on, 
     const int32_t each = per_span ? 1 : at->experts;
     for (const ow_use *use = first; use < end; use++) {
         for (ow_loop_position one = *at; use->per_span == per_span && one.expert < each; one.expert++) {
-            const bool used = per_span || visits(engine, at->stage, on, at->slice + one.expert);
+            const bool frozen = ow_used_as_stored(&layout->graph.values[use->value]);
+            const bool used = per_span || (frozen ? is_chosen : visits)(engine, at->stage, on, at->slice + one.expert);
             ow_range *range = &taken.ranges[taken.count++];
             *range = range_of(engine, &one, use);
             range->read = used && ow_use_reads(use, turn);
             range->write = used && ow_use_writes(use, turn);
         }
     }
+    return taken;
+}
+
+static lease take(ow_engine *engine, const ow_loop_position *at, const run *on, bool per_span, ow_turn turn) {
+    const ow_use *first = engine->layout->uses + at->stage->first_use, *end = engine->layout->uses + at->stage->end_use;
+    const lease taken = describe_lease(engine, at, on, per_span, turn);
+    const int32_t each = per_span ? 1 : at->experts;
     ow_ring_take(taken.ring, taken.ranges, taken.count);
     int32_t index = 0;
     for (const ow_use *use = first; use < end; use++)
@@ -137,6 +152,21 @@ static void next_span(const ow_engine *engine, bool reverse, ow_loop_position *a
     at->end = OW_MIN(at->first + size, places[tile].end);
 }
 
+static void set_flag(void *flag) {
+    *(bool *)flag = true;
+}
+
+// As ow_settle, but transfers that nothing waits for go on.
+static ow_status await_compute(ow_engine *engine, ow_phase phase, ow_error *error) {
+    ow_device *device = device_of(engine);
+    if (device->data_sheet || engine->store->weights.ahead == 0)
+        return ow_settle(engine, phase, OW_OK, error);
+    bool ran = false; // it stays so after a failure
+    device->call(device, set_flag, &ran);
+    const ow_status status = ow_await_event(engine, phase, device->record(device, OW_COMPUTE), error);
+    return status == OW_OK && ran ? OW_OK : ow_settle(engine, phase, status, error);
+}
+
 // The one place where the host waits within a pass: what is read next depends on the routers' choices.
 static ow_status sort_choices(ow_engine *engine, const ow_stage *stage, const run *on, ow_error *error) {
     ow_device *device = device_of(engine);
@@ -146,7 +176,7 @@ static ow_status sort_choices(ow_engine *engine, const ow_stage *stage, const ru
         ow_routing_entries(tables, stage, ow_rows_between(&engine->tiles, on->first, on->end)) * sizeof(float);
     char *on_device = engine->homes[stage->order].resident + before * sizeof(float);
     device->copy(device, OW_COMPUTE, &(ow_transfer){OW_TO_HOST, tables->choices, on_device, .bytes = bytes});
-    OW_TRY(ow_settle(engine, on->phase, OW_OK, error));
+    OW_TRY(await_compute(engine, on->phase, error));
     for (size_t i = 0; device->data_sheet && i < bytes / sizeof(float); i++) // a dry run's rows choose evenly
         tables->choices[i] = (float)(i % (size_t)stage->experts);
     ow_routing_sort(tables, stage, &engine->tiles, on->first, on->end);
@@ -183,17 +213,44 @@ static bool next_slice(const ow_engine *engine, const run *on, ow_loop_position 
     return at->slice < end;
 }
 
-static ow_status run_stage(ow_engine *engine, const ow_stage *stage, const run *on, ow_error *error) {
+// Begins to read the experts after the `last` slice that has been, as far as the ring has room.
+static void read_ahead(ow_engine *engine, const run *on, ow_loop_position *last) {
+    for (ow_loop_position at = *last; at.stage->order && next_slice(engine, on, &at); *last = at) {
+        const lease next = describe_lease(engine, &at, on, false, at.turn);
+        if (!ow_ring_read_ahead(next.ring, next.ranges, next.count))
+            return;
+    }
+}
+
+// So the disk works while the block's attention and router do.
+static void guess_experts(ow_engine *engine, run *on, ow_loop_position *last) {
+    const ow_stage *stage = last->stage;
+    const size_t choices =
+        ow_routing_entries(&engine->routing, stage, ow_rows_between(&engine->tiles, on->first, on->end));
+    if (!ow_nearly_all_chosen(stage, (int64_t)choices))
+        return;
+    on->guessed = stage->experts;
+    read_ahead(engine, on, last);
+    on->guessed = last->slice + last->experts;
+}
+
+static ow_status run_stage(ow_engine *engine, const ow_stage *stage, run spans, ow_error *error) {
+    run *on = &spans;
     ow_loop_position at = {
         stage, 0, {0, 0, on->starts_update, on->ends_update}, on->first, on->spans > 1 ? on->first : on->end};
-    if (stage->sorts)
+    ow_loop_position last_read = at;
+    if (stage->sorts) {
+        guess_experts(engine, on, &last_read);
         OW_TRY(sort_choices(engine, stage, on, error));
+    }
     for (ow_loop_position ahead = at; next_slice(engine, on, &ahead);)
         at.turn.count++;
     // A lone span's rows stay leased while the slices go by.
     const lease rows = on->spans == 1 ? take(engine, &at, on, true, (ow_turn){0, 1}) : (lease){0};
-    for (; next_slice(engine, on, &at); at.turn.index++)
+    for (; next_slice(engine, on, &at); at.turn.index++) {
+        read_ahead(engine, on, &last_read);
         OW_TRY(run_slice(engine, at, on, error));
+    }
     release(&rows);
     return OW_OK;
 }
@@ -209,7 +266,7 @@ static ow_status run_sweep(ow_engine *engine, const ow_stage *first, ow_error *e
                      !tiles || engine->batch.earlier_packs == 0,
                      !tiles || engine->batch.later_packs == 0};
     if (!first->swept)
-        return run_stage(engine, first, &all, error);
+        return run_stage(engine, first, all, error);
     ow_loop_position at = {first};
     for (int32_t span = 0; span < all.spans; span++) {
         next_span(engine, all.reverse, &at);
@@ -221,7 +278,7 @@ static ow_status run_sweep(ow_engine *engine, const ow_stage *first, ow_error *e
                          all.starts_update && span == 0,
                          all.ends_update && span + 1 == all.spans};
         for (const ow_stage *stage = first; stage < engine->layout->stages + first->end_of_sweep; stage++)
-            OW_TRY(run_stage(engine, stage, &one, error));
+            OW_TRY(run_stage(engine, stage, one, error));
     }
     return OW_OK;
 }
@@ -248,6 +305,7 @@ ow_status ow_enqueue_phase(ow_engine *engine, ow_phase phase, ow_error *error) {
     const ow_layout *layout = engine->layout;
     ow_device *device = device_of(engine);
     const int32_t first = layout->phase_starts[phase], end = layout->phase_starts[phase + 1];
+    ow_ring_drop_ahead(&engine->store->weights);
     engine->defers_squares = phase == OW_BACKWARD && engine->batch.later_packs == 0 && can_defer_squares(layout);
     for (int32_t s = first; s < end;) {
         OW_TRY(run_sweep(engine, &layout->stages[s], error));

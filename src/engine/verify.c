@@ -57,7 +57,8 @@ static void touch(checker *self, const ow_op *op, int operand, int32_t expert, b
     const uint64_t address = (uintptr_t)tensor->data + (uint64_t)(expert * spacing);
     const uint64_t bytes = (uint64_t)(tensor->rows * tensor->stride);
     const bool is_output = outputs >> operand & 1;
-    const bool is_idle = spacing && op->experts.starts[expert] == op->experts.starts[expert + 1];
+    const bool is_idle = spacing ? op->experts.starts[expert] == op->experts.starts[expert + 1]
+                                 : op->operand[0].rows == 0 && self->engine->layout->graph.values[id].role == OW_WEIGHT;
     if (!id || (!is_output && (is_idle || (op->kind == OW_OP_EMBED && op->attributes.embed.gathered))))
         return;
     if (writes_outputs && is_output)

@@ -19,6 +19,11 @@ const char *ow_within(ow_graph *graph, const char *module, const char *part) {
     return ow_name(graph, "%s.%s", module, part);
 }
 
+const char *ow_name_of_expert(ow_graph *graph, const char *name, int32_t expert) {
+    const char *mark = strchr(name, '#');
+    return mark ? ow_name(graph, "%.*s%d%s", (int)(mark - name), name, expert, mark + 1) : name;
+}
+
 void ow_begin_block(ow_graph *graph) {
     graph->block = ++graph->block_count;
 }
@@ -36,14 +41,13 @@ static ow_id emit(ow_graph *graph, ow_id like, int32_t cols, ow_node node) {
 // ---- Weights ----
 
 static ow_id weight(ow_graph *graph, const char *name, ow_value value) {
-    const char *mark = strchr(name, '#');
     value.role = OW_WEIGHT;
     value.name = name;
     value.block = graph->block;
     value.experts = graph->loop.experts;
     const ow_id id = ow_graph_add_value(graph, value);
-    for (int32_t e = 0; id && mark && e < value.experts; e++)
-        graph->values[id + e].name = ow_name(graph, "%.*s%d%s", (int)(mark - name), name, e, mark + 1);
+    for (int32_t e = 0; id && e < value.experts; e++)
+        graph->values[id + e].name = ow_name_of_expert(graph, name, e);
     return id;
 }
 

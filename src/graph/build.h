@@ -9,6 +9,9 @@ const char *ow_name(ow_graph *graph, const char *format, ...) OW_PRINTF(2, 3);
 // "module.part"
 const char *ow_within(ow_graph *graph, const char *module, const char *part);
 
+// The name with the expert's number in place of its "#", if it has one.
+const char *ow_name_of_expert(ow_graph *graph, const char *name, int32_t expert);
+
 // Call before each of the model's blocks, and before what follows the last.
 void ow_begin_block(ow_graph *graph);
 void ow_begin_exit(ow_graph *graph);

@@ -166,6 +166,19 @@ static void hoist_over_layers(ow_graph *graph) {
     }
 }
 
+static ow_id add_factor(ow_graph *graph, ow_value factor) {
+    factor.experts = graph->loop.experts;
+    const ow_id id = ow_graph_add_value(graph, factor);
+    for (int32_t e = 0; id && e < factor.experts; e++) {
+        ow_value *own = &graph->values[id + e];
+        own->name = ow_name_of_expert(graph, factor.name, e);
+        own->block = graph->block;
+        own->source.offset += (uint64_t)e * (uint64_t)factor.rows * ow_row_bytes(factor.source.dtype, factor.cols);
+        own->source.key = ow_mix(factor.source.key, (uint64_t)e);
+    }
+    return id;
+}
+
 static void adapt_node(ow_graph *graph, ow_node node, size_t index, void *context) {
     const adapting *state = context;
     ow_adaptation *lora = &state->adaptations[index];
@@ -179,13 +192,20 @@ static void adapt_node(ow_graph *graph, ow_node node, size_t index, void *contex
     ow_value b = {OW_WEIGHT, OW_F32, ow_layer_outputs(&base), lora->rank, .name = lora->b_name, .source = lora->b};
     a.adapter = b.adapter = true;
     a.trainable = b.trainable = state->trainable && !lora->frozen;
+    if (lora->shares_a) {
+        lora->a_id = lora[-1].a_id;
+        node.operand[OW_LINEAR_U] = graph->nodes[graph->node_count - 1].operand[OW_LINEAR_U];
+        node.operand[OW_LINEAR_B] = lora->b_id = add_factor(graph, b);
+        ow_graph_add_node(graph, node);
+        return;
+    }
 
     ow_id x = node.operand[head ? OW_HEAD_X : OW_LINEAR_X];
     ow_node down = {OW_OP_LINEAR, .attributes = {.scale = lora->scale}};
     down.operand[OW_LINEAR_X] = lora->dropout > 0 ? dropped(graph, x, lora->dropout, node.module) : x;
-    down.operand[OW_LINEAR_W] = lora->a_id = ow_graph_add_value(graph, a);
+    down.operand[OW_LINEAR_W] = lora->a_id = add_factor(graph, a);
     down.operand[OW_LINEAR_Y] = ow_graph_add_rows(graph, x, lora->rank);
-    lora->b_id = ow_graph_add_value(graph, b);
+    lora->b_id = add_factor(graph, b);
     if (base.transposed) {
         adapt_transposed(graph, node, down, lora->b_id);
         return;

@@ -23,10 +23,12 @@ typedef struct {
     ow_source a, b;
     const char *a_name, *b_name;
     const char *target; // what PEFT calls the layer: its module, or else its parameter
+    bool shares_a;      // it has the A, the rank and the scale of the layer just before it, which reads the same rows
     ow_id a_id, b_id;   // set by ow_graph_adapt
 } ow_adaptation;
 
-// `adaptations` has an entry for each node, and only those of nodes with a module may have a rank.
+// `adaptations` has an entry for each node, and only those of products with a weight may have a rank. In an expert
+// loop every expert gets an A and a B: their names have a "#" for its number, and their sources hold them end to end.
 void ow_graph_adapt(ow_graph *graph, ow_adaptation *adaptations, bool trainable);
 
 // The same for a second adapter, whose nodes are `training_only`. Its matrices stay as they are stored, like the

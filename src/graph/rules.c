@@ -30,18 +30,25 @@ typedef struct {
     ow_id factor; // dy as its products read it
 } layer_back;
 
+// As an expert's gate and up do.
+static bool share_adapter_input(const ow_node *layer, const ow_node *other) {
+    return layer->kind == OW_OP_LINEAR && layer->operand[OW_LINEAR_U] &&
+           layer->operand[OW_LINEAR_U] == other->operand[OW_LINEAR_U];
+}
+
 // With bf16 activations the time goes to passes over rows. So layers on the same rows go backward as one, and like
-// products of theirs lie together, where a GPU makes one pass for them. Last first, as the walk would take them.
+// products of theirs lie together, where a GPU makes one pass for them. Layers that share a u always do, so that its
+// gradient is summed before A's is made. Last first, as the walk would take them.
 static int take_siblings(ow_walk *w, size_t index, layer_back layers[MOST_SIBLINGS]) {
     const ow_node *last = &w->graph->nodes[index];
     const bool groups = last->attributes.bf16_adapter && ow_is_sibling_layer(last, last) && !last->loop.experts;
     int count = 0;
-    for (size_t n = index + 1; n-- > 0 && count < (groups ? MOST_SIBLINGS : 1);) {
+    for (size_t n = index + 1; n-- > 0 && count < MOST_SIBLINGS;) {
         const ow_node *node = &w->graph->nodes[n];
         ow_fact *y = &w->facts[node->operand[OW_LINEAR_Y]];
         if (count > 0 && node->reference)
             continue;
-        if (count > 0 && !(ow_is_sibling_layer(node, last) && y->gradient))
+        if (count > 0 && !((groups ? ow_is_sibling_layer(node, last) : share_adapter_input(node, last)) && y->gradient))
             break;
         layers[count++] = (layer_back){*node, w->graph->nodes[w->facts[node->operand[OW_LINEAR_U]].producer],
                                        y->gradient, .factor = y->gradient};
@@ -77,26 +84,31 @@ static void emit_adapter_gradients(ow_walk *w, layer_back *layers, int count) {
             ow_need(w, layer->down.operand[OW_LINEAR_X]);
             ow_need(w, u);
         }
-        layer->du = ow_graph_add_node(w->graph, (ow_node){OW_OP_LINEAR_BACK, .attributes = layer->down.attributes,
-                                                          .operand = {ow_rows_like(w, u), layer->factor, b}});
+        const bool adds = layer > layers && share_adapter_input(&layer->node, &layer[-1].node);
+        layer->du = ow_graph_add_node(
+            w->graph, (ow_node){OW_OP_LINEAR_BACK, .add = adds, .attributes = layer->down.attributes,
+                                .operand = {adds ? layer[-1].du : ow_rows_like(w, u), layer->factor, b}});
+        if (adds)
+            layer[-1].du = 0;
         if (bf16)
             emit_up_gradient(w, layer);
     }
     for (const layer_back *layer = layers; layer < layers + count; layer++) {
         if (layer->du)
             emit_down_gradient(w, &layer->down, layer->du);
-        if (layer->du && !bf16)
+        if (layer->node.operand[OW_LINEAR_U] && !bf16)
             emit_up_gradient(w, layer);
     }
 }
 
-// Weight gradients come first, so that the input is dead before its gradient needs room. A lone layer's product takes
-// its adapter's du A as extra depth; those of siblings begin the sum together.
+// Weight gradients come first, so that the input is dead before its gradient needs room. Where there is one du A, a
+// product takes it as extra depth; those of siblings begin the sum together.
 static void linear_back(ow_walk *w, size_t index) {
     layer_back layers[MOST_SIBLINGS] = {0};
     const int count = take_siblings(w, index, layers);
     const ow_id x = layers->node.operand[OW_LINEAR_X];
-    const bool folded = count == 1 && layers->node.operand[OW_LINEAR_U] && layers->down.operand[OW_LINEAR_X] == x;
+    const bool folded =
+        share_adapter_input(&layers[count - 1].node, &layers->node) && layers->down.operand[OW_LINEAR_X] == x;
     for (layer_back *layer = layers; layer < layers + count; layer++)
         round_factor(w, layer);
     emit_adapter_gradients(w, layers, count);
@@ -113,7 +125,7 @@ static void linear_back(ow_walk *w, size_t index) {
         ow_emit_into(w, x,
                      (ow_node){OW_OP_LINEAR_BACK, .attributes = layer->node.attributes,
                                .operand = {0, layer->factor, layer->node.operand[OW_LINEAR_W], folded ? layer->du : 0,
-                                           folded ? layer->down.operand[OW_LINEAR_W] : 0}});
+                                           folded && layer->du ? layer->down.operand[OW_LINEAR_W] : 0}});
         ow_hand_over(w, layer->node.operand[OW_LINEAR_RESIDUAL], layer->dy);
     }
 }

@@ -189,6 +189,16 @@ typedef struct {
     const char *why;
 } exclusion;
 
+static bool targets_experts(const ow_options *options) {
+    for (const char *next = options->targets; next && *next; next += strspn(next, ", ")) {
+        const size_t length = strcspn(next, ", ");
+        if (length == strlen("experts") && strncmp(next, "experts", length) == 0)
+            return true;
+        next += length;
+    }
+    return false;
+}
+
 const char *ow_option_obstacle(const ow_options *options, const char *name) {
     const bool full = options->method == OW_METHOD_FULL, grpo = options->objective == OW_OBJECTIVE_GRPO;
     const bool scores = ow_options_score(options), evaluates = options->command == OW_EVAL,
@@ -252,13 +262,16 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
         {full, {"train-embeddings"}, "with --method full, which trains them anyway"},
         {options->temperature == 0, {"top-p"}, "with --temperature 0, which always takes the likeliest token"},
         {options->batch_tokens > 0, {"batch-size"}, "with --batch-tokens: each of them sets the size of an update"},
-        {full, {"rank", "alpha", "targets", "dropout", "adapter"}, "with --method full, which has no adapter"},
+        {full,
+         {"rank", "alpha", "targets", "expert-rank", "dropout", "adapter"},
+         "with --method full, which has no adapter"},
         {full && options->quantize != OW_QUANTIZE_NONE,
          {"quantize"},
          "with --method full: only frozen weights can be quantized"},
         {options->adapter != NULL,
-         {"rank", "alpha", "targets"},
+         {"rank", "alpha", "targets", "expert-rank"},
          "with --adapter, which brings its own ranks, alphas and targets"},
+        {!targets_experts(options), {"expert-rank"}, "without `experts` among --targets"},
         {options->device && strcmp(options->device, "cpu") == 0,
          {"device-memory"},
          "on the CPU, whose memory --memory caps"},

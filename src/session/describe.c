@@ -43,11 +43,15 @@ static void describe_model(const ow_session *session, const ow_adapter *adapter,
                      !trains[OW_HEAD]       ? "the embedding is"
                      : trains[OW_EMBEDDING] ? "the embedding and the head are"
                                             : "the head is");
+    bool adapts_experts = false;
+    for (int32_t i = 0; i < adapter->layers; i++)
+        adapts_experts |= adapter->adapted[i].experts > 0;
     if (experts > 0)
         ow_text_addf(text, "; a token uses %d of a block's %d experts%s", chosen, experts,
                      !session->job.trains ? ""
                      : session->job.full  ? ", which are trained"
-                                          : ", which stay frozen and take no adapter");
+                     : adapts_experts     ? ", which each take an adapter"
+                                          : ", which stay frozen unless --targets names `experts`");
     ow_text_add(text, "\n");
 }
 

@@ -188,7 +188,8 @@ static ow_status choose_trained(ow_pretrained *self, ow_error *error) {
                                      ow_options_train(options),
                                      name,
                                      options->train_embeddings,
-                                     .strength = &options->strength};
+                                     .strength = &options->strength,
+ .expert_rank = (int32_t)options->expert_rank};
     return ow_adapter_attach(&self->model, &lora, self->report, &self->adapter, error);
 }
 

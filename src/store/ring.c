@@ -3,6 +3,9 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 
+// More would fill the upload queue, and so block the caller, who has operations to enqueue.
+enum { MOST_COMMANDS_AHEAD = 768, WAITS_IN_A_LOAD = 3 };
+
 size_t ow_ring_room(size_t bytes) {
     return ow_round_up(bytes, OW_PAGE) + OW_PAGE;
 }
@@ -19,7 +22,12 @@ static ow_slot *slot_at(ow_ring *ring, uint64_t number) {
     return &ring->slots[number % OW_RING_SLOTS];
 }
 
-// Places a new slot after the newest, or at the start, and retires every slot up to the last that it overlaps.
+static uint64_t leased_slot(const ow_ring *ring) {
+    return ring->next_slot - 1 - ring->ahead;
+}
+
+// Places a new slot after the newest, or at the start, and retires every slot up to the last that it overlaps. NULL if
+// one of those is yet to be leased.
 static ow_slot *open_slot(ow_ring *ring, size_t bytes) {
     size_t start = ring->next_slot > 0 ? slot_at(ring, ring->next_slot - 1)->end : 0;
     if (start + bytes > ring->bytes)
@@ -28,6 +36,8 @@ static ow_slot *open_slot(ow_ring *ring, size_t bytes) {
     for (uint64_t number = ring->oldest_slot; number < ring->next_slot; number++)
         if (slot_at(ring, number)->start < start + bytes && start < slot_at(ring, number)->end)
             keep_from = number + 1;
+    if (keep_from > ring->next_slot - ring->ahead)
+        return NULL;
     for (; ring->oldest_slot < keep_from; ring->oldest_slot++) {
         const ow_slot *old = slot_at(ring, ring->oldest_slot);
         ring->retired.computed = later(ring->retired.computed, old->computed);
@@ -88,23 +98,47 @@ static void forward(ow_ring *ring, const ow_range *range, const ow_recent_write 
     slot_at(ring, write->slot)->computed = device->record(device, OW_COMPUTE);
 }
 
-void ow_ring_take(ow_ring *ring, ow_range *ranges, size_t count) {
-    if (count == 0)
-        return;
+static void place_ranges(const ow_ring *ring, const ow_slot *slot, ow_range *ranges, size_t count) {
+    char *place = ring->memory + slot->start;
+    for (ow_range *range = ranges; range < ranges + count; range++) {
+        range->data = place + (range->rows ? 0 : ow_read_lead(ring->device, range->offset));
+        place += ow_ring_room(total_bytes(range));
+    }
+}
+
+bool ow_ring_read_ahead(ow_ring *ring, ow_range *ranges, size_t count) {
     ow_device *device = ring->device;
     size_t room = 0;
     for (size_t i = 0; i < count; i++)
         room += ow_ring_room(total_bytes(&ranges[i]));
-    char *place = ring->memory + open_slot(ring, room)->start;
+    ow_slot *slot =
+        count > 0 && ring->ahead * (count + WAITS_IN_A_LOAD) < MOST_COMMANDS_AHEAD ? open_slot(ring, room) : NULL;
+    if (!slot)
+        return false;
+    place_ranges(ring, slot, ranges, count);
     device->wait(device, ring->upload, ring->retired.computed);
     device->wait(device, ring->upload, later(ring->retired.written, ring->forgotten));
-    for (ow_range *range = ranges; range < ranges + count; range++) {
-        range->data = place + (range->rows ? 0 : ow_read_lead(device, range->offset));
-        place += ow_ring_room(total_bytes(range));
+    for (const ow_range *range = ranges; range < ranges + count; range++)
         if (range->read && range->bytes > 0 && !forwardable(ring, range))
             upload(ring, range);
-    }
-    device->wait(device, OW_COMPUTE, device->record(device, ring->upload));
+    slot->loaded = device->record(device, ring->upload);
+    ring->ahead++;
+    return true;
+}
+
+void ow_ring_drop_ahead(ow_ring *ring) {
+    ring->ahead = 0;
+}
+
+void ow_ring_take(ow_ring *ring, ow_range *ranges, size_t count) {
+    if (count == 0)
+        return;
+    if (ring->ahead == 0)
+        ow_ring_read_ahead(ring, ranges, count);
+    ring->ahead--;
+    const ow_slot *slot = slot_at(ring, leased_slot(ring));
+    place_ranges(ring, slot, ranges, count);
+    ring->device->wait(ring->device, OW_COMPUTE, slot->loaded);
     for (const ow_range *range = ranges; range < ranges + count; range++) {
         const ow_recent_write *write = range->read ? forwardable(ring, range) : NULL;
         if (write)
@@ -121,7 +155,7 @@ static void write_back(ow_ring *ring, const ow_range *range, ow_slot *slot) {
     slot->written = device->record(device, OW_DOWNLOAD);
     ow_recent_write *write = &ring->recent[ring->write_count++ % OW_RING_RECENT];
     ring->forgotten = write->written;
-    *write = (ow_recent_write){range->file,  range->write_offset, ring->next_slot - 1,
+    *write = (ow_recent_write){range->file,  range->write_offset, leased_slot(ring),
                                range->bytes, range->data,         slot->written};
     ring->bytes_out += range->bytes;
 }
@@ -129,7 +163,7 @@ static void write_back(ow_ring *ring, const ow_range *range, ow_slot *slot) {
 void ow_ring_release(ow_ring *ring, const ow_range *ranges, size_t count) {
     if (count == 0)
         return;
-    ow_slot *slot = slot_at(ring, ring->next_slot - 1);
+    ow_slot *slot = slot_at(ring, leased_slot(ring));
     slot->computed = ring->device->record(ring->device, OW_COMPUTE);
     for (const ow_range *range = ranges; range < ranges + count; range++)
         if (range->write && range->bytes > 0)

@@ -2,7 +2,8 @@
 //
 // The caller takes a lease on the ranges that its next operations use, enqueues those operations, and releases the
 // lease. Neither call waits: they enqueue transfers, and events that order them. So reads run ahead of compute by as
-// much as the ring holds, and write-backs trail behind it.
+// much as the ring holds, and write-backs trail behind it. A caller that will have to wait itself can have leases read
+// ahead before it takes them.
 //
 // Invariants:
 // 1. A ring has one lease at a time, in one contiguous slot. Slots are reused oldest first.
@@ -26,7 +27,7 @@ typedef struct {
 
 typedef struct {
     size_t start, end;
-    ow_event computed, written;
+    ow_event loaded, computed, written;
 } ow_slot;
 
 // A write-back whose bytes may still lie in their slot.
@@ -52,6 +53,7 @@ typedef struct {
     uint64_t bytes_in, bytes_gathered, bytes_out;
     ow_slot slots[OW_RING_SLOTS];
     uint64_t oldest_slot, next_slot;
+    uint64_t ahead;  // how many of the newest slots were read ahead, and are yet to be leased
     ow_slot retired; // the latest events of all slots before the oldest
     ow_recent_write recent[OW_RING_RECENT];
     uint64_t write_count;
@@ -64,3 +66,10 @@ size_t ow_ring_room(size_t bytes);
 // The ranges' room must not exceed the ring. Later operations on the compute queue find their bytes at `data`.
 void ow_ring_take(ow_ring *ring, ow_range *ranges, size_t count);
 void ow_ring_release(ow_ring *ring, const ow_range *ranges, size_t count);
+
+// Begins the reads of a later lease, unless those that are ahead already leave no room. Such leases must be the next
+// to be taken, in order, and none may read what one before it writes. Call it between leases, if the ring does not
+// forward.
+bool ow_ring_read_ahead(ow_ring *ring, ow_range *ranges, size_t count);
+// For a caller that was interrupted, and will not take them.
+void ow_ring_drop_ahead(ow_ring *ring);

@@ -111,7 +111,8 @@ CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
     "mistral": ("mistral", torch.bfloat16, {"sliding_window": 19}, {}),
     "qwen2": ("qwen2", torch.bfloat16, {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}, {}),
     "qwen3_yarn": ("qwen3", torch.bfloat16, {"rope_parameters": YARN}, {}),
-    "qwen3_moe": ("qwen3_moe", torch.float32, EXPERTS, TABLES),
+    "qwen3_moe": ("qwen3_moe", torch.float32, EXPERTS, TABLES | {"target_modules": r".*self_attn\.._proj"}),
+    "qwen3_moe_lora_on_experts": ("qwen3_moe", torch.bfloat16, EXPERTS, {}),  # to PEFT, all-linear has them and routers
     "qwen3_5": ("qwen3_5_text", torch.float32, DELTA_NET, {}),
     "qwen3_5_moe": (
         "qwen3_5_moe_text",
@@ -126,6 +127,12 @@ CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
     "phi3": ("phi3", torch.bfloat16, LONGROPE, {}),
     "gpt2": ("gpt2", torch.float32, {"n_inner": 28, "scale_attn_by_inverse_layer_idx": True}, {}),
     "gpt_oss": ("gpt_oss", torch.float32, {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 19}, {}),
+    "gpt_oss_lora_on_experts": (
+        "gpt_oss",
+        torch.bfloat16,
+        {"num_local_experts": 3, "num_experts_per_tok": 2, "intermediate_size": 10},
+        {"target_modules": ["o_proj"], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]},
+    ),
 }
 
 # One step of SGD changes each weight by its gradient. The rate is large so that rounding the result hides little.
@@ -243,7 +250,7 @@ def train(case: Path, name: str, options: Settings, records: list[Record]) -> Se
         optimizer.zero_grad()
     trained = get_peft_model_state_dict(model, save_embedding_layers=False) if lora else as_stored(model)
     save_file(
-        {key: weight.detach() for key, weight in trained.items() if "base_layer" not in key},
+        {key: weight.detach() for key, weight in trained.items() if not key.endswith("base_layer.weight")},
         case / f"{name}.safetensors",
     )
     return {"options": {key: str(value) for key, value in options.items()}, "updates": updates}
@@ -273,8 +280,9 @@ def main() -> None:
         torch.manual_seed(0)
         save_model(case / "model", model_type, dtype, config)
         save_adapter(case, adapter_config)
+        runs = {run: options for run, options in RUNS.items() if "lora" in run or "lora" not in name}
         expected = {
-            "runs": {run: train(case, run, options, records) for run, options in RUNS.items()},
+            "runs": {run: train(case, run, options, records) for run, options in runs.items()},
             "prompt": PROMPT,
             "greedy_tokens": greedy_tokens(load(case, with_adapter=True)),
         }

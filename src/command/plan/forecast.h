@@ -32,6 +32,16 @@ ow_status ow_measure_transfers(const ow_session *session, ow_rates *rates, ow_er
 ow_status ow_forecast_run(const ow_task *task, const ow_layout *layout, ow_precision precision, int64_t growth,
                           ow_forecast *forecast, ow_error *error);
 
+// pace.c. An update reads the same weights however many tokens it has, so from some size on the disk keeps up
+// with compute. This is that size for a fast SSD, under the run's caps.
+typedef struct {
+    bool applies;   // weights stream from the disk, once for all of an update's tokens
+    int64_t tokens; // 0 if memory holds too few at a time
+} ow_pace;
+
+ow_status ow_find_pace(const ow_task *task, const ow_forecast *forecast, ow_pace *pace, ow_error *error);
+void ow_explain_pace(ow_pace pace, ow_text *text);
+
 // advice.c. If the run would take a day or more, or would wait for transfers, this plans it again with other options,
 // and appends the few that shorten it most.
 ow_status ow_advise(const ow_task *task, const ow_forecast *forecast, ow_text *text, ow_error *error);

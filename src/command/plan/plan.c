@@ -17,13 +17,11 @@ typedef struct {
     uint64_t peak;
     ow_caps minimum;
     ow_forecast time;
+    ow_pace pace;
 } findings;
 
-// The rate at which the disk just keeps up with compute.
 static double needed_rate(const findings *f) {
-    const ow_cost *cost = &f->time.cost;
-    const uint64_t moved = cost->bytes_in + cost->bytes_out + cost->spill_in + cost->spill_out;
-    return (double)(moved - OW_MAX(cost->step_bytes, cost->pinned_bytes)) / f->time.compute_seconds;
+    return ow_cost_needed_rate(&f->time.cost, f->time.rates.flops_per_second);
 }
 
 static void explain_sampling(const ow_session *session, const findings *f, ow_text *text) {
@@ -104,6 +102,7 @@ static void explain_in_words(const ow_task *task, const findings *f, ow_text *te
     ow_text_addf(text, "disk: needs %s/s to keep up, and %s %s/s\n", ow_size_label((uint64_t)needed_rate(f)).text,
                  task->pretrained.has_weights ? "reads" : "is assumed to read",
                  ow_size_label((uint64_t)f->time.rates.bytes_per_second).text);
+    ow_explain_pace(f->pace, text);
     if (session->device->data_sheet)
         explain_counts(f, text);
     explain_time(task, &f->time, text);
@@ -221,6 +220,8 @@ static void explain_in_json(const ow_task *task, const findings *f, ow_text *tex
                  (unsigned long long)layout->sizes.scratch_bytes, (unsigned long long)f->time.cost.bytes_in,
                  (unsigned long long)f->time.cost.bytes_out,
                  (unsigned long long)f->time.cost.spill_in + f->time.cost.spill_out);
+    if (f->pace.tokens > 0)
+        ow_text_addf(text, "\"compute_bound_tokens\": %lld, ", (long long)f->pace.tokens);
     ow_text_addf(text, "\"output_bytes\": %llu, ", (unsigned long long)output_bytes(task));
     if (task->data.stream)
         ow_text_addf(text, "\"run_seconds\": %s, ", ow_decimal(ow_run_seconds(&f->time), 6).text);
@@ -252,6 +253,7 @@ ow_status ow_explain_plan(ow_task *task, ow_error *error) {
     OW_TRY(ow_session_minimum(session, &f.minimum, error));
     OW_TRY(ow_measure_transfers(session, &f.time.rates, error));
     OW_TRY(ow_forecast_run(task, &session->layout, session->precision, 1, &f.time, error));
+    OW_TRY(ow_find_pace(task, &f.time, &f.pace, error));
     OW_SCOPED(ow_text_free) ow_text text = {0};
     (session->options->json ? explain_in_json : explain_in_words)(task, &f, &text);
     if (!session->options->json) {

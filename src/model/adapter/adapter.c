@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "graph/build.h"
+#include "model/adapter/experts.h"
 #include "model/adapter/peft_config.h"
 #include "model/adapter/stored.h"
 #include "model/name_pattern.h"
@@ -16,17 +17,23 @@ static const char *last_part(const char *module) {
 
 // ---- A new adapter ----
 
-// As in PEFT, a target is a module's whole name or its last parts.
-static bool is_target(const char *module, const char *target) {
-    size_t rest = strlen(module) - strlen(target);
-    return ow_ends_with(module, target) && (rest == 0 || module[rest - 1] == '.');
-}
-
 static bool list_once(json_t *names, const char *name) {
     for (size_t i = 0; i < json_array_size(names); i++)
         if (strcmp(json_string_value(json_array_get(names, i)), name) == 0)
             return true;
     return json_array_append_new(names, json_string(name)) == 0;
+}
+
+// In a mixture of experts, PEFT takes a bare "up_proj" to mean the experts too. With its parent's name it does not.
+static const char *listed_name(const ow_graph *graph, const char *module, const char *target) {
+    const char *name = last_part(module);
+    const bool of_mlp =
+        strcmp(target, "gate_proj") == 0 || strcmp(target, "up_proj") == 0 || strcmp(target, "down_proj") == 0;
+    if (graph->loop_count == 0 || !of_mlp || name == module)
+        return target;
+    for (name--; name > module && name[-1] != '.';)
+        name--;
+    return name;
 }
 
 static ow_status refuse_target(const ow_graph *graph, const char *target, ow_error *error) {
@@ -38,7 +45,8 @@ static ow_status refuse_target(const ow_graph *graph, const char *target, ow_err
     for (size_t i = 0; i < json_array_size(names); i++)
         ow_text_addf(&known, "%s, ", json_string_value(json_array_get(names, i)));
     ow_error_set(error, "--targets: the model has no linear layer named '%s'%s; choose among %sor all-linear", target,
-                 graph->loop_count > 0 ? " but in experts, which take no adapter" : "", known.data ? known.data : "");
+                 graph->loop_count > 0 ? " but in experts, which the target `" OW_EXPERTS_TARGET "` adapts" : "",
+                 known.data ? known.data : "");
     ow_text_free(&known);
     json_decref(names);
     return OW_REFUSED;
@@ -51,10 +59,10 @@ static ow_status mark_target(const ow_graph *graph, const char *target, int32_t 
     bool found = false;
     for (size_t n = 0; n < graph->node_count; n++) {
         const ow_node *node = &graph->nodes[n];
-        if (!node->module || !(all ? node->block <= graph->block_count : is_target(node->module, target)))
+        if (!node->module || !(all ? node->block <= graph->block_count : ow_is_target(node->module, target)))
             continue;
         adaptations[n].rank = rank;
-        if (!list_once(names, all ? last_part(node->module) : target))
+        if (!list_once(names, listed_name(graph, node->module, all ? last_part(node->module) : target)))
             return ow_out_of_memory(error);
         found = true;
     }
@@ -101,7 +109,9 @@ static ow_status start_afresh(ow_model *model, const ow_adapter_options *options
     for (const char *next = options->targets + strspn(options->targets, ", "); *next; next += strspn(next, ", ")) {
         size_t length = strcspn(next, ", ");
         const char *target = ow_name(graph, "%.*s", (int)length, next);
-        ow_status status = mark_target(graph, target, options->rank, adaptations, names, error);
+        ow_status status = !model->is_diffusion && strcmp(target, OW_EXPERTS_TARGET) == 0
+                               ? ow_target_experts(graph, options, adaptations, adapter->config, error)
+                               : mark_target(graph, target, options->rank, adaptations, names, error);
         if (status == OW_REFUSED && model->is_diffusion && mark_by_part(graph, target, options->rank, adaptations))
             status = list_once(names, target) ? OW_OK : ow_out_of_memory(error);
         OW_TRY(status);
@@ -112,15 +122,16 @@ static ow_status start_afresh(ow_model *model, const ow_adapter_options *options
         if (lora->rank == 0)
             continue;
         // PEFT's start: A is Kaiming-uniform and B is zero, so that the adapter changes nothing yet.
-        lora->scale = (float)(options->alpha / options->rank);
+        lora->scale = graph->nodes[n].module ? (float)(options->alpha / options->rank) : lora->scale;
         const ow_value *weight = &graph->values[ow_layer_weight(&graph->nodes[n])];
         lora->a.bound = 1 / sqrtf((float)ow_layer_inputs(weight));
-        if (weight->transposed)
+        if (weight->transposed && !weight->experts)
             json_object_set(adapter->config, "fan_in_fan_out", json_true());
         lora->a.key = ow_hash(ow_mix(options->seed, OW_FOR_INIT), lora->a_name, strlen(lora->a_name));
     }
     if (json_array_size(names) == 0)
-        return refuse_target(graph, options->targets, error);
+        return json_object_get(adapter->config, "target_parameters") ? OW_OK
+                                                                     : refuse_target(graph, options->targets, error);
     return !model->multimodal || confine_to_text(adapter->config) ? OW_OK : ow_out_of_memory(error);
 }
 
@@ -157,6 +168,8 @@ static ow_status attach(ow_model *model, const ow_adapter_options *options, ow_a
     const size_t nodes = graph->node_count;
     const char *key = model->is_diffusion ? OW_IMAGE_ADAPTER_KEY : OW_ADAPTER_KEY;
     for (size_t n = 0; n < nodes; n++) {
+        if (!model->is_diffusion)
+            ow_name_parameter(graph, &graph->nodes[n], &adaptations[n]);
         if (!graph->nodes[n].module)
             continue;
         adaptations[n].target = graph->nodes[n].module;
@@ -183,7 +196,8 @@ static ow_status attach(ow_model *model, const ow_adapter_options *options, ow_a
     for (size_t n = 0; n < nodes; n++)
         if (adaptations[n].rank > 0)
             adapter->adapted[adapter->layers++] = (ow_adapted_layer){
-                ow_layer_weight(&graph->nodes[n]), .scale = adaptations[n].scale, .module = adaptations[n].target};
+                ow_layer_weight(&graph->nodes[n]), .scale = adaptations[n].scale, .module = adaptations[n].target,
+                .experts = graph->nodes[n].loop.experts, .shares_a = adaptations[n].shares_a};
     ow_graph_adapt(graph, adaptations, options->trainable);
     ow_adapted_layer *layer = adapter->adapted;
     for (size_t n = 0; n < nodes; n++) {
@@ -211,9 +225,13 @@ ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, 
                 "the adapter's keys will lack \"language_model\", as the GGUF file does; if the original model is "
                 "multimodal, vLLM and PEFT would ignore them there, until `oneway export --format peft --model "
                 "ORIGINAL` renames them");
+    const bool has_parameters = json_array_size(json_object_get(adapter->config, "target_parameters")) > 0;
+    if (has_parameters && options->dropout > 0)
+        ow_note(report, "experts and routers take no --dropout, and the adapter's config will give it as 0, since PEFT "
+                        "would refuse any other");
     json_t *base = json_string(options->base_name); // NULL for a path that is not UTF-8
     if (json_object_set_new(adapter->config, "base_model_name_or_path", base ? base : json_null()) != 0 ||
-        json_object_set_new(adapter->config, "lora_dropout", json_real(options->dropout)) != 0)
+        json_object_set_new(adapter->config, "lora_dropout", json_real(has_parameters ? 0 : options->dropout)) != 0)
         return ow_out_of_memory(error);
     return OW_OK;
 }

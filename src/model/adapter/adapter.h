@@ -21,6 +21,7 @@ typedef struct {
     const char *base_name; // what the user called the model
     bool train_embeddings;
     const double *strength; // NULL, or what a diffusion transformer's stored adapter is multiplied by
+    int32_t expert_rank; // 0 for the default
 } ow_adapter_options;
 
 // A layer whose matrix W[N,K] counts as W + scale * B A, with A[rank,K] and B[N,rank]; or, where W is stored
@@ -28,7 +29,9 @@ typedef struct {
 typedef struct {
     ow_id weight, a, b;
     float scale;
-    const char *module;
+    const char *module; // or its parameter: see experts.h
+    int32_t experts;    // not 0: the three ids are the first expert's
+    bool shares_a;      // it is an up, and the layer before it the gate with the same A
 } ow_adapted_layer;
 
 // What an adapter may hold whole, in place of the model's own: PEFT's modules_to_save.
@@ -41,8 +44,9 @@ static inline ow_id ow_table_weight(const ow_model *model, ow_table table) {
 // A zeroed adapter is none.
 typedef struct {
     ow_weights start;
-    json_t *config;            // what adapter_config.json is to hold
-    ow_adapted_layer *adapted; // `layers` of them
+    json_t *config;                  // what adapter_config.json is to hold
+    struct ow_expert_window *window; // in `start`'s arena, or NULL
+    ow_adapted_layer *adapted;       // `layers` of them
     int32_t layers;
     uint64_t parameters; // of those layers
     bool holds[OW_TABLE_COUNT], trains[OW_TABLE_COUNT];

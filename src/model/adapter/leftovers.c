@@ -3,6 +3,8 @@
 
 #include "base/numbers.h"
 
+#include <ctype.h>
+
 // Whether the tensor is of a LoRA beside a multimodal model's text model, as on its vision tower.
 static bool is_beside_text(const char *name) {
     static const char *const parts[] = {"vision", "visual", "audio", "multi_modal"};
@@ -38,13 +40,17 @@ static ow_status refuse_if_trained(const ow_stored_tensor *tensor, ow_error *err
 
 static ow_status refuse_stray(const ow_stored_tensor *tensor, ow_error *error) {
     const char *path = ow_file_path(tensor->file), *name = tensor->name;
-    const char *place = strstr(name, ".lora_embedding_") ? "the embedding"
-                        : strstr(name, ".experts.")      ? "experts"
-                                                         : NULL;
-    if (place)
+    const char *experts = strstr(name, ".experts.");
+    if (strstr(name, ".lora_embedding_"))
+        return ow_refuse(
+            error,
+            "%s: adapters with a LoRA on the embedding (%s) are not supported; merge it into its model with PEFT", path,
+            name);
+    if (experts && isdigit((unsigned char)experts[strlen(".experts.")]))
         return ow_refuse(error,
-                         "%s: adapters with a LoRA on %s (%s) are not supported; merge it into its model with PEFT",
-                         path, place, name);
+                         "%s: a LoRA on experts one by one (%s) is not read; load it in PEFT with transformers 5 and "
+                         "save it again, which makes them target_parameters",
+                         path, name);
     if (!strstr(name, ".lora_"))
         return ow_refuse(error,
                          "%s: %s is a whole weight, and of modules_to_save only the embedding and the head are "

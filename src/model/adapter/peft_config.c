@@ -32,7 +32,6 @@ void ow_peft_refuse_variants(ow_config *config) {
                                               "use_qalora",
                                               "lora_bias",
                                               "layer_replication",
-                                              "target_parameters",
                                               "arrow_config",
                                               "trainable_token_indices",
                                               "alora_invocation_tokens",
@@ -84,6 +83,21 @@ double ow_peft_value(ow_config *config, ow_peft_setting setting, const char *mod
 
 json_t *ow_peft_number(double value) {
     return value == floor(value) && fabs(value) < 1e15 ? json_integer((json_int_t)value) : json_real(value);
+}
+
+bool ow_is_target(const char *name, const char *target) {
+    const size_t rest = strlen(name) - strlen(target);
+    return ow_ends_with(name, target) && (rest == 0 || name[rest - 1] == '.');
+}
+
+bool ow_peft_targets_parameter(const ow_config *config, const char *parameter) {
+    const json_t *listed = json_object_get(config->root, "target_parameters");
+    for (size_t i = 0; i < json_array_size(listed); i++) {
+        const char *target = json_string_value(json_array_get(listed, i));
+        if (target && ow_is_target(parameter, target))
+            return true;
+    }
+    return false;
 }
 
 bool ow_peft_trains_whole(const ow_config *config, const char *module) {

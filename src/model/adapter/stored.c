@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "graph/build.h"
+#include "model/adapter/experts.h"
 #include "model/adapter/peft_config.h"
 
 #include <math.h>
@@ -44,24 +45,66 @@ static const ow_stored_tensor *take(const reader *r, const char *name) {
     return tensor;
 }
 
-static ow_status read_layer(reader *r, const ow_node *node, ow_adaptation *lora) {
+// Gives the layer its rank and scale, if the adapter has both tensors. `stacked` is how many A's the first holds.
+static ow_status read_settings(reader *r, const ow_stored_tensor *a, const ow_stored_tensor *b, int32_t stacked,
+                               ow_adaptation *lora) {
     ow_config *config = &r->config;
-    const ow_value *weight = &r->model->graph.values[ow_layer_weight(node)];
-    const ow_stored_tensor *a = take(r, lora->a_name), *b = take(r, lora->b_name);
     if (!a || !b)
         return a || b ? ow_refuse(config->error, "%s: %s is only half of a LoRA", ow_file_path((a ? a : b)->file),
                                   (a ? a : b)->name)
                       : OW_OK;
-    const double rank = ow_peft_value(config, ow_peft_rank, their_name(r, node->module));
-    const double alpha = ow_peft_value(config, ow_peft_alpha, their_name(r, node->module));
-    if (rank < 1 || rank > OW_MAX_STORED_RANK || rank != (double)a->shape[0])
-        ow_config_refuse(config, "it gives %s a rank of %g, but its tensors have %lld", node->module, rank,
-                         (long long)a->shape[0]);
+    const double rank = ow_peft_value(config, ow_peft_rank, their_name(r, lora->target));
+    const double alpha = ow_peft_value(config, ow_peft_alpha, their_name(r, lora->target));
+    if (rank < 1 || rank > OW_MAX_STORED_RANK || rank != floor(rank) || rank * stacked != (double)a->shape[0])
+        ow_config_refuse(config, "it gives %s a rank of %g, but its tensors have %g", lora->target, rank,
+                         (double)a->shape[0] / stacked);
     lora->scale = (float)(alpha / (ow_config_flag(config, config->root, "use_rslora", false) ? sqrt(rank) : rank));
     OW_TRY(config->status);
     lora->rank = (int32_t)rank;
-    OW_TRY(ow_source_of(a, lora->rank, ow_layer_inputs(weight), &lora->a, config->error));
-    return ow_source_of(b, ow_layer_outputs(weight), lora->rank, &lora->b, config->error);
+    return OW_OK;
+}
+
+static ow_status read_layer(reader *r, const ow_node *node, ow_adaptation *lora) {
+    const ow_value *weight = &r->model->graph.values[ow_layer_weight(node)];
+    const ow_stored_tensor *a = take(r, lora->a_name), *b = take(r, lora->b_name);
+    OW_TRY(read_settings(r, a, b, 1, lora));
+    if (lora->rank == 0)
+        return OW_OK;
+    OW_TRY(ow_source_of(a, lora->rank, ow_layer_inputs(weight), &lora->a, r->config.error));
+    return ow_source_of(b, ow_layer_outputs(weight), lora->rank, &lora->b, r->config.error);
+}
+
+static const ow_stored_tensor *take_of_experts(const reader *r, const ow_adaptation *lora, const char *factor) {
+    ow_graph *graph = &r->model->graph;
+    const bool inner =
+        ow_ends_with(lora->target, ".gate_up_proj") &&
+        ow_peft_targets_parameter(
+            &r->config, their_name(r, ow_within(graph, ow_wrapper_name(graph, lora->target, false), "down_proj")));
+    return take(r, ow_name(graph, OW_ADAPTER_KEY "%s.%s.weight", ow_wrapper_name(graph, lora->target, inner), factor));
+}
+
+// See experts.h. An up follows its gate, and has the second half of their B.
+static ow_status read_experts(reader *r, const ow_node *node, ow_adaptation *lora) {
+    ow_error *error = r->config.error;
+    const ow_value *weight = &r->model->graph.values[ow_layer_weight(node)];
+    const int32_t experts = weight->experts, inputs = ow_layer_inputs(weight), own = ow_layer_outputs(weight);
+    const int32_t outputs = lora->shares_a || lora[1].shares_a ? 2 * own : own;
+    if (!ow_peft_targets_parameter(&r->config, their_name(r, lora->target)))
+        return OW_OK;
+    const ow_stored_tensor *a = take_of_experts(r, lora, "lora_A"), *b = take_of_experts(r, lora, "lora_B");
+    OW_TRY(read_settings(r, a, b, experts, lora));
+    if (!a || !b)
+        return OW_OK;
+    if (inputs != outputs && a->shape[1] == outputs && b->shape[0] == inputs)
+        return ow_refuse(error,
+                         "%s: %s has the experts' inputs and outputs the other way round, as early versions of PEFT "
+                         "saved them; merge it into its model with that version",
+                         ow_file_path(a->file), a->name);
+    ow_source interleaved;
+    OW_TRY(ow_source_of(a, (int64_t)experts * lora->rank, inputs, &lora->a, error));
+    OW_TRY(ow_source_of(b, outputs, (int64_t)experts * lora->rank, &interleaved, error));
+    return ow_deinterleave(r->adapter, interleaved, experts, lora->rank, lora->shares_a ? own : 0, own, &lora->b,
+                           error);
 }
 
 // Where the vocabulary was resized, PEFT stores a module to save twice more: as it is now, and as it was.
@@ -120,7 +163,7 @@ static bool restate(reader *r, ow_peft_setting setting, const ow_adaptation *ada
     const double usual = ow_peft_value(&r->config, setting, NULL);
     bool ok = true;
     for (size_t n = 0; ok && n < graph->node_count; n++) {
-        const char *module = graph->nodes[n].module;
+        const char *module = adaptations[n].target;
         const double own = adaptations[n].rank > 0 ? ow_peft_value(&r->config, setting, their_name(r, module)) : usual;
         ok = own == usual || json_object_set_new(values, module, ow_peft_number(own)) == 0;
     }
@@ -130,11 +173,14 @@ static bool restate(reader *r, ow_peft_setting setting, const ow_adaptation *ada
 // The patterns in its config were written for other names, or for more layers.
 static ow_status list_layers_by_name(reader *r, const ow_adaptation *adaptations) {
     const ow_graph *graph = &r->model->graph;
-    json_t *names = json_array();
-    bool ok = json_object_set_new(r->adapter->config, "target_modules", names) == 0;
+    json_auto_t *modules = json_array(), *parameters = json_array();
+    bool ok = json_object_set(r->adapter->config, "target_modules", modules) == 0;
     for (size_t n = 0; ok && n < graph->node_count; n++)
-        if (adaptations[n].rank > 0)
-            ok = json_array_append_new(names, json_string(graph->nodes[n].module)) == 0;
+        if (adaptations[n].rank > 0 && !adaptations[n].shares_a)
+            ok = json_array_append_new(graph->nodes[n].module ? modules : parameters,
+                                       json_string(adaptations[n].target)) == 0;
+    if (json_array_size(parameters) > 0)
+        ok = ok && json_object_set(r->adapter->config, "target_parameters", parameters) == 0;
     ok = ok && restate(r, ow_peft_rank, adaptations) && restate(r, ow_peft_alpha, adaptations);
     return ok ? OW_OK : ow_out_of_memory(r->config.error);
 }
@@ -143,8 +189,9 @@ static ow_status read_tensors(reader *r, ow_adaptation *adaptations, bool traina
     const ow_graph *graph = &r->model->graph;
     r->prefix = find_prefix(r);
     for (size_t n = 0; n < graph->node_count; n++)
-        if (graph->nodes[n].module)
-            OW_TRY(read_layer(r, &graph->nodes[n], &adaptations[n]));
+        if (adaptations[n].target)
+            OW_TRY((ow_is_expert_layer(&graph->nodes[n]) ? read_experts : read_layer)(r, &graph->nodes[n],
+                                                                                      &adaptations[n]));
     OW_TRY(read_tables(r, trainable));
     size_t idle;
     OW_TRY(ow_check_leftovers(&r->adapter->start, r->taken, &idle, r->config.error));

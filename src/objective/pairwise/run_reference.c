@@ -111,8 +111,11 @@ static ow_status match_values(const ow_pretrained *result, const ow_run_referenc
     const ow_model *model = &result->model, *start = &reference->start.model;
     const ow_adapter *adapter = &result->adapter, *first = &reference->start.adapter;
     for (int32_t i = 0; i < adapter->layers; i++) {
-        matches[adapter->adapted[i].a] = first->layers > 0 ? &start->graph.values[first->adapted[i].a] : &zeros;
-        matches[adapter->adapted[i].b] = first->layers > 0 ? &start->graph.values[first->adapted[i].b] : &zeros;
+        const ow_adapted_layer *layer = &adapter->adapted[i];
+        for (int32_t e = 0; e < OW_MAX(layer->experts, 1); e++) {
+            matches[layer->a + e] = first->layers > 0 ? &start->graph.values[first->adapted[i].a + e] : &zeros;
+            matches[layer->b + e] = first->layers > 0 ? &start->graph.values[first->adapted[i].b + e] : &zeros;
+        }
     }
     bool fits = !reference->is_full || (!start->is_diffusion && strcmp(model->family, start->family) == 0 &&
                                         model->parameters == start->parameters);

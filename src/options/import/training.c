@@ -126,18 +126,35 @@ static void import_grpo(ow_importer *im) {
 
 // ---- What is trained ----
 
-static void import_targets(ow_importer *im) {
+// With the experts, if the config has them as parameters. There they get the same rank as the rest.
+static void give_targets(ow_importer *im, const char *key, const char *names, double rank) {
+    const char *parameters_key = key_in(im, "lora_target_parameters", "lora_target_parameters", NULL);
+    const json_t *parameters = ow_take(im, parameters_key);
+    const bool experts =
+        ow_matches("mlp.experts.gate_up_proj,mlp.experts.down_proj|mlp.experts.down_proj,mlp.experts.gate_up_proj|"
+                   "experts.gate_up_proj,experts.down_proj|experts.down_proj,experts.gate_up_proj",
+                   ow_joined(im, parameters));
+    ow_give(im, key, "targets", experts ? ow_import_text(im, "%s,experts", names) : names);
+    if (experts && !isnan(rank))
+        ow_give_number(im, parameters_key, "expert-rank", rank);
+    if (!experts && ow_is_on(parameters))
+        ow_cannot(im, parameters_key, "targets",
+                  "of parameters only all the experts' gate_up_proj and down_proj can be adapted, both, by `experts` "
+                  "in --targets");
+}
+
+static void import_targets(ow_importer *im, double rank) {
     const char *key = key_in(im, "lora_target_modules", "lora_target_modules", "lora_target");
     const json_t *value = ow_take(im, key);
     const char *names = ow_joined(im, value);
     if (ow_take_switch(im, "lora_target_linear") || ow_matches("all|all-linear", names))
-        ow_give(im, value ? key : "lora_target_linear", "targets", "all-linear");
+        give_targets(im, value ? key : "lora_target_linear", "all-linear", rank);
     else if (!ow_is_on(value) && im->trainer != OW_LLAMA_FACTORY) // PEFT's choice for most models
-        ow_give(im, key, "targets", "q_proj,v_proj");
+        give_targets(im, key, "q_proj,v_proj", rank);
     else if (value && strpbrk(names, "*+?()[]|\\^$"))
         ow_cannot(im, key, "targets", "it is a regular expression; give the layers' names as --targets");
     else if (value)
-        ow_give(im, key, "targets", names);
+        give_targets(im, key, names, rank);
 
     key = key_in(im, "lora_modules_to_save", "lora_modules_to_save", "additional_target");
     if (!ow_take_switch(im, key))
@@ -162,7 +179,7 @@ static void import_lora(ow_importer *im) {
     if (ow_take_number(im, "lora_dropout", 0) != 0)
         copy(im, "lora_dropout", "dropout");
     copy(im, key_in(im, NULL, "lora_model_dir", "adapter_name_or_path"), "adapter");
-    import_targets(im);
+    import_targets(im, rank);
 }
 
 static void import_method(ow_importer *im) {

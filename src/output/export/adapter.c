@@ -1,6 +1,7 @@
 // An adapter's folder, as PEFT or diffusers loads it, under the names that the model gives its layers.
 #include "output/export/exporter.h"
 
+#include "model/adapter/experts.h"
 #include "os/path.h"
 
 // `name` is NULL for a LoRA's matrix, which has its own.
@@ -15,11 +16,47 @@ static ow_status add_matrix(ow_exporter *out, ow_id id, const char *name, float 
     return factor == 0 ? OW_OK : ow_export_add_piece(out, piece);
 }
 
+static ow_status add_stacked(ow_exporter *out, const ow_adapted_layer *layer, const char *factor, int64_t rows,
+                             int64_t cols, ow_dtype stored) {
+    const ow_adapter *adapter = &out->pretrained->adapter;
+    const char *name = ow_expert_factor_name(&out->arena, adapter, layer, factor);
+    return name ? ow_export_add_tensor(out, (ow_stored_tensor){name, NULL, 2, {rows, cols}},
+                                       out->has_type ? out->type : stored)
+                : ow_out_of_memory(out->error);
+}
+
+// See model/adapter/experts.h. An up only fills the second half of its gate's B.
+static ow_status add_experts(ow_exporter *out, const ow_adapted_layer *layer) {
+    const ow_adapter *adapter = &out->pretrained->adapter;
+    const bool is_gate = layer + 1 < adapter->adapted + adapter->layers && layer[1].shares_a;
+    for (int32_t e = 0; !layer->shares_a && e < layer->experts; e++) {
+        ow_piece a = ow_export_piece_of(out, layer->a + e, false);
+        if (e == 0)
+            OW_TRY(add_stacked(out, layer, "lora_A", layer->experts * a.rows, a.cols, a.source.dtype));
+        a.tensor = out->tensor_count - 1;
+        a.first_row = e * a.rows;
+        OW_TRY(ow_export_add_piece(out, a));
+    }
+    ow_piece b = ow_export_piece_of(out, layer->b, false);
+    b.first_expert = layer->b;
+    b.interleaves = layer->experts;
+    b.cols *= layer->experts;
+    b.first_row = layer->shares_a ? b.rows : 0;
+    if (!layer->shares_a)
+        OW_TRY(add_stacked(out, layer, "lora_B", is_gate ? 2 * b.rows : b.rows, b.cols, b.source.dtype));
+    b.tensor = out->tensor_count - 1;
+    return ow_export_add_piece(out, b);
+}
+
 // diffusers' file has no config, so there the scale is folded into B.
 static ow_status list_tensors(ow_exporter *out) {
     const ow_model *model = out->model;
     const ow_adapter *adapter = &out->pretrained->adapter;
     for (const ow_adapted_layer *layer = adapter->adapted; layer < adapter->adapted + adapter->layers; layer++) {
+        if (layer->experts > 0) {
+            OW_TRY(add_experts(out, layer));
+            continue;
+        }
         OW_TRY(add_matrix(out, layer->a, NULL, 1));
         OW_TRY(add_matrix(out, layer->b, NULL, model->is_diffusion ? layer->scale : 1));
     }

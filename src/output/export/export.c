@@ -51,8 +51,10 @@ ow_piece ow_export_piece_of(const ow_exporter *out, ow_id weight, bool as_head) 
     const ow_adapter *adapter = &out->pretrained->adapter;
     ow_piece piece = {value->name, value->source, value->rows, value->cols, .by_input = value->transposed, .parts = 1};
     for (const ow_adapted_layer *layer = adapter->adapted; layer && layer < adapter->adapted + adapter->layers; layer++)
-        if (layer->weight == weight && (as_head || weight != ow_model_embedding(out->model)))
+        if (weight >= layer->weight && weight < layer->weight + OW_MAX(layer->experts, 1) &&
+            (as_head || weight != ow_model_embedding(out->model)))
             piece.adapted = layer;
+    piece.expert = piece.adapted ? weight - piece.adapted->weight : 0;
     piece.base = base_of(out->model, value);
     if (value->trainable) {
         const ow_id average = out->trained->values[weight].average;

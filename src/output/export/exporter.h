@@ -14,7 +14,11 @@ typedef struct {
     int64_t rows, cols; // once it is transposed
     bool transposes;
     const ow_adapted_layer *adapted; // or NULL
-    bool by_input;                   // it has a row for each of the layer's inputs, not outputs
+    int32_t expert;                  // of the adapted layer's
+    int32_t
+        interleaves; // not 0: its columns are those of so many experts' matrices in turn, from weight `first_expert` on
+    ow_id first_expert;
+    bool by_input; // it has a row for each of the layer's inputs, not outputs
     ow_gguf_changes changes;
     size_t tensor;     // of the export's
     int parts;         // its rows are shared out between so many tensors, from that one on

@@ -26,12 +26,12 @@ static ow_dtype chosen_type(const ow_exporter *out) {
 }
 
 // With fewer than 6 bits, the few matrices that suffer most get 6, much as in llama-quantize's mixes.
-static ow_dtype dtype_for(packing *p, const ow_gguf_place *place, ow_dtype stored, bool is_head) {
+static ow_dtype dtype_for(packing *p, const ow_gguf_place *place, const ow_piece *piece, bool is_head) {
     const ow_dtype chosen = chosen_type(p->out);
     if (place->care == OW_GGUF_EXACT)
         return OW_F32;
-    if (stored == OW_MXFP4 && place->dimensions == 3) // GPT-OSS was trained so, and its experts take no adapter
-        return stored;
+    if (piece->source.dtype == OW_MXFP4 && place->dimensions == 3 && !piece->adapted) // GPT-OSS was trained so
+        return OW_MXFP4;
     const bool low_precision = ow_has_blocks(chosen) && chosen != OW_Q8_0;
     const bool raised = low_precision && (is_head || (place->care == OW_GGUF_SENSITIVE && chosen != OW_Q4_0));
     const ow_dtype wanted = raised ? OW_Q6_K : chosen;
@@ -67,7 +67,7 @@ static ow_status add_weight(packing *p, ow_id id, const char *head_name, bool is
     piece.first_row = place.first_row;
     piece.tensor = ow_export_find_recent(out, place.names[0]);
     if (piece.tensor == out->tensor_count) {
-        const ow_dtype dtype = dtype_for(p, &place, weight->source.dtype, is_head);
+        const ow_dtype dtype = dtype_for(p, &place, &piece, is_head);
         for (int part = 0; part < place.parts; part++)
             OW_TRY(add_tensor(out, place.names[part], place.dimensions, place.shape, dtype));
     }
@@ -124,15 +124,27 @@ static void tell_of_tensors(const packing *p) {
         ow_note(out->report, "only the text model is written; llama.cpp takes the original's mmproj file beside it");
 }
 
-static ow_status add_factor(ow_exporter *out, const ow_gguf_place *place, const char *ending, ow_id id,
-                            ow_gguf_changes changes) {
-    char name[2 * OW_GGUF_NAME_BYTES];
-    snprintf(name, sizeof name, "%s.%s", place->names[0], ending);
-    ow_piece piece = ow_export_piece_of(out, id, false);
-    piece.changes = changes;
-    piece.tensor = out->tensor_count;
-    OW_TRY(add_tensor(out, name, 2, (const int64_t[]){piece.rows, piece.cols}, out->has_type ? out->type : OW_F32));
-    return ow_export_add_piece(out, piece);
+// Its rows are shared out between the tensors with so many of these names. Experts are stacked, as their weights are.
+static ow_status add_factor(ow_exporter *out, char (*names)[OW_GGUF_NAME_BYTES], int parts, const char *ending,
+                            ow_id id, ow_gguf_changes changes) {
+    const ow_value *factor = &out->model->graph.values[id];
+    const int64_t shape[] = {factor->experts, factor->rows / parts, factor->cols};
+    const size_t tensor = out->tensor_count;
+    for (int part = 0; part < parts; part++) {
+        char name[2 * OW_GGUF_NAME_BYTES];
+        snprintf(name, sizeof name, "%s.%s", names[part], ending);
+        OW_TRY(add_tensor(out, name, factor->experts ? 3 : 2, shape + !factor->experts,
+                          out->has_type ? out->type : OW_F32));
+    }
+    for (int32_t e = 0; e < ow_expert_count(factor); e++) {
+        ow_piece piece = ow_export_piece_of(out, id + e, false);
+        piece.changes = changes;
+        piece.tensor = tensor;
+        piece.parts = parts;
+        piece.first_row = e * shape[1];
+        OW_TRY(ow_export_add_piece(out, piece));
+    }
+    return OW_OK;
 }
 
 // llama.cpp scales each layer by the file's one alpha over the layer's rank. What that leaves over goes into B.
@@ -152,12 +164,20 @@ static ow_status add_adapter(packing *p, float *alpha) {
         if (place.takes_no_adapter || layer->weight == ow_model_embedding(model))
             return ow_refuse(out->error, "llama.cpp cannot apply an adapter to %s%s; merge it with --format gguf",
                              layer->module, place.takes_no_adapter ? "" : " where that is tied to the embedding");
+        // That is Gemma 4, whose experts have scales: versions of llama.cpp differ on whether those reach an adapter.
+        if (layer->experts > 0 && p->outline.traits & OW_GGUF_FUSED_GATE_UP)
+            return ow_refuse(out->error,
+                             "a GGUF adapter cannot hold a LoRA on %s's experts; merge it with --format gguf",
+                             p->outline.architecture->name);
         if (layer->scale == 0)
             continue;
         *alpha = *alpha != 0 ? *alpha : layer->scale * rank;
         const float factor = layer->scale * rank / *alpha * (place.changes.factor != 0 ? place.changes.factor : 1);
-        OW_TRY(add_factor(out, &place, "lora_a", layer->a, (ow_gguf_changes){.cols = place.changes.cols}));
-        OW_TRY(add_factor(out, &place, "lora_b", layer->b, (ow_gguf_changes){place.changes.rows, .factor = factor}));
+        for (int part = 0; part < place.parts; part++)
+            OW_TRY(add_factor(out, place.names + part, 1, "lora_a", layer->a,
+                              (ow_gguf_changes){.cols = place.changes.cols}));
+        OW_TRY(add_factor(out, place.names, place.parts, "lora_b", layer->b,
+                          (ow_gguf_changes){place.changes.rows, .factor = factor}));
     }
     return OW_OK;
 }

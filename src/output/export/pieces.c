@@ -66,7 +66,8 @@ static ow_status load_factor(streamer *s, const ow_value *factor, bool turned, f
 }
 
 static ow_status load_factors(streamer *s) {
-    const ow_value *a = value_of(s->out, s->piece->adapted->a), *b = value_of(s->out, s->piece->adapted->b);
+    const ow_value *a = value_of(s->out, s->piece->adapted->a + s->piece->expert),
+                   *b = value_of(s->out, s->piece->adapted->b + s->piece->expert);
     float *by_input = s->factors, *by_output = s->factors + (size_t)a->rows * (size_t)a->cols;
     s->left = s->piece->by_input ? by_input : by_output;
     s->right = s->piece->by_input ? by_output : by_input;
@@ -74,14 +75,14 @@ static ow_status load_factors(streamer *s) {
     return load_factor(s, b, false, by_output);
 }
 
-static ow_status read_trained(streamer *s, uint64_t first, uint64_t count) {
+static ow_status read_trained(streamer *s, ow_id trained, uint64_t first, uint64_t count, char *values) {
     for (uint64_t at = first, taken; at < first + count; at += taken) {
         if (at < s->held_first || at >= s->held_first + s->held_count) {
             s->held_first = at;
-            OW_TRY(ow_engine_read(s->out->engine, s->piece->trained, at, &s->held, &s->held_count, s->out->error));
+            OW_TRY(ow_engine_read(s->out->engine, trained, at, &s->held, &s->held_count, s->out->error));
         }
         taken = OW_MIN(first + count, s->held_first + s->held_count) - at;
-        memcpy(s->stored + (at - first) * sizeof(float), s->held + (at - s->held_first), taken * sizeof(float));
+        memcpy(values + (at - first) * sizeof(float), s->held + (at - s->held_first), taken * sizeof(float));
     }
     return OW_OK;
 }
@@ -93,9 +94,28 @@ static ow_status read_stored(streamer *s, const ow_source *source, int64_t first
                         s->out->error);
 }
 
+static ow_status read_interleaved(streamer *s, int64_t first, int64_t count) {
+    const ow_piece *piece = s->piece;
+    const size_t size = ow_row_bytes(piece->source.dtype, 1), experts = (size_t)piece->interleaves;
+    const int64_t cols = piece->cols / piece->interleaves;
+    char *own = (char *)s->wide;
+    for (int32_t e = 0; e < piece->interleaves; e++) {
+        s->held_count = 0;
+        OW_TRY(piece->trained
+                   ? read_trained(s, piece->trained + e, (uint64_t)(first * cols), (uint64_t)(count * cols), own)
+                   : read_stored(s, &value_of(s->out, piece->first_expert + e)->source, first, count, cols, own));
+        for (size_t i = 0; i < (size_t)(count * cols); i++)
+            memcpy(s->stored + (i * experts + (size_t)e) * size, own + i * size, size);
+    }
+    return OW_OK;
+}
+
 static ow_status read_rows(streamer *s, int64_t first, int64_t count, int64_t cols) {
-    return s->piece->trained ? read_trained(s, (uint64_t)(first * cols), (uint64_t)(count * cols))
-                             : read_stored(s, &s->piece->source, first, count, cols, s->stored);
+    if (s->piece->interleaves)
+        return read_interleaved(s, first, count);
+    return s->piece->trained
+               ? read_trained(s, s->piece->trained, (uint64_t)(first * cols), (uint64_t)(count * cols), s->stored)
+               : read_stored(s, &s->piece->source, first, count, cols, s->stored);
 }
 
 static void turn_rows(void *context, int64_t index, int worker) {
