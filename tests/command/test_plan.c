@@ -9,7 +9,7 @@
 #include <string.h>
 
 static char said[8192];
-static const char *data = "short";
+static const char *model = "model", *data = "short"; // the second may be NULL
 
 static void hear(void *user, const char *text, size_t length) {
     (void)user;
@@ -18,8 +18,9 @@ static void hear(void *user, const char *text, size_t length) {
 
 static const char *plan(const char *words) {
     ow_options *options = ow_options_new(OW_PLAN);
-    assert_ok(ow_options_set(options, "model", test_path("model"), &test_error));
-    assert_ok(ow_options_set(options, "data", test_path("%s.jsonl", data), &test_error));
+    assert_ok(ow_options_set(options, "model", test_path("%s", model), &test_error));
+    if (data)
+        assert_ok(ow_options_set(options, "data", test_path("%s.jsonl", data), &test_error));
     assert_ok(ow_options_set(options, "scratch", test_path("scratch"), &test_error));
     test_set_options(options, "gpu=rtx3060 memory=2G device-memory=2G batch-size=2");
     test_set_options(options, words);
@@ -122,12 +123,35 @@ static void advice_has_the_times_of_the_runs_that_it_names(void **state) {
     assert_null(strstr(plan("device-memory=10G"), "advice"));
 }
 
+// Of 16 experts a token takes one. So their loops, with most of the bytes, have little of the arithmetic.
+static void a_fast_disk_keeps_up_from_the_size_that_is_named(void **state) {
+    (void)state;
+    test_write(
+        "experts/config.json",
+        "{\"model_type\": \"qwen3_moe\", \"hidden_size\": 4096, \"moe_intermediate_size\": 4096, "
+        "\"intermediate_size\": 4096, \"num_experts\": 16, \"num_experts_per_tok\": 1, \"num_hidden_layers\": 3, "
+        "\"num_attention_heads\": 32, \"vocab_size\": 4000, \"torch_dtype\": \"bfloat16\"}");
+    model = "experts";
+    data = NULL;
+    char words[96];
+    const double tokens =
+        planned("compute_bound_tokens", "max-length=2048 device-memory=11G offload=simplex memory=800M");
+    for (int enough = 0; enough < 2; enough++) {
+        snprintf(words, sizeof words, "max-length=2048 device-memory=11G offload=simplex memory=800M batch-size=%.0f",
+                 (enough ? 1.3 : 0.7) * tokens / 2048);
+        assert_int_equal(planned("needed_bytes_per_second", words) <= 7e9, enough);
+    }
+    model = "model";
+    data = "short";
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_runs_time_has_its_evaluations),
                                        cmocka_unit_test(an_evaluations_time_has_its_answers),
                                        cmocka_unit_test(one_long_record_makes_only_its_own_update_long),
                                        cmocka_unit_test(advice_keeps_the_evaluations_that_no_option_spares),
                                        cmocka_unit_test(the_disk_has_room_for_the_quantized_copy),
-                                       cmocka_unit_test(advice_has_the_times_of_the_runs_that_it_names)};
+                                       cmocka_unit_test(advice_has_the_times_of_the_runs_that_it_names),
+                                       cmocka_unit_test(a_fast_disk_keeps_up_from_the_size_that_is_named)};
     return cmocka_run_group_tests(tests, write_files, NULL);
 }

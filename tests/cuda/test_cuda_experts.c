@@ -215,13 +215,14 @@ static void every_grouping_trains_to_the_same_bytes(void **state) {
     static const char *qwen = SOURCE_FOLDER "/tests/golden/qwen3_moe/model";
     static const char *oss = SOURCE_FOLDER "/tests/golden/gpt_oss/model";
     static const setting settings[] = {{&qwen, "rank=2 quantize=nf4 targets=v_proj"},
-                                       {&oss, "method=full max-grad-norm=0.1"}};
+                                       {&oss, "method=full max-grad-norm=0.1"},
+                                       {&qwen, "rank=2 targets=experts lr=0.1"}};
     const char *records = tiny_records_write("records.jsonl", 41, lengths, OW_COUNT(lengths));
     const char *words = "device=cuda precision=auto steps=1 pack-tokens=14";
     for (size_t i = 0; i < OW_COUNT(settings); i++) {
         run first, other;
         ow_choices some = by_block;
-        some.group_packs = (int32_t)i;
+        some.group_packs = (int32_t)i % 2;
         run_prepare(&first, &settings[i], words, records);
         const uint64_t hash = run_finish(&first, &resident, OW_OK);
         run_prepare(&other, &settings[i], words, records);

@@ -45,6 +45,16 @@ static void trls_defaults_count_where_its_file_is_silent(void **state) {
     assert_null(strstr(heard.messages.data, "warning"));
 }
 
+static void target_parameters_become_experts(void **state) {
+    (void)state;
+#define PARAMETERS TRL "use_peft: true\nlora_r: 4\nlora_target_modules: all-linear\nlora_target_parameters: "
+    assert_ok(import(PARAMETERS "[mlp.experts.gate_up_proj, mlp.experts.down_proj]\n", ""));
+    assert_string_equal(got->targets, "all-linear,experts");
+    assert_int_equal(got->expert_rank, 4);
+    assert_ok(import(PARAMETERS "[mlp.experts.gate_up_proj, mlp.experts.down_proj]\n", "targets=o_proj"));
+    assert_refused(import(PARAMETERS "[7.mlp.experts.down_proj]\n", ""), "lora_target_parameters");
+}
+
 static void trls_trainer_is_told_by_its_keys(void **state) {
     (void)state;
     assert_ok(import(TRL "beta: 0.05\n", ""));
@@ -141,6 +151,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(trls_defaults_count_where_its_file_is_silent),
         cmocka_unit_test(trls_trainer_is_told_by_its_keys),
+        cmocka_unit_test(target_parameters_become_experts),
         cmocka_unit_test(axolotls_packs_are_a_batch_of_tokens),
         cmocka_unit_test(llama_factorys_data_sets_are_looked_up),
         cmocka_unit_test(all_that_cannot_be_honoured_is_listed_at_once),
