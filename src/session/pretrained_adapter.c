@@ -189,7 +189,7 @@ static ow_status choose_trained(ow_pretrained *self, ow_error *error) {
                                      name,
                                      options->train_embeddings,
                                      .strength = &options->strength,
- .expert_rank = (int32_t)options->expert_rank};
+                                     .expert_rank = (int32_t)options->expert_rank};
     return ow_adapter_attach(&self->model, &lora, self->report, &self->adapter, error);
 }
 

@@ -36,8 +36,8 @@ ow_status ow_find_pace(const ow_task *task, const ow_forecast *forecast, ow_pace
     OW_SCOPED(ow_layout_free) ow_layout larger = {0};
     ow_forecast f = *forecast;
     ow_job job = session->job;
-    *pace = (ow_pace){ow_layout_offload(layout) != OW_OFFLOAD_NONE && job.decoding_passes == 0 && !session->model->is_diffusion &&
-                      layout->cost.pinned_bytes < ow_moved_bytes(&layout->cost)};
+    *pace = (ow_pace){ow_layout_offload(layout) != OW_OFFLOAD_NONE && job.decoding_passes == 0 &&
+                      !session->model->is_diffusion && layout->cost.pinned_bytes < ow_moved_bytes(&layout->cost)};
     for (int plans = 0; pace->applies; plans++) {
         const double shortfall = ow_cost_needed_rate(&layout->cost, f.rates.flops_per_second) / fast_disk;
         if (shortfall <= 1) {

@@ -21,7 +21,7 @@ typedef struct {
     const char *base_name; // what the user called the model
     bool train_embeddings;
     const double *strength; // NULL, or what a diffusion transformer's stored adapter is multiplied by
-    int32_t expert_rank; // 0 for the default
+    int32_t expert_rank;    // 0 for the default
 } ow_adapter_options;
 
 // A layer whose matrix W[N,K] counts as W + scale * B A, with A[rank,K] and B[N,rank]; or, where W is stored
