@@ -2,7 +2,7 @@
 find_package(PkgConfig)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(LIBRARIES IMPORTED_TARGET jansson libpcre2-8 libutf8proc yaml-0.1 zlib libzstd)
-  pkg_check_modules(IMAGES IMPORTED_TARGET libjpeg libpng libwebp libwebpdemux)
+  pkg_check_modules(IMAGES IMPORTED_TARGET libjpeg libpng libwebp libwebpdemux lcms2)
   pkg_check_modules(CURL libcurl>=7.85) # for its headers: the library is loaded when a download needs it
   if(ONEWAY_TESTS)
     pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)

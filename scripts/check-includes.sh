@@ -39,7 +39,7 @@ BEGIN {
     portable = "^(assert|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|stdalign|stdarg|stdatomic|stdbool|" \
                "stddef|stdint|stdio|stdlib|stdnoreturn|string|time|uchar|wchar|wctype|" \
                "[a-z0-9]*intrin|arm_[a-z0-9]*|jansson|pcre2|utf8proc|yaml|zlib|curl/curl|" \
-               "nettle/[a-z0-9]*|csv|iconv|zstd|zstd_errors|jpeglib|jerror|png|webp/decode|webp/demux)[.]h$"
+               "nettle/[a-z0-9]*|csv|iconv|zstd|zstd_errors|jpeglib|jerror|png|lcms2|webp/decode|webp/demux)[.]h$"
 }
 
 # A part may use only those above it in the table, so there can be no cycle.

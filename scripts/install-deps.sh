@@ -49,6 +49,8 @@ need_build() {
     need libjpeg-turbo libjpeg-dev libjpeg-turbo-devel libjpeg-turbo jpeg-turbo has_library libjpeg
     need libpng libpng-dev libpng-devel libpng libpng has_library libpng
     need libwebp libwebp-dev libwebp-devel libwebp webp has_library libwebpdemux
+    need LittleCMS liblcms2-dev lcms2-devel lcms2 little-cms2 has_library lcms2
+    need libheif libheif-dev libheif-devel libheif libheif has_library libheif # loaded only to read HEIC and AVIF
     need cmocka libcmocka-dev libcmocka-devel cmocka cmocka has_library cmocka
     need "libcurl 7.85 or later" "libcurl4-openssl-dev ca-certificates" libcurl-devel curl curl has_library "libcurl >= 7.85"
 }

@@ -14,7 +14,7 @@ mkdir -p licenses sources/{lists/partial,cache,none}
 
 take_from_conda() {
     CONDA_OVERRIDE_WIN=10 micromamba create --yes --quiet --prefix "$PWD/conda" --platform win-64 --override-channels \
-        --channel conda-forge pcre2 yaml zlib zstd libiconv libjpeg-turbo libpng libwebp-base libcurl libexpat
+        --channel conda-forge pcre2 yaml zlib zstd libiconv libjpeg-turbo libpng libwebp-base lcms2 libcurl libexpat
     cp -al conda/Library Library
     local record name
     for record in conda/conda-meta/*.json; do
@@ -87,7 +87,7 @@ fi
 
 mkdir -p pkgconfig
 for module in jansson:jansson libutf8proc:utf8proc cmocka:cmocka libpcre2-8:pcre2-8 yaml-0.1:yaml zlib:zlib libzstd:zstd \
-    libjpeg:jpeg libpng:libpng16 libwebp:libwebp libwebpdemux:libwebpdemux libcurl:libcurl; do
+    libjpeg:jpeg libpng:libpng16 libwebp:libwebp libwebpdemux:libwebpdemux lcms2:lcms2 libcurl:libcurl; do
     describe "${module%:*}" "${module#*:}"
 done
 cp "$(x86_64-w64-mingw32-gcc -print-file-name=libwinpthread-1.dll)" Library/bin

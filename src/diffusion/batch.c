@@ -25,6 +25,7 @@ static size_t carve_all(ow_image_batch *batch, const ow_graph *graph, const ow_p
             carve(batch, &at, ow_rows_of(input, ow_cuts_of(bounds, 0, 0, 0).update) * input->cols, sizeof(float));
     }
     batch->latents = carve(batch, &at, bounds->targets * (batch->widths[OW_NOISY_PATCHES] + 1), sizeof(float));
+    batch->emphases = carve(batch, &at, bounds->targets, sizeof(float));
     return at;
 }
 
@@ -106,9 +107,9 @@ ow_image_rows ow_image_batch_add(ow_image_batch *batch, ow_patch_grid grid, floa
     ow_pack *pack = &batch->packs[batch->pack_count - 1];
     ow_row_counts *used = &batch->used;
     const int32_t rows = grid.context + ow_grid_patches(grid), first = pack->rows;
-    const ow_image_rows input = {input_row(batch, OW_CAPTION, used->context),
-                                 input_row(batch, OW_NOISY_PATCHES, used->targets),
-                                 batch->latents + used->targets * (batch->widths[OW_NOISY_PATCHES] + 1)};
+    const ow_image_rows input = {
+        input_row(batch, OW_CAPTION, used->context), input_row(batch, OW_NOISY_PATCHES, used->targets),
+        batch->latents + used->targets * (batch->widths[OW_NOISY_PATCHES] + 1), batch->emphases + used->targets};
     describe_time(batch, level);
     describe_context(batch, grid, words);
     ow_patch_rotations(batch->pipeline, grid, input_row(batch, OW_ROTATIONS, used->tokens));

@@ -17,6 +17,7 @@ typedef struct {
     int32_t widths[OW_MAX_INPUTS], heights[OW_MAX_INPUTS]; // a stack counts as one wide row, of so many parts
     // In training, for each patch its velocity and then its weight. In sampling, the image so far, without weights.
     float *latents;
+    float *emphases; // in training, for each patch the factor on its loss
     char *memory;
     size_t bytes;
 } ow_image_batch;
@@ -32,7 +33,7 @@ void ow_image_batch_begin_pack(ow_image_batch *batch);
 
 // What the caller has yet to fill in.
 typedef struct {
-    float *caption, *patches, *latents;
+    float *caption, *patches, *latents, *emphases;
 } ow_image_rows;
 
 // Adds a segment to the latest pack. The grid is not yet padded.

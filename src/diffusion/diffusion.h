@@ -16,15 +16,33 @@ typedef struct {
     int32_t *ids;        // in the pipeline's template, and padded if it pads
     int32_t count, real; // the second leaves out the padding
     ow_features encoded; // a row for each of its last tokens
+    const char *text;    // of a caption
 } ow_encoded_prompt;
 
 typedef struct {
+    int32_t first, count;
+} ow_index_range;
+
+// A file at one resolution, as it is or mirrored.
+typedef struct {
     ow_image_set *set;
-    int32_t index;
-    int32_t prompt;
-    ow_patch_grid grid;
-    ow_features encoded; // each patch's latents, and then its weight in the loss
+    int32_t index, resolution; // in the set, and in the list of --resolution
+    bool flipped;
+    ow_index_range prompts;  // its caption's variants; a control image has none
+    ow_index_range controls; // among the task's images
+    ow_patch_grid grid;      // its own patches
+    ow_features encoded;     // each patch's latents, and then its weight in the loss
 } ow_encoded_image;
+
+static inline ow_bucket ow_bucket_of(const ow_encoded_image *image) {
+    return ow_image_set_at(image->set, image->index)->buckets[image->resolution];
+}
+
+// A place in an epoch. Each update that it is in draws one of its images, and one of that image's prompts.
+typedef struct {
+    ow_index_range images;
+    bool regularises;
+} ow_image_record;
 
 // The first prompts. Captions follow those that are sampled.
 enum { OW_EMPTY_PROMPT, OW_NEGATIVE_PROMPT, OW_FIRST_SAMPLE_PROMPT };
@@ -40,10 +58,13 @@ typedef struct {
     ow_tokenizer *tokenizer; // until the prompts are all known
     ow_encoded_prompt *prompts;
     size_t prompt_count, prompt_capacity;
-    int32_t sample_count;  // of the prompts, those that are sampled
-    ow_image_set *sets[2]; // to train on, and held out
+    int32_t sample_count; // of the prompts, those that are sampled
+    ow_index_range sample_controls[OW_MOST_SAMPLE_PROMPTS];
+    ow_image_set *sets[OW_CONTROL_IMAGES + 1]; // by their use; the last has the samples' controls
     ow_encoded_image *images;
     size_t image_count, image_capacity;
+    ow_image_record *records;
+    size_t record_count, record_capacity;
 
     char *cache;
     ow_weight_hashes encoders; // of their configs and weights
@@ -73,12 +94,17 @@ float ow_normal(uint64_t key);
 float ow_training_level(const ow_options *options, const ow_pipeline *pipeline, int64_t patches, uint64_t key);
 // Turns an image's `patches` from noise into the noisy image, and its clean `latents` into velocities.
 void ow_add_noise(const ow_image_rows *image, int64_t patches, int32_t channels, float level);
+// The grid with those control images.
+ow_patch_grid ow_with_controls(const ow_diffusion_task *self, ow_patch_grid grid, ow_index_range controls);
+// Fills in their rows, which follow the image's own `patches`. They have no weight in the loss.
+ow_status ow_add_controls(const ow_diffusion_task *self, ow_index_range controls, const ow_image_rows *image,
+                          int64_t patches, ow_error *error);
 // Replaces the minibatch's packs by those of its images with noise, and labels them with their velocities.
 ow_status ow_collate_images(ow_diffusion_task *self, ow_minibatch *minibatch, ow_error *error);
 
 // ---- sampler.c ----
 
-// The size of a sample, in patches, with a prompt's context.
+// The size of a prompt's sample, in patches, with its context and its controls.
 ow_patch_grid ow_sample_grid(const ow_diffusion_task *self, int32_t prompt);
 // Of one step of denoising it.
 ow_pack_bounds ow_sample_bounds(const ow_diffusion_task *self, int32_t prompt);
@@ -89,4 +115,5 @@ ow_status ow_denoise(ow_diffusion_task *self, int32_t prompt, ow_error *error);
 // The same from the seed's noise, and with the weights that would be saved.
 ow_status ow_sample_latents(ow_diffusion_task *self, int32_t prompt, ow_error *error);
 // Decodes those to a PNG file, and to a small JPEG unless `thumbnail` is NULL. It needs no engine.
-ow_status ow_write_sample(const ow_diffusion_task *self, const char *path, const char *thumbnail, ow_error *error);
+ow_status ow_write_sample(const ow_diffusion_task *self, int32_t prompt, const char *path, const char *thumbnail,
+                          ow_error *error);

@@ -10,6 +10,7 @@
 #include "session/caps.h"
 
 #include <math.h>
+#include <stdio.h>
 
 // So many tokens pass the text encoder's weights together. Each prompt is a pack of its own, so that its rows do not
 // depend on which others the cache lacked.
@@ -213,14 +214,32 @@ static float patch_weight(const ow_diffusion_task *self, ow_patch_grid grid, con
     return sum / (float)(side * side);
 }
 
+// `values` is [height, width, channels].
+static void mirror(float *values, ow_bucket size, int64_t channels) {
+    const int64_t length = size.width * channels;
+    for (float *row = values; row < values + size.height * length; row += length) {
+        for (int64_t i = 0; i < size.width / 2 * channels; i++) {
+            float *other = row + length - (i / channels + 1) * channels + i % channels;
+            const float own = row[i];
+            row[i] = *other;
+            *other = own;
+        }
+    }
+}
+
 static ow_status encode_image(const ow_diffusion_task *self, const ow_encoded_image *image, float *pixels,
                               ow_error *error) {
     const ow_image_entry *entry = ow_image_set_at(image->set, image->index);
     const int64_t patches = image->encoded.rows, channels = self->channels;
     float *mask = pixels + 3 * pixel_count(self, image->grid), *latents = mask + pixel_count(self, image->grid),
           *rows = latents + patches * channels;
-    OW_TRY(ow_image_entry_read(image->set, image->index, pixels, entry->has_mask ? mask : NULL, error));
-    OW_TRY(ow_vae_encode(self->vae, pixels, entry->width, entry->height, latents, error));
+    const ow_bucket bucket = ow_bucket_of(image);
+    OW_TRY(ow_image_entry_read(image->set, image->index, bucket, pixels, entry->has_mask ? mask : NULL, error));
+    if (image->flipped) {
+        mirror(pixels, bucket, 3);
+        mirror(mask, bucket, 1);
+    }
+    OW_TRY(ow_vae_encode(self->vae, pixels, bucket.width, bucket.height, latents, error));
     double counted = 0, size = 0;
     for (int64_t patch = 0; patch < patches; patch++) {
         for (int64_t c = 0; c < channels; c++)
@@ -253,7 +272,9 @@ static ow_status encode_images(ow_diffusion_task *self, ow_error *error) {
     bool any = false;
     for (size_t i = 0; i < self->image_count; i++) {
         ow_encoded_image *image = &self->images[i];
-        const char *content = ow_image_set_at(image->set, image->index)->key;
+        char content[OW_SHA256_DIGITS + 64];
+        snprintf(content, sizeof content, "%s %d x %d%s", ow_image_set_at(image->set, image->index)->key,
+                 ow_bucket_of(image).width, ow_bucket_of(image).height, image->flipped ? ", flipped" : "");
         make_key(&image->encoded, ow_hash(hash, self->session->device->detail, strlen(self->session->device->detail)),
                  content, strlen(content));
         if (ow_features_are_cached(self->cache, &image->encoded))
@@ -290,8 +311,8 @@ ow_status ow_size_encoders(ow_diffusion_task *self, ow_error *error) {
     uint64_t least = 0, most = 0;
     OW_TRY(size_text_encoder(self, needs, error));
     for (const ow_encoded_image *image = self->images; image < self->images + self->image_count; image++) {
-        const ow_image_entry *entry = ow_image_set_at(image->set, image->index);
-        const ow_vae_cost cost = ow_vae_encode_cost(self->vae, entry->width, entry->height);
+        const ow_bucket bucket = ow_bucket_of(image);
+        const ow_vae_cost cost = ow_vae_encode_cost(self->vae, bucket.width, bucket.height);
         const uint64_t floats = image_floats(self, image) * sizeof(float), decoded = ow_image_entry_memory(image->set);
         needs->minimum_elsewhere = OW_MAX(needs->minimum_elsewhere, ow_image_minimum_memory(image->set));
         needs->elsewhere_on_card = OW_MAX(needs->elsewhere_on_card, cost.card);

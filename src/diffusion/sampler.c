@@ -9,17 +9,22 @@
 
 enum { THUMBNAIL_SIDE = 256, THUMBNAIL_QUALITY = 80 };
 
+// An edit has the shape of its first control image, unless it is told another.
 ow_patch_grid ow_sample_grid(const ow_diffusion_task *self, int32_t prompt) {
     const ow_options *options = self->session->options;
-    return (ow_patch_grid){self->prompts[prompt].encoded.rows,
-                           (int32_t)(options->width ? options->width : options->resolution) / self->side,
-                           (int32_t)(options->height ? options->height : options->resolution) / self->side};
+    const ow_index_range controls = self->sample_controls[prompt - OW_FIRST_SAMPLE_PROMPT];
+    const int32_t side = (int32_t)options->resolution / self->side;
+    ow_patch_grid grid = controls.count > 0 ? self->images[controls.first].grid : (ow_patch_grid){0, side, side};
+    grid.context = self->prompts[prompt].encoded.rows;
+    grid.width = options->width ? (int32_t)options->width / self->side : grid.width;
+    grid.height = options->height ? (int32_t)options->height / self->side : grid.height;
+    return ow_with_controls(self, grid, controls);
 }
 
 // A guided step is two packs: the prompt's, and the negative prompt's.
 ow_pack_bounds ow_sample_bounds(const ow_diffusion_task *self, int32_t prompt) {
     ow_patch_grid grid = ow_sample_grid(self, prompt);
-    grid.context = OW_MAX(grid.context, ow_sample_grid(self, OW_NEGATIVE_PROMPT).context);
+    grid.context = OW_MAX(grid.context, self->prompts[OW_NEGATIVE_PROMPT].encoded.rows);
     const int64_t packs = self->session->options->guidance == 1 ? 1 : 2, patches = ow_grid_patches(grid);
     const int64_t context = ow_pad_grid(&self->pipeline, grid).context, rows = context + patches;
     return (ow_pack_bounds){packs, rows, patches, rows, packs * rows, packs * patches, packs, packs * context};
@@ -27,13 +32,18 @@ ow_pack_bounds ow_sample_bounds(const ow_diffusion_task *self, int32_t prompt) {
 
 // Its floats, and as much for its file. The piece that exchanges averages is let go before those are claimed.
 ow_vae_cost ow_sampling_cost(const ow_diffusion_task *self) {
-    const ow_patch_grid grid = ow_sample_grid(self, OW_NEGATIVE_PROMPT);
-    const int32_t width = grid.width * self->side, height = grid.height * self->side;
-    const size_t beside = 2 * 3 * sizeof(float) * (size_t)width * (size_t)height;
-    ow_vae_cost cost = ow_vae_decode_cost(self->vae, width, height);
-    cost.least = OW_MAX(cost.least + beside, OW_AVERAGES_BYTES);
-    cost.most = OW_MAX(cost.most + beside, OW_AVERAGES_BYTES);
-    return cost;
+    ow_vae_cost all = {.least = OW_AVERAGES_BYTES, .most = OW_AVERAGES_BYTES};
+    for (int32_t i = 0; i < self->sample_count; i++) {
+        const ow_patch_grid grid = ow_sample_grid(self, OW_FIRST_SAMPLE_PROMPT + i);
+        const int32_t width = grid.width * self->side, height = grid.height * self->side;
+        const size_t beside = 2 * 3 * sizeof(float) * (size_t)width * (size_t)height;
+        const ow_vae_cost cost = ow_vae_decode_cost(self->vae, width, height);
+        all.least = OW_MAX(all.least, cost.least + beside);
+        all.most = OW_MAX(all.most, cost.most + beside);
+        all.card = OW_MAX(all.card, cost.card);
+        all.flops = OW_MAX(all.flops, cost.flops);
+    }
+    return all;
 }
 
 // Moves a patch along its guided velocity.
@@ -53,25 +63,29 @@ static void guide(const ow_diffusion_task *self, const float *with, const float 
 // Both prompts share one pass over the weights.
 ow_status ow_denoise(ow_diffusion_task *self, int32_t prompt, ow_error *error) {
     const int32_t prompts[] = {prompt, OW_NEGATIVE_PROMPT}, count = self->session->options->guidance == 1 ? 1 : 2;
-    const ow_patch_grid grid = ow_sample_grid(self, prompt);
+    ow_patch_grid grid = ow_sample_grid(self, prompt);
     const int64_t steps = self->session->options->denoising_steps, patches = (int64_t)grid.width * grid.height,
-                  size = patches * self->channels;
+                  size = patches * self->channels,
+                  last_pack = (int64_t)(count - 1) * ow_grid_patches(grid) * self->channels;
     for (int64_t step = 0; step < steps; step++) {
         const float level = ow_sampling_level(&self->pipeline, patches, step, steps);
         ow_progress(self->session->report, "sampling", (uint64_t)step, (uint64_t)steps);
         ow_image_batch_clear(&self->batch);
         for (int32_t i = 0; i < count; i++) {
             ow_image_batch_begin_pack(&self->batch);
-            const ow_image_rows input = ow_image_batch_add(&self->batch, ow_sample_grid(self, prompts[i]), level, 0);
+            grid.context = self->prompts[prompts[i]].encoded.rows;
+            const ow_image_rows input = ow_image_batch_add(&self->batch, grid, level, 0);
             memcpy(input.patches, self->batch.latents, (size_t)size * sizeof(float));
             OW_TRY(ow_features_read(self->cache, &self->prompts[prompts[i]].encoded, input.caption, error));
+            OW_TRY(
+                ow_add_controls(self, self->sample_controls[prompt - OW_FIRST_SAMPLE_PROMPT], &input, patches, error));
         }
         ow_batch guided = {.no_dropout = true, .is_sample = true};
         ow_image_batch_fill(&self->batch, &guided);
         OW_TRY(ow_engine_forward(self->session->engine, &guided, self->session->outputs, error));
         const float distance = ow_sampling_level(&self->pipeline, patches, step + 1, steps) - level;
         for (int64_t at = 0; at < size; at += self->channels)
-            guide(self, self->session->outputs + at, self->session->outputs + (count - 1) * size + at, distance,
+            guide(self, self->session->outputs + at, self->session->outputs + last_pack + at, distance,
                   self->batch.latents + at);
     }
     ow_progress(self->session->report, "sampling", (uint64_t)steps, (uint64_t)steps);
@@ -106,8 +120,9 @@ static ow_status write_files(float *pixels, int32_t width, int32_t height, const
     return ow_write_whole_file(thumbnail, bytes.data, bytes.length, error);
 }
 
-ow_status ow_write_sample(const ow_diffusion_task *self, const char *path, const char *thumbnail, ow_error *error) {
-    const ow_patch_grid grid = ow_sample_grid(self, OW_NEGATIVE_PROMPT);
+ow_status ow_write_sample(const ow_diffusion_task *self, int32_t prompt, const char *path, const char *thumbnail,
+                          ow_error *error) {
+    const ow_patch_grid grid = ow_sample_grid(self, prompt);
     for (int64_t i = 0; i < (int64_t)grid.width * grid.height * self->channels; i++)
         if (!isfinite(self->batch.latents[i]))
             return ow_fail(error, "the model's output is not finite; check the files of the model and the adapter");

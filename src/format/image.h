@@ -1,7 +1,9 @@
-// JPEG, PNG and WebP files as upright 8-bit RGB, and float RGB as such files.
+// JPEG, PNG, WebP, HEIC and AVIF files as upright 8-bit sRGB, and float RGB as the first two.
 #pragma once
 
 #include "base/text.h"
+
+#define OW_IMAGE_FORMATS "JPEG, PNG, WebP, HEIC or AVIF"
 
 enum { OW_IMAGE_MOST_PIXELS = 1 << 28, OW_IMAGE_LONGEST_SIDE = 65500 };
 
@@ -19,6 +21,7 @@ typedef struct {
     const uint8_t *origin;
     ptrdiff_t right, down;
     uint8_t *memory; // for ow_free
+    bool converted;  // from the file's own colours, which were not sRGB
 } ow_image;
 
 // The name of the format that a file's first bytes show, or NULL. *readable is whether it is decoded.
@@ -27,9 +30,12 @@ const char *ow_image_format(const void *start, size_t size, bool *readable);
 
 // Both go by the content, and refuse any other format by its name. Their messages do not name the file.
 ow_status ow_image_examine(const void *file, size_t size, ow_image_facts *facts, ow_error *error);
-// Transparent pixels are laid over the grey level `background`. Colour profiles and gamma are not applied. A file that
-// is cut short is refused.
+// Transparent pixels are laid over the grey level `background`. A colour profile is applied, and PNG's gamma is not. A
+// file that is cut short is refused.
 ow_status ow_image_decode(const void *file, size_t size, uint8_t background, ow_image *image, ow_error *error);
+// The same without the colour profile, as for a mask, whose numbers are weights.
+ow_status ow_image_decode_as_stored(const void *file, size_t size, uint8_t background, ow_image *image,
+                                    ow_error *error);
 
 // Cuts out the largest centred part that has the aspect of width x height, and brings it to that size with a Lanczos
 // filter. `rgb` is [height, width, 3].

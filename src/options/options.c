@@ -253,6 +253,15 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
         {options->eval_data != NULL, {"eval-split"}, "with --eval-data: each of them says what is held out"},
         {!ow_options_hold_out(options), {"eval-every", "patience"}, "without --eval-data or --eval-split"},
         {options->eval_split == 0, {"save-held-out"}, "without --eval-split"},
+        {options->reg_data.count == 0, {"reg-weight"}, "without --reg-data"},
+        {options->shuffle_tags == 0, {"keep-tags"}, "without --shuffle-tags"},
+        {!options->eval_data || options->controls.count == 0,
+         {"eval-control"},
+         "without both --eval-data and --control"},
+        {options->sample_prompts.count == 0, {"sample-control"}, "without --sample-prompt"},
+        {options->command == OW_PLAN && !options->data,
+         {"repeats", "reg-data", "caption-variants", "shuffle-tags", "flip", "control"},
+         "without --data: it says how images are read"},
         {options->data_list.count < 2, {"mix"}, "without a second --data"},
         {options->sample_prompts.count == 0, {"sample-every", "sample-tokens"}, "without --sample-prompt"},
         {options->prompt != NULL, {"max-length"}, "with --prompt: it limits a chat, and --max-new-tokens an answer"},
@@ -338,6 +347,9 @@ ow_status ow_options_check(const ow_options *options, ow_error *error) {
         return ow_refuse(error, "--warmup: give a share below 1, such as 0.1, or a whole number of updates");
     if (options->mix && options->data_list.count > 1 && options->share_count != options->data_list.count)
         return ow_refuse(error, "--mix %.80s must have a share for each of the %zu --data", options->mix,
+                         options->data_list.count);
+    if (options->repeats_text && options->data && options->repeats.count != options->data_list.count)
+        return ow_refuse(error, "--repeats %.80s must have a number for each of the %zu --data", options->repeats_text,
                          options->data_list.count);
     if (options->eval_split > 1 && options->eval_split != floor(options->eval_split))
         return ow_refuse(error, "--eval-split: give a share below 1, such as 0.05, or a whole number of records");

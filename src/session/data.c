@@ -12,7 +12,7 @@ enum { MOST_MEASUREMENTS = 10, TRAINED_PER_HELD_OUT_TOKEN = 4 };
 // A share takes at least one record.
 ow_status ow_data_split(ow_data *data, const ow_options *options, const ow_callbacks *report, ow_error *error) {
     const double split = options->eval_split;
-    if (split == 0)
+    if (split == 0 || data->held_out)
         return OW_OK;
     const int32_t total = ow_dataset_count(data->dataset);
     const double count = split >= 1 ? split : fmax(round(split * total), 1);

@@ -14,7 +14,7 @@ typedef struct {
     bool by_first_rules; // the run was begun by release 0.1.0, and keeps its choice of files and of held-out records
 } ow_data;
 
-// Holds out what --eval-split asks for.
+// Holds out what --eval-split asks for, unless the task has done so.
 ow_status ow_data_split(ow_data *data, const ow_options *options, const ow_callbacks *report, ow_error *error);
 // Forms the updates, and this rank's share of each.
 ow_status ow_data_stream(ow_data *data, const ow_options *options, const ow_cluster *cluster,

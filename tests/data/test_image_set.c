@@ -125,13 +125,21 @@ static int close_folder(void **state) {
 }
 
 static const char *encoding;
+static ow_image_set_options more; // for the next folder alone
 
 static ow_status open_folder(const char *name, const char *caption) {
     const char *path = test_path("%s", name);
     close_folder(NULL);
     test_listen(&opened.listener);
-    const ow_image_set_options options = {
-        &path, 1, caption, .resolution = 32, .side = 4, opened.memory, .threads = 2, .encoding = encoding};
+    ow_image_set_options options = more;
+    more = (ow_image_set_options){0};
+    options.paths = (ow_path_list){&path, 1};
+    options.caption = caption;
+    options.resolutions[0] = 32;
+    options.side = 4;
+    options.memory = opened.memory;
+    options.threads = 2;
+    options.encoding = encoding;
     return ow_image_set_open(&options, &opened.listener.callbacks, &opened.images, &test_error);
 }
 
@@ -168,7 +176,7 @@ static void a_folder_is_read_in_order_and_nothing_is_left_out_in_silence(void **
     test_write("Bäume 木 [v2]/b.txt", "a tree");
     test_write("Bäume 木 [v2]/._b.JPG", "resource fork");
     test_write("Bäume 木 [v2]/Thumbs.db", "thumbnails");
-    test_write("Bäume 木 [v2]/phone.HEIC", "....ftypheic");
+    test_write("Bäume 木 [v2]/b.CR2", "the raw file of b.JPG");
     test_write("Bäume 木 [v2]/orphan.txt", "of nothing");
     assert_refused(open_folder("Bäume 木 [v2]", NULL), "a/misnamed.png, download");
     assert_ok(open_folder("Bäume 木 [v2]/", "any"));
@@ -176,18 +184,23 @@ static void a_folder_is_read_in_order_and_nothing_is_left_out_in_silence(void **
     assert_string_equal(at(1)->path, test_path("Bäume 木 [v2]/b.JPG"));
     assert_string_equal(at(1)->caption, "a tree");
     assert_string_equal(at(2)->caption, "any");
-    assert_true(at(0)->width > at(0)->height && at(1)->width == at(0)->height && at(1)->height == at(0)->width);
+    assert_true(at(0)->buckets->width > at(0)->buckets->height && at(1)->buckets->width == at(0)->buckets->height &&
+                at(1)->buckets->height == at(0)->buckets->width);
     const char *said = opened.listener.messages.data;
-    assert_contains(said, "WebP (1): phone.HEIC");
-    assert_contains(said, "mask of one (1): orphan.txt");
+    assert_contains(said, "mask of one (2): b.CR2, orphan.txt");
     assert_contains(said, "first frame is used (1): misnamed.png");
     assert_contains(said, "blurs them (3 of 3)");
     assert_ok(open_folder("Bäume 木 [v2]/b.JPG", NULL));
     assert_int_equal(ow_image_set_count(opened.images), 1);
-    test_write("Bäume 木 [v2]/c.jpg", "....ftypavif");
-    assert_refused(open_folder("Bäume 木 [v2]", "any"), "c.jpg: it is AVIF");
+    test_write("Bäume 木 [v2]/c.jpg", "GIF89a");
+    assert_refused(open_folder("Bäume 木 [v2]", "any"), "c.jpg: it is GIF");
     test_write("foreign/x.gif", "GIF89a");
+    copy("grey.jpg", "foreign/y.jpg");
     assert_refused(open_folder("foreign", "any"), "convert x.gif");
+    test_write("foreign/z.HEIC", "....ftypheic");
+    more.by_first_rules = true;
+    assert_ok(open_folder("foreign", "any"));
+    assert_int_equal(ow_image_set_count(opened.images), 1);
     assert_refused(open_folder("nowhere", "any"), "does not exist");
 }
 
@@ -261,9 +274,9 @@ static void a_bucket_keeps_the_area_and_is_its_own_bucket(void **state) {
         paint("bucket/b.png", sizes[i][2], sizes[i][3], -1, 1);
         assert_ok(open_folder("bucket", ""));
         for (int32_t p = 0; p < 2; p++)
-            assert_true(at(p)->width == sizes[i][2] && at(p)->height == sizes[i][3]);
+            assert_true(at(p)->buckets->width == sizes[i][2] && at(p)->buckets->height == sizes[i][3]);
         float rgb[MOST_VALUES];
-        assert_ok(ow_image_entry_read(opened.images, 1, rgb, NULL, &test_error));
+        assert_ok(ow_image_entry_read(opened.images, 1, at(1)->buckets[0], rgb, NULL, &test_error));
         for (int v = 0; v < sizes[i][2] * sizes[i][3] * 3; v++)
             assert_true(rgb[v] == (v / 3 % sizes[i][2] < sizes[i][2] / 2 ? -1 : 1));
     }
@@ -279,16 +292,17 @@ static void a_mask_weighs_pixels_and_keys_follow_content(void **state) {
     assert_string_equal(first.key, at(1)->key);
     // A stored run resumes only if its images keep their keys.
     assert_string_equal(first.key, "22e7ec029bb2c5932fafae2d4061af5a3894e2c7a12e86e3840e98f79f2517bd");
-    assert_ok(ow_image_entry_read(opened.images, 0, rgb, mask, &test_error));
+    assert_ok(ow_image_entry_read(opened.images, 0, at(0)->buckets[0], rgb, mask, &test_error));
     assert_true(mask[0] == 1 && mask[32 * 32 - 1] == 1);
     paint("keys/p.1.png", 32, 32, 1, 0);
-    assert_failed(ow_image_entry_read(opened.images, 0, rgb, NULL, &test_error), "p.1.png has changed");
+    assert_failed(ow_image_entry_read(opened.images, 0, at(0)->buckets[0], rgb, NULL, &test_error),
+                  "p.1.png has changed");
     paint("keys/p.2-masklabel.png", 64, 64, -1, 1);
     assert_ok(open_folder("keys", "x"));
     assert_int_equal(ow_image_set_count(opened.images), 2);
     assert_string_not_equal(first.key, at(0)->key);
     assert_string_not_equal(first.key, at(1)->key);
-    assert_ok(ow_image_entry_read(opened.images, 1, rgb, mask, &test_error));
+    assert_ok(ow_image_entry_read(opened.images, 1, at(1)->buckets[0], rgb, mask, &test_error));
     assert_true(at(1)->has_mask && mask[0] == 0 && mask[31] == 1 && rgb[31 * 3] == 1 && rgb[0] > 0);
     paint("keys/p.2-masklabel.png", 64, 32, -1, 1);
     assert_refused(open_folder("keys", "x"), "p.2-masklabel.png is 64 x 32");

@@ -21,7 +21,9 @@ enum { CHECKS_AT_ONCE = 32 };
 #define MASK_ASPECT_TOLERANCE 0.02
 
 struct ow_image_set {
-    ow_image_list list;
+    ow_image_list list; // the images, and then their control images
+    size_t count;       // of the first
+    bool applies_profiles;
     uint64_t read_memory, minimum_memory;
 };
 
@@ -29,19 +31,21 @@ struct ow_image_set {
 
 // In units of `side`, each short side up to the square's has one bucket, whose long side brings the area closest to
 // the square's. An image takes the bucket nearest to its aspect, so one that has a bucket's size keeps it.
-static void choose_bucket(const ow_image_set_options *options, const ow_image_facts *facts, ow_image_entry *image) {
-    const int64_t square = OW_MAX((options->resolution + (int64_t)options->side / 2) / options->side, 1);
+static ow_bucket choose_bucket(int32_t resolution, int32_t side, const ow_image_facts *facts) {
+    const int64_t square = OW_MAX((resolution + (int64_t)side / 2) / side, 1);
+    ow_bucket bucket = {0};
     const double aspect = (double)OW_MAX(facts->width, facts->height) / OW_MIN(facts->width, facts->height);
     double minimum = INFINITY;
     for (int64_t low = square; low >= 1; low--) {
         const int64_t high = (square * square + low / 2) / low;
         const double ratio = (double)high / (double)low / aspect, misfit = fmax(ratio, 1 / ratio);
-        if (misfit >= minimum || (low < square && high * options->side > OW_IMAGE_LONGEST_SIDE))
-            return;
+        if (misfit >= minimum || (low < square && high * side > OW_IMAGE_LONGEST_SIDE))
+            break;
         minimum = misfit;
-        image->width = (int32_t)(facts->width > facts->height ? high : low) * options->side;
-        image->height = (int32_t)(facts->width > facts->height ? low : high) * options->side;
+        bucket.width = (int32_t)(facts->width > facts->height ? high : low) * side;
+        bucket.height = (int32_t)(facts->width > facts->height ? low : high) * side;
     }
+    return bucket;
 }
 
 // The share of an image that is lost in bringing it to this aspect.
@@ -63,8 +67,19 @@ static ow_status examine(const char *path, uint64_t cap, ow_image_facts *facts, 
 }
 
 static uint64_t memory_to_read(const ow_image_facts *facts, const ow_image_entry *image) {
-    return facts->memory + ow_image_fit_memory(facts->width, facts->height, image->width, image->height) +
-           3 * ow_image_area(image);
+    uint64_t most = 0;
+    for (const ow_bucket *b = image->buckets; b < image->buckets + OW_MOST_RESOLUTIONS && b->width > 0; b++)
+        most = OW_MAX(most,
+                      ow_image_fit_memory(facts->width, facts->height, b->width, b->height) + 3 * ow_bucket_area(*b));
+    return facts->memory + most;
+}
+
+// The place of the highest resolution.
+static size_t highest(const ow_image_set_options *options) {
+    size_t found = 0;
+    for (size_t i = 1; i < OW_MOST_RESOLUTIONS; i++)
+        found = options->resolutions[i] > options->resolutions[found] ? i : found;
+    return found;
 }
 
 typedef struct {
@@ -75,11 +90,13 @@ static ow_status measure(const ow_image_set_options *options, ow_listed_image *i
     ow_image_entry *image = &item->image;
     ow_image_facts facts, mask;
     OW_TRY(examine(image->path, options->memory, &facts, error));
-    choose_bucket(options, &facts, image);
+    for (size_t i = 0; i < OW_MOST_RESOLUTIONS && options->resolutions[i] > 0; i++)
+        image->buckets[i] = choose_bucket(options->resolutions[i], options->side, &facts);
+    const ow_bucket largest = image->buckets[highest(options)];
     item->read_memory = memory_to_read(&facts, image);
     const char *name = ow_path_name(image->path);
-    if (((facts.width < image->width || facts.height < image->height) && !ow_names_add(&seen->enlarged, name)) ||
-        (cropped_share(&facts, image->width, image->height) > NOTABLE_CROP && !ow_names_add(&seen->cropped, name)) ||
+    if (((facts.width < largest.width || facts.height < largest.height) && !ow_names_add(&seen->enlarged, name)) ||
+        (cropped_share(&facts, largest.width, largest.height) > NOTABLE_CROP && !ow_names_add(&seen->cropped, name)) ||
         (facts.animated && !ow_names_add(&seen->animated, name)))
         return ow_out_of_memory(error);
     if (!item->mask_path)
@@ -106,8 +123,8 @@ static ow_status measure_all(ow_image_set *self, const ow_image_set_options *opt
     for (ow_listed_image *item = self->list.items; item < self->list.items + self->list.count; item++) {
         OW_TRY(ow_check_stop(report, error));
         OW_TRY(measure(options, item, seen, error));
-        const uint64_t minimum =
-            held_bytes(&self->list) + item->read_memory + 4 * sizeof(float) * ow_image_area(&item->image);
+        const uint64_t minimum = held_bytes(&self->list) + item->read_memory +
+                                 4 * sizeof(float) * ow_bucket_area(item->image.buckets[highest(options)]);
         largest = minimum > self->minimum_memory ? item->image.path : largest;
         self->minimum_memory = OW_MAX(self->minimum_memory, minimum);
         self->read_memory = OW_MAX(self->read_memory, item->read_memory);
@@ -118,7 +135,8 @@ static ow_status measure_all(ow_image_set *self, const ow_image_set_options *opt
         ow_warn(report, "%s is too large to decode under this cap; raise the cap, or shrink the image", largest);
     if (seen->enlarged.count > 0)
         ow_warn(report, "images that are enlarged to --resolution %d, which blurs them (%zu of %zu): %s",
-                options->resolution, seen->enlarged.count, self->list.count, ow_names_listed(&seen->enlarged).text);
+                options->resolutions[highest(options)], seen->enlarged.count, self->list.count,
+                ow_names_listed(&seen->enlarged).text);
     if (seen->cropped.count > 0)
         ow_note(report, "images that lose over a tenth of their area at the edges, to fit a bucket (%zu): %s",
                 seen->cropped.count, ow_names_listed(&seen->cropped).text);
@@ -132,6 +150,7 @@ static ow_status measure_all(ow_image_set *self, const ow_image_set_options *opt
 
 typedef struct {
     ow_listed_image *items;
+    bool applies_profiles;
     ow_status statuses[CHECKS_AT_ONCE];
     ow_error errors[CHECKS_AT_ONCE];
 } batch;
@@ -139,12 +158,15 @@ typedef struct {
 static void check_one(void *context, int64_t i, int worker) {
     batch *b = context;
     (void)worker;
-    b->statuses[i] = ow_read_pixels(&b->items[i], NULL, NULL, b->items[i].image.key, &b->errors[i]);
+    ow_listed_image *item = &b->items[i];
+    b->statuses[i] =
+        ow_read_pixels(item, item->image.buckets[0], b->applies_profiles, NULL, NULL, item->image.key, &b->errors[i]);
 }
 
-static ow_status check_all(ow_image_list *list, ow_pool *pool, const ow_callbacks *report, ow_error *error) {
+static ow_status check_all(ow_image_set *self, ow_pool *pool, const ow_callbacks *report, ow_error *error) {
+    const ow_image_list *list = &self->list;
     for (size_t done = 0; done < list->count;) {
-        batch b = {list->items + done};
+        batch b = {list->items + done, self->applies_profiles};
         const size_t count = OW_MIN(list->count - done, (size_t)CHECKS_AT_ONCE);
         OW_TRY(ow_check_stop(report, error));
         ow_pool_run(pool, (int64_t)count, check_one, &b);
@@ -167,16 +189,30 @@ static int threads_that_fit(const ow_image_set *self, const ow_image_set_options
     return (int)OW_MAX(OW_MIN(wanted, spare / (2 * self->read_memory + 1)), 1);
 }
 
+static ow_status list_all(ow_image_set *self, const ow_image_set_options *options, const ow_callbacks *report,
+                          ow_error *error) {
+    ow_image_list *list = &self->list;
+    for (size_t i = 0; i < options->paths.count; i++)
+        OW_TRY(options->use == OW_CONTROL_IMAGES ? ow_list_one_image(list, options->paths.items[i], error)
+                                                 : ow_list_images(i, options, report, list, error));
+    self->count = list->count;
+    for (size_t i = 0; i < self->count; i++)
+        list->items[i].image.first_control += (int32_t)self->count;
+    for (size_t i = 0; i < list->control_count; i++)
+        OW_TRY(ow_list_one_image(list, list->controls[i], error));
+    return OW_OK;
+}
+
 static ow_status open_all(ow_image_set *self, ow_image_set_options options, const ow_callbacks *report,
                           ow_error *error) {
-    if (options.path_count == 0 || options.side < 1 || options.resolution < 1)
+    if (options.paths.count == 0 || options.side < 1 || options.resolutions[0] < 1)
         return ow_refuse(error, "give a folder of images with --data, and a --resolution above 0");
     if (options.caption)
         OW_TRY(ow_in_context(
             ow_clean_caption(options.caption, strlen(options.caption), &self->list.strings, &options.caption, error),
             error, "--caption: "));
-    for (size_t i = 0; i < options.path_count; i++)
-        OW_TRY(ow_list_images(options.paths[i], &options, report, &self->list, error));
+    self->applies_profiles = !options.by_first_rules;
+    OW_TRY(list_all(self, &options, report, error));
     remarks seen = {0};
     ow_pool *pool = NULL;
     ow_status status = measure_all(self, &options, report, &seen, error);
@@ -186,7 +222,7 @@ static ow_status open_all(ow_image_set *self, ow_image_set_options options, cons
     if (status != OW_OK || !fits(self, &options))
         return status;
     OW_TRY(ow_pool_new(threads_that_fit(self, &options), &pool, error));
-    status = check_all(&self->list, pool, report, error);
+    status = check_all(self, pool, report, error);
     ow_pool_free(pool);
     ow_memory_trim();
     return status;
@@ -210,17 +246,18 @@ void ow_image_set_close(ow_image_set *images) {
 }
 
 int32_t ow_image_set_count(const ow_image_set *images) {
-    return (int32_t)images->list.count;
+    return (int32_t)images->count;
 }
 
 const ow_image_entry *ow_image_set_at(const ow_image_set *images, int32_t index) {
     return &images->list.items[index].image;
 }
 
-ow_status ow_image_entry_read(const ow_image_set *images, int32_t index, float *rgb, float *mask, ow_error *error) {
+ow_status ow_image_entry_read(const ow_image_set *images, int32_t index, ow_bucket bucket, float *rgb, float *mask,
+                              ow_error *error) {
     const ow_listed_image *item = &images->list.items[index];
     char key[sizeof item->image.key];
-    const ow_status status = ow_read_pixels(item, rgb, mask, key, error);
+    const ow_status status = ow_read_pixels(item, bucket, images->applies_profiles, rgb, mask, key, error);
     ow_memory_trim();
     if (status == OW_OK && strcmp(key, item->image.key) != 0)
         return ow_fail(error, "%s%s has changed since it was checked; run the command again", item->image.path,

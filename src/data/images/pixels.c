@@ -35,8 +35,8 @@ ow_status ow_examine_image(const char *path, ow_image_facts *facts, ow_error *er
     return status;
 }
 
-// Adds the file to the hash, and decodes it. If `rgb` is not NULL, it gets the image at its bucket's size.
-static ow_status decode(const char *path, uint8_t background, const ow_image_entry *entry, ow_sha256 *hash,
+// Adds the file to the hash, and decodes it. If `rgb` is not NULL, it gets the image at the bucket's size.
+static ow_status decode(const char *path, uint8_t background, bool applies_profile, ow_bucket bucket, ow_sha256 *hash,
                         uint8_t *rgb, ow_error *error) {
     content file;
     ow_image image = {0};
@@ -45,11 +45,15 @@ static ow_status decode(const char *path, uint8_t background, const ow_image_ent
         char size[32];
         ow_sha256_add(hash, size, (size_t)snprintf(size, sizeof size, " %zu:", file.size));
         ow_sha256_add(hash, file.data, file.size);
-        status = ow_in_context(ow_image_decode(file.data, file.size, background, &image, error), error, "%s: ", path);
+        status = (applies_profile ? ow_image_decode : ow_image_decode_as_stored)(file.data, file.size, background,
+                                                                                 &image, error);
+        status = ow_in_context(status, error, "%s: ", path);
     }
     ow_free(file.data);
+    if (image.converted)
+        ow_sha256_add(hash, " sRGB", sizeof " sRGB");
     if (status == OW_OK && rgb)
-        status = ow_image_fit(&image, entry->width, entry->height, rgb, error);
+        status = ow_image_fit(&image, bucket.width, bucket.height, rgb, error);
     ow_free(image.memory);
     return status;
 }
@@ -58,9 +62,10 @@ static float grey_of(const uint8_t *pixel) {
     return (float)(299 * pixel[0] + 587 * pixel[1] + 114 * pixel[2]) / 255000;
 }
 
-ow_status ow_read_pixels(const ow_listed_image *item, float *rgb, float *mask, char *key, ow_error *error) {
+ow_status ow_read_pixels(const ow_listed_image *item, ow_bucket bucket, bool applies_profile, float *rgb, float *mask,
+                         char *key, ow_error *error) {
     const ow_image_entry *image = &item->image;
-    const size_t area = ow_image_area(image);
+    const size_t area = ow_bucket_area(bucket);
     OW_SCOPED(ow_free_at) uint8_t *bytes = ow_alloc(area, 3);
     if (!bytes)
         return ow_out_of_memory(error);
@@ -68,13 +73,13 @@ ow_status ow_read_pixels(const ow_listed_image *item, float *rgb, float *mask, c
     ow_sha256 hash = ow_sha256_start();
     // Stored checkpoints depend on the key, and so on this very word.
     ow_sha256_add(&hash, title,
-                  (size_t)snprintf(title, sizeof title, "picture %d, %d x %d", PREPROCESSING_VERSION, image->width,
-                                   image->height));
-    OW_TRY(decode(image->path, WHITE, image, &hash, rgb ? bytes : NULL, error));
+                  (size_t)snprintf(title, sizeof title, "picture %d, %d x %d", PREPROCESSING_VERSION,
+                                   image->buckets->width, image->buckets->height));
+    OW_TRY(decode(image->path, WHITE, applies_profile, bucket, &hash, rgb ? bytes : NULL, error));
     for (size_t i = 0; rgb && i < 3 * area; i++)
         rgb[i] = (float)bytes[i] / 127.5F - 1;
     if (item->mask_path)
-        OW_TRY(decode(item->mask_path, BLACK, image, &hash, bytes, error));
+        OW_TRY(decode(item->mask_path, BLACK, false, bucket, &hash, bytes, error));
     float most = 0;
     for (size_t i = 0; i < area && (mask || most == 0); i++) {
         const float weight = item->mask_path ? grey_of(bytes + 3 * i) : 1;

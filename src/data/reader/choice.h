@@ -14,6 +14,8 @@ typedef struct {
 
 // By the last word that names one.
 ow_split ow_split_in(const char *name);
+// The split that is wanted, of those that some file is named for; else OW_SPLIT_UNNAMED.
+ow_split ow_wanted_split(const bool present[OW_SPLIT_COUNT], bool held_out);
 
 // `part` is CONFIG, SPLIT or CONFIG/SPLIT, or else words in files' names. Unless *chosen, the files that are left must
 // still be chosen among by their names, and by what is left of the part.

@@ -126,16 +126,19 @@ static bool keep_holding(ow_names *files, ow_slice words, const char *edges) {
     return kept > 0;
 }
 
-// The split that is wanted, if any file is named for it; else OW_SPLIT_UNNAMED.
-static ow_split wanted_split(const ow_names *files, bool held_out) {
-    bool present[OW_SPLIT_COUNT] = {0};
-    for (size_t i = 0; i < files->count; i++)
-        present[split_of(files->items[i])] = true;
+ow_split ow_wanted_split(const bool present[OW_SPLIT_COUNT], bool held_out) {
     if (!held_out)
         return present[OW_SPLIT_TRAIN] ? OW_SPLIT_TRAIN : OW_SPLIT_UNNAMED;
     return present[OW_SPLIT_VALIDATION] ? OW_SPLIT_VALIDATION
            : present[OW_SPLIT_TEST]     ? OW_SPLIT_TEST
                                         : OW_SPLIT_UNNAMED;
+}
+
+static ow_split wanted_split(const ow_names *files, bool held_out) {
+    bool present[OW_SPLIT_COUNT] = {0};
+    for (size_t i = 0; i < files->count; i++)
+        present[split_of(files->items[i])] = true;
+    return ow_wanted_split(present, held_out);
 }
 
 static void keep_split(ow_names *files, ow_split wanted, bool with_unnamed) {

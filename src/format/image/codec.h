@@ -12,12 +12,23 @@ typedef struct {
     int orientation; // 0 unless the file names one
     bool animated;
     uint64_t work_bytes; // the most that the library takes
+    bool grey;           // all three colours are the same
+    bool inks;           // the 4 channels are CMYK, inverted as Adobe's programs began to store them
+    ow_text profile;     // ICC's, or empty; the caller frees it, and checks `failed`
+    float primaries[8];  // without that: x and y of red, green, blue and white; or zeros for sRGB's
 } ow_stored_image;
+
+static inline bool ow_has_own_colours(const ow_stored_image *stored) {
+    return stored->profile.length > 0 || stored->primaries[0] > 0;
+}
 
 // Describes the file. With `pixels`, which is zeroed and [height, width, channels], it also decodes it.
 typedef ow_status ow_image_reader(const uint8_t *file, size_t size, ow_stored_image *stored, uint8_t *pixels,
                                   ow_error *error);
-ow_image_reader ow_read_jpeg, ow_read_png, ow_read_webp;
+ow_image_reader ow_read_jpeg, ow_read_png, ow_read_webp, ow_read_heif;
+
+// In place. *converted is false if the pixels stay as they are. Inks become the first three of their four channels.
+ow_status ow_convert_to_srgb(const ow_stored_image *stored, uint8_t *pixels, bool *converted, ow_error *error);
 
 // From 1 to 8, or 0 if the block names none or is damaged. It may start with "Exif\0\0".
 int ow_exif_orientation(const uint8_t *exif, size_t size);

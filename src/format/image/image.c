@@ -1,4 +1,4 @@
-// Tells a file's format, and does what all formats share: limits, orientation and alpha.
+// Tells a file's format, and does what all formats share: limits, colours, orientation and alpha.
 #include "format/image/codec.h"
 
 #include "base/memory.h"
@@ -9,6 +9,8 @@
 #include <string.h>
 
 #define SIGNATURE(text) text, sizeof(text) - 1
+
+enum { PROFILE_WORK_MIB = 4 }; // LittleCMS's tables
 
 typedef struct {
     const char *name;
@@ -22,9 +24,9 @@ static const format formats[] = {
     {"JPEG", 0, SIGNATURE("\xff\xd8\xff"), ow_read_jpeg},
     {"PNG", 0, SIGNATURE("\x89PNG"), ow_read_png},
     {"WebP", 8, SIGNATURE("WEBPVP8"), ow_read_webp},
-    {"AVIF", 4, SIGNATURE("ftypavi")},
-    {"HEIC", 4, SIGNATURE("ftyphe")},
-    {"HEIC", 4, SIGNATURE("ftypmif1")},
+    {"AVIF", 4, SIGNATURE("ftypavi"), ow_read_heif},
+    {"HEIC", 4, SIGNATURE("ftyphe"), ow_read_heif},
+    {"HEIC", 4, SIGNATURE("ftypmif1"), ow_read_heif},
     {"GIF", 0, SIGNATURE("GIF8")},
     {"TIFF or a camera's raw format", 0, SIGNATURE("II*\0")},
     {"TIFF or a camera's raw format", 0, SIGNATURE("MM\0*")},
@@ -79,18 +81,27 @@ int ow_exif_orientation(const uint8_t *exif, size_t size) {
     return 0;
 }
 
+static void free_stored(ow_stored_image *stored) {
+    ow_text_free(&stored->profile);
+}
+
+// The caller frees `stored`, whatever this returns.
 static ow_status describe(const void *file, size_t size, const format **found, ow_stored_image *stored,
                           ow_error *error) {
     *found = format_of(file, size);
     if (has_at(file, size, 0, SIGNATURE(OW_LFS_POINTER)))
         return ow_refuse(error, "it is " OW_LFS_ADVICE);
     if (!*found)
-        return ow_refuse(error, "it is %s; replace it or remove it", size ? "not a JPEG, PNG or WebP file" : "empty");
+        return ow_refuse(error, "it is %s; replace it or remove it",
+                         size ? "not a " OW_IMAGE_FORMATS " file" : "empty");
     if (!(*found)->read)
         return ow_refuse(error, "it is %s, which oneway does not read; convert it to JPEG, PNG or WebP",
                          (*found)->name);
-    *stored = (ow_stored_image){0};
     OW_TRY((*found)->read(file, size, stored, NULL, error));
+    if (stored->profile.failed)
+        return ow_out_of_memory(error);
+    if (ow_has_own_colours(stored))
+        stored->work_bytes += PROFILE_WORK_MIB * OW_MIB + 8 * stored->profile.length;
     if (OW_MAX(stored->width, stored->height) > OW_IMAGE_LONGEST_SIDE ||
         (uint64_t)stored->width * stored->height > OW_IMAGE_MOST_PIXELS)
         return ow_refuse(error, "it has %u x %u pixels, and the limits are %d megapixels and %d a side; shrink it",
@@ -112,7 +123,7 @@ static ow_image_facts facts_of(const ow_stored_image *stored) {
 
 ow_status ow_image_examine(const void *file, size_t size, ow_image_facts *facts, ow_error *error) {
     const format *found;
-    ow_stored_image stored;
+    OW_SCOPED(free_stored) ow_stored_image stored = {0};
     OW_TRY(describe(file, size, &found, &stored, error));
     *facts = facts_of(&stored);
     return OW_OK;
@@ -135,21 +146,46 @@ static ow_image upright(const ow_stored_image *stored, uint8_t *pixels) {
                       pixels};
 }
 
-ow_status ow_image_decode(const void *file, size_t size, uint8_t background, ow_image *image, ow_error *error) {
+// Without a profile, the inks are taken to be ideal ones.
+static void finish_inks(bool converted, uint8_t *pixels, size_t bytes) {
+    for (uint8_t *pixel = pixels; pixel < pixels + bytes; pixel += 4) {
+        for (int c = 0; c < 3 && !converted; c++)
+            pixel[c] = (uint8_t)((pixel[c] * pixel[3] + 127) / 255);
+        pixel[3] = 255;
+    }
+}
+
+static ow_status decode(const void *file, size_t size, uint8_t background, bool to_srgb, ow_image *image,
+                        ow_error *error) {
     const format *found;
-    ow_stored_image stored;
+    OW_SCOPED(free_stored) ow_stored_image stored = {0};
     *image = (ow_image){0};
     OW_TRY(describe(file, size, &found, &stored, error));
-    uint8_t *pixels = ow_alloc(pixel_bytes(&stored), 1);
-    const ow_status status = pixels ? found->read(file, size, &stored, pixels, error) : ow_out_of_memory(error);
-    if (status != OW_OK) {
-        ow_free(pixels);
-        return status;
-    }
-    if (stored.channels == 4)
+    free_stored(&stored); // the reader describes it again
+    OW_SCOPED(ow_free_at) uint8_t *pixels = ow_alloc(pixel_bytes(&stored), 1);
+    OW_TRY(pixels ? found->read(file, size, &stored, pixels, error) : ow_out_of_memory(error));
+    if (stored.profile.failed)
+        return ow_out_of_memory(error);
+    bool converted = false;
+    if (to_srgb)
+        OW_TRY(ow_convert_to_srgb(&stored, pixels, &converted, error));
+    if (stored.inks)
+        finish_inks(converted, pixels, pixel_bytes(&stored));
+    else if (stored.channels == 4)
         lay_over(background, pixels, pixel_bytes(&stored));
     *image = upright(&stored, pixels);
+    image->converted = converted;
+    pixels = NULL;
     return OW_OK;
+}
+
+ow_status ow_image_decode(const void *file, size_t size, uint8_t background, ow_image *image, ow_error *error) {
+    return decode(file, size, background, true, image, error);
+}
+
+ow_status ow_image_decode_as_stored(const void *file, size_t size, uint8_t background, ow_image *image,
+                                    ow_error *error) {
+    return decode(file, size, background, false, image, error);
 }
 
 void ow_floats_to_bytes(const float *values, size_t count, uint8_t *bytes) {

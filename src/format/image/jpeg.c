@@ -6,6 +6,7 @@
 
 #include <setjmp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <jpeglib.h>
@@ -68,13 +69,13 @@ static uint64_t work_bytes(j_decompress_ptr codec, size_t file_size) {
     return bytes;
 }
 
-// The inks are stored inverted, as Adobe's programs began to.
-static void inks_to_rgba(uint8_t *row, size_t width) {
-    for (uint8_t *pixel = row; pixel < row + 4 * width; pixel += 4) {
-        for (int c = 0; c < 3; c++)
-            pixel[c] = (uint8_t)((pixel[c] * pixel[3] + 127) / 255);
-        pixel[3] = 255;
-    }
+static void read_profile(j_decompress_ptr codec, ow_text *profile) {
+    JOCTET *bytes;
+    unsigned length;
+    if (!jpeg_read_icc_profile(codec, &bytes, &length))
+        return;
+    ow_text_append(profile, (const char *)bytes, length);
+    free(bytes); // the library's malloc
 }
 
 static bool decode(decoder *self, const uint8_t *file, size_t size, ow_stored_image *stored, uint8_t *pixels) {
@@ -86,10 +87,16 @@ static bool decode(decoder *self, const uint8_t *file, size_t size, ow_stored_im
     jpeg_create_decompress(codec);
     jpeg_mem_src(codec, file, size);
     jpeg_save_markers(codec, JPEG_APP0 + 1, 0xffff);
+    jpeg_save_markers(codec, JPEG_APP0 + 2, 0xffff);
     jpeg_read_header(codec, TRUE);
     const bool inks = codec->num_components == 4;
-    *stored =
-        (ow_stored_image){codec->image_width, codec->image_height, inks ? 4 : 3, .work_bytes = work_bytes(codec, size)};
+    *stored = (ow_stored_image){codec->image_width,
+                                codec->image_height,
+                                inks ? 4 : 3,
+                                .work_bytes = work_bytes(codec, size),
+                                .grey = codec->num_components == 1,
+                                .inks = inks};
+    read_profile(codec, &stored->profile);
     for (jpeg_saved_marker_ptr marker = codec->marker_list; marker && !stored->orientation; marker = marker->next)
         stored->orientation = ow_exif_orientation(marker->data, marker->data_length);
     if (!pixels)
@@ -101,8 +108,7 @@ static bool decode(decoder *self, const uint8_t *file, size_t size, ow_stored_im
     jpeg_start_decompress(codec);
     while (codec->output_scanline < codec->output_height) {
         JSAMPROW row = pixels + (size_t)codec->output_scanline * stored->width * (size_t)stored->channels;
-        if (jpeg_read_scanlines(codec, &row, 1) == 1 && inks)
-            inks_to_rgba(row, stored->width);
+        jpeg_read_scanlines(codec, &row, 1);
     }
     return true;
 }

@@ -83,14 +83,21 @@ static bool decode(codec *self, ow_stored_image *stored, uint8_t *pixels) {
         return false;
     png_set_read_fn(self->png, self, take_bytes);
     png_set_user_limits(self->png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); // ours are checked before decoding
-    // Texts and profiles may unpack to any size.
+    // Texts may unpack to any size. A profile says its size first.
     png_set_keep_unknown_chunks(self->png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_keep_unknown_chunks(self->png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "iCCP", 1);
     png_read_info(self->png, self->info);
     const bool alpha = (png_get_color_type(self->png, self->info) & PNG_COLOR_MASK_ALPHA) ||
                        png_get_valid(self->png, self->info, PNG_INFO_tRNS);
     *stored = (ow_stored_image){png_get_image_width(self->png, self->info), png_get_image_height(self->png, self->info),
                                 alpha ? 4 : 3};
     stored->work_bytes = OW_MIB + (uint64_t)stored->width * WORK_BYTES_PER_COLUMN;
+    stored->grey = !(png_get_color_type(self->png, self->info) & PNG_COLOR_MASK_COLOR);
+    png_charp name;
+    png_bytep profile;
+    png_uint_32 length;
+    if (png_get_iCCP(self->png, self->info, &name, &(int){0}, &profile, &length))
+        ow_text_append(&stored->profile, (const char *)profile, length);
     if (pixels)
         read_rows(self, stored, pixels);
     return true;
@@ -103,7 +110,7 @@ ow_status ow_read_png(const uint8_t *file, size_t size, ow_stored_image *stored,
     self.info = png_create_info_struct(self.png);
     const bool done = self.info && decode(&self, stored, pixels);
     png_destroy_read_struct(&self.png, &self.info, NULL);
-    if (!done)
+    if (!done || self.no_memory) // libpng drops a profile for which it has no memory
         return self.no_memory ? ow_out_of_memory(error) : ow_refuse(error, OW_DAMAGED_IMAGE, "PNG", self.message);
     scan_chunks(file, size, stored);
     return OW_OK;

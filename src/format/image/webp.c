@@ -40,6 +40,10 @@ ow_status ow_read_webp(const uint8_t *file, size_t size, ow_stored_image *stored
     if (WebPDemuxGetChunk(chunks, "EXIF", 1, &exif))
         stored->orientation = ow_exif_orientation(exif.chunk.bytes, exif.chunk.size);
     WebPDemuxReleaseChunkIterator(&exif);
+    WebPChunkIterator profile;
+    if (WebPDemuxGetChunk(chunks, "ICCP", 1, &profile))
+        ow_text_append(&stored->profile, (const char *)profile.chunk.bytes, profile.chunk.size);
+    WebPDemuxReleaseChunkIterator(&profile);
     const ow_status status = pixels ? decode_first_frame(chunks, stored, pixels, error) : OW_OK;
     WebPDemuxDelete(chunks);
     return status;

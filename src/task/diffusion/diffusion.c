@@ -1,13 +1,17 @@
 // The diffusion task: a transformer learns to make images from their captions.
 #include "session/averages.h"
+#include "task/diffusion/inspect.h"
+#include "task/diffusion/records.h"
 #include "task/diffusion/snapshots.h"
 
-#include "format/json.h"
+#include "data/images/caption_variants.h"
 #include "options/table.h"
 #include "os/path.h"
 #include "os/system.h"
-#include "report/escape.h"
 #include "session/caps.h"
+
+#include <math.h>
+#include <stdio.h>
 
 // For a plan that has only the transformer's config: all real pipelines have patches of this side.
 enum { USUAL_SIDE = 16, USUAL_KEEP_EVERY = 250, USUAL_CAPTION = 64 };
@@ -50,6 +54,8 @@ static ow_status check_command(const ow_diffusion_task *self, ow_error *error) {
                          "export is for language models; diffusers and ComfyUI load an image LoRA as train wrote it");
     if (options->method == OW_METHOD_FULL)
         return ow_refuse(error, "a diffusion model trains only a LoRA, by flow matching; leave out --method");
+    if (options->resolutions.count > OW_MOST_RESOLUTIONS)
+        return ow_refuse(error, "--resolution may list %d sizes", OW_MOST_RESOLUTIONS);
     if (!self->root && (options->command != OW_PLAN || options->data || options->sample_prompts.count > 0))
         return ow_refuse(error, "%s is a transformer alone; name the pipeline's folder, which holds " OW_PIPELINE_INDEX,
                          options->model);
@@ -65,6 +71,63 @@ static ow_status check_command(const ow_diffusion_task *self, ow_error *error) {
     return OW_OK;
 }
 
+// An edit model's tensors may be just those of the model that it was made from, so only its name tells.
+static ow_status check_single_file(const ow_diffusion_task *self, ow_error *error) {
+    const ow_options *options = self->session->options;
+    const ow_diffusion_family *family = self->pipeline.family;
+    if (!options->transformer)
+        return OW_OK;
+    char name[256];
+    snprintf(name, sizeof name, "%s", ow_path_name(options->transformer));
+    for (char *at = name; *at; at++)
+        *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+    if (!family->place_control && (ow_has_word(name, "edit") || strstr(name, "imageedit")))
+        return ow_refuse(
+            error,
+            "--transformer %s is by its name an edit model, but --model is %s, which takes no control image; "
+            "name the edit model's own pipeline as --model, or rename the file if it is not one",
+            options->transformer, family->title);
+    if (options->controls.count + options->sample_controls.count > 0 && ow_has_word(name, "kv"))
+        return ow_refuse(
+            error,
+            "--transformer %s is by its name a model that caches its control images' keys and values, which "
+            "is not supported; use the model without KV, or rename the file if it is not one",
+            options->transformer);
+    return OW_OK;
+}
+
+static ow_status check_controls(const ow_diffusion_task *self, ow_error *error) {
+    const ow_options *options = self->session->options;
+    const ow_diffusion_family *family = self->pipeline.family;
+    const size_t controls = options->controls.count, sets = options->data_list.count;
+    if (!family->place_control && controls + options->sample_controls.count > 0)
+        return ow_refuse(error, "--%scontrol: %s takes no control image; FLUX.2 klein does", controls ? "" : "sample-",
+                         family->title);
+    if (family->needs_control && controls == 0 && (options->data || options->command == OW_GENERATE))
+        return ow_refuse(error, "%s edits images; give those with --control", family->title);
+    if (family->needs_control && options->sample_prompts.count > 0 && options->sample_controls.count == 0)
+        return ow_refuse(error, "%s edits images; give one for the samples with --sample-control", family->title);
+    if (family->needs_control && options->reg_data.count > 0)
+        return ow_refuse(error, "--reg-data: %s edits images, and those have no control images", family->title);
+    if (controls > 0 && sets > 1 && controls != sets)
+        return ow_refuse(error, "give a --control for each of the %zu --data, in their order", sets);
+    if (controls > 0 && options->eval_data && options->eval_controls.count == 0)
+        return ow_refuse(error, "name the folder of the control images of --eval-data with --eval-control");
+    return check_single_file(self, error);
+}
+
+static ow_status add_sample_prompt(ow_diffusion_task *self, const char *label, const char *text, ow_error *error) {
+    const ow_options *options = self->session->options;
+    OW_SCOPED(ow_names_free) ow_names prompt = {0};
+    OW_TRY(ow_caption_variants(text, &(ow_caption_rules){options->trigger}, &prompt, error));
+    if (!options->trigger && strstr(text, OW_TRIGGER_MARK))
+        ow_warn(self->session->report, "%s has " OW_TRIGGER_MARK ", which stays as it is without --trigger", label);
+    if (options->trigger && options->command == OW_GENERATE && !ow_has_word(prompt.items[0], options->trigger))
+        ow_note(self->session->report, "the prompt lacks the trigger, %s", options->trigger);
+    int32_t index;
+    return ow_add_prompt(self, label, prompt.items[0], &index, error);
+}
+
 static ow_status add_first_prompts(ow_diffusion_task *self, ow_error *error) {
     const ow_options *options = self->session->options;
     const char *blank = self->pipeline.family->caption.empty;
@@ -78,9 +141,17 @@ static ow_status add_first_prompts(ow_diffusion_task *self, ow_error *error) {
                          error));
     self->sample_count = generates ? 1 : (int32_t)options->sample_prompts.count;
     for (int32_t i = 0; i < self->sample_count; i++)
-        OW_TRY(ow_add_prompt(self, generates ? "--prompt" : "--sample-prompt",
-                             generates ? options->prompt : options->sample_prompts.items[i], &index, error));
-    return OW_OK;
+        OW_TRY(add_sample_prompt(self, generates ? "--prompt" : "--sample-prompt",
+                                 generates ? options->prompt : options->sample_prompts.items[i], error));
+    return ow_read_sample_controls(self, error);
+}
+
+// `pick` is fmin or fmax.
+static int64_t resolution_bound(const ow_options *options, double (*pick)(double, double)) {
+    double bound = options->resolutions.items[0];
+    for (size_t i = 1; i < options->resolutions.count; i++)
+        bound = pick(bound, options->resolutions.items[i]);
+    return (int64_t)bound;
 }
 
 static ow_status open_vae(ow_diffusion_task *self, ow_error *error) {
@@ -100,7 +171,8 @@ static ow_status open_vae(ow_diffusion_task *self, ow_error *error) {
     if (ow_vae_row_channels(self->vae) != self->channels)
         return ow_refuse(error, "%s/vae makes patches of %d numbers, but the transformer takes %d", self->root,
                          ow_vae_row_channels(self->vae), self->channels);
-    if (options->resolution < self->side || options->width % self->side != 0 || options->height % self->side != 0)
+    if (resolution_bound(options, fmin) < self->side || options->width % self->side != 0 ||
+        options->height % self->side != 0)
         return ow_refuse(error, "--resolution must be at least %d, and --width and --height multiples of it",
                          self->side);
     return OW_OK;
@@ -120,6 +192,7 @@ static ow_status open_task(ow_task *task, bool *nested, ow_error *error) {
     OW_TRY(ow_pipeline_open(self->root, &task->pretrained.model, &self->pipeline, error));
     OW_TRY(take_defaults(task->options, &self->pipeline, error));
     OW_TRY(check_command(self, error));
+    OW_TRY(check_controls(self, error));
     if (self->pipeline.distilled && ow_options_train(task->options) && !task->options->training_adapter)
         ow_warn(task->report,
                 "this is the pipeline of a distilled model, which training teaches to need many steps again; "
@@ -130,96 +203,12 @@ static ow_status open_task(ow_task *task, bool *nested, ow_error *error) {
     return add_first_prompts(self, error);
 }
 
-// ---- Data ----
-
-// The record has as many rows as the image may need. Its first tokens name the image, and hold a hash of its
-// content.
-static ow_status add_record(const ow_diffusion_task *self, const ow_encoded_image *image, const ow_image_entry *entry,
-                            ow_dataset *dataset, ow_error *error) {
-    const ow_encoded_prompt *prompt = &self->prompts[image->prompt];
-    ow_patch_grid grid = image->grid;
-    grid.context = OW_MAX(prompt->encoded.rows, self->prompts[OW_EMPTY_PROMPT].encoded.rows);
-    const int32_t context = ow_pad_grid(&self->pipeline, grid).context;
-    const ow_record_size size = {context + image->encoded.rows, image->encoded.rows};
-    OW_SCOPED(ow_free_at) int32_t *ids = ow_alloc(2 * (size_t)size.length, sizeof *ids);
-    if (!ids)
-        return ow_out_of_memory(error);
-    int32_t *labels = ids + size.length;
-    const uint64_t hash =
-        ow_hash(ow_hash(0, entry->key, strlen(entry->key)), prompt->ids, (size_t)prompt->count * sizeof *prompt->ids);
-    for (int32_t i = 0; i < context; i++) {
-        ids[i] = i == 0 ? (int32_t)(image - self->images) : (int32_t)(ow_mix(hash, (uint64_t)i) >> 33);
-        labels[i] = OW_NO_TARGET;
-    }
-    return ow_dataset_add(dataset, entry->path, ids, labels, size, error);
-}
-
-static ow_status read_set(ow_diffusion_task *self, const ow_option_list *paths, ow_image_set **set,
-                          ow_dataset **dataset, ow_error *error) {
-    const ow_options *options = self->session->options;
-    const ow_image_set_options reading = {.paths = paths->items,
-                                          .path_count = paths->count,
-                                          .caption = options->caption,
-                                          .resolution = (int32_t)options->resolution,
-                                          .side = self->side,
-                                          .memory = self->session->cap,
-                                          .threads = self->session->threads,
-                                          .caller_refuses_cap = options->command != OW_INSPECT,
-                                          .encoding = options->encoding};
-    OW_TRY(ow_image_set_open(&reading, self->session->report, set, error));
-    OW_TRY(ow_dataset_begin(options->scratch, dataset, error));
-    for (int32_t i = 0; i < ow_image_set_count(*set); i++) {
-        const ow_image_entry *entry = ow_image_set_at(*set, i);
-        ow_encoded_image image = {*set, i, .grid = {0, entry->width / self->side, entry->height / self->side}};
-        image.encoded.rows = image.grid.width * image.grid.height;
-        image.encoded.cols = self->channels + 1;
-        const char *label = ow_arena_format(&self->arena, "the caption of %s", entry->path);
-        if (!label || !OW_GROW(self->images, self->image_capacity, self->image_count + 1))
-            return ow_out_of_memory(error);
-        OW_TRY(ow_add_prompt(self, label, entry->caption, &image.prompt, error));
-        self->images[self->image_count] = image;
-        OW_TRY(add_record(self, &self->images[self->image_count++], entry, *dataset, error));
-    }
-    return ow_dataset_end(*dataset, error);
-}
-
-static ow_status read_data(ow_task *task, ow_error *error) {
-    ow_diffusion_task *self = task->state;
-    const char *held_out = task->options->eval_data;
-    OW_TRY(read_set(self, &task->options->data_list, &self->sets[0], &task->data.dataset, error));
-    return held_out ? read_set(self, &(ow_option_list){&held_out, 1}, &self->sets[1], &task->data.held_out, error)
-                    : OW_OK;
-}
-
-static ow_status inspect(ow_task *task, ow_error *error) {
-    const ow_diffusion_task *self = task->state;
-    OW_SCOPED(ow_text_free) ow_text text = {0};
-    for (const ow_encoded_image *image = self->images; image < self->images + self->image_count; image++) {
-        const ow_image_entry *entry = ow_image_set_at(image->set, image->index);
-        if (!task->options->json) {
-            ow_text_add_escaped(&text, entry->path, strlen(entry->path));
-            ow_text_addf(&text, "  %d x %d%s  ", entry->width, entry->height, entry->has_mask ? ", masked" : "");
-            ow_text_add_escaped(&text, entry->caption, strlen(entry->caption));
-            ow_text_add(&text, "\n");
-            continue;
-        }
-        ow_text_add(&text, "{\"file\": ");
-        ow_json_append_string(&text, entry->path, strlen(entry->path));
-        ow_text_addf(&text, ", \"width\": %d, \"height\": %d, \"masked\": %s, \"caption\": ", entry->width,
-                     entry->height, entry->has_mask ? "true" : "false");
-        ow_json_append_string(&text, entry->caption, strlen(entry->caption));
-        ow_text_add(&text, "}\n");
-    }
-    ow_output(task->report, text.data, text.failed ? 0 : text.length);
-    return text.failed ? ow_out_of_memory(error) : OW_OK;
-}
-
 // ---- Memory ----
 
 static ow_pack_bounds assume_bounds(const ow_task *task) {
     const ow_diffusion_task *self = task->state;
     const ow_caption_recipe *caption = &self->pipeline.family->caption;
-    const int64_t side = OW_MAX(task->options->resolution / self->side, 1), patches = side * side;
+    const int64_t side = OW_MAX(resolution_bound(task->options, fmax) / self->side, 1), patches = side * side;
     const int64_t context = caption->pads ? caption->most : USUAL_CAPTION;
     const ow_pack_bounds bounds = ow_assumed_bounds(task->options, 1, context, patches);
     ow_note(task->report,
@@ -315,7 +304,7 @@ static ow_status generate(ow_task *task, ow_error *error) {
     OW_TRY(ow_sample_latents(task->state, OW_FIRST_SAMPLE_PROMPT, error));
     ow_engine_close(task->session.engine);
     task->session.engine = NULL;
-    OW_TRY(ow_write_sample(task->state, task->options->output, NULL, error));
+    OW_TRY(ow_write_sample(task->state, OW_FIRST_SAMPLE_PROMPT, task->options->output, NULL, error));
     ow_note(task->report, "wrote %s", task->options->output);
     return OW_OK;
 }
@@ -341,6 +330,7 @@ static void release(void *state) {
         ow_image_set_close(self->sets[i]);
     ow_free(self->prompts);
     ow_free(self->images);
+    ow_free(self->records);
     ow_free(self->cache);
     ow_arena_free(&self->arena);
     ow_free(self);
@@ -362,10 +352,10 @@ const ow_task_type ow_diffusion_task_type = {
                "`" OW_IMAGE_ADAPTER_WEIGHTS "`.",
                true},
     .open = open_task,
-    .read_data = read_data,
+    .read_data = ow_read_image_data,
     .assume_bounds = assume_bounds,
     .open_samples = ow_open_snapshots,
-    .inspect = inspect,
+    .inspect = ow_inspect_images,
     .generate = generate,
     .reserve = reserve,
     .encode = encode,

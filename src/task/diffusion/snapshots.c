@@ -77,7 +77,7 @@ static ow_status fill(const snapshots *self, int64_t update, ow_error *error) {
         if (ow_path_exists(thumbnail))
             continue;
         OW_TRY(ow_sample_latents(self->diffusion, OW_FIRST_SAMPLE_PROMPT + i, error));
-        OW_TRY(ow_write_sample(self->diffusion, path, thumbnail, error));
+        OW_TRY(ow_write_sample(self->diffusion, OW_FIRST_SAMPLE_PROMPT + i, path, thumbnail, error));
     }
     return OW_OK;
 }
