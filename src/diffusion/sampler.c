@@ -40,6 +40,7 @@ ow_vae_cost ow_sampling_cost(const ow_diffusion_task *self) {
         const ow_vae_cost cost = ow_vae_decode_cost(self->vae, width, height);
         all.least = OW_MAX(all.least, cost.least + beside);
         all.most = OW_MAX(all.most, cost.most + beside);
+        all.margin = OW_MAX(all.margin, cost.margin);
         all.card = OW_MAX(all.card, cost.card);
         all.flops = OW_MAX(all.flops, cost.flops);
     }

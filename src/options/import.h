@@ -1,4 +1,5 @@
-// --config with another trainer's file: TRL's, axolotl's or LLaMA-Factory's. docs/migrating.md has the rules.
+// --config with another trainer's file: TRL's, axolotl's, LLaMA-Factory's, OneTrainer's or musubi-tuner's.
+// docs/migrating.md has the rules.
 #pragma once
 
 #include "options/file.h"

@@ -58,7 +58,8 @@ const ow_option ow_option_table[] = {
      BATCHING | EXPORT | GENERATE | COMPARE, FLAG(overwrite), FREE},
     {{"adapter", "DIR", "a LoRA adapter to use or to start from, with its own ranks, alphas and targets", basics},
      RUNNING | EXPORT | INSPECT, TEXT(adapter), PATH},
-    {{"config", "FILE", "take options from a YAML file, such as a run's run.yaml, or TRL's, axolotl's or LLaMA-Factory's; flags win", basics},
+    {{"config", "FILE", "take options from a file, such as a run's run.yaml, or TRL's, axolotl's, LLaMA-Factory's, OneTrainer's "
+                        "or musubi-tuner's; flags win", basics},
      TRAINING, TEXT(config), PATH},
     {{"skip-unsupported", NULL, "go on without the keys of another trainer's --config that cannot be honoured", basics},
      TRAINING, FLAG(skip_unsupported), FREE},

@@ -1,4 +1,4 @@
-// --config with the files of TRL, axolotl and LLaMA-Factory.
+// --config with the files of TRL, axolotl, LLaMA-Factory, OneTrainer and musubi-tuner.
 #include "options/sources.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
@@ -147,6 +147,94 @@ static void aliases_are_followed_but_not_without_end(void **state) {
     assert_refused(import(TRL "seed: 'open\n", ""), "theirs.yaml:4: broken YAML");
 }
 
+#define ONETRAINER                                                                                          \
+    "{\"base_model_name\": \"Qwen/Qwen-Image\", \"model_type\": \"QWEN\", \"training_method\": \"LORA\",\n" \
+    " \"text_encoder\": {\"train\": false, \"weight_dtype\": \"FLOAT_8\"},\n"
+
+static void onetrainers_defaults_count_where_a_preset_is_silent(void **state) {
+    (void)state;
+    assert_ok(import(ONETRAINER
+                     "\"batch_size\": 2, \"learning_rate\": 3e-05, \"gradient_accumulation_steps\": 4,\n"
+                     "\"transformer\": {\"weight_dtype\": \"INT_W8A8\", \"offload_fraction\": 0.7},\n"
+                     "\"layer_filter\": \"attn, to_q\", \"dynamic_timestep_shifting\": true, \"noising_bias\": 0.0}",
+                     "data=d output=o"));
+    assert_true(got->rank == 16 && got->alpha == 1 && got->lr == 3e-5 && got->batch_size == 8 && got->warmup == 50);
+    assert_true(got->epochs == 100 && got->weight_decay == 0.01 && got->caption_dropout == 0 && got->caption_variants);
+    assert_true(got->timesteps == OW_TIMESTEPS_UNIFORM && got->quantize == OW_QUANTIZE_INT8);
+    assert_string_equal(got->timestep_shift_text, "dynamic");
+    assert_string_equal(got->targets, "attn,^.*\\Qto_q");
+    assert_null(strstr(heard.messages.data, "warning"));
+    assert_refused(
+        import(ONETRAINER
+               "\"peft_type\": \"LOHA\",\n\"offset_noise_weight\": 0.1, \"optimizer\": {\"optimizer\": \"PRODIGY\"}}",
+               "data=d output=o"),
+        "cannot honour peft_type, optimizer.optimizer, offset_noise_weight;");
+    assert_contains(heard.messages.data, "theirs.yaml:4: offset_noise_weight cannot");
+}
+
+static void onetrainers_concepts_are_the_data(void **state) {
+#define CONCEPT(path)                                                                                         \
+    "{\"path\": \"" path "\", \"image\": {\"enable_random_flip\": true}, \"text_variations\": 5,\n\"text\": " \
+                         "{\"enable_tag_shuffling\": true}"
+    char text[1024];
+    (void)state;
+    const char *list =
+        test_write("concepts.json",
+                   "[\n" CONCEPT("a") ", \"balancing\": 3.0},\n" CONCEPT(
+                       "b") "},\n"
+                            "{\"path\": \"c\", \"enabled\": false}, {\"path\": \"v\", \"type\": \"VALIDATION\"}\n]\n");
+    snprintf(text, sizeof text,
+             ONETRAINER "\"concept_file_name\": '%s', \"concepts\": null, \"validation\": true,\n"
+                        "\"output_model_destination\": \"models/dog.safetensors\", \"resolution\": \"512, 768\"}",
+             list);
+    assert_ok(import(text, ""));
+    assert_true(got->data_list.count == 2 && got->flip && got->shuffle_tags == 5 && got->keep_tags == 1);
+    assert_true(got->resolutions.count == 2 && got->resolutions.items[1] == 768);
+    assert_string_equal(got->repeats_text, "3,1");
+    assert_string_equal(got->eval_data, "v");
+    assert_string_equal(got->output, "models/dog");
+    assert_refused(
+        import(ONETRAINER "\"concepts\": [" CONCEPT("a") "}, {\"path\": \"b\", \"loss_weight\": 0.5}]}", "output=o"),
+        "cannot honour concepts;");
+    assert_contains(heard.messages.data, "b has a loss_weight");
+    assert_contains(heard.messages.data, "only some concepts ask for --flip");
+}
+
+static void musubis_data_sets_are_folders_at_resolutions(void **state) {
+#define DATA_SET(folder) "[[datasets]]\r\nimage_directory = " folder "\r\n"
+    (void)state;
+    assert_ok(import(
+        "\xef\xbb\xbf# mine\r\n[general]\r\nresolution = [\r\n  1024, # wide\r\n  256,\r\n]\r\nbatch_size=3\r\n"
+        "caption_extension = \".txt\"\r\nenable_bucket = true\r\n\r\n" DATA_SET(
+            "'C:\\new #1'") "num_repeats = 1_0 # often\r\ncontrol_directory = \"c\"\r\n" DATA_SET("'C:\\new #1'") "num_"
+                                                                                                                  "repe"
+                                                                                                                  "ats "
+                                                                                                                  "= "
+                                                                                                                  "10\r"
+                                                                                                                  "\nco"
+                                                                                                                  "ntro"
+                                                                                                                  "l_"
+                                                                                                                  "dire"
+                                                                                                                  "ctor"
+                                                                                                                  "y = "
+                                                                                                                  "\"c"
+                                                                                                                  "\"\r"
+                                                                                                                  "\nre"
+                                                                                                                  "solu"
+                                                                                                                  "tion"
+                                                                                                                  " = "
+                                                                                                                  "768",
+        "model=m output=o"));
+    assert_true(got->data_list.count == 1 && got->controls.count == 1 && got->batch_size == 3);
+    assert_string_equal(got->data, "C:\\new #1");
+    assert_string_equal(got->repeats_text, "10");
+    assert_string_equal(got->resolution_text, "512,768");
+    assert_null(strstr(heard.messages.data, "warning"));
+    assert_refused(import(DATA_SET("\"a\"") "[[datasets]]\nvideo_directory = \"v\"\n", "model=m output=o"),
+                   "cannot honour datasets.2.video_directory;");
+    assert_refused(import(DATA_SET("\"C:\\Users\""), "model=m output=o"), "theirs.yaml:2: broken TOML");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(trls_defaults_count_where_its_file_is_silent),
@@ -154,6 +242,9 @@ int main(void) {
         cmocka_unit_test(target_parameters_become_experts),
         cmocka_unit_test(axolotls_packs_are_a_batch_of_tokens),
         cmocka_unit_test(llama_factorys_data_sets_are_looked_up),
+        cmocka_unit_test(onetrainers_defaults_count_where_a_preset_is_silent),
+        cmocka_unit_test(onetrainers_concepts_are_the_data),
+        cmocka_unit_test(musubis_data_sets_are_folders_at_resolutions),
         cmocka_unit_test(all_that_cannot_be_honoured_is_listed_at_once),
         cmocka_unit_test(aliases_are_followed_but_not_without_end),
     };

@@ -7,16 +7,23 @@
 
 #include <string.h>
 
-enum { LARGEST_FILE = 1 << 20, LINE_BYTES = 100 };
+enum { LINE_BYTES = 100 };
 
 static const char *trainer_name(const ow_importer *im) {
-    return im->trainer == OW_TRL ? "TRL" : im->trainer == OW_AXOLOTL ? "axolotl" : "LLaMA-Factory";
+    static const char *const names[] = {[OW_TRL] = "TRL",
+                                        [OW_AXOLOTL] = "axolotl",
+                                        [OW_LLAMA_FACTORY] = "LLaMA-Factory",
+                                        [OW_ONETRAINER] = "OneTrainer",
+                                        [OW_MUSUBI] = "musubi-tuner"};
+    return names[im->trainer];
 }
 
 // 0 for a file of our own.
 static ow_trainer_kind trainer_of(json_t *keys) {
     if (json_object_get(keys, "base_model"))
         return OW_AXOLOTL;
+    if (json_object_get(keys, "base_model_name") || json_object_get(keys, "training_method"))
+        return OW_ONETRAINER;
     if (!json_object_get(keys, "model_name_or_path") && !json_object_get(keys, "dataset_name"))
         return 0;
     const char *key;
@@ -41,6 +48,26 @@ static void flatten(ow_importer *im) {
     json_object_foreach(im->keys, key, value) {
         if (!json_object_get(im->lines, key))
             json_object_set_nocheck(im->lines, key, (json_t *)line);
+    }
+}
+
+static size_t read_toml(ow_importer *im, const char *text, size_t size) {
+    json_object_clear(im->lines); // of the attempt to read it as YAML
+    im->keys = json_object();
+    return ow_read_toml(im, text, size);
+}
+
+static void import_keys(ow_importer *im) {
+    json_object_del(im->keys, ""); // which stands for a key that a trainer lacks
+    if (im->trainer == OW_MUSUBI) {
+        ow_import_musubi(im);
+    } else if (im->trainer == OW_ONETRAINER) {
+        ow_import_onetrainer(im);
+    } else {
+        flatten(im);
+        ow_import_training(im);
+        ow_import_data(im);
+        ow_import_other_keys(im);
     }
 }
 
@@ -156,17 +183,22 @@ ow_status ow_import_config(const ow_options *given, const char *text, size_t siz
                       .problems = json_array(),
                       .unused = json_array()};
     *file = (ow_option_file){path};
-    im.keys = size <= LARGEST_FILE ? ow_yaml_tree(text, size, im.lines) : NULL;
-    im.trainer = trainer_of(im.keys);
+    im.keys = size <= OW_LARGEST_IMPORT ? ow_yaml_tree(text, size, im.lines) : NULL;
+    im.trainer = !im.keys && size <= OW_LARGEST_IMPORT && ow_has_toml_line(text, size, "[[datasets]]")
+                     ? OW_MUSUBI
+                     : trainer_of(im.keys);
     *found = im.trainer != 0;
     if (!*found)
         return ow_check_allocations(failures, error);
-    json_object_del(im.keys, ""); // which stands for a key that a trainer lacks
-    flatten(&im);
-    ow_import_training(&im);
-    ow_import_data(&im);
-    ow_import_other_keys(&im);
+    const size_t broken = im.trainer == OW_MUSUBI ? read_toml(&im, text, size) : 0;
+    if (!broken)
+        import_keys(&im);
     OW_TRY(ow_check_allocations(failures, error));
+    if (broken)
+        return ow_refuse(error,
+                         "%s:%zu: broken TOML; write each key once, as `name = value`, with single quotes around a "
+                         "Windows path",
+                         path, broken);
     OW_TRY(sift(&im, error));
     OW_TRY(ow_check_allocations(failures, error));
     tell_options(&im, path, report);

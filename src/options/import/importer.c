@@ -2,6 +2,7 @@
 
 #include "base/decimal.h"
 #include "options/table.h"
+#include "os/path.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -109,4 +110,29 @@ void ow_cannot(ow_importer *im, const char *key, const char *unless, const char 
 void ow_has_no_effect(ow_importer *im, const char *key) {
     if (json_object_get(im->lines, key)) // not a default
         json_array_append_new(im->unused, text_of(key));
+}
+
+void ow_mind_subfolders(ow_importer *im, const char *key, const char *folder) {
+    char **names;
+    size_t count;
+    ow_error ignored;
+    if (ow_folder_list(folder, &im->strings, &names, &count, &ignored) != OW_OK)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        const char *path = ow_import_text(im, "%s/%s", folder, names[i]);
+        if (names[i][0] != '.' && ow_path_is_folder(path)) {
+            ow_differs(im, key, "data",
+                       ow_import_text(im, "images in sub-folders such as %s are trained on too", path));
+            return;
+        }
+    }
+}
+
+void ow_import_each_left(ow_importer *im, void (*import)(ow_importer *im, const char *key, const json_t *value)) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(im->keys, key, value) {
+        if (!json_object_get(im->taken, key) && json_object_get(im->lines, key))
+            import(im, key, value);
+    }
 }

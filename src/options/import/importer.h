@@ -8,7 +8,11 @@
 #include "format/json.h"
 #include "options/file.h"
 
-typedef enum { OW_TRL = 1, OW_AXOLOTL = 2, OW_LLAMA_FACTORY = 4 } ow_trainer_kind;
+#define OW_NO_COUNTERPART "oneway has no counterpart, or does not know this key"
+
+enum { OW_LARGEST_IMPORT = 1 << 20 };
+
+typedef enum { OW_TRL = 1, OW_AXOLOTL = 2, OW_LLAMA_FACTORY = 4, OW_ONETRAINER = 8, OW_MUSUBI = 16 } ow_trainer_kind;
 
 typedef struct {
     ow_trainer_kind trainer;
@@ -25,8 +29,16 @@ typedef struct {
 
 // ---- tree.c ----
 
-// NULL if the text is not a YAML mapping of a sensible size. JSON is YAML too.
+// NULL if the text is not a YAML mapping of a sensible size. JSON is YAML too. `lines` may be NULL.
 json_t *ow_yaml_tree(const char *text, size_t size, json_t *lines);
+
+// ---- toml.c ----
+
+// Whether a line starts so.
+bool ow_has_toml_line(const char *text, size_t size, const char *start);
+// Fills the keys and their lines, under names such as "general.resolution" and "datasets.1.num_repeats". Returns the
+// line that it cannot read, or 0.
+size_t ow_read_toml(ow_importer *im, const char *text, size_t size);
 
 // ---- importer.c. `keys` and `words` are as "a|b", and each may end in a star. ----
 
@@ -51,9 +63,19 @@ void ow_give_number(ow_importer *im, const char *key, const char *option, double
 void ow_differs(ow_importer *im, const char *key, const char *unless, const char *how);
 void ow_cannot(ow_importer *im, const char *key, const char *unless, const char *why);
 void ow_has_no_effect(ow_importer *im, const char *key);
+// For a trainer that does not read a folder's sub-folders: warns if it has any.
+void ow_mind_subfolders(ow_importer *im, const char *key, const char *folder);
+// For each of the file's keys that has not been taken.
+void ow_import_each_left(ow_importer *im, void (*import)(ow_importer *im, const char *key, const json_t *value));
 
-// ---- The parts, in the order of their calls ----
+// ---- The parts for trainers of text, in the order of their calls ----
 
 void ow_import_training(ow_importer *im);
 void ow_import_data(ow_importer *im);
 void ow_import_other_keys(ow_importer *im);
+
+// ---- Those for trainers of images ----
+
+void ow_import_musubi(ow_importer *im);
+void ow_import_onetrainer(ow_importer *im);
+void ow_import_concepts(ow_importer *im);

@@ -120,16 +120,9 @@ static void import_key(ow_importer *im, const char *key, const json_t *value) {
             ow_differs(im, key, "", different[i].how);
             return;
         }
-    ow_cannot(im, key, "",
-              strcmp(key, "special_tokens") == 0 ? "the tokenizer is used as it is"
-                                                 : "oneway has no counterpart, or does not know this key");
+    ow_cannot(im, key, "", strcmp(key, "special_tokens") == 0 ? "the tokenizer is used as it is" : OW_NO_COUNTERPART);
 }
 
 void ow_import_other_keys(ow_importer *im) {
-    const char *key;
-    json_t *value;
-    json_object_foreach(im->keys, key, value) {
-        if (!json_object_get(im->taken, key) && json_object_get(im->lines, key))
-            import_key(im, key, value);
-    }
+    ow_import_each_left(im, import_key);
 }

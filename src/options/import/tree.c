@@ -54,7 +54,7 @@ static json_t *read_mapping(reader *r, int depth) {
             json_object_update_missing(object, value);
         else if (value)
             json_object_set_nocheck(object, name, value);
-        if (value && depth == 0)
+        if (value && depth == 0 && r->lines)
             json_object_set_new_nocheck(r->lines, name, json_integer(line));
     }
     return object;

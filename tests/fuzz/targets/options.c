@@ -39,8 +39,10 @@ static void check_import(const char *path, const fuzz_bundle *bundle) {
     assert_ok(ow_options_set(options, "skip-unsupported", NULL, &test_error));
     ow_option_file file;
     bool found;
-    assert_ok(ow_import_config(options, (const char *)bundle->preface.data, bundle->preface.size, &(ow_callbacks){0},
-                               &file, &found, &test_error));
+    const ow_status status = ow_import_config(options, (const char *)bundle->preface.data, bundle->preface.size,
+                                              &(ow_callbacks){0}, &file, &found, &test_error);
+    if (status != OW_OK)
+        assert_refused(status, "broken TOML");
     for (size_t i = 0; i < file.count; i++)
         assert_ok(ow_options_add(options, file.entries[i].name, file.entries[i].value, &test_error));
     ow_option_file_free(&file);
