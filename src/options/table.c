@@ -238,11 +238,11 @@ const ow_option ow_option_table[] = {
      TRAINING, LIST(sample_controls), PATH, FOR_IMAGES},
     {{"caption-dropout", "P", "the share of images that are trained with an empty caption", images, "0.05"},
      TRAINING, REAL(caption_dropout, 0, 1), FOR_IMAGES},
-    {{"timesteps", "logit-normal|uniform", "the distribution of training's noise levels, before their shift", images,
+    {{"timesteps", "logit-normal|uniform", "the distribution of training's noise levels, before their shift; Qwen-Image 2.1 takes uniform unless told", images,
       "logit-normal"},
      BATCHING, CHOICE(timesteps), FOR_IMAGES},
     {{"timestep-shift", "X", "above 1 trains on more noise; dynamic is the scheduler's shift for each image's size "
-                             "(default: dynamic for FLUX.2, and else 1)", images},
+                             "(default: dynamic for FLUX.2 and Qwen-Image 2.1, and else 1)", images},
      BATCHING, TEXT(timestep_shift_text), FOR_IMAGES, .in_first_image_runs = "dynamic"},
     {{"ema", "DECAY", "save and sample a moving average of the LoRA, as with 0.99; 0 is off", images, "0"},
      TRAINING, REAL(ema, 0, 1), .below_most = true, FOR_IMAGES},

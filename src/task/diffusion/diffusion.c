@@ -16,7 +16,7 @@
 // For a plan that has only the transformer's config: all real pipelines have patches of this side.
 enum { USUAL_SIDE = 16, USUAL_KEEP_EVERY = 250, USUAL_CAPTION = 64 };
 
-// They suit about twenty photos. The rate and alpha are ai-toolkit's, and the timesteps those of OneTrainer's presets.
+// They suit about twenty photos. The rate and alpha are ai-toolkit's, and docs/image-models.md has the timesteps' sources.
 static ow_status take_defaults(ow_options *options, const ow_pipeline *pipeline, ow_error *error) {
     if (!ow_option_given(options, "steps") && !ow_option_given(options, "epochs"))
         options->steps = 1500;
