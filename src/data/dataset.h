@@ -75,6 +75,7 @@ typedef struct {
     // Of prompts that are each to be answered: a conversation's last turn is its "answer", and one that is empty or too
     // long is refused. If the answers are `unscored`, none is left out for a mark that says not to learn it.
     bool is_test_set, unscored;
+    struct ow_record_images *images; // where the records' images are listed; NULL for a model that takes none
 } ow_dataset_options;
 
 enum { OW_USUAL_LENGTH = 4096 };

@@ -1,5 +1,6 @@
 #include "data/prompt.h"
 
+#include "data/chat/images.h"
 #include "data/convert/plain.h"
 
 static ow_status encode_rendered(const ow_chat *chat, ow_encoder *encoder, const json_t *messages, ow_tokens *tokens,
@@ -9,9 +10,13 @@ static ow_status encode_rendered(const ow_chat *chat, ow_encoder *encoder, const
     if (!conversation.messages)
         return ow_out_of_memory(error);
     OW_TRY(ow_conversation_default_system(&conversation, chat->options.system, error));
+    OW_TRY(ow_place_images(&conversation, NULL, false, error));
     OW_TRY(ow_chat_render(chat, &conversation, true, &rendering, error));
-    const ow_slice text = ow_slice_of_text(&rendering.text);
-    return ow_encode(encoder, text.data, text.length, false, tokens, error);
+    const ow_image_encoding how = {chat->options.images, .encoder = encoder};
+    OW_TRY(ow_encode_with_images(&how, conversation.messages, &rendering.text, tokens, error));
+    if (how.images)
+        ow_record_images_use(how.images, tokens->ids, tokens->count);
+    return OW_OK;
 }
 
 static ow_status encode_joined(const ow_tokenizer *tokenizer, ow_encoder *encoder, const json_t *messages,
@@ -34,6 +39,8 @@ ow_status ow_prompt_encode_chat(const ow_tokenizer *tokenizer, const ow_chat_opt
         OW_TRY(ow_chat_load(tokenizer, options, false, &chat, error));
     if (chat.template)
         return encode_rendered(&chat, encoder, messages, tokens, error);
+    if (json_object_get(json_array_get(messages, 0), "images"))
+        return ow_refuse(error, "--image needs a chat template; the model has none, so give --chat-template FILE");
     if (options->system || options->arguments)
         return ow_refuse(error, "%s needs a chat template; %s", options->system ? "--system" : "--template-arg",
                          raw ? "leave out --raw" : "the model has none, so give --chat-template FILE");

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "engine/routing.h"
+#include "graph/images.h"
 
 // What laying out one element for a CPU's product costs, in the arithmetic that would take as long.
 enum { PACKING_FLOPS = 48 };
@@ -105,12 +106,14 @@ static size_t count_compute(const ow_layout *layout, const ow_stage *stage, ow_c
     const ow_cuts *cuts = ow_cuts_at(layout, stage->first_node);
     ow_row_counts all = cuts->update;
     all.of_expert = routed_rows(layout, stage, all);
-    ow_pack_bounds tiles = cuts->tiles;
-    tiles.segments = OW_MAX(tiles.segments, tiles.subsegments);
+    ow_pack_bounds of_text = cuts->tiles;
+    of_text.segments = OW_MAX(of_text.segments, of_text.subsegments);
     size_t workspace = 0;
     for (int32_t n = stage->first_node; n < stage->end_node; n++) {
         const ow_node *node = &layout->graph.nodes[n];
         const bool takes_span = ow_takes_span(layout, node);
+        const bool in_tower = of_text.merge > 0 && ow_tower_pack_of(&layout->graph, node) >= 0;
+        const ow_pack_bounds tiles = in_tower ? ow_tower_bounds(cuts) : of_text;
         const ow_row_counts most = ow_rows_in_slice(layout, stage, takes_span ? cuts->span : cuts->tile);
         ow_op op = ow_layout_op(layout, stage, node, most, cuts->pack_rows, 0);
         size_t needed = layout->job.device->prepare(layout->job.device, &op, &tiles);
@@ -121,7 +124,7 @@ static size_t count_compute(const ow_layout *layout, const ow_stage *stage, ow_c
             workspace = OW_MAX(workspace, needed);
         }
         op = ow_layout_op(layout, &(ow_stage){0}, node, all, 0, 0);
-        const double flops = ow_op_flops(&op, attended_length(node, cuts->keys));
+        const double flops = ow_op_flops(&op, attended_length(node, in_tower ? tiles.pack_keys : cuts->keys));
         cost->flops += flops;
         cost->attention_flops += ow_attends(node->kind) ? flops : 0;
         if (takes_span && stage->total_rows > 0 && !ow_runs_once(node))

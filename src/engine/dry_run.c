@@ -14,6 +14,24 @@ static bool give_rows(ow_pack *pack, const int32_t *zeros, ow_arena *arena) {
     return targets && zeros;
 }
 
+// Its context becomes its image tokens, in views as large as any.
+static bool give_tower(ow_pack *pack, const ow_pack_bounds *bounds, ow_arena *arena) {
+    const int32_t tokens = pack->context_count, rows = tokens * (int32_t)bounds->merge;
+    const int32_t size = (int32_t)bounds->view_patches, count = (int32_t)ow_ceil_div(rows, size);
+    ow_pack *tower = ow_arena_alloc(arena, OW_TOWER_PACKS, sizeof *tower);
+    ow_segment *views = ow_arena_alloc(arena, (size_t)count + 1, sizeof *views);
+    if (!tower || !views)
+        return false;
+    for (int32_t v = 0; v < count; v++)
+        views[v] =
+            (ow_segment){v * size, OW_MIN(size, rows - v * size), v * size, OW_MIN(size, rows - v * size), 0, -1};
+    tower[OW_PATCHES_PACK] = (ow_pack){rows, count, tokens, .segments = views};
+    tower[OW_WINDOWS_PACK] = (ow_pack){rows, count, .segments = views};
+    tower[OW_INVERSE_PACK] = tower[OW_PLACES_PACK] = (ow_pack){.target_count = tokens};
+    pack->tower = tower;
+    return true;
+}
+
 // The first `count` packs of the largest update. `cached` keys precede each segment's rows.
 static ow_batch even_batch(const ow_pack_bounds *bounds, int64_t count, int32_t cached, ow_arena *arena) {
     const int32_t *zeros = ow_arena_alloc(arena, (size_t)bounds->pack_rows, sizeof *zeros);
@@ -28,11 +46,11 @@ static ow_batch even_batch(const ow_pack_bounds *bounds, int64_t count, int32_t 
         pack->context_count = OW_MIN(share_of(bounds->context, p, bounds->packs), rows);
         for (int32_t s = 0; s < pack->segment_count; s++, pack->rows += segment++->rows) {
             const int32_t own = share_of(rows, s, pack->segment_count);
-            const int32_t context = share_of(pack->context_count, s, pack->segment_count);
+            const int32_t context = bounds->merge > 0 ? 0 : share_of(pack->context_count, s, pack->segment_count);
             *segment = (ow_segment){pack->rows, own,      pack->rows,   cached + own,      0,
                                     -1,         record++, context == 0, .context = context};
         }
-        if (!give_rows(pack, zeros, arena))
+        if (!give_rows(pack, zeros, arena) || (bounds->merge > 0 && !give_tower(pack, bounds, arena)))
             return (ow_batch){0};
     }
     return (ow_batch){segment ? packs : NULL, (int32_t)count};

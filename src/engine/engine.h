@@ -36,6 +36,7 @@ typedef struct {
     ow_tiles tiles;         // of the batch
     ow_tiles earlier_tiles; // of the batch before, which the device may use until `earlier_done`
     ow_event earlier_done;
+    ow_event inputs_sent;  // of the feed's latest pack
     float *draws, *tokens; // the host's copies of the graph's
     bool defers_squares;   // the gradient's norm is taken after backward, all at once
     ow_routing_tables routing;

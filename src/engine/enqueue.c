@@ -1,5 +1,7 @@
 #include "engine/enqueue.h"
 
+#include "graph/images.h"
+
 #include <math.h>
 
 ow_id ow_value_at(const ow_engine *engine, const ow_loop_position *at, ow_id id) {
@@ -107,7 +109,10 @@ static void enqueue(ow_engine *engine, const ow_loop_position *at, const ow_node
         ow_layout_op(layout, at->stage, node, rows_between(engine, at, first, end),
                      ow_rows_between(&engine->tiles, place->first, end).tokens, at->slice * at->stage->slice_rows);
     op.pack = &engine->tiles.tiles[first];
-    if (ow_attends(node->kind) && node->attributes.attention.by_subsegments)
+    const int of_tower = ow_graph_has_tower(&layout->graph) ? ow_tower_pack_of(&layout->graph, node) : -1;
+    if (of_tower >= 0)
+        op.pack = &engine->tiles.tiles[engine->tiles.first_of_tower + first * OW_TOWER_PACKS + of_tower];
+    else if (ow_attends(node->kind) && node->attributes.attention.by_subsegments)
         op.pack += engine->tiles.twins;
     if (ow_attends(node->kind) && ow_is_stack(&layout->graph.values[node->operand[0]]))
         op.pack += engine->tiles.count + engine->tiles.twins;

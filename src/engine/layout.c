@@ -5,6 +5,7 @@
 #include "engine/routing.h"
 #include "engine/stages.h"
 #include "graph/dtypes.h"
+#include "graph/images.h"
 #include "graph/liveness.h"
 #include "graph/reference.h"
 #include "graph/tiling.h"
@@ -44,7 +45,8 @@ ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node
         if (value->experts && op.experts.count)
             op.experts.spacing[i] = expert_spacing(value, place);
         if (ow_is_activation(value))
-            tensor->rows = (int32_t)(ow_op_signature_of(node->kind)->keyed >> i & 1 && !ow_is_stack(value)
+            tensor->rows = (int32_t)(ow_op_signature_of(node->kind)->keyed >> i & 1 && !ow_is_stack(value) &&
+                                             value->role != OW_PATCH_ROWS
                                          ? keys
                                          : ow_rows_of(value, rows));
         if (node->kind == OW_OP_COLUMNS && ow_is_stack(value) && layout->graph.values[node->operand[!i]].rows == 0)
@@ -54,10 +56,16 @@ ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node
             op.total_rows = value->rows;
             tensor->rows = stage->total_rows > 0 ? OW_MIN(stage->slice_rows, value->rows - first_row) : value->rows;
         }
-        if (node->kind == OW_OP_EMBED && i == OW_EMBED_TABLE && place->where != OW_IN_MEMORY) {
+        if (ow_gathers(&layout->graph, node, i) && place->where != OW_IN_MEMORY) {
             op.attributes.embed.gathered = true;
             tensor->rows = (int32_t)rows.tokens;
         }
+    }
+    const int folded = ow_folded_operand(&layout->graph, node);
+    if (folded >= 0) {
+        ow_tensor *narrow = &op.operand[folded];
+        const int32_t times = op.operand[folded == OW_INPUT ? OW_OUTPUT : OW_INPUT].cols / narrow->cols;
+        *narrow = (ow_tensor){NULL, narrow->stride * times, narrow->rows / times, narrow->cols * times, narrow->dtype};
     }
     return op;
 }

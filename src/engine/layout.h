@@ -21,6 +21,21 @@ typedef struct {
     int64_t passes; // the most that one takes: a pass for each new token
 } ow_decoding_work;
 
+// Completes each pack as the engine takes it, and gives it the graph's inputs: see vision/feed.c.
+typedef struct {
+    // Begins a group, and returns where its packs will be. They last until the next group but one begins.
+    const ow_pack *(*begin_group)(void *context);
+    // Points `inputs` at dense rows for this pack, which last until the next call.
+    ow_status (*add_pack)(void *context, ow_phase phase, const ow_pack *given, const float **inputs, ow_error *error);
+    void *context;
+} ow_feed;
+
+// Whether the operand is a table of which, if it streams, only the rows of a span's tokens are read.
+static inline bool ow_gathers(const ow_graph *graph, const ow_node *node, int operand) {
+    return node->kind == OW_OP_EMBED && operand == OW_EMBED_TABLE &&
+           graph->values[node->operand[OW_EMBED_Y]].role != OW_PATCH_ROWS;
+}
+
 // What is to be run.
 typedef struct {
     ow_device *device;
@@ -39,6 +54,7 @@ typedef struct {
     int64_t decoding_passes;   // the most that a record takes, where an update samples its own
     ow_decoding_work answers;  // a usual batch of a test set; zeros if none is answered
     double answers_per_update; // how many such batches there are
+    const ow_feed *feed;       // NULL if batches bring their own inputs
 } ow_job;
 
 // Leases of one size alternate in a ring of two; those of many sizes need three to be sure of a gap.

@@ -23,6 +23,36 @@ static void fetch(const ow_engine *engine, ow_id id, float *rows) {
                                 &(ow_transfer){OW_TO_HOST, rows, inward.to, .bytes = inward.bytes});
 }
 
+static const ow_id *inputs_of(const ow_engine *engine, ow_phase phase) {
+    return phase == OW_DECODE ? engine->layout->graph.decoding_inputs : engine->layout->graph.inputs;
+}
+
+// Replaces the batch's packs by the feed's, and sends their inputs. The feed has room for one pack's.
+static ow_status take_from_feed(ow_engine *engine, const ow_feed *feed, ow_phase phase, ow_error *error) {
+    ow_device *device = engine->store->device;
+    const ow_pack *given = engine->batch.packs, *packs = feed->begin_group(feed->context);
+    const ow_id *ids = inputs_of(engine, phase);
+    size_t sent[OW_MAX_INPUTS] = {0};
+    for (int32_t p = 0; p < engine->batch.pack_count; p++) {
+        const float *inputs[OW_MAX_INPUTS];
+        OW_TRY(ow_await_event(engine, phase, engine->inputs_sent, error));
+        OW_TRY(feed->add_pack(feed->context, phase, &given[p], inputs, error));
+        for (int i = 0; i < OW_MAX_INPUTS; i++) {
+            const ow_value *value = &engine->layout->graph.values[ids[i]];
+            const size_t bytes =
+                ids[i] ? (size_t)(ow_rows_of(value, ow_count_rows(&packs[p], 1)) * value->cols) * sizeof(float) : 0;
+            if (bytes > 0)
+                device->copy(
+                    device, OW_COMPUTE,
+                    &(ow_transfer){OW_FROM_HOST, engine->homes[ids[i]].resident + sent[i], inputs[i], .bytes = bytes});
+            sent[i] += bytes;
+        }
+        engine->inputs_sent = device->record(device, OW_COMPUTE);
+    }
+    engine->batch.packs = packs;
+    return OW_OK;
+}
+
 // Queued operations point into their tiles, so a batch takes those of the one before the last.
 static ow_status begin_batch(ow_engine *engine, const ow_batch *batch, ow_phase phase, ow_error *error) {
     ow_device *device = engine->store->device;
@@ -33,12 +63,16 @@ static ow_status begin_batch(ow_engine *engine, const ow_batch *batch, ow_phase 
     engine->tiles = unused;
     engine->batch = *batch;
     engine->stages_enqueued = engine->stages_done = 0;
+    const ow_feed *feed = device->data_sheet ? NULL : engine->layout->job.feed;
+    if (feed)
+        OW_TRY(take_from_feed(engine, feed, phase, error));
     OW_TRY(ow_cut_tiles(&engine->tiles, phase == OW_DECODE ? &engine->layout->decoding_cuts : &engine->layout->cuts,
-                        batch->packs, batch->pack_count, error));
-    device->load_packs(device, engine->tiles.tiles, engine->tiles.count + engine->tiles.twins + engine->tiles.stacked,
+                        engine->batch.packs, batch->pack_count, error));
+    device->load_packs(device, engine->tiles.tiles, engine->tiles.all,
                        engine->store->memory + engine->layout->packs_offset);
-    for (int i = 0; i < OW_MAX_INPUTS && engine->layout->graph.inputs[i]; i++)
-        send(engine, engine->layout->graph.inputs[i], batch->inputs[i]);
+    for (int i = 0; !feed && i < OW_MAX_INPUTS; i++)
+        if (inputs_of(engine, phase)[i])
+            send(engine, inputs_of(engine, phase)[i], batch->inputs[i]);
     return OW_OK;
 }
 

@@ -2,6 +2,7 @@
 #include "engine/stages.h"
 
 #include "base/numbers.h"
+#include "graph/images.h"
 #include "graph/liveness.h"
 #include "graph/rewrite.h"
 
@@ -248,6 +249,12 @@ bool ow_place_values(ow_layout *layout) {
         const ow_stage *first = &layout->stages[place->first_stage];
         place->one_span = !value->shared && !place->crosses_spans &&
                           (is_within_stage(layout, id) || (first->swept && place->last_stage < first->end_of_sweep));
+    }
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        const int folded = ow_folded_operand(graph, node);
+        const ow_id id = folded < 0 ? 0 : node->operand[folded];
+        if (id)
+            layout->places[id].stride = (int64_t)ow_row_bytes(graph->values[id].dtype, graph->values[id].cols);
     }
     uint64_t memory_end = 0;
     if (!choose_spills(layout) || !place_activations(layout, false, &memory_end) ||

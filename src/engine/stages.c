@@ -168,7 +168,7 @@ static void note_use(ow_layout *layout, int32_t stage_index, const ow_node *node
         use++;
     if (use == layout->uses + layout->use_count) {
         bool lasting = value->role == OW_WEIGHT || value->role == OW_STATE || value->role == OW_CACHE;
-        bool gathered = node->kind == OW_OP_EMBED && operand == OW_EMBED_TABLE;
+        bool gathered = ow_gathers(&layout->graph, node, operand);
         layout->uses[layout->use_count++] = (ow_use){
             .value = id,
             .per_span = gathered || ow_is_activation(value),

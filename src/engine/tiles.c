@@ -47,7 +47,9 @@ ow_cuts ow_cuts_of(const ow_pack_bounds *bounds, int32_t group_packs, int32_t sp
                                   cuts.group.targets,
                                   bounds->segments + (cuts.group.tiles - packs) * (1 + bounds->ancestors),
                                   cuts.group.context,
-                                  .subsegments = bounds->subsegments};
+                                  .subsegments = bounds->subsegments,
+                                  .merge = bounds->merge,
+                                  .view_patches = bounds->view_patches};
     return cuts;
 }
 
@@ -68,6 +70,12 @@ static bool cuts_packs(const ow_cuts *cuts) {
     return cuts->pack_rows > cuts->tile_rows;
 }
 
+ow_pack_bounds ow_tower_bounds(const ow_cuts *cuts) {
+    const int64_t merge = cuts->tiles.merge, of_pack = cuts->tile.context, all = cuts->group.context;
+    return (ow_pack_bounds){
+        cuts->tiles.packs, of_pack * merge, of_pack, cuts->tiles.view_patches, all * merge, all, all};
+}
+
 ow_pack_bounds ow_bounds_with_twins(const ow_cuts *cuts) {
     ow_pack_bounds all = cuts->tiles;
     if (all.subsegments > 0) {
@@ -79,6 +87,13 @@ ow_pack_bounds ow_bounds_with_twins(const ow_cuts *cuts) {
         all.packs += cuts->tiles.packs;
         all.rows += all.context * cuts->stack;
         all.segments += all.context;
+    }
+    if (all.merge > 0) {
+        const ow_pack_bounds tower = ow_tower_bounds(cuts);
+        all.packs += OW_TOWER_PACKS * tower.packs;
+        all.rows += 2 * tower.rows;
+        all.segments += 2 * tower.segments;
+        all.targets += 3 * tower.targets;
     }
     return all;
 }
@@ -205,6 +220,15 @@ static bool add_stacked(ow_tiles *self, const ow_cuts *cuts) {
     return true;
 }
 
+static bool add_tower_packs(ow_tiles *self, const ow_cuts *cuts) {
+    self->first_of_tower = self->all = self->count + self->twins + self->stacked;
+    for (int32_t i = 0; cuts->tiles.merge > 0 && i < self->count * OW_TOWER_PACKS; i++) {
+        const ow_pack *tower = self->tiles[i / OW_TOWER_PACKS].tower;
+        self->tiles[self->all++] = tower ? tower[i % OW_TOWER_PACKS] : (ow_pack){0};
+    }
+    return cuts->tiles.merge == 0 || self->places[self->count].before.context <= cuts->group.context;
+}
+
 ow_status ow_cut_tiles(ow_tiles *self, const ow_cuts *cuts, const ow_pack *packs, int32_t count, ow_error *error) {
     const ow_row_counts all = ow_count_rows(packs, count);
     bool fits = count <= cuts->group_packs && all.tokens <= cuts->group.tokens && all.targets <= cuts->group.targets;
@@ -219,7 +243,7 @@ ow_status ow_cut_tiles(ow_tiles *self, const ow_cuts *cuts, const ow_pack *packs
         }
         spans += (int32_t)ow_ceil_div(tiles, cuts->span_tiles);
     }
-    return fits && add_twins(self, cuts) && add_stacked(self, cuts)
+    return fits && add_twins(self, cuts) && add_stacked(self, cuts) && add_tower_packs(self, cuts)
                ? OW_OK
                : ow_fail(error, "a pack is larger than was planned, which is a fault of oneway's; please report it");
 }

@@ -18,8 +18,8 @@ typedef struct {
 } ow_row_counts;
 
 static inline int64_t ow_rows_of(const ow_value *activation, ow_row_counts counts) {
-    const int64_t by_role[] = {counts.tokens,   counts.targets, counts.context,
-                               counts.segments, counts.tiles,   counts.of_expert};
+    const int64_t by_role[] = {counts.tokens, counts.targets, counts.context, counts.segments,
+                               counts.tiles,  counts.context, counts.context, counts.of_expert};
     return by_role[activation->role - OW_TOKEN_ROWS] * OW_MAX(activation->rows, 1);
 }
 
@@ -68,10 +68,13 @@ typedef struct {
     int32_t stacked;
     ow_segment *segments, *stacks;
     ow_target *targets;
+    int32_t first_of_tower, all; // after those come each tile's `tower` packs, if the bounds have any
 } ow_tiles;
 
-// What a device must hold of a group: its tiles, and their twins.
+// What a device must hold of a group: its tiles, their twins, and their towers' packs.
 ow_pack_bounds ow_bounds_with_twins(const ow_cuts *cuts);
+// Of the packs of patches alone.
+ow_pack_bounds ow_tower_bounds(const ow_cuts *cuts);
 size_t ow_tiles_bytes(const ow_cuts *cuts);
 // For any group within either of the cuts. False if memory ran out; they must be freed either way.
 bool ow_tiles_init(ow_tiles *tiles, const ow_cuts *cuts, const ow_cuts *others);

@@ -40,7 +40,12 @@ ow_status ow_image_decode_as_stored(const void *file, size_t size, uint8_t backg
 // Cuts out the largest centred part that has the aspect of width x height, and brings it to that size with a Lanczos
 // filter. `rgb` is [height, width, 3].
 ow_status ow_image_fit(const ow_image *image, int32_t width, int32_t height, uint8_t *rgb, ow_error *error);
-// The most that it takes, beside the image and `rgb`.
+// By Pillow's numbers, which processors' settings use.
+typedef enum { OW_LANCZOS = 1, OW_BILINEAR, OW_BICUBIC } ow_image_filter;
+// The same for the whole image, whatever its aspect.
+ow_status ow_image_resize(const ow_image *image, int32_t width, int32_t height, ow_image_filter kernel, uint8_t *rgb,
+                          ow_error *error);
+// The most that ow_image_fit takes, beside the image and `rgb`.
 uint64_t ow_image_fit_memory(int32_t image_width, int32_t image_height, int32_t width, int32_t height);
 
 // These append a file to `bytes`. `rgb` is [height, width, 3] in [-1, 1], and is clamped and rounded as diffusers does.

@@ -29,11 +29,23 @@ ow_status ow_add_turn(json_t *messages, const char *role, const char *text, size
     return json_array_append_new(messages, turn) == 0 ? OW_OK : ow_out_of_memory(error);
 }
 
+ow_status ow_add_question(const ow_answerer *a, json_t *messages, const char *text, ow_error *error) {
+    const ow_option_list *images = &a->session->options->image_list;
+    OW_TRY(ow_add_turn(messages, "user", text, strlen(text), error));
+    if (images->count == 0 || json_array_size(messages) > 1)
+        return OW_OK;
+    json_t *paths = json_array();
+    bool whole = json_object_set_new(json_array_get(messages, 0), "images", paths) == 0;
+    for (size_t i = 0; whole && i < images->count; i++)
+        whole = json_array_append_new(paths, json_string_nocheck(images->items[i])) == 0;
+    return whole ? OW_OK : ow_out_of_memory(error);
+}
+
 ow_status ow_answerer_encode(ow_answerer *a, const json_t *messages, ow_error *error) {
     const ow_session *session = a->session;
     OW_TRY(ow_prompt_encode_chat(a->tokenizer, &a->chat, session->options->raw, messages, &a->prompt, error));
     for (size_t i = 0; i < a->prompt.count; i++)
-        if (a->prompt.ids[i] >= session->model->vocabulary)
+        if (a->prompt.ids[i] >= session->model->vocabulary && !(a->chat.images && ow_is_image_id(a->prompt.ids[i])))
             return ow_refuse(error, "the prompt has the token %d, which is past the model's vocabulary of %d",
                              a->prompt.ids[i], session->model->vocabulary);
     return a->prompt.count > 0 ? OW_OK : ow_refuse(error, "the prompt has no tokens");
@@ -41,7 +53,7 @@ ow_status ow_answerer_encode(ow_answerer *a, const json_t *messages, ow_error *e
 
 ow_status ow_answerer_ask(ow_answerer *a, const char *label, const char *text, ow_error *error) {
     json_auto_t *messages = json_array();
-    OW_TRY(ow_add_turn(messages, "user", text, strlen(text), error));
+    OW_TRY(ow_add_question(a, messages, text, error));
     OW_TRY(ow_answerer_encode(a, messages, error));
     const int32_t positions = a->session->model->max_positions;
     if (a->prompt.count >= (size_t)positions)
@@ -54,11 +66,19 @@ ow_status ow_answerer_reserve(ow_answerer *a, int32_t capacity, int32_t longest_
     a->ids = ow_alloc((size_t)capacity, sizeof *a->ids);
     if (!a->ids)
         return ow_out_of_memory(error);
+    for (size_t i = 1, run = 1; i < a->prompt.count; i++) {
+        run = ow_continues_image(a->prompt.ids + i) ? run + 1 : 1;
+        a->decoder.rows = OW_MAX(a->decoder.rows, (int32_t)run);
+    }
     return ow_decoder_reserve(&a->decoder, capacity, longest_prompt, error);
 }
 
+// An image's ids depend on which images came before it, so only the text after the last counts.
 uint64_t ow_prompt_seed(uint64_t seed, const int32_t *ids, int32_t count) {
-    return ow_hash(seed, ids, (size_t)count * sizeof *ids);
+    int32_t first = count;
+    while (first > 0 && !ow_is_image_id(ids[first - 1]))
+        first--;
+    return ow_hash(seed, ids + first, (size_t)(count - first) * sizeof *ids);
 }
 
 bool ow_ends_answer(const ow_answerer *a, int32_t token) {

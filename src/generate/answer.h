@@ -29,6 +29,8 @@ ow_status ow_answerer_open(ow_session *session, const ow_pretrained *pretrained,
                            ow_error *error);
 // Appends a turn to a list of messages. The text is UTF-8.
 ow_status ow_add_turn(json_t *messages, const char *role, const char *text, size_t length, ow_error *error);
+// Appends the user's. The first of a conversation gets the images of --image.
+ow_status ow_add_question(const ow_answerer *answerer, json_t *messages, const char *text, ow_error *error);
 // Makes the messages the prompt.
 ow_status ow_answerer_encode(ow_answerer *answerer, const json_t *messages, ow_error *error);
 // The same for a single turn. `label` is what messages call it. One that leaves no room for an answer is refused.

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 
-enum { MOST_ROWS = 512 }; // in one pack
+enum { MOST_ROWS = 512 }; // in one pack, unless an image has more
 
 ow_draw ow_next_draw(ow_sampler *sampler, int32_t target) {
     const uint64_t key = ow_mix(ow_mix(sampler->seed, OW_FOR_SAMPLING), sampler->draws++);
@@ -11,9 +11,9 @@ ow_draw ow_next_draw(ow_sampler *sampler, int32_t target) {
 
 ow_status ow_decoder_reserve(ow_decoder *decoder, int32_t capacity, int32_t longest_feed, ow_error *error) {
     ow_session *session = decoder->session;
-    const int32_t rows = OW_MIN(longest_feed, MOST_ROWS);
+    const int32_t rows = OW_MIN(longest_feed, OW_MAX(MOST_ROWS, decoder->rows));
     decoder->capacity = capacity;
-    decoder->tokens = ow_alloc((size_t)capacity, sizeof *decoder->tokens);
+    decoder->tokens = ow_alloc((size_t)capacity + 2 * (size_t)rows, sizeof *decoder->tokens);
     decoder->rows = rows;
     session->job.decoding = (ow_pack_bounds){.packs = 1,
                                              .pack_rows = rows,
@@ -36,16 +36,18 @@ bool ow_outgrows_rope(const ow_graph *graph, int32_t before, int32_t after) {
 
 ow_status ow_decoder_feed(ow_decoder *decoder, const int32_t *tokens, int32_t count, ow_sampler *sampler, int32_t *next,
                           ow_error *error) {
-    static const int32_t records[MOST_ROWS];
     ow_session *session = decoder->session;
-    int32_t done = decoder->length, positions[MOST_ROWS];
+    int32_t done = decoder->length, *positions = decoder->tokens + decoder->capacity;
+    const int32_t *records = positions + decoder->rows;
     memcpy(decoder->tokens + done, tokens, (size_t)count * sizeof *tokens);
     decoder->length += count;
     if (ow_outgrows_rope(&session->model->graph, done, decoder->length))
         done = 0;
     ow_draw draw = ow_next_draw(sampler, 0);
     while (done < decoder->length) {
-        const int32_t rows = (int32_t)OW_MIN(decoder->length - done, decoder->rows);
+        int32_t rows = (int32_t)OW_MIN(decoder->length - done, decoder->rows);
+        while (done + rows < decoder->length && ow_continues_image(decoder->tokens + done + rows))
+            rows--;
         for (int32_t i = 0; i < rows; i++)
             positions[i] = done + i;
         const ow_segment segment = {.rows = rows, .keys = done + rows, .parent = -1, .causal = true};

@@ -16,8 +16,8 @@ ow_draw ow_next_draw(ow_sampler *sampler, int32_t target);
 typedef struct {
     ow_session *session;
     int32_t capacity, length; // in tokens
-    int32_t rows;             // the most that one pass takes
-    int32_t *tokens;
+    int32_t rows;    // the most that one pass takes. It may be set first, to those of an image, which takes one
+    int32_t *tokens; // and after them, a pass's positions and its records
 } ow_decoder;
 
 // Before ow_session_plan: makes room in the plan for sequences of up to `capacity` tokens, of which no more than
@@ -29,6 +29,11 @@ ow_status ow_decoder_feed(ow_decoder *decoder, const int32_t *tokens, int32_t co
 // Begins a new sequence. A recurrent layer's state cannot be cut back, so there is no way to keep a part of the old.
 void ow_decoder_reset(ow_decoder *decoder);
 void ow_decoder_free(ow_decoder *decoder);
+
+// Whether this token and the one before it are neighbours in an image.
+static inline bool ow_continues_image(const int32_t *token) {
+    return ow_is_image_id(token[-1]) && token[0] == token[-1] + 1;
+}
 
 // LongRoPE turns every position otherwise once a sequence is long, so its cache must then be made again.
 bool ow_outgrows_rope(const ow_graph *graph, int32_t before, int32_t after);

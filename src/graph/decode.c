@@ -1,5 +1,6 @@
 #include "graph/decode.h"
 
+#include "graph/images.h"
 #include "graph/tiling.h"
 #include "graph/verify.h"
 #include "op/sampling.h"
@@ -31,6 +32,10 @@ static void decode_node(ow_graph *graph, const ow_node original, fact *facts, ow
         if (!facts[in[i]].decoded)
             facts[in[i]].decoded = ow_graph_add_value(graph, graph->values[in[i]]);
         in[i] = facts[in[i]].decoded;
+    }
+    if (ow_tower_pack_of(graph, &node) >= 0) { // an image is whole in the pack that brings it
+        ow_graph_add_node(graph, node);
+        return;
     }
     if (node.kind == OW_OP_ATTENTION) {
         in[OW_ATTN_K] = cached(graph, &facts[original.operand[OW_ATTN_K]], size.keys);
@@ -70,6 +75,8 @@ void ow_graph_derive_decoding(ow_graph *graph, ow_cache_size size, int32_t draws
         if (!graph->nodes[n].reference)
             decode_node(graph, graph->nodes[n], facts, size);
     }
+    for (int i = 0; facts && i < OW_MAX_INPUTS; i++)
+        graph->decoding_inputs[i] = facts[graph->inputs[i]].decoded;
     ow_free(facts);
     add_sampling(graph, soft_cap, draws);
     if (alone && !graph->failed) {

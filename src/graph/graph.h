@@ -24,6 +24,8 @@ typedef enum {
     OW_CONTEXT_ROWS, // likewise for each row of context: an image's caption
     OW_SEGMENT_ROWS, // likewise for each segment: what conditions it. It is never made again, and takes no gradient
     OW_TILE_ROWS,    // a recurrent layer's state, or its gradient: `rows` rows for each tile of a pack
+    OW_PATCH_ROWS,   // of a vision tower inside a text model's graph: `rows` rows for each of a pack's image tokens
+    OW_IMAGE_ROWS,   // likewise, with a row for each
     OW_EXPERT_ROWS,  // an activation of an expert loop, with a row for each of a pack's that chose the expert
     OW_WEIGHT,
     OW_GRADIENT, // of a weight; lasts for one update
@@ -58,6 +60,7 @@ typedef struct {
     bool fixed;         // a number in the checkpoint that even full fine-tuning leaves alone
     bool to_quantize;   // its dtype is --quantize's, not its file's
     bool lookup_only;   // no operation reads it but by row number
+    bool in_tower;      // a weight of a vision tower
     const char *name;   // of a weight, as in the checkpoint
     const char *tensor; // once it is bound, the stored tensor that holds it: its own, or that of many experts
     ow_id moments[2];   // of a trainable weight, once its step is derived: AdamW's state
@@ -94,7 +97,7 @@ typedef struct {
     bool training_only; // a product of the training adapter, which counts as zeros in a sample
 } ow_node;
 
-enum { OW_MAX_INPUTS = 5 };
+enum { OW_MAX_INPUTS = 8 };
 
 // A zeroed graph is empty.
 typedef struct {
@@ -107,6 +110,7 @@ typedef struct {
     ow_phase phase;
     ow_loop loop;
     ow_id inputs[OW_MAX_INPUTS]; // rows that the host supplies beside the packs
+    ow_id decoding_inputs[OW_MAX_INPUTS];
     ow_id outputs; // for the host: [targets, 2] as OW_OP_HEAD makes them, or the output of a model without a head
     ow_id reference_outputs;
     ow_id logits, draws, tokens, suppressed; // of decoding's OW_OP_SAMPLE. The last is the model's, and may be 0
@@ -151,9 +155,9 @@ static inline bool ow_is_activation(const ow_value *value) {
 }
 
 static inline ow_row_kind ow_row_kind_of(const ow_value *value) {
-    return value->role == OW_TARGET_ROWS    ? OW_OF_TARGETS
-           : value->role == OW_CONTEXT_ROWS ? OW_OF_CONTEXT
-                                            : OW_OF_TOKENS;
+    return value->role == OW_TARGET_ROWS || value->role == OW_IMAGE_ROWS ? OW_OF_TARGETS
+           : value->role == OW_CONTEXT_ROWS                              ? OW_OF_CONTEXT
+                                                                         : OW_OF_TOKENS;
 }
 
 // How many values an id stands for.

@@ -257,6 +257,18 @@ static void split_back(ow_walk *w, const ow_node *node) {
             ow_graph_add_node(w->graph, (ow_node){OW_OP_JOIN, .operand = {ow_rows_like(w, x), context, targets}}));
 }
 
+static void select_anew(ow_walk *w, ow_id x, ow_id dy) {
+    ow_hand_over(w, x, ow_graph_add_node(w->graph, (ow_node){OW_OP_SELECT, .operand = {ow_rows_like(w, x), dy}}));
+}
+
+// A tower's tokens take each patch once, in any order, so the inverse order takes their gradient back.
+static void select_back(ow_walk *w, ow_id x, ow_id dy) {
+    if (ow_graph_value(w->graph, x)->role == OW_PATCH_ROWS)
+        select_anew(w, x, dy);
+    else
+        ow_emit_into(w, x, (ow_node){OW_OP_SELECT_BACK, .operand = {0, dy}});
+}
+
 static ow_id times_d_outputs(ow_walk *w, ow_id rows, float scale) {
     return ow_graph_add_node(w->graph, (ow_node){OW_OP_SCALE_ROWS, .attributes = {.scale = scale},
                                                  .operand = {ow_rows_like(w, rows), rows, w->graph->d_outputs}});
@@ -355,7 +367,10 @@ void ow_apply_rule(ow_walk *w, size_t index) {
         join_back(w, &node, dy);
         break;
     case OW_OP_SELECT:
-        ow_emit_into(w, input, (ow_node){OW_OP_SELECT_BACK, .operand = {0, dy}});
+        select_back(w, input, dy);
+        break;
+    case OW_OP_SELECT_BACK:
+        select_anew(w, input, dy);
         break;
     case OW_OP_DROPOUT:
         ow_emit_into(w, input, (ow_node){OW_OP_DROPOUT, .attributes = node.attributes, .operand = {0, dy}});

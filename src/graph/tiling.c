@@ -1,14 +1,16 @@
 #include "graph/tiling.h"
 
+#include "graph/images.h"
 #include "graph/verify.h"
 
 bool ow_graph_can_be_tiled(const ow_graph *graph) {
     for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->kind == OW_OP_ATTENTION &&
-            (node->attributes.attention.bidirectional || node->attributes.attention.by_subsegments ||
-             node->attributes.attention.backend == OW_ATTENTION_CUDNN))
+        if (ow_folded_operand(graph, node) >= 0 ||
+            (node->kind == OW_OP_ATTENTION &&
+             (node->attributes.attention.bidirectional || node->attributes.attention.by_subsegments ||
+              node->attributes.attention.backend == OW_ATTENTION_CUDNN)))
             return false;
-    return true;
+    return !ow_graph_has_tower(graph);
 }
 
 ow_value ow_state_of(const ow_graph *graph, const ow_node *node) {

@@ -1,5 +1,7 @@
 #include "graph/verify.h"
 
+#include "graph/images.h"
+
 #include <limits.h>
 
 // What each letter of an operation's shapes stands for in one node; 0 until it is met.
@@ -17,14 +19,24 @@ static bool matches(sizes *known, char letter, int64_t size) {
     return *wanted == size;
 }
 
-// Returns the first operand that does not fit, or -1. An activation's role stands for its number of rows.
+// An activation's role stands for its number of rows. To a tower's own packs, patches are tokens.
+static int64_t rows_of(const ow_value *value) {
+    const ow_role role = value->role == OW_PATCH_ROWS   ? OW_TOKEN_ROWS
+                         : value->role == OW_IMAGE_ROWS ? OW_TARGET_ROWS
+                                                        : value->role;
+    return ow_is_activation(value) ? -(int64_t)role : value->rows;
+}
+
+// Returns the first operand that does not fit, or -1.
 static int misfit(const ow_graph *graph, const ow_node *node) {
-    const char *shape = ow_op_signature_of(node->kind)->shapes;
+    const char *shape = ow_tower_pack_of(graph, node) == OW_INVERSE_PACK ? "T.~ P.~"
+                        : ow_folded_operand(graph, node) == OW_INPUT     ? "P.~ T.~"
+                                                                         : ow_op_signature_of(node->kind)->shapes;
     sizes known = {{0}};
     for (int i = 0; i < OW_MAX_OPERANDS; i++) {
         const size_t length = strcspn(shape, " ");
         const ow_value *value = ow_graph_value(graph, node->operand[i]);
-        const int64_t rows = ow_is_activation(value) ? -(int64_t)value->role : value->rows;
+        const int64_t rows = rows_of(value);
         if (!node->operand[i]
                 ? length > 0 && !memchr(shape, '?', length)
                 : length == 0 || !matches(&known, shape[0], rows) || !matches(&known, shape[1], value->cols) ||
@@ -40,7 +52,7 @@ static bool is_given(const ow_graph *graph, ow_id id) {
     const ow_value *value = &graph->values[id];
     bool from_host = id == graph->d_outputs || id == graph->draws;
     for (int i = 0; i < OW_MAX_INPUTS; i++)
-        from_host |= id == graph->inputs[i];
+        from_host |= id == graph->inputs[i] || id == graph->decoding_inputs[i];
     return from_host || value->role == OW_WEIGHT || value->role == OW_STATE || value->role == OW_CACHE ||
            value->role == OW_TILE_ROWS;
 }

@@ -36,10 +36,20 @@ static const family families[] = {
 // Models that also see or hear, and the family of their text model; NULL where its own config names that.
 static const struct {
     const char *model_type, *family;
+    const char *usual; // the family where that config names none
+    const char *base;  // as in ow_config; NULL for "model.language_model"
 } multimodal[] = {
-    {"gemma3", "gemma3"},           {"gemma4", "gemma4"},  {"qwen3_5", "qwen3_5"},
-    {"qwen3_5_moe", "qwen3_5_moe"}, {"qwen2_vl", "qwen2"}, {"qwen2_5_vl", "qwen2"},
-    {"qwen3_vl", "qwen3"},          {"mistral3", NULL},    {"gemma4_unified", "gemma4_unified"},
+    {"idefics3", NULL, "llama", "model.text_model"},
+    {"smolvlm", NULL, "llama", "model.text_model"},
+    {"gemma3", "gemma3"},
+    {"gemma4", "gemma4"},
+    {"qwen3_5", "qwen3_5"},
+    {"qwen3_5_moe", "qwen3_5_moe"},
+    {"qwen2_vl", "qwen2"},
+    {"qwen2_5_vl", "qwen2"},
+    {"qwen3_vl", "qwen3"},
+    {"mistral3", NULL, "mistral"},
+    {"gemma4_unified", "gemma4_unified"},
 };
 
 // A text model's type may end in "_text".
@@ -93,12 +103,16 @@ static void refuse_variants(ow_config *config, const char *family_name) {
 static ow_status build_family(ow_config *config, ow_model *model) {
     const char *type = ow_config_text(config, config->root, "model_type", "");
     const json_t *inner = ow_config_get(config->root, "text_config");
+    const char *base = NULL;
     if (!*type)
         ow_config_refuse(config, "\"model_type\" is missing; use the model as transformers saves it");
     for (size_t i = 0; i < OW_COUNT(multimodal) && !model->multimodal; i++) {
         model->multimodal = strcmp(type, multimodal[i].model_type) == 0;
-        if (model->multimodal)
-            type = multimodal[i].family ? multimodal[i].family : ow_config_text(config, inner, "model_type", "mistral");
+        if (!model->multimodal)
+            continue;
+        type = multimodal[i].family ? multimodal[i].family
+                                    : ow_config_text(config, inner, "model_type", multimodal[i].usual);
+        base = multimodal[i].base ? multimodal[i].base : "model.language_model";
     }
     const family *f = find_family(config, type);
     if (!f)
@@ -107,7 +121,7 @@ static ow_status build_family(ow_config *config, ow_model *model) {
         json_deep_copy(model->multimodal && json_is_object(inner) ? inner : model->config);
     if (!model->text_config || !inherit(model->config, model->text_config))
         return ow_out_of_memory(config->error);
-    config->base = model->multimodal ? "model.language_model" : f->base ? f->base : "model";
+    config->base = base ? base : f->base ? f->base : "model";
     model->family = f->kin ? f->kin : f->name;
     model->spare = f->spare;
     model->prefix = model->module_prefix = ow_within(&model->graph, config->base, "");

@@ -205,8 +205,10 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
                trains = ow_options_train(options);
     const ow_option *option = ow_option_find(name);
     if (option && option->only && options->media && !(option->only & options->media))
-        return options->media == OW_TEXT ? "with a language model: it is for images"
-                                         : "with a diffusion model: it is for text";
+        return option->only == OW_IMAGES_IN_TEXT
+                   ? "with this model: it is for a vision-language model whose tower is supported"
+               : options->media & OW_TEXT ? "with a language model: it is for images"
+                                          : "with a diffusion model: it is for text";
     const exclusion rules[] = {
         {options->command == OW_GENERATE && (options->media & OW_TEXT),
          {"output", "overwrite"},
@@ -215,6 +217,8 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
          {"json", "data"},
          "with a diffusion model, which writes an image"},
         {options->command == OW_GENERATE && options->prompt, {"data"}, "with --prompt: each says what to answer"},
+        {options->data != NULL, {"image"}, "with --data, whose records name their own images"},
+        {options->raw, {"image"}, "with --raw: the chat template places an image"},
         {options->command == OW_GENERATE && !options->data,
          {"columns", "prompt-format", "completion-format", "sheet", "encoding", "data-format", "batch-size",
           "pack-tokens"},

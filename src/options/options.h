@@ -20,8 +20,8 @@ typedef enum { OW_TIMESTEPS_LOGIT_NORMAL, OW_TIMESTEPS_UNIFORM } ow_timesteps;
 // --offload is an ow_offload. --attention and --precision are OW_AUTO, or 1 + an ow_attention or an ow_precision.
 enum { OW_AUTO = 0 };
 
-// What a task reads and makes, which decides the options that apply. A task may have both.
-enum { OW_TEXT = 1, OW_IMAGES = 2 };
+// What a task reads and makes, which decides the options that apply. A task may have several.
+enum { OW_TEXT = 1, OW_IMAGES = 2, OW_IMAGES_IN_TEXT = 4 };
 
 // The numbers of an option such as 512,768.
 typedef struct {
@@ -80,6 +80,8 @@ struct ow_options {
     int64_t width, height, denoising_steps; // 0 if not given
     double guidance;                        // -1 if not given
     double caption_dropout, ema;
+    int64_t max_pixels; // 0 if not given
+    ow_option_list image_list;
     unsigned media; // the task's; 0 until the model is opened
 
     // From ow_options_on_reward and ow_options_on_score.

@@ -34,6 +34,7 @@ enum {
 #define FREE .free_to_change = true
 #define FOR_TEXT .only = OW_TEXT
 #define FOR_IMAGES .only = OW_IMAGES
+#define FOR_VISION .only = OW_IMAGES_IN_TEXT
 #define MILLION 1000000
 #define BILLION 1000000000
 
@@ -72,6 +73,8 @@ const ow_option ow_option_table[] = {
     {{"prompt", "TEXT", "what the model is to answer or continue (default: chat, a turn for each line of stdin)",
       basics},
      GENERATE, TEXT(prompt)},
+    {{"image", "FILE", "an image to show the model, before the prompt or at its <image>", basics, .repeats = true},
+     GENERATE, LIST(image_list), PATH, FOR_VISION},
     {{"json", NULL, "print the result as JSON", basics},
      PLAN | EVAL | INSPECT | GENERATE | DOCTOR | COMPARE, FLAG(json)},
 
@@ -101,6 +104,8 @@ const ow_option ow_option_table[] = {
     {{"max-length", "N", "tokens in a record: longer text is split, anything else is cut; or in a chat "
                          "(default: the model's limit; 4096 for plain text and for a chat)", records},
      READING | GENERATE, INTEGER(max_length, 2, BILLION), FOR_TEXT},
+    {{"max-pixels", "N", "of an image in a record, with all its tiles; a larger one is scaled down (default: the model's limit)", records},
+     PARSING, INTEGER(max_pixels, 1, BILLION), FOR_VISION},
 
     {{"epochs", "N", "passes over the data", updates, "1"},
      TRAINING, INTEGER(epochs, 1, MILLION), FREE},

@@ -25,6 +25,8 @@ static int32_t small_cols(const ow_graph *graph, const ow_node *node, int operan
     }
     if (node->kind == OW_OP_SAMPLE && operand != OW_SAMPLE_LOGITS)
         return operand == OW_SAMPLE_TOKENS ? 1 : operand == OW_SAMPLE_DRAWS ? ow_draws_cols(1) : OW_MIN(cols, 3);
+    if (node->kind == OW_OP_SELECT) // see ow_folded_operand
+        return shrunk(graph->values[node->operand[OW_OUTPUT]].cols);
     if (!ow_attends(node->kind))
         return shrunk(cols);
     const ow_id *forward = node->operand + ow_forward_operands_at(node->kind);

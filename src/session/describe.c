@@ -30,7 +30,7 @@ static void describe_model(const ow_session *session, const ow_adapter *adapter,
     for (int dtype = 0; dtype < OW_DTYPE_COUNT; dtype++)
         commonest = by_dtype[dtype] > by_dtype[commonest] ? (ow_dtype)dtype : commonest;
     ow_text_addf(text, "model: %s%s, %d blocks, %s weights %sin %s", model->family,
-                 model->multimodal ? " (its text model)" : "", model->graph.block_count,
+                 model->multimodal && !session->job.feed ? " (its text model)" : "", model->graph.block_count,
                  count_label(model->parameters).text,
                  by_dtype[commonest] < model->parameters / 100 * 99 ? "mostly " : "", ow_dtype_name(commonest));
     if (session->job.full)

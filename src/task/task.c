@@ -10,10 +10,10 @@
 
 #include <time.h>
 
-extern const ow_task_type ow_diffusion_task_type, ow_text_task_type;
+extern const ow_task_type ow_diffusion_task_type, ow_vision_task_type, ow_text_task_type;
 
 // A model gets the first that suits it, or else the last.
-static const ow_task_type *const types[] = {&ow_diffusion_task_type, &ow_text_task_type};
+static const ow_task_type *const types[] = {&ow_diffusion_task_type, &ow_vision_task_type, &ow_text_task_type};
 
 // Which options apply depends on the model.
 static ow_status choose_type(ow_task *task, ow_error *error) {
@@ -107,6 +107,8 @@ ow_status ow_task_plan(ow_task *task, const ow_pack_bounds *bounds, ow_error *er
     if (task->objective.type->reserve)
         OW_TRY(task->objective.type->reserve(&task->objective, error));
     OW_TRY(reserve_scoring(task, error));
+    if (task->type->complete_job)
+        OW_TRY(task->type->complete_job(task, error));
     OW_TRY(ow_session_plan(&task->session, error));
     OW_TRY(get_ready(task, error));
     if (!task->pretrained.has_weights)

@@ -13,7 +13,7 @@ typedef struct ow_task ow_task;
 
 typedef struct {
     bool (*suits)(const ow_model *model); // NULL for the last in the table
-    unsigned media;                       // OW_TEXT, OW_IMAGES or both
+    unsigned media;                       // OW_TEXT and the like
     const char *record_name;              // "image"
     const ow_objective_type *objective;   // NULL for the one that --objective names
     ow_result_kind result;
@@ -34,6 +34,8 @@ typedef struct {
     // Any of the rest may be NULL.
     // Before the plan: adds to the session's job and needs.
     ow_status (*reserve)(ow_task *task, ow_error *error);
+    // The same, once the objective and the test set have added theirs.
+    ow_status (*complete_job)(ow_task *task, ow_error *error);
     // Once the run is known to fit: runs frozen encoders on what the feature cache lacks. It keeps so many bytes there.
     ow_status (*encode)(ow_task *task, ow_error *error);
     uint64_t (*cached_bytes)(const ow_task *task);

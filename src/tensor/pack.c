@@ -13,5 +13,7 @@ void ow_cover_bounds(ow_pack_bounds *bounds, const ow_pack_bounds *other) {
     bounds->context = OW_MAX(bounds->context, other->context);
     bounds->pack_repeats = OW_MAX(bounds->pack_repeats, other->pack_repeats);
     bounds->ancestors = OW_MAX(bounds->ancestors, other->ancestors);
+    bounds->merge = OW_MAX(bounds->merge, other->merge);
+    bounds->view_patches = OW_MAX(bounds->view_patches, other->view_patches);
     bounds->subsegments = OW_MAX(bounds->subsegments, other->subsegments);
 }

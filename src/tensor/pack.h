@@ -27,9 +27,25 @@ typedef struct {
     int32_t record; // index in the data
 } ow_target;
 
+// In records, ids from this one on stand for the tokens of images (data/images/record_images.h). No device sees them.
+enum { OW_FIRST_IMAGE_ID = 1 << 22 };
+
+static inline bool ow_is_image_id(int32_t id) {
+    return id >= OW_FIRST_IMAGE_ID;
+}
+
+// What a vision tower inside the graph runs on, beside a pack of text (graph/images.h).
+enum {
+    OW_PATCHES_PACK, // a segment for each view, and a target for each image token, at its run of patches
+    OW_WINDOWS_PACK, // the same rows in other segments
+    OW_INVERSE_PACK, // only targets: one for each run of patches, at its image token
+    OW_PLACES_PACK,  // only targets: one for each image token, at its row of the text's pack
+    OW_TOWER_PACKS
+};
+
 // Segments tile the rows in order, and a segment's descendants follow it directly (depth first).
 // Targets are sorted by row.
-typedef struct {
+typedef struct ow_pack {
     int32_t rows, segment_count, target_count;
     const int32_t *tokens;    // [rows]
     const int32_t *positions; // [rows]
@@ -41,6 +57,7 @@ typedef struct {
     // text is a segment that is not causal, or an image's windows are segments that do not see each other.
     const ow_segment *subsegments;
     int32_t subsegment_count;
+    const struct ow_pack *tower; // NULL, or [OW_TOWER_PACKS]; `context_count` then counts its image tokens
 } ow_pack;
 
 // The most that any update of a run holds. Buffers are sized from this.
@@ -53,6 +70,7 @@ typedef struct {
     int64_t pack_repeats;            // in one pack: its targets beyond one for a row
     int64_t ancestors;               // of one segment
     int64_t subsegments;             // in all of an update's packs, if any has them; a pack without counts its segments
+    int64_t merge, view_patches;     // if packs have a `tower`: the patches of an image token, and the most of a view
 } ow_pack_bounds;
 
 // Widens the bounds to cover the others too.

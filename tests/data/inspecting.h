@@ -55,7 +55,7 @@ static inline ow_status open_path(const char *path, ow_dataset **dataset) {
 static inline ow_status inspect_path(const char *path, bool json) {
     ow_dataset *dataset;
     OW_TRY(open_path(path, &dataset));
-    ow_status status = ow_inspect_dataset(dataset, options.model_folder, json, &heard.callbacks, &test_error);
+    ow_status status = ow_inspect_dataset(dataset, NULL, options.model_folder, json, &heard.callbacks, &test_error);
     ow_dataset_close(dataset);
     return status;
 }

@@ -109,7 +109,7 @@ static void explain_in_words(const ow_task *task, const findings *f, ow_text *te
     if (!task->pretrained.has_weights)
         ow_text_addf(text, "files: about %s of weights%s, %s; %s is free where they go\n",
                      ow_size_label(session->model->stored_bytes).text,
-                     task->type->encode ? " beside the encoders'" : "",
+                     session->model->is_diffusion ? " beside the encoders'" : "",
                      ow_path_is_folder(session->options->model) ? "which are not in the folder yet"
                                                                 : "to download unless they are cached",
                      ow_size_label(ow_disk_free(task->pretrained.folder)).text);
@@ -184,7 +184,8 @@ static ow_status explain_disk_use(const ow_task *task, ow_text *text, ow_error *
     if (!task->type->cached_bytes)
         return OW_OK;
     OW_TRY(ow_features_folder(task->options->scratch, &path, error));
-    explain_cache(text, task->type->cached_bytes(task), "encoded images and captions", path);
+    explain_cache(text, task->type->cached_bytes(task),
+                  task->session.model->is_diffusion ? "encoded images and captions" : "encoded images", path);
     return OW_OK;
 }
 

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/slice.h"
+#include "data/chat/images.h"
 #include "data/chat/template_source.h"
 
 #include <string.h>
@@ -17,15 +18,19 @@
 static const char *const special_tokens[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                              "pad_token", "cls_token", "mask_token"};
 
-// A copy of the messages with each content as a list of one part. NULL if memory ran out.
-static json_t *with_parts(const json_t *messages) {
+// A copy of the messages in which those with images, or `all`, have their content as a list of parts. NULL if memory
+// ran out.
+static json_t *with_parts(const json_t *messages, bool all) {
     json_t *copies = json_array();
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i), *copy = json_copy(message);
-        if (json_array_append_new(copies, copy) != 0 ||
-            json_object_set_new(
-                copy, "content",
-                json_pack("[{s:s, s:O}]", "type", "text", "text", json_object_get(message, "content")))) {
+        json_t *content = json_object_get(message, "content");
+        json_t *parts = json_object_get(message, "images") ? ow_parts_with_images(message)
+                        : all                              ? json_pack("[{s:s, s:O}]", "type", "text", "text", content)
+                                                           : json_incref(content);
+        json_object_del(copy, "images");
+        const bool filled = json_object_set_new(copy, "content", parts) == 0;
+        if (json_array_append_new(copies, copy) != 0 || !filled) {
             json_decref(copies);
             return NULL;
         }
@@ -52,7 +57,10 @@ static bool define_all(const ow_chat *chat, const ow_conversation *conversation,
            (!chat->options.arguments || json_object_update(variables, (json_t *)chat->options.arguments) == 0) &&
            (!conversation->variables || json_object_update(variables, conversation->variables) == 0) &&
            define(variables, "add_generation_prompt", json_boolean(prompt_answer)) &&
-           define(variables, "messages", chat->wants_parts ? with_parts(messages) : json_incref(messages));
+           define(variables, "messages",
+                  chat->wants_parts || ow_conversation_has_images(conversation)
+                      ? with_parts(messages, chat->wants_parts)
+                      : json_incref(messages));
 }
 
 ow_status ow_chat_render(const ow_chat *chat, const ow_conversation *conversation, bool prompt_answer,

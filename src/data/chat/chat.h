@@ -11,12 +11,13 @@
 // What it points to must last as long as the chat. Any but the first may be NULL or 0.
 typedef struct {
     const char *model_folder;
-    const char *file;        // as for ow_read_template_source: it replaces the model's template
-    const char *system;      // the system message of a conversation that has none
-    const json_t *arguments; // an object of variables for the template; a record's own win
-    int64_t now;             // what the template takes for the time, in seconds since 1970; 0 for the clock's
-    uint64_t room;           // as a rendering has it
-    bool no_default_system;  // --system ''
+    const char *file;                // as for ow_read_template_source: it replaces the model's template
+    const char *system;              // the system message of a conversation that has none
+    const json_t *arguments;         // an object of variables for the template; a record's own win
+    int64_t now;                     // what the template takes for the time, in seconds since 1970; 0 for the clock's
+    uint64_t room;                   // as a rendering has it
+    bool no_default_system;          // --system ''
+    struct ow_record_images *images; // where a prompt's images are listed
 } ow_chat_options;
 
 typedef struct {

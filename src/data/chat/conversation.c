@@ -56,7 +56,8 @@ static bool read_round(const json_t *item, json_t **question, json_t **answer) {
 
 static ow_status add_list(const ow_fields *fields, ow_field field, json_t *messages, ow_error *error) {
     const json_t *list = fields->values[field];
-    const ow_message_options options = {fields->columns->train_on_all, fields->columns->unread & OW_HAS(REASONING)};
+    const ow_message_options options = {fields->columns->train_on_all, fields->columns->unread & OW_HAS(REASONING),
+                                        fields->columns->takes_images};
     const size_t settled = json_array_size(messages);
     if (!json_is_array(list))
         return ow_refuse(error, "\"%s\" must be a list of messages%s", fields->names[field],

@@ -1,12 +1,14 @@
 #include "data/chat/markers.h"
 
 #include "data/chat/turn_format.h"
+#include "tensor/pack.h"
 
 enum { PRESENT = 1, TRAINED = 2, SHORTEST_TAG = 5 };
 
 void ow_note_token_uses(uint8_t *uses, const ow_example *example) {
     for (size_t i = 0; i < example->length; i++)
-        uses[example->ids[i]] |= i > 0 && example->labels[i] >= 0 ? PRESENT | TRAINED : PRESENT;
+        if (!ow_is_image_id(example->ids[i]))
+            uses[example->ids[i]] |= i > 0 && example->labels[i] >= 0 ? PRESENT | TRAINED : PRESENT;
 }
 
 // Tokenizers leave some markers, such as <think>, out of their special tokens, so that decoding keeps them.

@@ -38,12 +38,12 @@ static void add_mark(const marker *self, size_t message, ow_mark kind) {
     self->marks->messages[message].placed[kind] = true;
 }
 
-// As Python's str.strip has it.
+// As Python's str.strip has it. An image's place counts too, since a mark beside it would be a part of its own.
 static bool is_space(utf8proc_int32_t code) {
     if (code < 0x80)
         return code == ' ' || (code >= '\t' && code <= '\r') || (code >= 0x1c && code <= 0x1f);
     utf8proc_category_t category = utf8proc_category(code);
-    return code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+    return code == 0x85 || code == 0xfdd0 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
 // The length of the white space character at `at`, or 0.

@@ -130,7 +130,8 @@ typedef struct {
     bool may_be_trained;
     int mark;       // the message's own
     int parts_mark; // what its parts have had so far
-    bool has_results;
+    bool has_results, takes_images;
+    size_t images, listed_images; // among its parts so far, and in a list beside them
     ow_text content, reasoning;
 } reading;
 
@@ -167,10 +168,31 @@ static ow_status add_call(reading *self, const json_t *part, ow_error *error) {
     return call ? ow_add_tool_calls(self->message, call, error) : ow_out_of_memory(error);
 }
 
+// In a table, every part has the keys of all its fellows.
+static bool is_image(const json_t *part) {
+    const json_t *type = json_object_get(part, "type");
+    if (json_is_string(type))
+        return is_text(type, "image") || is_text(type, "image_url") || is_text(type, "input_image");
+    return !ow_is_empty(json_object_get(part, "image")) || !ow_is_empty(json_object_get(part, "image_url"));
+}
+
+// The part is its own source, whether or not it names an image.
+static ow_status add_image(reading *self, const json_t *part, ow_text *into, ow_error *error) {
+    if (!json_object_get(self->message, "images"))
+        OW_TRY(set(self->message, "images", json_array(), error));
+    json_t *sources = json_object_get(self->message, "images");
+    ow_text_add(into, OW_IMAGE_PLACE);
+    if (self->images++ < self->listed_images)
+        return OW_OK;
+    return json_array_append(sources, (json_t *)part) == 0 ? OW_OK : ow_out_of_memory(error);
+}
+
 static ow_status read_part(reading *self, const json_t *part, ow_text *into, ow_error *error) {
     static const char *const keys[] = {"text", "thinking", "reasoning", "content", "value"};
     if (has_type(part, "tool_result"))
         return add_result(self, part, error);
+    if (self->takes_images && is_image(part))
+        return add_image(self, part, into, error);
     int mark = UNMARKED;
     OW_TRY(read_marks(part, self->may_be_trained, &mark, error));
     const json_t *type = json_object_get(part, "type"), *text = json_is_string(part) ? part : NULL;
@@ -191,8 +213,9 @@ static ow_status read_part(reading *self, const json_t *part, ow_text *into, ow_
         return ow_add_tool_calls(self->message, json_object_get(part, "value"), error);
     const bool is_plain = !json_is_string(type) || ow_ends_with(json_string_value(type), "text");
     if (!json_is_string(text) || (!is_plain && !is_reasoning(part)))
-        return ow_refuse(error, "its content has a part%s%.30s that is not text; only text can be trained on",
-                         json_is_string(type) ? " of type " : "", ow_slice_of_json(type).data);
+        return ow_refuse(error, "its content has a part%s%.30s that is not text; only text%s can be trained on",
+                         json_is_string(type) ? " of type " : "", ow_slice_of_json(type).data,
+                         self->takes_images ? " and images" : "");
     ow_text_append(is_reasoning(part) ? &self->reasoning : into, json_string_value(text), json_string_length(text));
     return OW_OK;
 }
@@ -276,14 +299,27 @@ static ow_status read_calls(json_t *message, const char *key, ow_error *error) {
     return ow_add_tool_calls(message, calls, error);
 }
 
-static ow_status read_role_and_calls(json_t *message, ow_error *error) {
+// A message may list its images beside its content, as Ollama's do.
+static ow_status read_listed_images(json_t *message, ow_error *error) {
+    OW_TRY(move_key(message, "image", "images", error));
+    json_t *listed = json_object_get(message, "images");
+    if (ow_is_empty(listed))
+        json_object_del(message, "images");
+    else if (!json_is_array(listed))
+        return set(message, "images", json_pack("[O]", listed), error);
+    return OW_OK;
+}
+
+static ow_status read_role_and_calls(json_t *message, bool takes_images, ow_error *error) {
     static const char *const media[] = {"images", "image", "videos", "audios", "audio"};
     remove_empty_keys(message);
     OW_TRY(move_key(message, "from", "role", error));
     OW_TRY(move_key(message, "value", "content", error));
     if (!json_is_string(json_object_get(message, "role")))
         return ow_refuse(error, "it has no \"role\"; a message is {\"role\": \"user\", \"content\": \"...\"}");
-    for (size_t i = 0; i < OW_COUNT(media); i++)
+    if (takes_images)
+        OW_TRY(read_listed_images(message, error));
+    for (size_t i = takes_images; i < OW_COUNT(media); i++)
         if (!ow_is_empty(json_object_get(message, media[i])))
             return ow_refuse(error, "it has \"%s\"; only text can be trained on", media[i]);
     if (is_text(json_object_get(message, "channel"), "analysis"))
@@ -309,9 +345,15 @@ static ow_status join_turn(json_t *turn, json_t *message, ow_error *error) {
 
 ow_status ow_add_message(json_t *message, ow_message_options options, json_t *messages, size_t settled,
                          ow_error *error) {
-    OW_TRY(read_role_and_calls(message, error));
+    OW_TRY(read_role_and_calls(message, options.takes_images, error));
     const bool is_answer = ow_message_is_from(message, "assistant");
-    reading self = {message, messages, is_answer || options.train_on_all, UNMARKED, UNMARKED};
+    reading self = {message,
+                    messages,
+                    is_answer || options.train_on_all,
+                    UNMARKED,
+                    UNMARKED,
+                    .takes_images = options.takes_images,
+                    .listed_images = json_array_size(json_object_get(message, "images"))};
     OW_TRY(read_marks(message, self.may_be_trained, &self.mark, error));
     OW_TRY(self.may_be_trained ? refuse_unknown_marks(message, error) : OW_OK);
     const ow_status status = read_content(&self, options, error);

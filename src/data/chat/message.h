@@ -7,8 +7,11 @@
 enum { OW_REASONING_KEYS = 3 };
 extern const char *const ow_reasoning_keys[OW_REASONING_KEYS];
 
+// In a message's content, stands for the next of its "images". It is U+FDD0, which Unicode keeps for such use.
+#define OW_IMAGE_PLACE "\xef\xb7\x90"
+
 typedef struct {
-    bool train_on_all, drops_reasoning;
+    bool train_on_all, drops_reasoning, takes_images;
 } ow_message_options;
 
 // Changes the message, and appends it to `messages`. Results of tools among its parts become messages before it, and

@@ -51,6 +51,10 @@ void ow_converter_set_room(ow_converter *converter, uint64_t room) {
         converter->workspaces[i].text.room = room;
 }
 
+void ow_converter_set_origin(ow_converter *converter, const char *file, int64_t line) {
+    converter->workspaces->text.origin = (ow_image_origin){file, line};
+}
+
 // One of a pair's sequences.
 static ow_status convert_side(workspace *space, ow_fields *pair, ow_field answer, ow_example *example,
                               ow_error *error) {

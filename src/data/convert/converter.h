@@ -12,6 +12,9 @@ ow_status ow_converter_new(const ow_dataset_options *options, const ow_column_ma
 void ow_converter_free(ow_converter *converter);
 // Each worker may take this much from now on. At first that is the `room` above.
 void ow_converter_set_room(ow_converter *converter, uint64_t room);
+// Says where the record that worker 0 is given next comes from. Without that, one with images is refused: their ids
+// depend on their order.
+void ow_converter_set_origin(ow_converter *converter, const char *file, int64_t line);
 // Threads may call these two at once, each as another `worker`. It may change `record`.
 ow_status ow_convert(ow_converter *converter, int worker, json_t *record, ow_example *example, ow_error *error);
 // Plain text, with an EOS if the document `ends` with it.

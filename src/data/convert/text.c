@@ -39,7 +39,7 @@ static ow_status label(const ow_tokens *tokens, const ow_span *spans, size_t spa
             span++;
         bool is_target = span < span_count && (tokens->ends[i] > spans[span].start || start >= spans[span].start);
         example->ids[i] = tokens->ids[i];
-        example->labels[i] = is_target ? tokens->ids[i] : OW_NO_TARGET;
+        example->labels[i] = is_target && !ow_is_image_id(tokens->ids[i]) ? tokens->ids[i] : OW_NO_TARGET;
     }
     return OW_OK;
 }
@@ -68,10 +68,11 @@ static ow_slice content_of(const ow_conversation *conversation, size_t index) {
 static ow_status convert_joined(ow_text_worker *self, const ow_conversation *conversation, ow_example *example,
                                 ow_error *error) {
     const bool answered = self->options->use != OW_PROMPTS;
-    if (json_array_size(conversation->messages) != 1U + answered || conversation->tools)
-        return ow_refuse(error, "a system prompt, a history or tools need a chat template; %s",
-                         self->options->raw ? "leave out --raw"
-                                            : "the model has none, so give --chat-template chatml, or a file");
+    const bool has_images = ow_conversation_has_images(conversation);
+    if (json_array_size(conversation->messages) != 1U + answered || conversation->tools || has_images)
+        return ow_refuse(
+            error, "%s need a chat template; %s", has_images ? "images" : "a system prompt, a history or tools",
+            self->options->raw ? "leave out --raw" : "the model has none, so give --chat-template chatml, or a file");
     OW_TRY(ow_check_documents_shown(NULL, conversation, error));
     const json_t *answer = json_array_get(conversation->messages, 1);
     if (ow_message_has_reasoning(answer))
@@ -89,6 +90,14 @@ static ow_status convert_joined(ow_text_worker *self, const ow_conversation *con
     return convert_plain(self, ow_slice_of_text(&self->text), first_target, answered, example, error);
 }
 
+// Encodes the rendering of these messages, with targets in the first so many of its spans.
+static ow_status encode_rendering(ow_text_worker *self, const json_t *messages, size_t span_count, ow_example *example,
+                                  ow_error *error) {
+    const ow_image_encoding how = {self->options->images, self->origin, self->encoder, self->answers.spans, span_count};
+    OW_TRY(ow_encode_with_images(&how, messages, &self->answers.rendering.text, &self->tokens, error));
+    return label(&self->tokens, how.spans, span_count, example, error);
+}
+
 // As far as the start of the assistant's answer.
 static ow_status convert_open_turn(ow_text_worker *self, const ow_chat *chat, const ow_conversation *conversation,
                                    ow_example *example, ow_error *error) {
@@ -103,14 +112,7 @@ static ow_status convert_open_turn(ow_text_worker *self, const ow_chat *chat, co
     OW_TRY(ow_find_dropped_tools(chat, conversation, text, &drops_tools, error));
     if (drops_tools)
         ow_example_note(example, OW_TOOLS_LEFT_OUT);
-    OW_TRY(ow_encode(self->encoder, text.data, text.length, false, &self->tokens, error));
-    return label(&self->tokens, NULL, 0, example, error);
-}
-
-static ow_status encode_answers(ow_text_worker *self, ow_example *example, ow_error *error) {
-    const ow_slice text = ow_slice_of_text(&self->answers.rendering.text);
-    OW_TRY(ow_encode(self->encoder, text.data, text.length, false, &self->tokens, error));
-    return label(&self->tokens, self->answers.spans, self->answers.count, example, error);
+    return encode_rendering(self, messages, 0, example, error);
 }
 
 static bool is_trained_answer(const json_t *message) {
@@ -126,7 +128,7 @@ static ow_status add_turn(ow_text_worker *self, const ow_chat *chat, const ow_tu
         return ow_out_of_memory(error);
     OW_TRY(
         ow_find_answers(chat, turn_format, &so_far, (ow_answer_choice){false, last}, &self->answers, example, error));
-    OW_TRY(encode_answers(self, &self->turn, error));
+    OW_TRY(encode_rendering(self, messages, self->answers.count, &self->turn, error));
     const size_t start = example->length, length = self->turn.length;
     if (start + length > self->room / BYTES_PER_TOKEN)
         return ow_refuse(error,
@@ -155,7 +157,7 @@ static ow_status convert_answers(ow_text_worker *self, const ow_chat *chat, cons
     if (!needs_turns || options->use != OW_EXAMPLES || options->train_on_all) {
         if (self->answers.lost_reasoning)
             ow_example_note(example, OW_REASONING_LEFT_OUT);
-        return encode_answers(self, example, error);
+        return encode_rendering(self, conversation->messages, self->answers.count, example, error);
     }
     example->events = events;
     ow_example_note(example, OW_TURN_BY_TURN);
@@ -240,7 +242,7 @@ static ow_status convert_segments(ow_text_worker *self, const json_t *segments, 
             answers->spans[answers->count++] = (ow_span){text->length, text->length + json_string_length(piece)};
         ow_text_append(text, json_string_value(piece), json_string_length(piece));
     }
-    return text->failed ? ow_out_of_memory(error) : encode_answers(self, example, error);
+    return text->failed ? ow_out_of_memory(error) : encode_rendering(self, NULL, answers->count, example, error);
 }
 
 static ow_status convert_text(ow_text_worker *self, const ow_fields *fields, ow_example *example, ow_error *error) {
@@ -257,13 +259,17 @@ static ow_status convert_text(ow_text_worker *self, const ow_fields *fields, ow_
     const bool is_plain = json_is_string(values[OW_FIELD_PROMPT]) && !json_is_array(values[OW_FIELD_COMPLETION]);
     OW_SCOPED(ow_conversation_free) ow_conversation conversation;
     OW_TRY(ow_conversation_of(fields, &conversation, error));
+    if (self->options->images)
+        OW_TRY(ow_place_images(&conversation, values[OW_FIELD_IMAGES], fields->has_image_column, error));
+    if (!self->origin.file && ow_conversation_has_images(&conversation))
+        return ow_refuse(error, "its images must wait for those of the records before it");
     OW_TRY(check_messages(fields, conversation.messages, example, error));
     return convert_conversation(self, &conversation, is_plain, example, error);
 }
 
 static ow_status check_vocabulary(ow_text_worker *self, const ow_example *example, ow_error *error) {
     for (size_t i = 0; i < example->length; i++) {
-        if (example->ids[i] < self->options->vocabulary)
+        if (example->ids[i] < self->options->vocabulary || (self->options->images && ow_is_image_id(example->ids[i])))
             continue;
         ow_text_truncate(&self->text, 0);
         ow_decode_token(self->tokenizer, example->ids[i], false, &self->text);
@@ -272,6 +278,17 @@ static ow_status check_vocabulary(ow_text_worker *self, const ow_example *exampl
                          "embeddings, or use its own tokenizer",
                          ow_slice_of_text(&self->text).data, example->ids[i], self->options->vocabulary);
     }
+    return OW_OK;
+}
+
+// It would be trained as text, with no image behind it.
+static ow_status check_for_lone_mark(const ow_text_worker *self, const ow_fields *fields, const ow_example *example,
+                                     ow_error *error) {
+    const ow_record_images *images = self->options->images;
+    for (size_t i = 0; images && !(fields->columns->unread & OW_HAS(IMAGES)) && i < example->length; i++)
+        if (example->ids[i] == images->token_id)
+            return ow_refuse(error, "the text has the model's mark for an image, but the record has none; list its "
+                                    "images under \"images\", or name their column with --columns images=NAME");
     return OW_OK;
 }
 
@@ -288,6 +305,7 @@ ow_status ow_convert_text_fields(ow_text_worker *self, const ow_fields *fields, 
     OW_TRY(need_encoder(self, error));
     OW_TRY(convert_text(self, fields, example, error));
     OW_TRY(check_vocabulary(self, example, error));
+    OW_TRY(check_for_lone_mark(self, fields, example, error));
     return example->events >> OW_USED_TEMPLATE & 1U ? note_uses(self, example, error) : OW_OK;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/chat/answers.h"
+#include "data/chat/images.h"
 #include "data/convert/formats.h"
 
 // It starts with the first three fields set, and the others zeroed.
@@ -17,8 +18,9 @@ typedef struct {
     ow_tokens tokens;
     ow_text text;
     ow_answers answers;
-    ow_example turn;     // one answer of a conversation that is trained turn by turn
-    uint8_t *token_uses; // as ow_note_token_uses has them; NULL until a template is used
+    ow_example turn;        // one answer of a conversation that is trained turn by turn
+    uint8_t *token_uses;    // as ow_note_token_uses has them; NULL until a template is used
+    ow_image_origin origin; // of the record. Its file is NULL unless records come in order, as their images must
 } ow_text_worker;
 
 // For any form but the tokenized one. It may change the fields' values.

@@ -57,8 +57,8 @@ typedef struct {
     const char *given[OW_FIELD_COUNT]; // by --columns; or the option whose format builds the field
     ow_field_set renamed, unread;      // the fields that it gives a column, and those that it gives none
     char *storage;
-    ow_record_use use; // this and the next two are as in the data set's options
-    bool keeps_columns, train_on_all;
+    ow_record_use use; // this and the next three are as in the data set's options
+    bool keeps_columns, train_on_all, takes_images;
     ow_field_format formats[2]; // of the prompt, and of the answer
     ow_arena arena;
 } ow_column_map;

@@ -52,6 +52,7 @@ static bool takes_renamed(size_t form, const ow_column_map *columns) {
 
 ow_status ow_columns_of(const ow_dataset_options *options, ow_column_map *columns, ow_error *error) {
     OW_TRY(ow_columns_parse(options, columns, error));
+    columns->takes_images = options->images != NULL;
     for (size_t form = 0; form < OW_COUNT(forms); form++)
         if (takes_renamed(form, columns))
             return OW_OK;
@@ -70,7 +71,9 @@ bool ow_column_is_known(const ow_column_map *columns, ow_slice name) {
 
 bool ow_column_is_read(const ow_column_map *columns, ow_slice name) {
     return ow_column_is_known(columns, name) ||
-           ow_column_may_hold(columns, name, OW_VERDICT_FIELDS | OW_HAS(TEXT) | OW_HAS(DOCUMENTS));
+           ow_column_may_hold(columns, name,
+                              OW_VERDICT_FIELDS | OW_HAS(TEXT) | OW_HAS(DOCUMENTS) |
+                                  (columns->takes_images ? OW_HAS(IMAGES) : 0));
 }
 
 bool ow_keys_fit_a_form(json_t *record, const ow_column_map *columns) {
@@ -201,6 +204,12 @@ static ow_status complete(json_t *record, ow_field_set optional, ow_fields *fiel
         ow_has_padding_nulls(NULL, fields->values[OW_FIELD_PROMPT]))
         for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
             ow_drop_nulls(fields->values[field]);
+    fields->has_image_column =
+        columns->takes_images && !(columns->unread & OW_HAS(IMAGES)) && json_object_get(record, "images");
+    if (columns->takes_images && fields->values[OW_FIELD_IMAGES] && !columns->given[OW_FIELD_IMAGES] &&
+        !ow_is_empty(json_object_get(record, "rejected_images")))
+        return ow_refuse(error,
+                         "the record has \"rejected_images\", but both answers of a pair must be to the same images");
     return ow_heed_qualifiers(fields, error);
 }
 

@@ -27,6 +27,7 @@ typedef struct {
     bool prompt_is_rendered; // from an instruction beside it, so it may hold the input already
     bool is_excluded;        // its label or weight says that it must not be learnt
     bool keeps_empty_answer;
+    bool has_image_column; // even an empty one, so "<image>" in its text stands for an image
 } ow_fields;
 
 // It may change the record. Free the fields even after a refusal.

@@ -7,7 +7,15 @@
 #include <math.h>
 
 static ow_status refuse_media(const ow_fields *fields, ow_error *error) {
-    for (ow_field field = OW_FIELD_IMAGES; field <= OW_FIELD_AUDIOS; field++)
+    const bool takes_images = fields->columns->takes_images;
+    if (takes_images && fields->values[OW_FIELD_IMAGES] && fields->form != OW_FORM_MESSAGES &&
+        fields->form != OW_FORM_EXCHANGE)
+        return ow_refuse(
+            error,
+            "the record has \"%s\", but no conversation to show them in; for a caption, give --prompt-format "
+            "'Describe this image.' --columns completion=NAME, or to leave them out, --columns images=",
+            fields->names[OW_FIELD_IMAGES]);
+    for (ow_field field = takes_images ? OW_FIELD_VIDEOS : OW_FIELD_IMAGES; field <= OW_FIELD_AUDIOS; field++)
         if (!ow_is_empty(fields->values[field]))
             return ow_refuse(error,
                              "the record has \"%s\", which a language model would not be shown here; use records of "

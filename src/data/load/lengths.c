@@ -1,6 +1,7 @@
 #include "data/load/lengths.h"
 
 #include "base/numbers.h"
+#include "data/images/record_images.h"
 
 #include <string.h>
 
@@ -12,15 +13,30 @@ static int32_t count_targets(const ow_example *example, size_t first, size_t len
     return targets;
 }
 
+// How many of the `length` tokens from `first` on are kept. An image that does not fit is left out whole.
+static size_t kept_length(const ow_dataset_options *options, const ow_example *example, size_t first, size_t length,
+                          size_t limit) {
+    const int32_t *ids = example->ids + first;
+    size_t next = limit;
+    while (next < length && options->images && !ow_is_image_id(ids[next]))
+        next++;
+    if (!options->images || next >= length)
+        return OW_MIN(length, limit);
+    for (const int32_t start = ow_image_of_id(options->images, ids[next])->first_id; ids[next] != start;)
+        next--;
+    return OW_MIN(next, limit);
+}
+
 // Text is split, and anything else is cut.
-static ow_status keep_example(ow_example *example, size_t limit, int64_t place, ow_record_store *store,
-                              ow_error *error) {
+static ow_status keep_example(const ow_dataset_options *options, ow_example *example, size_t limit, int64_t place,
+                              ow_record_store *store, ow_error *error) {
     bool kept = false, is_long = false;
     for (size_t start = 0, end; start < example->length; start = end) {
         end = start + (size_t)ow_sequence_length(example->labels + start, (int32_t)(example->length - start));
         is_long |= end - start > limit;
         for (size_t first = start; first < end && (first == start || example->is_text); first += limit) {
-            const size_t length = OW_MIN(end - first, limit);
+            const size_t length = example->is_text ? OW_MIN(end - first, limit)
+                                                   : kept_length(options, example, first, end - first, limit);
             const ow_record_size size = {(int32_t)length, count_targets(example, first, length)};
             if (size.targets > 0 &&
                 !ow_record_store_add(store, place, example->ids + first, example->labels + first, size))
@@ -36,8 +52,10 @@ static ow_status keep_example(ow_example *example, size_t limit, int64_t place, 
 }
 
 // Each of its sequences is cut by itself, and needs a target.
-static ow_status keep_pair(ow_example *pair, size_t limit, int64_t place, ow_record_store *store, ow_error *error) {
-    const size_t rest = pair->length - pair->second, first = OW_MIN(pair->second, limit), second = OW_MIN(rest, limit);
+static ow_status keep_pair(const ow_dataset_options *options, ow_example *pair, size_t limit, int64_t place,
+                           ow_record_store *store, ow_error *error) {
+    const size_t rest = pair->length - pair->second, first = kept_length(options, pair, 0, pair->second, limit),
+                 second = kept_length(options, pair, pair->second, rest, limit);
     const int32_t chosen = count_targets(pair, 0, first), rejected = count_targets(pair, pair->second, second);
     if (chosen == 0 || rejected == 0) {
         const bool had_some = count_targets(pair, 0, pair->second) && count_targets(pair, pair->second, rest);
@@ -83,9 +101,9 @@ ow_status ow_keep_within_length(const ow_dataset_options *options, ow_example *e
                          example->length, limit);
     const int32_t longest = store->longest;
     store->longest = 0; // to learn this example's
-    const ow_status status = options->use == OW_PAIRS     ? keep_pair(example, limit, place, store, error)
+    const ow_status status = options->use == OW_PAIRS     ? keep_pair(options, example, limit, place, store, error)
                              : options->use == OW_PROMPTS ? keep_prompt(example, limit, place, store, error)
-                                                          : keep_example(example, limit, place, store, error);
+                                                          : keep_example(options, example, limit, place, store, error);
     if (options->is_models_limit && store->longest > OW_USUAL_LENGTH && !(example->events >> OW_CUT & 1U))
         ow_example_note(example, OW_LONG);
     store->longest = OW_MAX(store->longest, longest);

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "data/convert/converter.h"
+#include "data/images/record_images.h"
 #include "data/load/lengths.h"
 #include "data/load/room.h"
 #include "data/load/rows.h"
@@ -116,6 +117,18 @@ static void convert_chunk(const loader *self, chunk *part, int worker) {
         part->status = convert_record(self, worker, self->records[i], part, &part->error);
 }
 
+// Always as one worker, so that only its buffers grow large.
+static void convert_in_order(const loader *self, chunk *part) {
+    for (size_t i = part->first; i < part->end && part->status == OW_OK; i++) {
+        const size_t before = part->results.count;
+        ow_converter_set_origin(self->converter, OW_PLACE_IN(&self->loaded->files, self->records[i].place));
+        part->status = convert_record(self, 0, self->records[i], part, &part->error);
+        if (self->options->images && part->results.count > before)
+            ow_record_images_use(self->options->images, self->examples->ids, self->examples->length);
+    }
+    ow_converter_set_origin(self->converter, NULL, 0);
+}
+
 static void convert_unless_large(void *context, int64_t index, int worker) {
     const loader *self = context;
     if (!self->chunks[index].runs_alone)
@@ -197,10 +210,10 @@ static void free_results(chunk *part) {
 }
 
 static ow_status take_chunk(loader *self, chunk *part, ow_error *error) {
-    if (part->runs_alone || part->status == OW_REFUSED) { // its template may have lacked only the others' room
+    if (part->runs_alone || part->status == OW_REFUSED) { // it may have images, or lacked only the others' room
         free_results(part);
         *part = (chunk){part->first, part->end};
-        convert_chunk(self, part, 0); // always as one worker, so that only its buffers grow large
+        convert_in_order(self, part);
     }
     if (part->status != OW_OK) {
         *error = part->error;
@@ -288,9 +301,15 @@ static ow_status find_files(loader *self, ow_error *error) {
         return ow_refuse(error, "--mix takes up to %d of --data; put several files into a folder", OW_MOST_SOURCES);
     for (size_t i = 0; i <= options->more_path_count; i++) {
         const size_t first = files->count;
-        OW_TRY(ow_find_inputs(i == 0 ? options->path : options->more_paths[i - 1], options->is_held_out, rule,
-                              self->report, files, error));
-        if (options->held_out_path && !options->is_held_out)
+        const char *path = i == 0 ? options->path : options->more_paths[i - 1];
+        bool has_captions = false;
+        if (options->images)
+            OW_TRY(ow_holds_captioned_images(path, &has_captions, error));
+        if (has_captions && !ow_names_add(files, path))
+            return ow_out_of_memory(error);
+        if (!has_captions)
+            OW_TRY(ow_find_inputs(path, options->is_held_out, rule, self->report, files, error));
+        if (options->held_out_path && !options->is_held_out && !has_captions)
             OW_TRY(ow_leave_out_held_out(options->held_out_path, rule, first, self->report, files, error));
         sources->count = options->tells_sources ? (int32_t)i + 1 : 1;
         self->source_ends[sources->count - 1] = files->count;
@@ -362,6 +381,9 @@ static void stop(loader *self) {
 
 static ow_status load(loader *self, ow_error *error) {
     ow_loaded *loaded = self->loaded;
+    ow_record_images *images = self->options->images;
+    if (images)
+        images->fingerprint = 0;
     OW_TRY(start(self, error));
     for (int64_t batch = 0; !self->ended; batch++) {
         OW_TRY(ow_check_stop(self->report, error));
@@ -378,6 +400,7 @@ static ow_status load(loader *self, ow_error *error) {
         ow_cap_for_room(self->options, ow_room_needed(loaded->store.count * index_copies(self), self->reading_room));
     OW_TRY(ow_converter_finish(self->converter, self->report, &loaded->markers, error));
     OW_TRY(ow_record_store_finish(&loaded->store, error));
+    loaded->store.fingerprint += images ? images->fingerprint : 0;
     return find_source_ends(self, error);
 }
 

@@ -33,6 +33,7 @@ typedef enum {
     DUCKDB_FLOAT,
     DUCKDB_DOUBLE,
     DUCKDB_VARCHAR = 17,
+    DUCKDB_BLOB,
     DUCKDB_LIST = 24,
     DUCKDB_STRUCT = 25,
     DUCKDB_NULL = 36,

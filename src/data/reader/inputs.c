@@ -351,6 +351,40 @@ ow_status ow_find_inputs(const char *given, bool held_out, ow_folder_rule rule, 
     return OW_OK;
 }
 
+static bool is_image_file(const char *name) {
+    const char *dot = strrchr(name, '.');
+    const ow_slice ending = ow_slice_of_string(dot ? dot + 1 : "");
+    return ow_slice_spells(ending, "png") || ow_slice_spells(ending, "jpg") || ow_slice_spells(ending, "jpeg") ||
+           ow_slice_spells(ending, "webp");
+}
+
+// The names are sorted, so those that start as a file's does, up to its ending, lie around it.
+static bool has_image_of_its_name(const ow_names *files, size_t index) {
+    const char *name = files->items[index];
+    const size_t stem = (size_t)(strrchr(name, '.') - name);
+    while (index > 0 && strncmp(files->items[index - 1], name, stem) == 0)
+        index--;
+    for (; index < files->count && strncmp(files->items[index], name, stem) == 0; index++)
+        if (is_image_file(files->items[index]) && (!files->items[index][stem] || files->items[index][stem] == '.'))
+            return true;
+    return false;
+}
+
+ow_status ow_holds_captioned_images(const char *given, bool *holds, ow_error *error) {
+    OW_SCOPED(ow_names_free) ow_names files = {0};
+    if (ow_path_is_folder(given))
+        OW_TRY(ow_folder_tree(given, &files, error));
+    ow_drop_runs(&files);
+    *holds =
+        count_of(&files, is_image_file) > 0 && count_of(&files, is_own_code) == 0 && count_of(&files, is_workbook) == 0;
+    for (size_t i = 0; *holds && i < files.count; i++) {
+        const char *name = files.items[i];
+        if (is_data_file(name) && !ow_starts_with(ow_path_name(name), "metadata."))
+            *holds = !has_records(name) && has_image_of_its_name(&files, i);
+    }
+    return OW_OK;
+}
+
 ow_status ow_leave_out_held_out(const char *held_out, ow_folder_rule rule, size_t first, const ow_callbacks *report,
                                 ow_names *files, ow_error *error) {
     if (!ow_path_exists(held_out))

@@ -1,5 +1,6 @@
 // Parquet: each row becomes a JSON object. Columns that no form reads, which may hold images, are not
 // decoded; they are there as `true`, so that messages can name them, or for media as whether the row has any.
+// For a model that takes images, their bytes become data URLs.
 //
 // Two thirds of the room are DuckDB's: the library itself, and working memory. Its own limit, at two thirds of the
 // latter, does not count the two chunks of rows that it hands out, which a dictionary can make far larger than the
@@ -17,7 +18,7 @@
 #define MIN_WORKING_BYTES (30 * OW_MIB)
 #define WORKING_BYTES_PER_CHUNK_BYTE 8
 #define MAX_SCHEMA_BYTES OW_MIB
-#define SCAN "read_parquet($1, binary_as_string = true, hive_partitioning = false)"
+#define SCAN "read_parquet($1, binary_as_string = %s, hive_partitioning = false)"
 
 typedef struct {
     ow_database *database;
@@ -100,11 +101,11 @@ static ow_status ask(const parquet *self, const char *query, json_t **answer, ow
 }
 
 // Whether the type, as SQL spells it, may hold one that only DuckDB can write as JSON.
-static bool has_rare_type(const char *type) {
+static bool has_rare_type(const char *type, bool takes_images) {
     static const char *const rare[] = {"TIME",     "DATE", "DECIMAL", "UUID", "BLOB",
                                        "INTERVAL", "ENUM", "HUGEINT", "MAP",  "VARIANT"};
     for (size_t i = 0; i < OW_COUNT(rare); i++)
-        if (strstr(type, rare[i]))
+        if (strstr(type, rare[i]) && !(takes_images && strcmp(rare[i], "BLOB") == 0))
             return true;
     return false;
 }
@@ -127,20 +128,23 @@ static void add_column(const json_t *column, const ow_column_map *columns, parqu
         ow_text_add(query, " := true");
         return;
     }
-    ow_text_add(query, has_rare_type(type) ? " := to_json(" : " := (");
+    ow_text_add(query, has_rare_type(type, columns->takes_images) ? " := to_json(" : " := (");
     ow_append_sql_name(query, name.data);
     ow_text_add(query, ")");
 }
 
 static ow_status write_rows_query(parquet *self, const ow_column_map *columns, ow_error *error) {
     json_auto_t *schema = NULL;
-    OW_TRY(ask(self, "SELECT list([column_name, column_type]) FROM (DESCRIBE FROM " SCAN ")", &schema, error));
+    const char *as_text = columns->takes_images ? "false" : "true";
+    OW_SCOPED(ow_free_at)
+    char *query = ow_format("SELECT list([column_name, column_type]) FROM (DESCRIBE FROM " SCAN ")", as_text);
+    OW_TRY(query ? ask(self, query, &schema, error) : ow_out_of_memory(error));
     ow_text_add(&self->rows_query, "SELECT struct_pack(");
     for (size_t i = 0; i < json_array_size(schema); i++) {
         ow_text_add(&self->rows_query, i > 0 ? ", " : "");
         add_column(json_array_get(schema, i), columns, self);
     }
-    ow_text_add(&self->rows_query, ") AS record FROM " SCAN);
+    ow_text_addf(&self->rows_query, ") AS record FROM " SCAN, as_text);
     return self->rows_query.failed ? ow_out_of_memory(error) : OW_OK;
 }
 

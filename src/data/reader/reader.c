@@ -94,6 +94,8 @@ static ow_status choose_format(ow_reader *reader, ow_error *error) {
         return ow_read_from_callback(reader);
     if (strcmp(reader->path, "-") == 0)
         return ow_refuse(error, "-: to read the standard input, give /dev/stdin");
+    if (reader->options->columns->takes_images && ow_path_is_folder(reader->path))
+        return ow_read_as_captions(reader, error);
     const ow_named_format named = ow_format_by_name(reader->path),
                           format = named == OW_NAMED_OTHER ? reader->options->unnamed_format : named;
     if (format == OW_NAMED_PARQUET)

@@ -50,6 +50,7 @@ ow_status ow_read_as_workbook(ow_reader *reader, ow_error *error);
 // The sheet that the workbook has entered. It takes over the workbook, and clears the pointer.
 ow_status ow_read_as_sheet(ow_reader *reader, ow_workbook **workbook, size_t titles, ow_error *error);
 
+ow_status ow_read_as_captions(ow_reader *reader, ow_error *error);
 ow_status ow_read_from_callback(ow_reader *reader);
 
 typedef struct {

@@ -1,6 +1,8 @@
 #include "data/reader/vectors.h"
 
+#include "base/base64.h"
 #include "base/decimal.h"
+#include "format/image.h"
 #include "format/json.h"
 
 #include <math.h>
@@ -56,7 +58,7 @@ static ow_status open_vector(const ow_duckdb *duckdb, void *handle, int depth, o
     if (vector->type == DUCKDB_LIST || vector->type == DUCKDB_STRUCT)
         status = open_children(duckdb, handle, type, depth, arena, vector, error);
     else if ((vector->type < DUCKDB_BOOLEAN || vector->type > DUCKDB_DOUBLE) && vector->type != DUCKDB_VARCHAR &&
-             vector->type != DUCKDB_NULL)
+             vector->type != DUCKDB_BLOB && vector->type != DUCKDB_NULL)
         status = ow_refuse(error, "a column has a type that is not read (DuckDB's number %d)", (int)vector->type);
     duckdb->destroy_logical_type(&type);
     return status;
@@ -101,10 +103,16 @@ static void append_string(const ow_vector *vector, uint64_t row, size_t limit, o
     const char *bytes = string->length <= DUCKDB_INLINE_BYTES ? (const char *)string + offsetof(duckdb_string, prefix)
                                                               : string->pointer;
     const size_t length = string->length <= limit ? string->length : limit + 1;
-    if (vector->is_json)
+    bool is_readable;
+    if (vector->is_json) {
         ow_text_append(text, bytes, length);
-    else
+    } else if (vector->type == DUCKDB_BLOB && ow_image_format(bytes, length, &is_readable)) {
+        ow_text_add(text, "\"data:;base64,");
+        ow_add_base64(text, bytes, length);
+        ow_text_add(text, "\"");
+    } else { // some writers leave text unmarked
         ow_json_append_string(text, bytes, length);
+    }
 }
 
 static void append_list(const ow_vector *vector, uint64_t row, size_t limit, ow_text *text) {
@@ -148,6 +156,7 @@ void ow_vector_append(const ow_vector *vector, uint64_t row, size_t limit, ow_te
         append_real(((const double *)vector->data)[row], false, text);
         break;
     case DUCKDB_VARCHAR:
+    case DUCKDB_BLOB:
         append_string(vector, row, limit, text);
         break;
     case DUCKDB_LIST:
@@ -172,6 +181,8 @@ static void append_size(const ow_vector *vector, const char *value, int depth, o
     ow_text inner = {0};
     if (vector->type == DUCKDB_VARCHAR) {
         ow_text_addf(query, "%zu + coalesce(strlen(%s::VARCHAR), 0)", sizeof(duckdb_string), value);
+    } else if (vector->type == DUCKDB_BLOB) {
+        ow_text_addf(query, "%zu + coalesce(octet_length(%s), 0)", sizeof(duckdb_string), value);
     } else if (vector->type == DUCKDB_LIST) {
         ow_text_addf(&inner, "item%d", depth);
         ow_text_addf(query, "%zu + coalesce(list_sum(list_transform(%s, lambda item%d: ", sizeof(duckdb_list_entry),

@@ -16,6 +16,7 @@ typedef struct {
 
 // From `inputs` pixels to `outputs`, along one axis.
 typedef struct {
+    ow_image_filter kernel;
     int32_t inputs, outputs, taps;
     reach *reaches;   // [outputs]
     int32_t *weights; // [outputs, taps]
@@ -26,8 +27,22 @@ static double lanczos(double x) {
     return x == 0 ? 1 : fabs(x) >= LOBES ? 0 : sin(angle) / angle * (sin(angle / LOBES) / (angle / LOBES));
 }
 
-static filter plan_filter(int32_t inputs, int32_t outputs) {
-    return (filter){inputs, outputs, 2 * (int32_t)ow_ceil_div((int64_t)LOBES * OW_MAX(inputs, outputs), outputs) + 1};
+// Keys' cubic, with a = -1/2.
+static double cubic(double x) {
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+}
+
+static double kernel_at(ow_image_filter kernel, double x) {
+    return kernel == OW_LANCZOS ? lanczos(x) : kernel == OW_BICUBIC ? cubic(fabs(x)) : fmax(1 - fabs(x), 0);
+}
+
+static int radius_of(ow_image_filter kernel) {
+    return kernel == OW_LANCZOS ? LOBES : kernel == OW_BICUBIC ? 2 : 1;
+}
+
+static filter plan_filter(ow_image_filter kernel, int32_t inputs, int32_t outputs) {
+    const int64_t reached = ow_ceil_div((int64_t)radius_of(kernel) * OW_MAX(inputs, outputs), outputs);
+    return (filter){kernel, inputs, outputs, 2 * (int32_t)reached + 1};
 }
 
 static uint64_t filter_bytes(filter f) {
@@ -43,14 +58,14 @@ static bool make_weights(filter *f) {
     const double scale = (double)f->inputs / f->outputs, width = fmax(scale, 1);
     for (int32_t i = 0; i < f->outputs; i++) {
         const double centre = (i + 0.5) * scale;
-        const int32_t first = (int32_t)fmax(round(centre - LOBES * width), 0);
-        const int32_t count = (int32_t)fmin(round(centre + LOBES * width), f->inputs) - first;
+        const int32_t first = (int32_t)fmax(round(centre - radius_of(f->kernel) * width), 0);
+        const int32_t count = (int32_t)fmin(round(centre + radius_of(f->kernel) * width), f->inputs) - first;
         double sum = 0;
         for (int32_t k = 0; k < count; k++)
-            sum += lanczos((first + k - centre + 0.5) / width);
+            sum += kernel_at(f->kernel, (first + k - centre + 0.5) / width);
         for (int32_t k = 0; k < count; k++)
             f->weights[(size_t)i * (size_t)f->taps + (size_t)k] =
-                (int32_t)round(lanczos((first + k - centre + 0.5) / width) / sum * (1 << FRACTION_BITS));
+                (int32_t)round(kernel_at(f->kernel, (first + k - centre + 0.5) / width) / sum * (1 << FRACTION_BITS));
         f->reaches[i] = (reach){first, count};
     }
     return true;
@@ -82,14 +97,14 @@ static int32_t kept(int64_t side, int64_t other, int64_t wanted, int64_t other_w
 }
 
 uint64_t ow_image_fit_memory(int32_t image_width, int32_t image_height, int32_t width, int32_t height) {
-    const filter across = plan_filter(kept(image_width, image_height, width, height), width);
-    const filter down = plan_filter(kept(image_height, image_width, height, width), height);
+    const filter across = plan_filter(OW_LANCZOS, kept(image_width, image_height, width, height), width);
+    const filter down = plan_filter(OW_LANCZOS, kept(image_height, image_width, height, width), height);
     return filter_bytes(across) + filter_bytes(down) + (uint64_t)down.inputs * (uint64_t)width * 3;
 }
 
-ow_status ow_image_fit(const ow_image *image, int32_t width, int32_t height, uint8_t *rgb, ow_error *error) {
-    filter across = plan_filter(kept(image->width, image->height, width, height), width);
-    filter down = plan_filter(kept(image->height, image->width, height, width), height);
+// Of the centred part that has the filters' inputs.
+static ow_status resample(const ow_image *image, filter across, filter down, uint8_t *rgb, ow_error *error) {
+    const int32_t width = across.outputs, height = down.outputs;
     const uint8_t *corner = image->origin + (image->width - across.inputs) / 2 * image->right +
                             (image->height - down.inputs) / 2 * image->down;
     const ptrdiff_t row_bytes = (ptrdiff_t)width * 3;
@@ -107,4 +122,16 @@ ow_status ow_image_fit(const ow_image *image, int32_t width, int32_t height, uin
     ow_free(down.reaches);
     ow_free(down.weights);
     return ready ? OW_OK : ow_out_of_memory(error);
+}
+
+ow_status ow_image_fit(const ow_image *image, int32_t width, int32_t height, uint8_t *rgb, ow_error *error) {
+    const filter across = plan_filter(OW_LANCZOS, kept(image->width, image->height, width, height), width);
+    const filter down = plan_filter(OW_LANCZOS, kept(image->height, image->width, height, width), height);
+    return resample(image, across, down, rgb, error);
+}
+
+ow_status ow_image_resize(const ow_image *image, int32_t width, int32_t height, ow_image_filter kernel, uint8_t *rgb,
+                          ow_error *error) {
+    return resample(image, plan_filter(kernel, image->width, width), plan_filter(kernel, image->height, height), rgb,
+                    error);
 }

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "graph/build.h"
+#include "graph/images.h"
 #include "model/adapter/experts.h"
 #include "model/adapter/peft_config.h"
 #include "model/adapter/stored.h"
@@ -40,7 +41,7 @@ static ow_status refuse_target(const ow_graph *graph, const char *target, ow_err
     json_t *names = json_array();
     ow_text known = {0};
     for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->module)
+        if (node->module && !ow_is_tower_layer(graph, node))
             list_once(names, last_part(node->module));
     for (size_t i = 0; i < json_array_size(names); i++)
         ow_text_addf(&known, "%s, ", json_string_value(json_array_get(names, i)));
@@ -55,14 +56,15 @@ static ow_status refuse_target(const ow_graph *graph, const char *target, ow_err
 // Gives a rank to the layers that one target names, and lists it for the config.
 static ow_status mark_target(const ow_graph *graph, const char *target, int32_t rank, ow_adaptation *adaptations,
                              json_t *names, ow_error *error) {
-    const bool all = strcmp(target, "all-linear") == 0;
+    const bool all = strcmp(target, "all-linear") == 0, tower = strcmp(target, OW_TOWER_TARGET) == 0;
     bool found = false;
     for (size_t n = 0; n < graph->node_count; n++) {
         const ow_node *node = &graph->nodes[n];
-        if (!node->module || !(all ? node->block <= graph->block_count : ow_is_target(node->module, target)))
+        if (!node->module || ow_is_tower_layer(graph, node) != tower ||
+            !(tower || (all ? node->block <= graph->block_count : ow_is_target(node->module, target))))
             continue;
         adaptations[n].rank = rank;
-        if (!list_once(names, listed_name(graph, node->module, all ? last_part(node->module) : target)))
+        if (!tower && !list_once(names, listed_name(graph, node->module, all ? last_part(node->module) : target)))
             return ow_out_of_memory(error);
         found = true;
     }
@@ -81,19 +83,6 @@ static bool mark_by_part(const ow_graph *graph, const char *target, int32_t rank
         found = true;
     }
     return found;
-}
-
-// A vision tower has layers of the same names, so there PEFT is given a pattern that leaves it out.
-static bool confine_to_text(json_t *config) {
-    const json_t *names = json_object_get(config, "target_modules");
-    ow_text pattern = {0};
-    ow_text_add(&pattern, "(?=model\\.language_model\\.|lm_head$)(.*\\.)?(");
-    for (size_t i = 0; i < json_array_size(names); i++)
-        ow_text_addf(&pattern, "%s%s", i ? "|" : "", json_string_value(json_array_get(names, i)));
-    ow_text_add(&pattern, ")");
-    const bool ok = !pattern.failed && json_object_set_new(config, "target_modules", json_string(pattern.data)) == 0;
-    ow_text_free(&pattern);
-    return ok;
 }
 
 static ow_status start_afresh(ow_model *model, const ow_adapter_options *options, ow_adaptation *adaptations,
@@ -129,10 +118,11 @@ static ow_status start_afresh(ow_model *model, const ow_adapter_options *options
             json_object_set(adapter->config, "fan_in_fan_out", json_true());
         lora->a.key = ow_hash(ow_mix(options->seed, OW_FOR_INIT), lora->a_name, strlen(lora->a_name));
     }
-    if (json_array_size(names) == 0)
+    if (json_array_size(names) == 0 && !ow_graph_has_tower(graph))
         return json_object_get(adapter->config, "target_parameters") ? OW_OK
                                                                      : refuse_target(graph, options->targets, error);
-    return !model->multimodal || confine_to_text(adapter->config) ? OW_OK : ow_out_of_memory(error);
+    return !model->multimodal || ow_target_by_pattern(model, adaptations, adapter->config) ? OW_OK
+                                                                                           : ow_out_of_memory(error);
 }
 
 // ---- Either ----

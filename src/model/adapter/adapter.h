@@ -55,6 +55,9 @@ typedef struct {
 
 // The name of the file in which a folder holds the weights of a language model's adapter, or NULL.
 const char *ow_adapter_weights_in(const char *folder);
+// Whether the vision tower must be in the graph first: for a stored adapter that has trained it, or for new `targets`
+// that name it. Either may be NULL (tower.c).
+ow_status ow_adapter_needs_tower(const char *folder, const char *targets, bool *needs, ow_error *error);
 // Adds the adapter to the model's graph. It must be closed whatever this returns.
 ow_status ow_adapter_attach(ow_model *model, const ow_adapter_options *options, const ow_callbacks *report,
                             ow_adapter *adapter, ow_error *error);

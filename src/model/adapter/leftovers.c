@@ -5,9 +5,8 @@
 
 #include <ctype.h>
 
-// Whether the tensor is of a LoRA beside a multimodal model's text model, as on its vision tower.
-static bool is_beside_text(const char *name) {
-    static const char *const parts[] = {"vision", "visual", "audio", "multi_modal"};
+bool ow_is_beside_text(const char *name) {
+    static const char *const parts[] = {"vision", "visual", "audio", "multi_modal", ".connector."};
     for (size_t i = 0; i < OW_COUNT(parts); i++)
         if (strstr(name, parts[i]))
             return ow_ends_with(name, ".lora_A.weight") || ow_ends_with(name, ".lora_B.weight");
@@ -26,16 +25,23 @@ static ow_status is_all_zeros(const ow_stored_tensor *tensor, bool *zeros, ow_er
     return OW_OK;
 }
 
+ow_status ow_is_trained_factor(const ow_stored_tensor *tensor, bool *trained, ow_error *error) {
+    bool zeros = true;
+    if (ow_ends_with(tensor->name, ".lora_B.weight"))
+        OW_TRY(is_all_zeros(tensor, &zeros, error));
+    *trained = !zeros;
+    return OW_OK;
+}
+
 // PEFT's usual targets match a vision tower's layers too. Training on text leaves their B at zero, so they do nothing.
 static ow_status refuse_if_trained(const ow_stored_tensor *tensor, ow_error *error) {
-    bool idle = true;
-    if (ow_ends_with(tensor->name, ".lora_B.weight"))
-        OW_TRY(is_all_zeros(tensor, &idle, error));
-    return idle ? OW_OK
-                : ow_refuse(error,
-                            "%s: %s was trained on images or sound, and only the text model is read; merge the "
-                            "adapter into its model with PEFT",
-                            ow_file_path(tensor->file), tensor->name);
+    bool trained;
+    OW_TRY(ow_is_trained_factor(tensor, &trained, error));
+    return !trained ? OW_OK
+                    : ow_refuse(error,
+                                "%s: %s was trained on images or sound, and only the text model is read; merge the "
+                                "adapter into its model with PEFT",
+                                ow_file_path(tensor->file), tensor->name);
 }
 
 static ow_status refuse_stray(const ow_stored_tensor *tensor, ow_error *error) {
@@ -67,7 +73,7 @@ ow_status ow_check_leftovers(const ow_weights *stored, const bool *taken, size_t
     for (const ow_stored_tensor *t = stored->tensors; t < stored->tensors + stored->tensor_count; t++) {
         if (taken[t - stored->tensors] || strcmp(t->name, OW_HEAD_COPY) == 0)
             continue;
-        OW_TRY(is_beside_text(t->name) ? refuse_if_trained(t, error) : refuse_stray(t, error));
+        OW_TRY(ow_is_beside_text(t->name) ? refuse_if_trained(t, error) : refuse_stray(t, error));
         ++*idle;
     }
     if (*idle == stored->tensor_count)

@@ -5,6 +5,7 @@
 #include "graph/build.h"
 #include "model/adapter/experts.h"
 #include "model/adapter/peft_config.h"
+#include "model/vision/vision.h"
 
 #include <math.h>
 
@@ -18,20 +19,35 @@ typedef struct {
 
 // transformers names a text model's modules by the class that it was loaded with, and has renamed them over time.
 static const char *find_prefix(const reader *r) {
-    static const char *const prefixes[] = {"model.language_model.", "language_model.model.", "model."};
+    static const char *const prefixes[] = {"model.language_model.", "language_model.model.", "model.text_model.",
+                                           "model."};
     const ow_weights *stored = &r->adapter->start;
     for (size_t p = 0; ow_starts_with(r->model->module_prefix, "model.") && p < OW_COUNT(prefixes); p++)
         for (const ow_stored_tensor *t = stored->tensors; t < stored->tensors + stored->tensor_count; t++)
-            if (ow_starts_with(t->name, OW_ADAPTER_KEY) &&
+            if (ow_starts_with(t->name, OW_ADAPTER_KEY) && !ow_is_beside_text(t->name) &&
                 ow_starts_with(t->name + strlen(OW_ADAPTER_KEY), prefixes[p]))
                 return prefixes[p];
     return r->model->module_prefix;
+}
+
+// `module` may end in the name of one of its tensors.
+static const char *their_tower_name(const reader *r, const char *module) {
+    const ow_weights *stored = &r->adapter->start;
+    ow_graph *graph = &r->model->graph;
+    size_t index = 0;
+    for (const char *name; (name = ow_next_tower_name(r->model, graph, module, &index));)
+        if (ow_weights_find(stored, ow_name(graph, OW_ADAPTER_KEY "%s", name)) ||
+            ow_weights_find(stored, ow_name(graph, OW_ADAPTER_KEY "%s.lora_A.weight", name)))
+            return name;
+    return module;
 }
 
 // What the adapter calls one of our modules, or a tensor of one.
 static const char *their_name(const reader *r, const char *module) {
     if (ow_starts_with(module, r->model->module_prefix))
         return ow_name(&r->model->graph, "%s%s", r->prefix, module + strlen(r->model->module_prefix));
+    if (ow_graph_has_tower(&r->model->graph) && !ow_starts_with(module, "lm_head"))
+        return their_tower_name(r, module);
     return ow_starts_with(r->prefix, "language_model.") ? ow_within(&r->model->graph, "language_model", module)
                                                         : module;
 }

@@ -29,3 +29,18 @@ ow_status ow_image_adapter_read(ow_model *model, const ow_adapter_options *optio
 // Refuses each tensor that is not `taken`, but for those of an untrained LoRA on a vision or audio tower, which it
 // counts in *idle (leftovers.c).
 ow_status ow_check_leftovers(const ow_weights *stored, const bool *taken, size_t *idle, ow_error *error);
+// Whether the tensor is of a LoRA beside a multimodal model's text model, as on its vision tower.
+bool ow_is_beside_text(const char *name);
+// Whether it is a B that is not all zeros.
+ow_status ow_is_trained_factor(const ow_stored_tensor *tensor, bool *trained, ow_error *error);
+
+// In --targets, all the linear layers of a vision tower and of its projector.
+#define OW_TOWER_TARGET "vision"
+
+static inline bool ow_is_tower_layer(const ow_graph *graph, const ow_node *node) {
+    return node->module && graph->values[ow_layer_weight(node)].in_tower;
+}
+
+// A vision tower has layers of the same names as the text model's. So this replaces the config's list of the latter by
+// a pattern, which takes only those of the tower that have a rank. False if memory ran out (tower.c).
+bool ow_target_by_pattern(const ow_model *model, const ow_adaptation *adaptations, json_t *config);

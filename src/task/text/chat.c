@@ -73,7 +73,7 @@ static ow_status add_question(ow_answerer *a, json_t *messages, const char *turn
         OW_TRY(ow_answerer_ask(a, "it", turn, error));
     if (huge || a->prompt.count >= capacity)
         return ow_refuse(error, "it leaves no room for an answer in the %zu tokens of --max-length", capacity);
-    OW_TRY(ow_add_turn(messages, "user", turn, strlen(turn), error));
+    OW_TRY(ow_add_question(a, messages, turn, error));
     for (bool said = false;; said = true) {
         if (ow_answerer_encode(a, messages, error) != OW_OK)
             return OW_FAILED;
@@ -173,6 +173,7 @@ ow_status ow_generate_text(ow_task *task, ow_error *error) {
     OW_SCOPED(ow_answerer_close) ow_answerer answerer = {0};
     OW_TRY(ow_answerer_open(&task->session, &task->pretrained, &answerer, error));
     answerer.sampler = (ow_sampler){task->options->temperature, task->options->top_p, (uint64_t)task->options->seed};
+    answerer.chat.images = ow_images_of(task);
     answerer.streams = !task->options->json;
     return (task->options->prompt ? answer_prompt : chat)(task, &answerer, error);
 }

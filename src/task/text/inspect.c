@@ -5,6 +5,8 @@
 #include "format/tokenizer.h"
 #include "report/escape.h"
 
+#include <string.h>
+
 #define TARGETS_START "⟦"
 #define TARGETS_END "⟧"
 
@@ -18,6 +20,7 @@ enum {
 
 typedef struct {
     ow_dataset *dataset;
+    const ow_record_images *images; // or NULL
     const ow_callbacks *report;
     ow_tokenizer *tokenizer; // or NULL
     int32_t *ids, *labels;   // of the current record
@@ -47,6 +50,20 @@ static int32_t part_sequences(inspector *self, int32_t length) {
     return second;
 }
 
+// The image whose first token is at that place of the current record, or NULL.
+static const ow_record_image *image_at(const inspector *self, int32_t place) {
+    const int32_t id = self->ids[place];
+    const ow_record_image *image = self->images && ow_is_image_id(id) ? ow_image_of_id(self->images, id) : NULL;
+    return image && image->first_id == id ? image : NULL;
+}
+
+static ow_image_spelling spelling_of(const inspector *self, const ow_record_image *image) {
+    ow_image_spelling spelling = {0};
+    ow_error ignored; // the image was accepted when it was listed
+    self->images->spell(self->images->context, image->facts.width, image->facts.height, &spelling, NULL, &ignored);
+    return spelling;
+}
+
 // ---- As JSON ----
 
 // Without printf, which would take most of the time.
@@ -65,8 +82,25 @@ static void add_numbers(ow_text *text, const int32_t *numbers, int32_t count) {
     }
 }
 
+// Gives their tokens transformers' id, too.
+static void add_images_as_json(inspector *self, int32_t first, int32_t end) {
+    bool any = false;
+    for (int32_t i = first; self->images && i < end; i++) {
+        const ow_record_image *image = image_at(self, i);
+        if (image) {
+            ow_text_addf(&self->output, "%s{\"width\":%d,\"height\":%d,\"tokens\":%d}", any ? "," : "\"images\":[",
+                         image->facts.width, image->facts.height, image->tokens);
+            any = true;
+        }
+        self->ids[i] = ow_is_image_id(self->ids[i]) ? self->images->token_id : self->ids[i];
+    }
+    ow_text_add(&self->output, any ? "]," : "");
+}
+
 static void add_sequence_as_json(inspector *self, int32_t first, int32_t end) {
-    ow_text_add(&self->output, "{\"input_ids\":[");
+    ow_text_add(&self->output, "{");
+    add_images_as_json(self, first, end);
+    ow_text_add(&self->output, "\"input_ids\":[");
     add_numbers(&self->output, self->ids + first, end - first);
     ow_text_add(&self->output, "],\"labels\":[");
     add_numbers(&self->output, self->labels + first, end - first);
@@ -99,7 +133,12 @@ static void add_tokens(inspector *self, int32_t first, int32_t end) {
     ow_text_truncate(&self->decoded, 0);
     for (int32_t i = first; i < end; i++) {
         int32_t id = self->labels[i] == OW_NO_TARGET ? self->ids[i] : self->labels[i];
-        if (!self->tokenizer)
+        const int32_t run_start = i;
+        while (self->images && ow_is_image_id(id) && i + 1 < end && self->ids[i + 1] == self->ids[i] + 1)
+            i++;
+        if (self->images && ow_is_image_id(id))
+            ow_text_addf(&self->decoded, "[%d image tokens]", i + 1 - run_start);
+        else if (!self->tokenizer)
             ow_text_addf(&self->decoded, "%s%d", i > first ? " " : "", id);
         else if (id >= ow_tokenizer_size(self->tokenizer))
             ow_text_addf(&self->decoded, "<id %d>", id);
@@ -113,7 +152,10 @@ static void add_stretch(inspector *self, int32_t first, int32_t end) {
     bool is_target = self->labels[first] != OW_NO_TARGET;
     ow_text_add(&self->output, first > 0 && !self->tokenizer ? " " : "");
     ow_text_add(&self->output, is_target ? TARGETS_START : "");
-    if (end - first > TOKENS_SHOWN) {
+    int32_t shown = end - first;
+    for (int32_t i = first; self->images && i < end; i++)
+        shown -= ow_is_image_id(self->ids[i]);
+    if (shown > TOKENS_SHOWN) {
         const int32_t kept = TOKENS_SHOWN / 4;
         add_tokens(self, first, first + kept);
         ow_text_addf(&self->output, " … %d more tokens … ", end - first - 2 * kept);
@@ -121,6 +163,16 @@ static void add_stretch(inspector *self, int32_t first, int32_t end) {
     }
     add_tokens(self, first, end);
     ow_text_add(&self->output, is_target ? TARGETS_END : "");
+}
+
+static void add_image(inspector *self, const ow_record_image *image) {
+    const ow_image_spelling shown = spelling_of(self, image);
+    const char *name = image->path ? image->path : "in the record";
+    ow_text_add(&self->output, "image ");
+    ow_text_add_escaped(&self->output, name, strlen(name));
+    ow_text_addf(&self->output, ": %d x %d, seen as %d view%s of %d x %d, %d tokens\n", image->facts.width,
+                 image->facts.height, shown.views, shown.views == 1 ? "" : "s", shown.width, shown.height,
+                 image->tokens);
 }
 
 static ow_status add_record(inspector *self, int32_t record, ow_error *error) {
@@ -132,6 +184,9 @@ static ow_status add_record(inspector *self, int32_t record, ow_error *error) {
     ow_text_add_escaped(&self->output, self->decoded.data, self->decoded.length);
     ow_text_addf(&self->output, ": %d tokens, %d trained\n", size.length, size.targets);
     const int32_t second = part_sequences(self, size.length);
+    for (int32_t i = 0; i < second; i++)
+        if (image_at(self, i))
+            add_image(self, image_at(self, i));
     for (int32_t first = 0, end = 1; end <= size.length; end++) {
         if (end < size.length && end != second &&
             (self->labels[end] == OW_NO_TARGET) == (self->labels[first] == OW_NO_TARGET))
@@ -185,6 +240,19 @@ static void add_summary(ow_text *text, const summary *all, int32_t records) {
     }
 }
 
+static void add_image_summary(ow_text *text, const ow_record_images *images) {
+    int32_t count = 0, fewest = INT32_MAX, most = 0;
+    for (size_t i = 0; images && i < images->count; i++) {
+        if (!images->items[i].is_used)
+            continue;
+        count++;
+        fewest = OW_MIN(fewest, images->items[i].tokens);
+        most = OW_MAX(most, images->items[i].tokens);
+    }
+    if (count > 0)
+        ow_text_addf(text, "%d different image%s, of %d to %d tokens\n", count, count == 1 ? "" : "s", fewest, most);
+}
+
 static ow_status print_text(inspector *self, const char *model_folder, const summary *all, ow_error *error) {
     if (model_folder && ow_tokenizer_exists(model_folder))
         OW_TRY(ow_tokenizer_load(model_folder, &self->tokenizer, error));
@@ -197,17 +265,19 @@ static ow_status print_text(inspector *self, const char *model_folder, const sum
         OW_TRY(ow_check_stop(self->report, error));
         OW_TRY(add_record(self, record, error));
     }
+    add_image_summary(&self->output, self->images);
     add_summary(&self->output, all, count);
     return flush(self, error);
 }
 
-ow_status ow_inspect_dataset(ow_dataset *dataset, const char *model_folder, bool json, const ow_callbacks *report,
-                             ow_error *error) {
+ow_status ow_inspect_dataset(ow_dataset *dataset, const ow_record_images *images, const char *model_folder, bool json,
+                             const ow_callbacks *report, ow_error *error) {
     summary all = summarise(dataset);
     OW_SCOPED(ow_free_at) int32_t *words = ow_alloc(2 * (size_t)all.longest, sizeof *words);
     if (!words)
         return ow_out_of_memory(error);
-    inspector self = {.dataset = dataset, .report = report, .ids = words, .labels = words + all.longest};
+    inspector self = {
+        .dataset = dataset, .images = images, .report = report, .ids = words, .labels = words + all.longest};
     ow_status status = json ? print_json(&self, error) : print_text(&self, model_folder, &all, error);
     ow_tokenizer_free(self.tokenizer);
     ow_text_free(&self.output);

@@ -1,4 +1,5 @@
-// The text task: a language model learns to continue records of tokens.
+// The text task: a language model learns to continue records of tokens. The vision task is the same, for a model whose
+// records may hold images.
 #include "task/text/text.h"
 
 #include "base/numbers.h"
@@ -58,12 +59,39 @@ static ow_status check_max_length(const ow_task *task, ow_error *error) {
     return OW_OK;
 }
 
+ow_record_images *ow_images_of(const ow_task *task) {
+    ow_vision_run *run = task->state;
+    return run ? &run->images : NULL;
+}
+
+// The run's images outlast an adapter that is dropped.
+static ow_status open_vision(ow_task *task, ow_error *error) {
+    const ow_options *options = task->options;
+    if (!task->state) {
+        task->state = ow_alloc(1, sizeof(ow_vision_run));
+        if (!task->state)
+            return ow_out_of_memory(error);
+        ow_vision_run_init(task->state, &task->session);
+    }
+    bool adapts = false;
+    if (options->command != OW_INSPECT && !task->pretrained.leaves_adapter_off)
+        OW_TRY(ow_adapter_needs_tower(options->adapter, options->targets, &adapts, error));
+    if (adapts && options->command == OW_EXPORT &&
+        (options->format == OW_FORMAT_GGUF || options->format == OW_FORMAT_GGUF_LORA))
+        return ow_refuse(error,
+                         "the adapter changes the vision tower too; merge it with --format safetensors first, and "
+                         "export that folder");
+    return adapts ? ow_vision_run_join_tower(task->state, error) : OW_OK;
+}
+
 static ow_status open_task(ow_task *task, bool *nested, ow_error *error) {
     const ow_options *options = task->options;
     ow_model *model = &task->pretrained.model;
     const bool generates = options->command == OW_GENERATE, answers = ow_options_answer_data(options);
     OW_TRY(ow_pretrained_find_adapter(&task->pretrained, task->options, error));
     OW_TRY(check_max_length(task, error));
+    if (task->type->media & OW_IMAGES_IN_TEXT)
+        OW_TRY(open_vision(task, error));
     if (task->session.device)
         ow_graph_keep_targets(&model->graph);
     task->data.shares_prefixes = !answers && !options->no_share_prefix && !obstacle_to_sharing(task);
@@ -138,6 +166,7 @@ static ow_status read_data(ow_task *task, ow_error *error) {
             answers ? options->reward_command != NULL : use == OW_PROMPTS && !ow_option_given(options, "reward"),
         .is_test_set = answers,
         .unscored = options->command == OW_GENERATE,
+        .images = ow_images_of(task),
     };
     OW_TRY(ow_dataset_open(&reading, task->report, &task->data.dataset, error));
     if (options->eval_data)
@@ -160,8 +189,8 @@ static ow_pack_bounds assume_bounds(const ow_task *task) {
 }
 
 static ow_status inspect(ow_task *task, ow_error *error) {
-    return ow_inspect_dataset(task->data.dataset, task->pretrained.tokenizer_folder, task->options->json, task->report,
-                              error);
+    return ow_inspect_dataset(task->data.dataset, ow_images_of(task), task->pretrained.tokenizer_folder,
+                              task->options->json, task->report, error);
 }
 
 const ow_task_type ow_text_task_type = {
@@ -175,4 +204,52 @@ const ow_task_type ow_text_task_type = {
     .inspect = inspect,
     .generate = ow_generate_text,
     .check_weights = ow_check_untrained_markers,
+};
+
+// ---- With images ----
+
+static bool sees(const ow_model *model) {
+    return ow_vision_family_of(model) != NULL;
+}
+
+static ow_status reserve_for_images(ow_task *task, ow_error *error) {
+    return ow_vision_run_reserve(task->state, error);
+}
+
+static ow_status encode_images(ow_task *task, ow_error *error) {
+    return ow_vision_run_encode(task->state, error);
+}
+
+static uint64_t cached_bytes(const ow_task *task) {
+    return ow_vision_run_cached_bytes(task->state);
+}
+
+// A run on text alone has read no processor, and adds nothing.
+static void hash_processor(const ow_task *task, ow_run_hashes *hashes) {
+    const ow_vision_run *run = task->state;
+    hashes->scheduler = run->vision.processor ? ow_hash_json(run->vision.processor) : 0;
+}
+
+static void release_vision(void *state) {
+    ow_vision_run_close(state);
+    ow_free(state);
+}
+
+const ow_task_type ow_vision_task_type = {
+    .suits = sees,
+    .media = OW_TEXT | OW_IMAGES_IN_TEXT,
+    .record_name = "record",
+    .result = {"image-text-to-text", "peft", "PEFT loads the folder with `PeftModel.from_pretrained(model, folder)`."},
+    .open = open_task,
+    .read_data = read_data,
+    .assume_bounds = assume_bounds,
+    .open_samples = ow_open_answers,
+    .inspect = inspect,
+    .generate = ow_generate_text,
+    .complete_job = reserve_for_images,
+    .encode = encode_images,
+    .cached_bytes = cached_bytes,
+    .check_weights = ow_check_untrained_markers,
+    .hash = hash_processor,
+    .release = release_vision,
 };

@@ -2,6 +2,10 @@
 #pragma once
 
 #include "task/task.h"
+#include "vision/vision.h"
+
+// Where its images are listed; NULL for a model that takes none.
+ow_record_images *ow_images_of(const ow_task *task);
 
 // Answers --prompt, each record of --data, or each turn of a chat.
 ow_status ow_generate_text(ow_task *task, ow_error *error);
