@@ -41,6 +41,7 @@ static void images_match_the_golden(void **state) {
     (void)state;
     pipeline_golden_check("qwen_image", "device=cuda", &by_block);
     pipeline_golden_check("krea2", "device=cuda", &by_block);
+    pipeline_golden_check("qwen_image21", "device=cuda", &by_block);
 }
 
 // The text encoder is planned first, and must not be refused by itself.
