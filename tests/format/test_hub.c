@@ -615,6 +615,7 @@ static void fetches_a_pipeline_in_stages(void **state) {
     } files[] = {{"model_index.json", 0},
                  {"scheduler/scheduler_config.json", 0},
                  {"tokenizer/merges.txt", 0},
+                 {"processor/tokenizer.json", 0},
                  {"text_encoder/config.json", 0},
                  {"vae/config.json", 0},
                  {"transformer/config.json", 0},
