@@ -73,7 +73,7 @@ cmake -S . -B "$folder" --log-level=WARNING -DCMAKE_C_COMPILER=clang -DONEWAY_FU
 cmake --build "$folder" --parallel "$jobs" --target fuzzer
 mkdir -p "$folder"/{found,corpus/{safetensors,image}}
 seed_models
-cp tests/images/files/*.{jpg,png,webp} "$folder/corpus/image"
+cp tests/images/{files,colours}/*.{jpg,png,webp} "$folder/corpus/image"
 [[ -w /dev/shm ]] && export TMPDIR=/dev/shm # each input is written as files
 for target in "${targets[@]}"; do
     mkdir -p "$folder/corpus/$target"

@@ -1,11 +1,13 @@
-// Image files against what Pillow makes of them (make_images.py), and folders of them.
+// Image files against what Pillow makes of them (make_images.py, make_colours.py), and folders of them.
 #include "support/test.h"
 
 #include "base/numbers.h"
+#include "data/images/caption_variants.h"
 #include "data/images/image_set.h"
 #include "format/image.h"
 #include "os/file.h"
 #include "os/folder_tree.h"
+#include "os/posix_or_windows.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -70,6 +72,45 @@ static void files_decode_as_in_pillow_and_are_refused_when_cut(void **state) {
     }
     assert_int_equal(count, 24);
     ow_names_free(&names);
+}
+
+// The files named "plain" need no conversion.
+static void colours_become_srgb_in_every_format(void **state) {
+    static const char *const names[] = {
+        "wide.jpg",
+        "wide.png",
+        "wide.webp",
+        "grey.png",
+        "press.jpg",
+        "plain_srgb.png",
+        "plain_mismatched.jpg",
+#ifndef _WIN32 // which does not come with libheif
+        "wide.heic",
+        "p3.avif",
+        "plain_alpha.avif",
+        "plain_turned.avif",
+#endif
+    };
+    ow_image image;
+    (void)state;
+    for (size_t i = 0; i < OW_COUNT(names); i++) {
+        char name[64];
+        snprintf(name, sizeof name, "../colours/%s", names[i]);
+        ow_text file = fixture(name, "");
+        assert_ok(ow_image_decode(file.data, file.length, 255, &image, &test_error));
+        assert_like_pillow(&image, name, strcmp(names[i], "plain_srgb.png") == 0 ? 0 : 2);
+        assert_int_equal(image.converted, !ow_starts_with(names[i], "plain"));
+        ow_free(image.memory);
+        assert_refused(ow_image_decode(file.data, file.length * 3 / 4, 255, &image, &test_error), "replace it");
+        ow_free(file.data);
+    }
+    ow_text file = fixture("../colours/refused_damaged.jpg", "");
+    assert_refused(ow_image_decode(file.data, file.length, 255, &image, &test_error), "colour profile is damaged");
+    ow_free(file.data);
+    file = fixture("../colours/refused_hdr.avif", "");
+    assert_refused(ow_image_decode(file.data, file.length, 255, &image, &test_error),
+                   OW_POSIX_OR_WINDOWS("HDR", "libheif"));
+    ow_free(file.data);
 }
 
 static void fitting_gives_pillows_numbers(void **state) {
@@ -202,6 +243,75 @@ static void a_folder_is_read_in_order_and_nothing_is_left_out_in_silence(void **
     assert_ok(open_folder("foreign", "any"));
     assert_int_equal(ow_image_set_count(opened.images), 1);
     assert_refused(open_folder("nowhere", "any"), "does not exist");
+}
+
+static void folders_names_give_repeats_captions_and_splits(void **state) {
+    static const char *const files[] = {"named/12_train station/a.png", "named/2024_trip/b.png", "named/test/c.png",
+                                        "named/train/blood-test.png", "named/val/3_x/d.png"};
+    (void)state;
+    for (size_t i = 0; i < OW_COUNT(files); i++)
+        paint(files[i], 8, 8, 0, 0);
+    test_write("named/test/left-out.gif", "GIF89a");
+    assert_ok(open_folder("named", "any"));
+    assert_int_equal(ow_image_set_count(opened.images), 3);
+    assert_true(at(0)->repeats == 12 && at(1)->repeats == 1);
+    assert_contains(opened.listener.messages.data, "another split (2): test/c.png, val/3_x/d.png");
+    more.use = OW_HELD_OUT_IMAGES;
+    assert_ok(open_folder("named", NULL));
+    assert_true(ow_image_set_count(opened.images) == 1 && at(0)->repeats == 1);
+    assert_string_equal(at(0)->caption, "x");
+    more.repeats = (const double[]){2};
+    assert_ok(open_folder("named/12_train station/", NULL));
+    assert_int_equal(at(0)->repeats, 2);
+    assert_string_equal(at(0)->caption, "train station");
+}
+
+static ow_status open_pairs(void) {
+    const char *controls = test_path("pairs/before");
+    more.controls = more.elsewhere = (ow_path_list){&controls, 1};
+    return open_folder("pairs", "any");
+}
+
+static void each_target_has_its_own_control_images(void **state) {
+    (void)state;
+    paint("pairs/a.png", 8, 8, 0, 0);
+    paint("pairs/more/b.png", 8, 8, 0, 0);
+    copy("grey.jpg", "pairs/before/a.JPG");
+    assert_refused(open_pairs(), "no control image for more/b.png");
+    paint("pairs/before/b_0000.png", 8, 16, 0, 0);
+    paint("pairs/before/b_0001.png", 8, 8, 0, 0);
+    paint("pairs/before/c.png", 8, 8, 0, 0);
+    assert_ok(open_pairs());
+    assert_true(ow_image_set_count(opened.images) == 2 && at(0)->control_count == 1 && at(1)->control_count == 2);
+    const ow_image_entry *control = ow_image_set_at(opened.images, at(1)->first_control);
+    assert_string_equal(control->path, test_path("pairs/before/b_0000.png"));
+    assert_true(control->buckets->height > control->buckets->width);
+    assert_contains(opened.listener.messages.data, "belong to no image (1): c.png");
+    paint("pairs/more/a.png", 8, 8, 0, 0);
+    assert_refused(open_pairs(), "of both a.png and more/a.png");
+}
+
+static void a_caption_takes_the_trigger_and_has_its_tags_shuffled(void **state) {
+    static const struct {
+        ow_caption_rules rules;
+        const char *caption, *variants;
+    } cases[] = {
+        {{"sks", true}, "two desks", "sks two desks"},
+        {{"sks", true}, "a [trigger], [trigger]'s toy", "a sks, sks's toy"},
+        {{"sks", true}, "", "sks"},
+        {{""}, "a [trigger] dog", "a dog"},
+        {{.by_line = true}, "a\n\nb\na", "a, b"},
+        {{.orders = 50, .kept_tags = 1}, "k,a, ,b", "k,a, ,b, k, a, b, k, b, a"},
+    };
+    (void)state;
+    for (size_t i = 0; i < OW_COUNT(cases); i++) {
+        ow_names variants = {0};
+        assert_ok(ow_caption_variants(cases[i].caption, &cases[i].rules, &variants, &test_error));
+        ow_names rest = {variants.items + 1, variants.count - 1};
+        ow_names_sort(&rest);
+        assert_string_equal(ow_names_listed(&variants).text, cases[i].variants);
+        ow_names_free(&variants);
+    }
 }
 
 static void captions_are_utf8_or_in_the_named_encoding(void **state) {
@@ -344,9 +454,13 @@ static void size_is_judged_before_decoding(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(files_decode_as_in_pillow_and_are_refused_when_cut),
+        cmocka_unit_test(colours_become_srgb_in_every_format),
         cmocka_unit_test(fitting_gives_pillows_numbers),
         cmocka_unit_test(written_files_are_clamped_and_rounded),
         cmocka_unit_test(a_folder_is_read_in_order_and_nothing_is_left_out_in_silence),
+        cmocka_unit_test(folders_names_give_repeats_captions_and_splits),
+        cmocka_unit_test(each_target_has_its_own_control_images),
+        cmocka_unit_test(a_caption_takes_the_trigger_and_has_its_tags_shuffled),
         cmocka_unit_test(captions_are_utf8_or_in_the_named_encoding),
         cmocka_unit_test(metadata_names_images_within_its_folder),
         cmocka_unit_test(a_bucket_keeps_the_area_and_is_its_own_bucket),

@@ -71,7 +71,15 @@ static ow_status check_command(const ow_diffusion_task *self, ow_error *error) {
     return OW_OK;
 }
 
-// An edit model's tensors may be just those of the model that it was made from, so only its name tells.
+static bool has_tensor(const ow_weights *weights, const char *part) {
+    for (size_t i = 0; i < weights->tensor_count; i++)
+        if (strstr(weights->tensors[i].name, part))
+            return true;
+    return false;
+}
+
+// ComfyUI marks some edit models by a tensor. Others have just the tensors of the model that they were made from, so
+// that only their names tell.
 static ow_status check_single_file(const ow_diffusion_task *self, ow_error *error) {
     const ow_options *options = self->session->options;
     const ow_diffusion_family *family = self->pipeline.family;
@@ -81,6 +89,9 @@ static ow_status check_single_file(const ow_diffusion_task *self, ow_error *erro
     snprintf(name, sizeof name, "%s", ow_path_name(options->transformer));
     for (char *at = name; *at; at++)
         *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+    if (!family->place_control && has_tensor(&self->session->model->weights, "__index_timestep_zero__"))
+        return ow_refuse(error, "--transformer %s is an edit model, but --model is %s, which takes no control image",
+                         options->transformer, family->title);
     if (!family->place_control && (ow_has_word(name, "edit") || strstr(name, "imageedit")))
         return ow_refuse(
             error,
