@@ -1,6 +1,6 @@
 """Writes a pair for edit training, and what diffusers makes of it with the tiny FLUX.2 klein and its adapter.
 
-The noise and its level are oneway's own, for the seed 0, so that whole commands can be compared. `edit/` gets `targets`,
+The noise and its level are oneway's own for the seed 0, so that whole commands can be compared. `edit/` gets `targets`,
 `controls`, `expected.json` with the first update's loss and the norm of its gradient, and `edited.png`.
 """
 
@@ -82,7 +82,9 @@ def main() -> None:
     (OUT / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
     grid = (images[1].height // ROW_SIDE, images[1].width // ROW_SIDE)
     noise = noise_of(mix(0, FOR_SAMPLING), grid[0] * grid[1]).mT.unflatten(2, grid)
-    edited = pipeline(image=images[1:], prompt=CAPTION, latents=noise, num_inference_steps=STEPS, guidance_scale=GUIDANCE)
+    edited = pipeline(
+        image=images[1:], prompt=CAPTION, latents=noise, num_inference_steps=STEPS, guidance_scale=GUIDANCE
+    )
     edited.images[0].save(OUT / "edited.png")
 
 

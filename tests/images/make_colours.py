@@ -1,6 +1,6 @@
 """Writes images that have colour profiles, or are HEIC or AVIF, and beside each its sRGB pixels, as NAME.EXT.ppm.
 
-It needs Pillow, and libheif's heif-enc and heif-convert. The profiles are made here, as small as ICC's version 2 allows.
+It needs Pillow, and libheif's heif-enc and heif-convert. The profiles are made here, so that they are tiny.
 """
 
 import io
@@ -51,7 +51,11 @@ def press() -> bytes:
     """A table of two points for each ink, to Lab. Its black is neutral, or versions of LittleCMS would differ."""
     line = bytes(range(256))
     corners = itertools.product([0, 1], repeat=4)
-    table = bytes(v for c, m, y, k in corners for v in (250 - 40 * (c + m) - 10 * y - 150 * k, 128 + 40 * (m - c), 128 + 40 * (y - c)))
+    table = bytes(
+        v
+        for c, m, y, k in corners
+        for v in (250 - 40 * (c + m) - 10 * y - 150 * k, 128 + 40 * (m - c), 128 + 40 * (y - c))
+    )
     lut = b"mft1\0\0\0\0" + bytes([4, 3, 2, 0]) + fixed(1, 0, 0, 0, 1, 0, 0, 0, 1) + 4 * line + table + 3 * line
     return profile(b"prtrCMYKLab ", {b"A2B0": lut})
 
@@ -123,7 +127,9 @@ def main() -> None:
     replace_colour_box("p3.avif", b"colrnclx" + struct.pack(">HH", 12, 13))
     save_heif("refused_hdr.avif", rgb)
     replace_colour_box("refused_hdr.avif", b"colrnclx" + struct.pack(">HH", 9, 16))
-    save_heif("plain_turned.avif", rgb.convert("L").convert("RGB")).transpose(Image.Transpose.ROTATE_90).save(OUT / "plain_turned.avif.ppm")
+    save_heif("plain_turned.avif", rgb.convert("L").convert("RGB")).transpose(Image.Transpose.ROTATE_90).save(
+        OUT / "plain_turned.avif.ppm"
+    )
     replace_colour_box("plain_turned.avif", b"irot\1")
 
 

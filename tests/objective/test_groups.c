@@ -18,7 +18,8 @@ static void groups_change_no_bit(void **state) {
          "objective=grpo reward=regex group-size=4 max-new-tokens=12 beta=0.1 pack-tokens=16"},
         {TESTS "golden/qwen3_5/model", TESTS "objective/prompts.jsonl",
          "objective=grpo reward=regex group-size=3 max-new-tokens=12 beta=0.1 pack-tokens=16"},
-        {TESTS "pipelines/qwen_image/model", TESTS "images/files", "caption=cat resolution=32 pack-tokens=1"},
+        {TESTS "pipelines/qwen_image/model", TESTS "diffusion/version-1/images",
+         "resolution=24,32 repeats=2 flip pack-tokens=1 type=f32"},
     };
     for (size_t i = 0; i < OW_COUNT(cases); i++) {
         const setting s = {&cases[i].model, cases[i].words};

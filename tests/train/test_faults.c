@@ -4,6 +4,7 @@
 // With ONEWAY_FAULTS=all every N is tried. Otherwise a call is passed over if one from the same place has been tried;
 // and under a sanitizer, so are most of the rest.
 #include "base/numbers.h"
+#include "data/images/image_set.h"
 #include "format/json_watch.h"
 #include "options/options.h"
 #include "options/resolved.h"
@@ -404,6 +405,43 @@ static void a_failed_allocation_before_a_run_does_not_fail_it(void **state) {
     assert_ok(run_on_disk_of(&tiny, 0, ""));
 }
 
+// *found is a hash of all that it says of its images.
+static ow_status open_images_with_fault(const ow_image_set_options *options, long nth, uint64_t *found) {
+    ow_image_set *set;
+    faults.calls = 0;
+    faults.nth = nth;
+    faults.stacks = NULL;
+    faults.kind = ALLOCATION;
+    const ow_status status = ow_image_set_open(options, &(ow_callbacks){0}, &set, &test_error);
+    faults.kind = NO_FAULT;
+    *found = 0;
+    for (int32_t i = 0; status == OW_OK && i < ow_image_set_count(set); i++) {
+        const ow_image_entry *image = ow_image_set_at(set, i);
+        *found = ow_mix(ow_hash_text(ow_hash_text(*found, image->key), image->caption), (uint64_t)image->repeats);
+        for (int32_t k = 0; k < image->control_count; k++)
+            *found = ow_hash_text(*found, ow_image_set_at(set, image->first_control + k)->path);
+    }
+    ow_image_set_close(set);
+    return status;
+}
+
+static void a_folder_gives_the_right_images_or_none(void **state) {
+    (void)state;
+    test_copy_folder(SOURCE_FOLDER "/tests/diffusion/edit/targets", test_path("pairs/3_a"));
+    test_copy_folder(SOURCE_FOLDER "/tests/diffusion/edit/controls", test_path("pairs/before"));
+    const char *data = test_path("pairs"), *controls = test_path("pairs/before");
+    const ow_image_set_options options = {
+        {&data, 1}, .controls = {&controls, 1}, .elsewhere = {&controls, 1}, .resolutions = {16}, .side = 8};
+    uint64_t expected, found;
+    assert_ok(open_images_with_fault(&options, 0, &expected));
+    const holdings before = held();
+    for (long nth = faults.calls; nth > 0; nth--) {
+        if (open_images_with_fault(&options, nth, &found) == OW_OK)
+            assert_int_equal(found, expected);
+        assert_int_equal(faults.blocks, before.blocks);
+    }
+}
+
 // ---- A long run ----
 
 enum { SETTLED = 200, LONG_RUN = 2000 };
@@ -456,6 +494,7 @@ int main(void) {
         cmocka_unit_test(a_long_run_does_not_grow),
         cmocka_unit_test(short_reads_and_writes_change_nothing),
         cmocka_unit_test(an_imported_config_loses_no_option),
+        cmocka_unit_test(a_folder_gives_the_right_images_or_none),
         cmocka_unit_test(a_small_disk_is_noticed_at_the_start),
         cmocka_unit_test(a_failed_checkpoint_leaves_the_two_before_it),
         cmocka_unit_test(a_failed_allocation_before_a_run_does_not_fail_it),
