@@ -39,6 +39,7 @@ ow_status ow_read_as_captions(ow_reader *reader, ow_error *error) {
         return ow_out_of_memory(error);
     reader->free_format = free_captions;
     reader->next = next_image;
-    return ow_list_images(reader->path, &(ow_image_set_options){.encoding = reader->options->encoding},
+    const char *path = reader->path;
+    return ow_list_images(0, &(ow_image_set_options){{&path, 1}, .encoding = reader->options->encoding},
                           reader->options->report, &self->list, error);
 }
