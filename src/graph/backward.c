@@ -8,7 +8,8 @@
 
 static bool is_cheap(const ow_node *node) {
     return node->kind == OW_OP_RMSNORM || node->kind == OW_OP_GLU || node->kind == OW_OP_DROPOUT ||
-           node->kind == OW_OP_SELECT || (node->kind == OW_OP_MODULATE && !node->operand[OW_MODULATE_RESIDUAL]);
+           (node->kind == OW_OP_REPEAT && !node->attributes.repeat.inverse) || node->kind == OW_OP_SELECT ||
+           (node->kind == OW_OP_MODULATE && !node->operand[OW_MODULATE_RESIDUAL]);
 }
 
 static bool is_recomputed(const ow_walk *w, const ow_node *node) {
@@ -211,7 +212,7 @@ static void learn_facts(ow_walk *w) {
         const ow_op_signature *signature = ow_op_signature_of(node->kind);
         bool needs_gradient = false;
         for (int i = signature->outputs; i < signature->operands; i++) {
-            needs_gradient |= ow_wants(w, node->operand[i]);
+            needs_gradient |= ow_wants(w, node->operand[i]) && !signature->discrete;
             w->facts[node->operand[i]].pending_uses++;
         }
         for (int i = 0; i < signature->outputs; i++)

@@ -59,12 +59,25 @@ ow_id ow_vector(ow_graph *graph, const char *name, int32_t size) {
     return weight(graph, name, (ow_value){.rows = 1, .cols = size, .vector = true});
 }
 
+ow_id ow_fixed_vector(ow_graph *graph, const char *name, int32_t size) {
+    return weight(graph, name, (ow_value){.rows = 1, .cols = size, .vector = true, .fixed = true});
+}
+
 ow_id ow_fixed_number(ow_graph *graph, const char *name) {
-    return weight(graph, name, (ow_value){.rows = 1, .cols = 1, .vector = true, .fixed = true});
+    return ow_fixed_vector(graph, name, 1);
 }
 
 static ow_id constant(ow_graph *graph, const float *values, int32_t rows, int32_t cols) {
     return ow_graph_add_value(graph, (ow_value){OW_WEIGHT, .rows = rows, .cols = cols, .source = {.values = values}});
+}
+
+// Each row has `value` in its first so many columns, and then zeros.
+static ow_id filled(ow_graph *graph, int32_t rows, int32_t cols, int32_t count, float value) {
+    float *values = ow_arena_alloc(&graph->names, (size_t)rows * (size_t)cols, sizeof *values);
+    graph->failed |= !values;
+    for (int64_t i = 0; values && i < (int64_t)rows * cols; i++)
+        values[i] = i % cols < count ? value : 0;
+    return constant(graph, values, rows, cols);
 }
 
 // ---- Layers that treat each row by itself ----
@@ -86,7 +99,7 @@ ow_id ow_position_embedding(ow_graph *graph, const char *module, int32_t positio
 }
 
 ow_id ow_rmsnorm_by(ow_graph *graph, ow_id weight, ow_id x, ow_norm_shape shape) {
-    const ow_attributes attributes = {.norm = {shape.epsilon, shape.weight_offset, shape.centered}};
+    const ow_attributes attributes = {.norm = {shape.epsilon, shape.weight_offset, shape.centered, shape.group}};
     return emit(graph, x, ow_cols_of(graph, x),
                 (ow_node){OW_OP_RMSNORM, .attributes = attributes, .operand = {0, x, weight}});
 }
@@ -95,9 +108,7 @@ ow_id ow_rmsnorm(ow_graph *graph, const char *module, ow_id x, ow_norm_shape sha
     const int32_t size = shape.head_size ? shape.head_size : ow_cols_of(graph, x);
     if (module)
         return ow_rmsnorm_by(graph, ow_vector(graph, ow_within(graph, module, "weight"), size), x, shape);
-    const float *zeros = ow_arena_alloc(&graph->names, (size_t)size, sizeof *zeros);
-    graph->failed |= !zeros;
-    return ow_rmsnorm_by(graph, constant(graph, zeros, 1, size), x,
+    return ow_rmsnorm_by(graph, filled(graph, 1, size, 0, 0), x,
                          (ow_norm_shape){shape.epsilon, 1, .centered = shape.centered});
 }
 
@@ -169,6 +180,25 @@ ow_id ow_alternate_columns(ow_graph *graph, ow_id x, int32_t width, int32_t whic
                 (ow_node){OW_OP_COLUMNS, .attributes = attributes, .operand = {0, x}});
 }
 
+ow_id ow_head_columns(ow_graph *graph, ow_id x, int32_t heads, int32_t first, int32_t count) {
+    const ow_attributes attributes = {.columns = {first, count, ow_cols_of(graph, x) / heads}};
+    return emit(graph, x, heads * count, (ow_node){OW_OP_COLUMNS, .attributes = attributes, .operand = {0, x}});
+}
+
+ow_id ow_widen_heads(ow_graph *graph, ow_id x, int32_t heads, int32_t first, int32_t size) {
+    const ow_attributes attributes = {.columns = {first, ow_cols_of(graph, x) / heads, size, true}};
+    return emit(graph, x, heads * size, (ow_node){OW_OP_COLUMNS, .attributes = attributes, .operand = {0, x}});
+}
+
+ow_id ow_repeat(ow_graph *graph, ow_id x, int32_t width, int32_t times) {
+    return emit(graph, x, times * ow_cols_of(graph, x),
+                (ow_node){OW_OP_REPEAT, .attributes = {.repeat = {width}}, .operand = {0, x}});
+}
+
+ow_id ow_sum_runs(ow_graph *graph, ow_id x, int32_t width) {
+    return emit(graph, x, width, (ow_node){OW_OP_REPEAT, .attributes = {.repeat = {width, true}}, .operand = {0, x}});
+}
+
 ow_id ow_side_by_side(ow_graph *graph, const ow_id *parts, int count) {
     int32_t cols = 0, first = 0;
     for (int i = 0; i < count; i++)
@@ -198,16 +228,24 @@ ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size) {
                 (ow_node){OW_OP_ROPE, .attributes = {.rope = {head_size}}, .operand = {0, x, table}});
 }
 
+ow_key_blocks ow_index_blocks(ow_graph *graph, ow_id q, ow_id k, int32_t size, int32_t count) {
+    const ow_node node = {OW_OP_INDEX, .attributes = {.index = {size}}, .operand = {0, q, k}};
+    return (ow_key_blocks){emit(graph, q, count, node), size};
+}
+
 ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape shape) {
     const int32_t cols = ow_cols_of(graph, q), heads = cols / shape.head_size;
     const ow_attributes attributes = {.scale = shape.scale,
                                       .attention = {.head_size = shape.head_size,
                                                     .window = shape.window,
                                                     .soft_cap = shape.soft_cap,
+                                                    .block = shape.blocks.size,
                                                     .bidirectional = shape.bidirectional,
                                                     .by_subsegments = shape.by_subsegments}};
     ow_id lse = ow_graph_add_rows(graph, q, heads);
-    ow_id o = emit(graph, q, cols, (ow_node){OW_OP_ATTENTION, .attributes = attributes, .operand = {0, lse, q, k, v}});
+    ow_id o =
+        emit(graph, q, cols,
+             (ow_node){OW_OP_ATTENTION, .attributes = attributes, .operand = {0, lse, q, k, v, shape.blocks.chosen}});
     if (!shape.sinks)
         return o;
     return emit(graph, q, cols,
@@ -217,6 +255,16 @@ ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape s
 
 ow_id ow_convolve(ow_graph *graph, const char *module, ow_id x, int32_t taps) {
     ow_id w = matrix(graph, module, (ow_value){.rows = ow_cols_of(graph, x), .cols = taps});
+    return emit(graph, x, ow_cols_of(graph, x), (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, w}});
+}
+
+ow_id ow_moving_mean(ow_graph *graph, ow_id x, int32_t count) {
+    const ow_id w = filled(graph, ow_cols_of(graph, x), count, count, 1 / (float)count);
+    return emit(graph, x, ow_cols_of(graph, x), (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, w}});
+}
+
+ow_id ow_delay(ow_graph *graph, ow_id x, int32_t rows) {
+    const ow_id w = filled(graph, ow_cols_of(graph, x), rows + 1, 1, 1);
     return emit(graph, x, ow_cols_of(graph, x), (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, w}});
 }
 
@@ -237,10 +285,14 @@ static ow_id dispatch(ow_graph *graph, ow_id from, int32_t cols, ow_id order) {
 ow_expert ow_begin_experts(ow_graph *graph, ow_id x, ow_id logits, ow_routing routing) {
     const int32_t experts = ow_cols_of(graph, logits);
     const ow_id order = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = routing.chosen, .shared = true});
-    const ow_attributes attributes = {.route = {routing.chosen, routing.normalized}};
+    const ow_attributes attributes = {
+        .route = {routing.chosen, routing.normalized, routing.sigmoid, routing.groups, routing.chosen_groups}};
+    const ow_id scales = routing.gain != 0 ? filled(graph, 1, experts, experts, routing.gain) : routing.scales;
+    if (routing.sigmoid)
+        logits = ow_glu(graph, OW_SIGMOID, logits, 0);
     const ow_id gates =
         emit(graph, x, experts,
-             (ow_node){OW_OP_ROUTE, .attributes = attributes, .operand = {0, order, logits, routing.scales}});
+             (ow_node){OW_OP_ROUTE, .attributes = attributes, .operand = {0, order, logits, scales, routing.bias}});
     ow_graph_begin_loop(graph, experts);
     ow_expert expert = {.all_rows = x, .order = order};
     expert.x = dispatch(graph, x, ow_cols_of(graph, x), order);

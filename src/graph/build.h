@@ -20,6 +20,8 @@ void ow_begin_exit(ow_graph *graph);
 ow_id ow_vector(ow_graph *graph, const char *name, int32_t size);
 // A single number that is never trained.
 ow_id ow_fixed_number(ow_graph *graph, const char *name);
+// Likewise, so many of them.
+ow_id ow_fixed_vector(ow_graph *graph, const char *name, int32_t size);
 
 ow_id ow_embedding(ow_graph *graph, const char *module, int32_t vocabulary, int32_t hidden, float scale);
 ow_id ow_position_embedding(ow_graph *graph, const char *module, int32_t positions, int32_t hidden);
@@ -29,6 +31,7 @@ typedef struct {
     float weight_offset;
     int32_t head_size; // not 0: over each head on its own, with one weight for all heads
     bool centered;
+    int32_t group; // not 0: over each group of so many columns, with a weight for every column
 } ow_norm_shape;
 
 // With a NULL `module` it has no weight.
@@ -62,11 +65,28 @@ ow_id ow_times(ow_graph *graph, ow_id x, ow_id factors);
 ow_id ow_columns(ow_graph *graph, ow_id x, int32_t first, int32_t count);
 // Of runs of `width` columns that alternate in x, the even ones (`which` is 0) or the odd ones (1).
 ow_id ow_alternate_columns(ow_graph *graph, ow_id x, int32_t width, int32_t which);
+// Of each head of x, `count` columns from `first`.
+ow_id ow_head_columns(ow_graph *graph, ow_id x, int32_t heads, int32_t first, int32_t count);
+// The reverse: each head of x is put at column `first` of a head of `size` columns, whose others are zeros.
+ow_id ow_widen_heads(ow_graph *graph, ow_id x, int32_t heads, int32_t first, int32_t size);
+// Each run of `width` columns, so many times in a row.
+ow_id ow_repeat(ow_graph *graph, ow_id x, int32_t width, int32_t times);
+// The sum of the runs of `width` columns that x consists of.
+ow_id ow_sum_runs(ow_graph *graph, ow_id x, int32_t width);
 ow_id ow_side_by_side(ow_graph *graph, const ow_id *parts, int count);
 
 // `frequencies` must last as long as the graph. If `long_after` is not 0, `count` more follow, for longer records.
 ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, float scale, int32_t long_after);
 ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size);
+
+// The blocks of keys that each row attends to. Zeros for all keys.
+typedef struct {
+    ow_id chosen;
+    int32_t size;
+} ow_key_blocks;
+
+// See OW_OP_INDEX.
+ow_key_blocks ow_index_blocks(ow_graph *graph, ow_id q, ow_id k, int32_t size, int32_t count);
 
 typedef struct {
     int32_t head_size;
@@ -76,11 +96,16 @@ typedef struct {
     ow_id sinks;    // a vector with a score for each head; 0 for none
     bool bidirectional;
     bool by_subsegments; // see ow_pack
+    ow_key_blocks blocks;
 } ow_attention_shape;
 
 ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape shape);
 // Each column on its own, over a row and those before it in its record.
 ow_id ow_convolve(ow_graph *graph, const char *module, ow_id x, int32_t taps);
+// The mean of a row and the `count` - 1 before it, where those before its record are zeros.
+ow_id ow_moving_mean(ow_graph *graph, ow_id x, int32_t count);
+// Each row is the one so many before it in its record, or zeros.
+ow_id ow_delay(ow_graph *graph, ow_id x, int32_t rows);
 // See OW_OP_DELTA.
 ow_id ow_delta_rule(ow_graph *graph, ow_id qkv, ow_id a, ow_id b, ow_id a_log, int32_t key_heads, int32_t key_size);
 
@@ -94,6 +119,10 @@ typedef struct {
     int32_t chosen;
     bool normalized;
     ow_id scales; // a vector with a factor for each expert; 0 for none
+    float gain;   // not 0: one such factor for all
+    bool sigmoid; // takes the place of the softmax
+    ow_id bias;   // see OW_OP_ROUTE for these three
+    int32_t groups, chosen_groups;
 } ow_routing;
 
 // The layers between these two are every expert's. Their modules' names have a "#" where its number goes.

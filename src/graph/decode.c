@@ -37,9 +37,10 @@ static void decode_node(ow_graph *graph, const ow_node original, fact *facts, ow
         ow_graph_add_node(graph, node);
         return;
     }
+    for (int i = 0; i < OW_MAX_OPERANDS; i++)
+        if (signature->keyed >> i & 1)
+            in[i] = cached(graph, &facts[original.operand[i]], size.keys);
     if (node.kind == OW_OP_ATTENTION) {
-        in[OW_ATTN_K] = cached(graph, &facts[original.operand[OW_ATTN_K]], size.keys);
-        in[OW_ATTN_V] = cached(graph, &facts[original.operand[OW_ATTN_V]], size.keys);
         node.attributes.attention.plain = false;
     } else if (signature->recurrent) {
         const ow_value state = ow_state_of(graph, &node);

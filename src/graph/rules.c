@@ -144,12 +144,12 @@ static void transposed_back(ow_walk *w, const ow_node *node, ow_id dy) {
     }
 }
 
-// For a backward operation with the operands (a gradient for each input, dy, the forward's from `first_read` on).
-// It can add to the gradients of weights, and with `adds` to those of rows too.
+// For a backward operation with the operands (a gradient for each of the first inputs, dy, the forward's from
+// `first_read` on). It can add to the gradients of weights, and with `adds` to those of rows too.
 static void mirror_back(ow_walk *w, const ow_node *node, ow_id dy, ow_op_kind kind, int first_read, bool adds) {
     const ow_op_signature *forward = ow_op_signature_of(node->kind);
     const ow_id *inputs = node->operand + forward->outputs;
-    const int input_count = forward->operands - forward->outputs;
+    const int input_count = ow_op_signature_of(kind)->outputs;
     ow_node back = {kind, .attributes = node->attributes};
     bool accumulated[OW_MAX_OPERANDS];
     back.operand[input_count] = dy;
@@ -215,11 +215,13 @@ static void rope_back(ow_walk *w, const ow_node *node, ow_id dy) {
     ow_hand_over(w, node->operand[OW_ROPE_X], ow_graph_add_node(w->graph, back));
 }
 
+// For OW_OP_COLUMNS and OW_OP_REPEAT, of which each direction is the other's backward. Only the inverse can add.
 static void columns_back(ow_walk *w, const ow_node *node, ow_id dy) {
     const ow_id x = node->operand[OW_INPUT];
-    ow_node back = {OW_OP_COLUMNS, .attributes = node->attributes, .operand = {0, dy}};
-    back.attributes.columns.inverse = !node->attributes.columns.inverse;
-    if (back.attributes.columns.inverse) {
+    ow_node back = {node->kind, .attributes = node->attributes, .operand = {0, dy}};
+    bool *inverse = node->kind == OW_OP_COLUMNS ? &back.attributes.columns.inverse : &back.attributes.repeat.inverse;
+    *inverse = !*inverse;
+    if (*inverse) {
         ow_emit_into(w, x, back);
         return;
     }
@@ -355,6 +357,7 @@ void ow_apply_rule(ow_walk *w, size_t index) {
         ow_emit_into(w, input, (ow_node){OW_OP_DISPATCH, .operand = {0, dy, node.operand[OW_ORDER]}});
         break;
     case OW_OP_COLUMNS:
+    case OW_OP_REPEAT:
         columns_back(w, &node, dy);
         break;
     case OW_OP_SCALE_ROWS:

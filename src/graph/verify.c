@@ -84,7 +84,8 @@ static void check_gradients(ow_graph *graph, bool *matters) {
         bool used = false;
         for (int i = 0; node->phase == OW_FORWARD && i < OW_MAX_OPERANDS; i++) {
             const ow_value *value = &graph->values[node->operand[i]];
-            used |= i < outputs && node->operand[i] && matters[node->operand[i]];
+            used |= i < outputs && node->operand[i] && matters[node->operand[i]] &&
+                    !ow_op_signature_of(node->kind)->discrete;
             matters[node->operand[i]] |= used && i >= outputs;
             if (used && value->trainable && !value->stepped)
                 ow_graph_fail(graph, "no gradient reaches %s", value->name ? value->name : "a trained weight");

@@ -14,6 +14,7 @@ typedef void ow_family(ow_config *config, ow_graph *graph);
 
 ow_family ow_llama, ow_mistral, ow_qwen2, ow_qwen3, ow_qwen3_moe, ow_qwen3_5, ow_qwen3_5_moe;
 ow_family ow_gemma2, ow_gemma3, ow_gemma4, ow_gemma4_unified, ow_phi3, ow_gpt2, ow_gpt_oss;
+ow_family ow_deepseek_v3, ow_glm4_moe, ow_qwen4, ow_qwen4_moe;
 ow_family ow_qwen_image, ow_flux2;
 
 // ---- Reading a config (family.c and rope.c) ----
@@ -26,6 +27,8 @@ typedef struct {
 
 // The table of rotations, from the config's rope settings in either spelling.
 ow_id ow_configured_rope(ow_config *config, ow_graph *graph, ow_rope_request request);
+// What DeepSeek's YaRN also multiplies all of a score by, and not only its rotated part.
+float ow_rope_score_factor(ow_config *config);
 // Whether layer_types gives the layer the type `other`, not "full_attention". Without that key it is `usually`.
 bool ow_layer_is(ow_config *config, int32_t layer, const char *other, bool usually);
 // A layer's sliding window, or 0.
@@ -55,6 +58,8 @@ ow_id ow_embed_tokens(const ow_transformer *t, float scale);
 void ow_begin_layer(ow_transformer *t, int32_t index);
 // The last norm, and the head.
 void ow_end_transformer(const ow_transformer *t, ow_id x);
+// The head alone, once the exit has begun.
+void ow_add_head(const ow_transformer *t, ow_id x);
 
 // `part` is a module within the current layer: "self_attn.o_proj".
 const char *ow_part(const ow_transformer *t, const char *part);
@@ -76,3 +81,14 @@ ow_mixture ow_read_mixture(const ow_transformer *t, const char *count_key, const
                            const char *width_key);
 // Gated MLPs under `part`, each with its number.
 ow_id ow_expert_mlps(const ow_transformer *t, const char *part, const ow_mixture *mixture, ow_id x, ow_id logits);
+
+// The feed-forward of DeepSeek-V3, which GLM has too: a few dense layers, and then experts beside some that all rows
+// share. A sigmoid scores them, and a stored bias and their groups sway the choice.
+typedef struct {
+    ow_mixture routed;
+    int32_t dense_layers, dense_width, shared_width;
+} ow_grouped_mixture;
+
+ow_grouped_mixture ow_read_grouped_mixture(const ow_transformer *t);
+ow_id ow_grouped_feed_forward(const ow_transformer *t, const ow_grouped_mixture *m, int32_t layer, ow_id x,
+                              ow_id residual);

@@ -15,6 +15,9 @@ typedef struct {
     const char *kin;   // NULL, or the family that it counts as once it is built
 } family;
 
+// As `spare`: the layer after the last, which drafts tokens for speculative decoding.
+static const char next_layer[] = "";
+
 static const family families[] = {
     {"llama", ow_llama},
     {"mistral", ow_mistral},
@@ -31,6 +34,11 @@ static const family families[] = {
     {"phi3", ow_phi3},
     {"gpt2", ow_gpt2, ".attn.", "transformer"}, // causal masks
     {"gpt_oss", ow_gpt_oss},
+    {"deepseek_v3", ow_deepseek_v3, next_layer},
+    {"kimi_k2", ow_deepseek_v3, next_layer, .kin = "deepseek_v3"},
+    {"glm4_moe", ow_glm4_moe, next_layer},
+    {"qwen4", ow_qwen4, "mtp."},
+    {"qwen4_moe", ow_qwen4_moe, "mtp."},
 };
 
 // Models that also see or hear, and the family of their text model; NULL where its own config names that.
@@ -50,6 +58,9 @@ static const struct {
     {"qwen3_vl", "qwen3"},
     {"mistral3", NULL, "mistral"},
     {"gemma4_unified", "gemma4_unified"},
+    {"qwen4", "qwen4"},
+    {"qwen4_moe", "qwen4_moe"},
+    {"kimi_k25", "deepseek_v3"},
 };
 
 // A text model's type may end in "_text".
@@ -123,10 +134,10 @@ static ow_status build_family(ow_config *config, ow_model *model) {
         return ow_out_of_memory(config->error);
     config->base = base ? base : f->base ? f->base : "model";
     model->family = f->kin ? f->kin : f->name;
-    model->spare = f->spare;
     model->prefix = model->module_prefix = ow_within(&model->graph, config->base, "");
     refuse_variants(config, model->family);
     f->build(config, &model->graph);
+    model->spare = f->spare == next_layer ? ow_name(&model->graph, ".layers.%d.", model->graph.block_count) : f->spare;
     return config->status;
 }
 

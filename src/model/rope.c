@@ -161,3 +161,15 @@ ow_id ow_configured_rope(ow_config *config, ow_graph *graph, ow_rope_request req
     const int32_t long_after = longrope ? (int32_t)fmin(fmax(original_context(&r), 1), INT32_MAX) : 0;
     return ow_rope_table(graph, frequencies, r.size / 2, (float)fmin(scale, 1e6), long_after);
 }
+
+float ow_rope_score_factor(ow_config *config) {
+    const rope r = find_settings(config, NULL);
+    const char *key = place_of(&r, "rope_type") ? "rope_type" : "type";
+    const double all = number(&r, "mscale_all_dim", 0);
+    if (all == 0 || strcmp(ow_config_text(config, place_of(&r, key), key, "default"), "default") == 0)
+        return 1;
+    const double factor = 1 + all * 0.1 * log(fmax(number(&r, "factor", OW_REQUIRED), 1));
+    if (factor > 1e3)
+        ow_config_refuse(config, "the rope's mscale_all_dim is out of range");
+    return (float)pow(fmin(factor, 1e3), 2);
+}

@@ -31,9 +31,12 @@ void ow_begin_layer(ow_transformer *t, int32_t index) {
 }
 
 void ow_end_transformer(const ow_transformer *t, ow_id x) {
-    const bool tied = ow_config_flag(t->config, t->config->root, "tie_word_embeddings", false);
     ow_begin_exit(t->graph);
-    x = ow_rmsnorm(t->graph, ow_within(t->graph, t->config->base, "norm"), x, t->norm);
+    ow_add_head(t, ow_rmsnorm(t->graph, ow_within(t->graph, t->config->base, "norm"), x, t->norm));
+}
+
+void ow_add_head(const ow_transformer *t, ow_id x) {
+    const bool tied = ow_config_flag(t->config, t->config->root, "tie_word_embeddings", false);
     ow_head(t->graph, "lm_head", tied ? ow_within(t->graph, t->config->base, "embed_tokens") : "lm_head", x,
             t->vocabulary, t->logit_cap);
 }

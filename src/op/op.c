@@ -18,12 +18,13 @@ static const ow_op_signature signatures[OW_OP_COUNT] = {
     [OW_OP_GLU] = {"glu", 1, 3, "RC~ RC~ RC~?"},
     [OW_OP_GLU_BACK] = {"glu_back", 2, 5, "RC~ RC~? RC~ RC~ RC~?",
                         .in_place = {{OW_GLU_BACK_DGATE, OW_GLU_BACK_GATE}, {OW_GLU_BACK_DUP, OW_GLU_BACK_UP}}},
-    [OW_OP_ATTENTION] = {"attention", 2, 5, "RC~ Rh RC~ KD~ KD~", .keyed = BIT(OW_ATTN_K) | BIT(OW_ATTN_V),
+    [OW_OP_ATTENTION] = {"attention", 2, 6, "RC~ Rh RC~ KD~ KD~ R.?", .keyed = BIT(OW_ATTN_K) | BIT(OW_ATTN_V),
                          .mixes_rows = true},
-    [OW_OP_ATTENTION_BACK] = {"attention_back", 3, 9, "RC~ RD RD RC~ RC~ Rh RC~ RD~ RD~",
+    [OW_OP_ATTENTION_BACK] = {"attention_back", 3, 10, "RC~ RD RD RC~ RC~ Rh RC~ RD~ RD~ R.?",
                               .keyed = BIT(OW_ATTN_BACK_DK) | BIT(OW_ATTN_BACK_DV) | BIT(OW_ATTN_BACK_K) |
                                        BIT(OW_ATTN_BACK_V),
                               .mixes_rows = true},
+    [OW_OP_INDEX] = {"index", 1, 3, "T. T. ..", .keyed = BIT(OW_INDEX_K), .mixes_rows = true, .discrete = true},
     [OW_OP_SINK] = {"sink", 2, 5, "TC~ Th TC~ Th 1h*",
                     .in_place = {{OW_SINK_NEW_O, OW_SINK_O}, {OW_SINK_NEW_LSE, OW_SINK_LSE}}, .mixes_rows = true},
     [OW_OP_SINK_GRAD] = {"sink_grad", 1, 5, "1h TC~ TC~ Th 1h*"},
@@ -37,11 +38,12 @@ static const ow_op_signature signatures[OW_OP_COUNT] = {
     [OW_OP_DELTA_BACK] = {"delta_back", 5, 12, "TC TH TH 1H? SV? T. TC TH TH 1H* SV? SV?",
                           .before = BIT(OW_DELTA_BACK_D_BEFORE) | BIT(OW_DELTA_BACK_BEFORE), .mixes_rows = true,
                           .recurrent = true},
-    [OW_OP_ROUTE] = {"route", 2, 4, "RE R.? RE 1E*?"},
-    [OW_OP_ROUTE_BACK] = {"route_back", 2, 5, "RE 1E? RE RE 1E*?"},
+    [OW_OP_ROUTE] = {"route", 2, 5, "RE R.? RE 1E*? 1E*?"},
+    [OW_OP_ROUTE_BACK] = {"route_back", 2, 6, "RE 1E? RE RE 1E*? 1E*?"},
     [OW_OP_DISPATCH] = {"dispatch", 1, 3, "..~ R.~ R.", .reads_pack = true},
     [OW_OP_COMBINE] = {"combine", 1, 3, "R. ..~ R.", .reads_pack = true},
     [OW_OP_COLUMNS] = {"columns", 1, 2, "R.~ R.~"},
+    [OW_OP_REPEAT] = {"repeat", 1, 2, "R.~ R.~"},
     [OW_OP_CACHE_WRITE] = {"cache_write", 1, 2, ".C~ TC~", .updated = BIT(OW_OUTPUT), .mixes_rows = true},
     [OW_OP_SELECT] = {"select", 1, 2, "PC~ TC~", .mixes_rows = true},
     [OW_OP_SELECT_BACK] = {"select_back", 1, 2, "TC PC~", .mixes_rows = true},
@@ -125,6 +127,8 @@ double ow_op_flops(const ow_op *op, int64_t keys) {
         return 2.0 * elements(op, OW_ATTN_Q) * (double)keys;
     case OW_OP_ATTENTION_BACK:
         return 5.0 * elements(op, OW_ATTN_BACK_Q) * (double)keys;
+    case OW_OP_INDEX:
+        return elements(op, OW_INDEX_Q) * (double)keys / op->attributes.index.block;
     case OW_OP_DELTA:
         return 6.0 * elements(op, OW_DELTA_O) * op->attributes.delta.key_size;
     case OW_OP_DELTA_BACK:

@@ -26,7 +26,7 @@
 #include "tensor/dtype.h"
 #include "tensor/pack.h"
 
-enum { OW_CELL_ROWS = 256, OW_MAX_OPERANDS = 12 };
+enum { OW_CELL_ROWS = 256, OW_MAX_OPERANDS = 12, OW_MOST_GROUPS = 32 };
 
 // The grid on which a device cuts a matrix by rows: equal multiples of OW_CELL_ROWS, of up to about so many elements.
 static inline int32_t ow_cell_rows(int64_t cell_elements, int64_t rows, int64_t cols) {
@@ -95,6 +95,7 @@ typedef struct {
         struct {
             float epsilon, weight_offset;
             bool centered; // X less its group's mean takes the place of X: a layer norm
+            int32_t group; // not 0: this is G, and W is [1,C]
         } norm;
         struct {
             int32_t long_after;
@@ -121,14 +122,24 @@ typedef struct {
             bool plain; // every segment has no parent and its own rows as its keys, and is causal unless bidirectional
             bool bidirectional;  // no segment is causal
             bool by_subsegments; // the engine gives it a pack whose segments are the usual pack's subsegments
+            int32_t block;       // with BLOCKS: the keys in one
         } attention;
+        struct {
+            int32_t block;
+        } index;
         struct {
             int32_t first, width, period;
             bool inverse;
         } columns;
         struct {
+            int32_t width;
+            bool inverse;
+        } repeat;
+        struct {
             int32_t chosen;
             bool normalized;
+            bool linear; // no softmax: LOGITS are the weights themselves, and 1e-20 is added to a sum that divides them
+            int32_t groups, chosen_groups; // zeros for none; at most OW_MOST_GROUPS
         } route;
         struct {
             int32_t first, column;
@@ -185,10 +196,18 @@ typedef enum {
     // O[T,heads*D] = softmax(scale * Q K^T) V over the keys that pack.segments allow. K and V are [keys,kv_heads*D],
     // and head h uses their head h / (heads / kv_heads). LSE[T,heads] is the natural log of each softmax's denominator.
     // Where the precision is bf16, a device may round the factors of its products, here and in backward.
+    // With BLOCKS?[T,B], as OW_OP_INDEX makes them, a row sees only the keys of those blocks and of its unfinished one.
     OW_OP_ATTENTION,
-    // DQ, and DK+ and DV+ (both or neither), from DO, O, LSE, Q, K and V. The pack's rows are the last of its keys, and
+    // DQ, and DK+ and DV+ (both or neither), from DO, O, LSE, Q, K, V and BLOCKS?. The pack's rows are the last of its
+    // keys, and
     // no two share one.
     OW_OP_ATTENTION_BACK,
+    // A record's positions are cut into blocks of index.block. Each has one key: the row of K[keys,D] at its last
+    // position. A row scores those that are finished by its own position, each by the sum over the heads of
+    // Q[T,heads*D] of max(q . key, 0). BLOCKS[T,B] lists the best in ascending order, or 0 to B - 1 if there are no
+    // more.
+    // Ties are decided as op/index.h says. Segments have no parents, and no gradient passes through it.
+    OW_OP_INDEX,
     // Gives each head's softmax one more key, with the score SINKS[1,heads] (stored) and a value of zeros:
     // NEW_LSE = log(exp(LSE) + exp(SINKS)), and NEW_O = O * exp(LSE - NEW_LSE). Each may be its input. Given these two
     // as its O and LSE, OW_OP_ATTENTION_BACK is the backward of both operations.
@@ -212,8 +231,11 @@ typedef enum {
     // A row chooses the route.chosen largest of its LOGITS[R,E], the first among equals; CHOICES?[R,chosen] lists them,
     // best first. NaN counts as infinite, so they are always distinct. GATES[R,E] is 0 for the others, and for these
     // their softmax, over all E or if route.normalized over the chosen, times SCALES?[1,E] (stored).
+    // BIAS?[1,E] (stored) is added to LOGITS for the choice alone, in f32. With route.groups, consecutive experts form
+    // so
+    // many groups, each worth its two best, and those outside the route.chosen_groups best count as -infinity.
     OW_OP_ROUTE,
-    // DLOGITS[R,E] and DSCALES[1,E]+?, from DGATES, LOGITS and SCALES?.
+    // DLOGITS[R,E] and DSCALES[1,E]+?, from DGATES, LOGITS, SCALES? and BIAS?.
     OW_OP_ROUTE_BACK,
     // Y[N,C]: row n is the C columns from expert.column of X[R,any], at the row that entry expert.first + n of
     // ORDER[R,chosen] names. Entries count along ORDER's rows, and one expert's are in ascending order.
@@ -223,6 +245,10 @@ typedef enum {
     // Y[R,G*width]: Y[r,g*width + i] = X[r,first + g*period + i]. With columns.inverse it is the transpose: Y[R,any]+
     // gains X[R,G*width] at those columns, and overwriting makes its other columns zeros. Groups do not overlap.
     OW_OP_COLUMNS,
+    // Y[R,N*C] has each run of repeat.width columns of X[R,C] N times in a row. With repeat.inverse it is the
+    // transpose:
+    // Y[R,C]+ is the sum of those N runs of X[R,N*C].
+    OW_OP_REPEAT,
     // Each segment's rows of X[T,C] are copied to the last of its keys in CACHE[keys,C].
     OW_OP_CACHE_WRITE,
     // Y[P,C] = X[pack.targets[p].row].
@@ -279,7 +305,7 @@ enum { OW_ROPE_TABLE_TABLE, OW_ROPE_TABLE_FREQUENCIES };
 enum { OW_ROPE_Y, OW_ROPE_X, OW_ROPE_TABLE };
 enum { OW_GLU_Y, OW_GLU_GATE, OW_GLU_UP };
 enum { OW_GLU_BACK_DGATE, OW_GLU_BACK_DUP, OW_GLU_BACK_DY, OW_GLU_BACK_GATE, OW_GLU_BACK_UP };
-enum { OW_ATTN_O, OW_ATTN_LSE, OW_ATTN_Q, OW_ATTN_K, OW_ATTN_V };
+enum { OW_ATTN_O, OW_ATTN_LSE, OW_ATTN_Q, OW_ATTN_K, OW_ATTN_V, OW_ATTN_BLOCKS };
 enum {
     OW_ATTN_BACK_DQ,
     OW_ATTN_BACK_DK,
@@ -289,8 +315,10 @@ enum {
     OW_ATTN_BACK_LSE,
     OW_ATTN_BACK_Q,
     OW_ATTN_BACK_K,
-    OW_ATTN_BACK_V
+    OW_ATTN_BACK_V,
+    OW_ATTN_BACK_BLOCKS
 };
+enum { OW_INDEX_BLOCKS, OW_INDEX_Q, OW_INDEX_K };
 enum { OW_SINK_NEW_O, OW_SINK_NEW_LSE, OW_SINK_O, OW_SINK_LSE, OW_SINK_SINKS };
 enum { OW_SINK_GRAD_DSINKS, OW_SINK_GRAD_DO, OW_SINK_GRAD_O, OW_SINK_GRAD_LSE, OW_SINK_GRAD_SINKS };
 enum { OW_CONVOLVE_Y, OW_CONVOLVE_AFTER, OW_CONVOLVE_X, OW_CONVOLVE_W, OW_CONVOLVE_BEFORE };
@@ -319,8 +347,15 @@ enum {
     OW_DELTA_BACK_BEFORE,
     OW_DELTA_BACK_D_AFTER
 };
-enum { OW_ROUTE_GATES, OW_ROUTE_CHOICES, OW_ROUTE_LOGITS, OW_ROUTE_SCALES };
-enum { OW_ROUTE_BACK_DLOGITS, OW_ROUTE_BACK_DSCALES, OW_ROUTE_BACK_DGATES, OW_ROUTE_BACK_LOGITS, OW_ROUTE_BACK_SCALES };
+enum { OW_ROUTE_GATES, OW_ROUTE_CHOICES, OW_ROUTE_LOGITS, OW_ROUTE_SCALES, OW_ROUTE_BIAS };
+enum {
+    OW_ROUTE_BACK_DLOGITS,
+    OW_ROUTE_BACK_DSCALES,
+    OW_ROUTE_BACK_DGATES,
+    OW_ROUTE_BACK_LOGITS,
+    OW_ROUTE_BACK_SCALES,
+    OW_ROUTE_BACK_BIAS
+};
 enum { OW_HEAD_LOG_PROBS, OW_HEAD_STATE, OW_HEAD_DX, OW_HEAD_DU, OW_HEAD_X, OW_HEAD_W, OW_HEAD_U, OW_HEAD_B };
 enum {
     OW_HEAD_GRAD_DW,
@@ -374,9 +409,15 @@ static inline bool ow_attends(ow_op_kind kind) {
     return kind == OW_OP_ATTENTION || kind == OW_OP_ATTENTION_BACK;
 }
 
-// Where O, LSE, Q, K and V begin among the operands of attention: its backward ends with them.
+// Where O, LSE, Q, K, V and BLOCKS begin among the operands of attention: its backward ends with them.
 static inline int ow_forward_operands_at(ow_op_kind kind) {
     return kind == OW_OP_ATTENTION_BACK ? OW_ATTN_BACK_O : 0;
+}
+
+// The G of a norm, or of its backward.
+OW_EVERYWHERE int32_t ow_norm_group(const ow_op *op) {
+    const ow_tensor *w = &op->operand[op->kind == OW_OP_RMSNORM ? (int)OW_NORM_W : (int)OW_NORM_BACK_W];
+    return op->attributes.norm.group ? op->attributes.norm.group : w->cols;
 }
 
 typedef struct {
@@ -391,6 +432,7 @@ typedef struct {
     uint32_t keyed;   // bit i: operand i has a row for each key, so in a tile it begins with those of earlier tiles
     uint32_t before;  // bit i: operand i is a state between this tile and the one before, or its gradient
     bool mixes_rows;  // a row's result depends on other rows, or on being one of the pack's rows
+    bool discrete;    // its outputs are choices, and pass no gradient
     bool reads_pack;  // it does not mix rows, but takes each by its place in the pack
     bool recurrent;   // it goes through each record in order, so no prefix can be shared. Its last output is
                       // AFTER or D_BEFORE, and its last operand BEFORE or D_AFTER

@@ -113,6 +113,10 @@ static float input_value(const ow_op *op, int operand, int64_t index) {
     if (op->kind == OW_OP_SAMPLE && operand >= OW_SAMPLE_DRAWS)
         return operand == OW_SAMPLE_DRAWS ? draw_value(index, uniform)
                                           : (float)(index * 5 % op->operand[OW_SAMPLE_LOGITS].cols);
+    if (ow_attends(op->kind) && operand == ow_forward_operands_at(op->kind) + OW_ATTN_BLOCKS)
+        return index % OW_SMALL_BLOCKS == 0 ? 0 : floorf(4 * ((float)(index % OW_SMALL_BLOCKS) + uniform));
+    if (op->kind == OW_OP_INDEX) // whole numbers, so that no rounding decides a choice
+        return floorf(7 * uniform) - 3;
     if (op->kind == OW_OP_STEP && operand == OW_STEP_V)
         return uniform;
     if (op->kind == OW_OP_SUM_SQUARES && operand == OW_OUTPUT)
@@ -138,7 +142,7 @@ static ow_status fill(const small_case *c, char *memory, ow_error *error) {
     if (op.kind != OW_OP_ATTENTION_BACK)
         return OW_OK;
     ow_op forward = {OW_OP_ATTENTION, .attributes = op.attributes, .pack = op.pack}; // O and LSE must be true ones
-    memcpy(forward.operand, op.operand + OW_ATTN_BACK_O, (OW_ATTN_V + 1) * sizeof *op.operand);
+    memcpy(forward.operand, op.operand + OW_ATTN_BACK_O, (OW_ATTN_BLOCKS + 1) * sizeof *op.operand);
     return run_on_ref(&forward, error);
 }
 
@@ -242,17 +246,18 @@ ow_status ow_test_node(ow_device *device, const ow_graph *graph, const ow_node *
 ow_status ow_test_attention(ow_device *device, const ow_graph *graph, const ow_node *node, bool backward,
                             ow_verdict *verdict, ow_error *error) {
     // The graph is a forward one, so this gives the operands the dtypes that a run will.
-    enum { O = 1, LSE, Q, K, V, DK, DV, VALUES };
+    enum { O = 1, LSE, Q, K, V, BLOCKS, DK, DV, VALUES };
+    const ow_id blocks = node->operand[OW_ATTN_BLOCKS] ? BLOCKS : 0;
     const bool rounds = device->bf16_activations >> node->attributes.precision & 1;
     ow_value values[VALUES] = {0};
     for (int id = O; id < VALUES; id++) {
         values[id] = graph->values[node->operand[id - O - (id >= DK ? DK - K : 0)]];
-        values[id].dtype = rounds && id != LSE && id < DK ? OW_BF16 : OW_F32;
+        values[id].dtype = rounds && id != LSE && id < BLOCKS ? OW_BF16 : OW_F32;
     }
     const ow_graph own = {values, .value_count = VALUES};
-    const ow_node ahead = {OW_OP_ATTENTION, .attributes = node->attributes, .operand = {O, LSE, Q, K, V}},
+    const ow_node ahead = {OW_OP_ATTENTION, .attributes = node->attributes, .operand = {O, LSE, Q, K, V, blocks}},
                   back = {OW_OP_ATTENTION_BACK, .attributes = node->attributes,
-                          .operand = {Q, DK, DV, O, O, LSE, Q, K, V}};
+                          .operand = {Q, DK, DV, O, O, LSE, Q, K, V, blocks}};
     OW_TRY(ow_test_node(device, &own, &ahead, verdict, error));
     if (!verdict->ok || !backward)
         return OW_OK;
@@ -272,7 +277,7 @@ static int64_t options_of(const ow_graph *graph, const ow_node *node) {
         return attributes->embed.by_position;
     case OW_OP_RMSNORM:
     case OW_OP_RMSNORM_BACK:
-        return attributes->norm.centered;
+        return 2L * (attributes->norm.group > 0) + attributes->norm.centered;
     case OW_OP_LINEAR:
     case OW_OP_LINEAR_BACK:
     case OW_OP_WEIGHT_GRAD: { // an adapter's A and B have different kernels
@@ -298,7 +303,9 @@ static int64_t options_of(const ow_graph *graph, const ow_node *node) {
         return attributes->decodes;
     case OW_OP_ROUTE:
     case OW_OP_ROUTE_BACK:
-        return attributes->route.normalized;
+        return 4L * attributes->route.groups + 2L * attributes->route.linear + attributes->route.normalized;
+    case OW_OP_REPEAT:
+        return 4L * node->add + 2L * (attributes->repeat.width == 1) + attributes->repeat.inverse;
     case OW_OP_COMBINE:
         return node->add;
     case OW_OP_MODULATE:

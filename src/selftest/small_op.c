@@ -29,6 +29,8 @@ static int32_t small_cols(const ow_graph *graph, const ow_node *node, int operan
         return shrunk(graph->values[node->operand[OW_OUTPUT]].cols);
     if (!ow_attends(node->kind))
         return shrunk(cols);
+    if (operand == ow_forward_operands_at(node->kind) + OW_ATTN_BLOCKS)
+        return OW_SMALL_BLOCKS;
     const ow_id *forward = node->operand + ow_forward_operands_at(node->kind);
     const int32_t key_cols = graph->values[forward[OW_ATTN_K]].cols, size = node->attributes.attention.head_size;
     const int32_t heads = graph->values[forward[OW_ATTN_Q]].cols > key_cols ? 4 : 2;
@@ -95,6 +97,39 @@ static void fit_columns(ow_op *op) {
         shape(op, i, op->operand[i].rows, (i == picked ? 1 : 2) * groups * width);
 }
 
+// There are at most three runs, and four repeats of wide ones.
+static void fit_repeat(ow_op *op) {
+    const int narrow = op->attributes.repeat.inverse ? OW_OUTPUT : OW_INPUT, wide = OW_OUTPUT + OW_INPUT - narrow;
+    const int32_t runs = OW_MIN(op->operand[narrow].cols / op->attributes.repeat.width, 3);
+    const int32_t width = op->attributes.repeat.width = shrunk(op->attributes.repeat.width);
+    const int32_t times = op->operand[wide].cols / op->operand[narrow].cols;
+    op->operand[narrow].cols = runs * width;
+    op->operand[wide].cols = runs * width * (width == 1 ? shrunk(times) : OW_MIN(times, 4));
+}
+
+static void fit_index(ow_op *op) {
+    const int32_t size = op->operand[OW_INDEX_K].cols, heads = OW_MIN(op->operand[OW_INDEX_Q].cols / size, 5);
+    shape(op, OW_INDEX_BLOCKS, ROWS, OW_SMALL_BLOCKS);
+    shape(op, OW_INDEX_Q, ROWS, heads * shrunk(size));
+    shape(op, OW_INDEX_K, ROWS, shrunk(size));
+}
+
+// Groups stay whole.
+static void fit_route(ow_op *op) {
+    const int32_t groups = OW_MAX(op->attributes.route.groups, 1),
+                  experts = shrunk(op->operand[0].cols) / groups * groups;
+    for (int i = 0; i < OW_MAX_OPERANDS; i++)
+        if (op->kind != OW_OP_ROUTE || i != OW_ROUTE_CHOICES)
+            shape(op, i, op->operand[i].rows, experts);
+}
+
+// For a norm with a weight for every column.
+static void fit_groups(ow_op *op) {
+    op->attributes.norm.group = shrunk(op->attributes.norm.group);
+    for (int i = 0; i < OW_MAX_OPERANDS; i++)
+        shape(op, i, op->operand[i].rows, 2 * op->attributes.norm.group);
+}
+
 bool ow_has_streams(const ow_node *node) {
     return node->kind == OW_OP_JOIN || node->kind == OW_OP_SPLIT || node->kind == OW_OP_MODULATE ||
            (node->kind == OW_OP_DROPOUT && node->attributes.dropout.rows == OW_OF_CONTEXT);
@@ -114,7 +149,21 @@ static void fit_streams(const ow_graph *graph, const ow_node *node, ow_op *op) {
 }
 
 static void shrink_cols(const ow_graph *graph, const ow_node *node, ow_op *op) {
+    if ((op->kind == OW_OP_RMSNORM || op->kind == OW_OP_RMSNORM_BACK) && op->attributes.norm.group) {
+        fit_groups(op);
+        return;
+    }
     switch (op->kind) {
+    case OW_OP_REPEAT:
+        fit_repeat(op);
+        break;
+    case OW_OP_INDEX:
+        fit_index(op);
+        break;
+    case OW_OP_ROUTE:
+    case OW_OP_ROUTE_BACK:
+        fit_route(op);
+        break;
     case OW_OP_SINK:
     case OW_OP_SINK_GRAD:
         fit_sink(op);
@@ -140,6 +189,10 @@ static void shrink_cols(const ow_graph *graph, const ow_node *node, ow_op *op) {
 static void shrink_attributes(ow_op_kind kind, ow_attributes *attributes) {
     if (ow_attends(kind))
         attributes->attention.window = OW_MIN(attributes->attention.window, ROWS / 4);
+    if (ow_attends(kind))
+        attributes->attention.block = OW_MIN(attributes->attention.block, 4);
+    if (kind == OW_OP_INDEX)
+        attributes->index.block = OW_MIN(attributes->index.block, 4);
     if (kind == OW_OP_HEAD || kind == OW_OP_HEAD_GRAD || kind == OW_OP_SAMPLE)
         attributes->head.soft_cap = OW_MIN(attributes->head.soft_cap, 2);
     if (kind == OW_OP_ROPE_TABLE)

@@ -4,6 +4,7 @@
 #include "graph/graph.h"
 
 // Its pack has this many rows, each a target, and segments, each a record of its own.
+enum { OW_SMALL_BLOCKS = 6 }; // that a row attends to, where it chooses
 enum { OW_SMALL_ROWS = 160, OW_SMALL_SEGMENTS = 4 };
 
 // It has the node's dtypes, optional operands and options, and dense shapes that fit each other; no data and no pack.

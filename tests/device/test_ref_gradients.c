@@ -84,7 +84,7 @@ static double glu_loss(op_case *c, const ow_tensor *at) {
 
 static double attention_loss(op_case *c, const ow_tensor *at) {
     ow_tensor lse = {.rows = at[0].rows, .cols = c->shape.heads};
-    ow_op forward = {OW_OP_ATTENTION, .operand = {{0}, lse, at[0], at[1], at[2]}};
+    ow_op forward = {OW_OP_ATTENTION, .operand = {{0}, lse, at[0], at[1], at[2], c->op.operand[OW_ATTN_BACK_BLOCKS]}};
     if (c->sink.kind != OW_OP_SINK)
         return weigh(c, forward, &c->op.operand[OW_ATTN_BACK_DO]);
     forward.operand[OW_ATTN_O] = c->sink.operand[OW_SINK_NEW_O];
@@ -120,7 +120,8 @@ static double delta_loss(op_case *c, const ow_tensor *at) {
 }
 
 static double route_loss(op_case *c, const ow_tensor *at) {
-    return weigh(c, (ow_op){OW_OP_ROUTE, .operand = {{0}, {0}, at[0], at[1]}}, &c->op.operand[OW_ROUTE_BACK_DGATES]);
+    return weigh(c, (ow_op){OW_OP_ROUTE, .operand = {{0}, {0}, at[0], at[1], c->op.operand[OW_ROUTE_BACK_BIAS]}},
+                 &c->op.operand[OW_ROUTE_BACK_DGATES]);
 }
 
 static double dispatch_loss(op_case *c, const ow_tensor *at) {
@@ -132,6 +133,12 @@ static double dispatch_loss(op_case *c, const ow_tensor *at) {
 static double columns_loss(op_case *c, const ow_tensor *at) {
     ow_op forward = {OW_OP_COLUMNS, .attributes = c->op.attributes, .operand = {{0}, at[0]}};
     forward.attributes.columns.inverse = !forward.attributes.columns.inverse;
+    return weigh(c, forward, &c->op.operand[OW_INPUT]);
+}
+
+static double repeat_loss(op_case *c, const ow_tensor *at) {
+    ow_op forward = {OW_OP_REPEAT, .attributes = c->op.attributes, .operand = {{0}, at[0]}};
+    forward.attributes.repeat.inverse = !forward.attributes.repeat.inverse;
     return weigh(c, forward, &c->op.operand[OW_INPUT]);
 }
 
@@ -185,6 +192,7 @@ static derivative derivatives[] = {
     {OW_OP_ROUTE_BACK, route_loss, 0, {OW_ROUTE_BACK_LOGITS, OW_ROUTE_BACK_SCALES}},
     {OW_OP_COMBINE, dispatch_loss, 0, {ANYWHERE}},
     {OW_OP_COLUMNS, columns_loss, 0, {ANYWHERE}},
+    {OW_OP_REPEAT, repeat_loss, 0, {ANYWHERE}},
     {OW_OP_ROW_DOT, factor_loss, 0, {ANYWHERE}},
     {OW_OP_SELECT_BACK, select_loss, 0, {ANYWHERE}},
     {OW_OP_DROPOUT, dropout_loss, 0, {ANYWHERE}},

@@ -96,6 +96,46 @@ DELTA_NET = {
     "linear_key_head_dim": 6,
     "linear_value_head_dim": 5,
 }
+GROUPED_EXPERTS = {
+    "n_routed_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 4,
+    "n_group": 3,
+    "topk_group": 2,
+    "first_k_dense_replace": 1,
+    "routed_scaling_factor": 1.5,
+    "intermediate_size": 8,
+}
+LATENT = {
+    "num_attention_heads": 2,
+    "head_dim": 4,
+    "q_lora_rank": 7,
+    "kv_lora_rank": 9,
+    "qk_nope_head_dim": 6,
+    "qk_rope_head_dim": 4,
+    "v_head_dim": 5,
+    "rope_parameters": YARN | {"mscale": 0.7, "mscale_all_dim": 1.2},
+}
+GLM = {"attention_bias": True, "use_qk_norm": True, "n_group": 1, "topk_group": 1, "norm_topk_prob": False}
+QWEN4 = DELTA_NET | {
+    "hidden_size": 12,
+    "intermediate_size": 8,
+    "num_attention_heads": 2,
+    "hc_count": 3,
+    "hc_lowrank": 4,
+    "indexer_n_heads": 2,  # so few that blocks tie
+    "indexer_head_dim": 8,
+    "indexer_budget": 16,
+}
+QWEN4_EXPERTS = {
+    "layer_types": ["full_attention", "linear_attention"],
+    "shared_expert_intermediate_size": 7,
+    "output_gate_type": "sigmoid",
+    "indexer_n_heads": 12,
+    "indexer_head_dim": 4,
+    "indexer_compress_ratio": 2,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 0.5},
+}
 TABLES = {"modules_to_save": ["embed_tokens", "lm_head"]}
 
 # name: model_type, how its weights are stored, what its config changes, what its adapter's config changes
@@ -132,6 +172,20 @@ CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
         torch.bfloat16,
         {"num_local_experts": 3, "num_experts_per_tok": 2, "intermediate_size": 10},
         {"target_modules": ["o_proj"], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]},
+    ),
+    "deepseek_v3": (
+        "deepseek_v3",
+        torch.float32,
+        GROUPED_EXPERTS | LATENT,
+        {"target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj", "o_proj"]},
+    ),
+    "glm4_moe": ("glm4_moe", torch.float32, GROUPED_EXPERTS | GLM, {"target_modules": ["q_proj", "v_proj", "o_proj"]}),
+    "qwen4": ("qwen4_text", torch.float32, QWEN4, {}),
+    "qwen4_moe": (
+        "qwen4_moe_text",
+        torch.float32,
+        QWEN4 | EXPERTS | QWEN4_EXPERTS,
+        {"target_modules": r".*(_attn\.[a-z]+_proj|_weight_up)"},
     ),
 }
 
@@ -192,6 +246,8 @@ def save_model(folder: Path, model_type: str, dtype: torch.dtype, config: Settin
     for name, tensor in model.state_dict().items():
         if name.endswith("layer_scalar"):
             tensor.uniform_(0.5, 1.5)
+        if name.endswith("e_score_correction_bias"):
+            tensor.uniform_(-0.2, 0.2)
         if model_type == "gemma4_text" and "q_norm" in name:
             tensor *= 0.25  # its scores have no scale of their own, and a sharp softmax magnifies rounding
     model.to(dtype).save_pretrained(folder, max_shard_size="30KB")

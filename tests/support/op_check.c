@@ -241,13 +241,14 @@ static ow_status compare(const op_case *c, const outcome *actual, const outcome 
     return OW_OK;
 }
 
-// For want of a precision, or a head that `math` is left to take.
+// For want of a precision, or a head or chosen blocks that `math` is left to take.
 static bool may_refuse(const ow_device *device, const ow_op *op) {
     const bool attends = op->kind == OW_OP_ATTENTION || op->kind == OW_OP_ATTENTION_BACK;
     const ow_precision precision = op->attributes.precision;
     return (precision == OW_PRECISION_BF16 && device->fastest_float != precision) || precision == OW_PRECISION_FP8 ||
            (attends && op->attributes.attention.backend != OW_ATTENTION_MATH &&
-            op->attributes.attention.head_size > 256);
+            (op->attributes.attention.head_size > 256 ||
+             (op->attributes.attention.block && precision != OW_PRECISION_BF16)));
 }
 
 static ow_status check_subject(op_case *c, const op_subject *subject, const outcome *reference, ow_error *error) {

@@ -87,4 +87,4 @@ typedef void op_maker(op_case *c, int32_t rows, int32_t cols);
 // op_mixing.c
 int32_t op_rows_of_kind(const op_case *c, ow_row_kind kind);
 op_maker op_join, op_split, op_modulate, op_route, op_route_back, op_dispatch, op_combine, op_columns, op_convolve,
-    op_convolve_back, op_delta, op_delta_back;
+    op_index, op_repeat, op_convolve_back, op_delta, op_delta_back;

@@ -18,7 +18,22 @@ static void route_inputs(op_case *c, int logits, int scales, int32_t rows, int32
     }
     if (variant_bit(c, 1))
         stored(c, scales, 1, experts, variant_dtype(c), 1);
-    c->pack_rows = ~(1U << scales);
+    c->pack_rows = ~(3U << scales);
+    if (!variant_bit(c, 3))
+        return;
+    // As DeepSeek's: positive weights, which a bias and groups rank.
+    c->op.attributes.route.linear = true;
+    c->op.attributes.route.groups = c->shape.group ? experts / c->shape.group : 0;
+    c->op.attributes.route.chosen_groups = c->op.attributes.route.groups / 2;
+    for (int32_t i = 0; i < rows * experts; i++) {
+        float *value = (float *)c->op.operand[logits].data + i;
+        *value = c->extreme ? (*value + 300) / 512 : (*value + 2.5F) / 5;
+    }
+    stored(c, scales + 1, 1, experts, float_dtype(c), 1);
+    float *bias = op_alloc(c, (size_t)experts, sizeof *bias);
+    for (int32_t e = 0; e < experts; e++)
+        bias[e] = (float)(op_random(c) % 16) - 8; // whole, so that the ladder's rungs stay apart
+    ow_row_from_f32(c->op.operand[scales + 1].dtype, bias, experts, c->op.operand[scales + 1].data);
 }
 
 void op_route(op_case *c, int32_t rows, int32_t cols) {
@@ -77,6 +92,28 @@ void op_columns(op_case *c, int32_t rows, int32_t cols) {
     c->op.attributes.columns.period = period;
     input(c, OW_INPUT, rows, inverse ? cols : spread_cols, 1);
     summed(c, OW_OUTPUT, rows, inverse ? spread_cols : cols, 0, 1, c->variant % 3 == 2);
+}
+
+void op_repeat(op_case *c, int32_t rows, int32_t cols) {
+    const bool inverse = c->op.attributes.repeat.inverse = c->variant % 3 > 0, single = variant_bit(c, 0);
+    const int32_t times = single ? c->shape.group : 3, narrow = single ? cols / times : cols;
+    c->op.attributes.repeat.width = single ? 1 : c->shape.group;
+    input(c, OW_INPUT, rows, inverse ? narrow * times : narrow, 1);
+    summed(c, OW_OUTPUT, rows, inverse ? narrow : narrow * times, inverse ? sum_error(times, sqrt(times)) : 0, 1,
+           c->variant % 3 == 2);
+}
+
+// Whole numbers: every device has the same scores, and many tie.
+void op_index(op_case *c, int32_t rows, int32_t keys) {
+    c->op.attributes.index.block = c->shape.large ? 4 : 1 + c->variant % 3;
+    c->op.attributes.decodes = c->shape.pack >= OP_DECODING;
+    c->bounds.pack_keys += rows ? c->pack.segments[c->pack.segment_count - 1].rest : 0;
+    output(c, OW_INDEX_BLOCKS, rows, c->shape.chosen, 0);
+    input(c, OW_INDEX_Q, rows, c->shape.heads * c->shape.group, 2);
+    input(c, OW_INDEX_K, keys, c->shape.group, 2);
+    for (const ow_tensor *t = &c->op.operand[OW_INDEX_Q]; t <= &c->op.operand[OW_INDEX_K]; t++)
+        for (int64_t i = 0; i < (int64_t)t->rows * t->cols; i++)
+            ((float *)t->data)[i] = roundf(((float *)t->data)[i]);
 }
 
 // How many states a BEFORE or an AFTER has room for; 0 if the case has none.

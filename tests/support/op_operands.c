@@ -31,7 +31,8 @@ static double norm_inputs(op_case *c, int x, int w, int32_t rows, int32_t cols) 
     c->op.attributes.norm.weight_offset = coin(c) ? 1 : 0;
     c->op.attributes.norm.centered = coin(c);
     input(c, x, rows, cols, amplitude);
-    stored(c, w, 1, c->shape.group, variant_dtype(c), 1);
+    c->op.attributes.norm.group = c->variant % 3 == 1 ? c->shape.group : 0;
+    stored(c, w, 1, c->op.attributes.norm.group ? cols : c->shape.group, variant_dtype(c), 1);
     return 6 / amplitude;
 }
 
@@ -49,7 +50,8 @@ static void rmsnorm_back(op_case *c, int32_t rows, int32_t cols) {
     if (wanted != 1)
         summed(c, OW_NORM_BACK_DX, rows, cols, sum_error(group, 2 * inverse), 1, coin(c));
     if (wanted != 2)
-        summed(c, OW_NORM_BACK_DW, 1, group, sum_error(group + groups, 2 * sqrt(groups)), groups, coin(c));
+        summed(c, OW_NORM_BACK_DW, 1, c->op.operand[OW_NORM_BACK_W].cols, sum_error(group + groups, 2 * sqrt(groups)),
+               groups, coin(c));
     c->pack_rows = 1U << OW_NORM_BACK_DX | 1U << OW_NORM_BACK_DY | 1U << OW_NORM_BACK_X;
 }
 
@@ -175,6 +177,17 @@ static void spoil_unused_keys(const op_case *c, const ow_tensor *cache) {
     }
 }
 
+// Each row keeps the first block, so that it sees some key, and a few others all over its record.
+static void choose_blocks(op_case *c, int operand, int32_t rows) {
+    const int32_t count = c->shape.chosen, size = c->op.attributes.attention.block = coin(c) ? 4 : 3;
+    const int32_t stretch = (int32_t)OW_MAX(c->bounds.pack_keys / size / count, 2);
+    input(c, operand, rows, count, 0);
+    for (int32_t i = 0; i < rows * count; i++)
+        ((float *)c->op.operand[operand].data)[i] =
+            i % count ? (float)(i % count * stretch + (int32_t)(op_random(c) % (uint64_t)stretch)) : 0;
+    c->op.attributes.attention.window = 0;
+}
+
 // Makes Q, K and V, which are operands `q` to `q + 2`. Returns the relative error of a softmax weight.
 static double attention_inputs(op_case *c, int q, int32_t rows, int32_t keys) {
     static const int32_t windows[] = {1, 3, 8, 40, 100};
@@ -194,6 +207,8 @@ static double attention_inputs(op_case *c, int q, int32_t rows, int32_t keys) {
         input(c, operand, keys, c->shape.kv_heads * size, 1);
         spoil_unused_keys(c, &c->op.operand[operand]);
     }
+    if (c->shape.chosen)
+        choose_blocks(c, q + 3, rows);
     double score_error = sum_error(size, amplitude) + 2 * f32_step * attributes->attention.soft_cap;
     // Q and K are rounded in each term of a score. Rounding the weight, and what it multiplies, adds half a step each.
     if (attributes->precision == OW_PRECISION_BF16)
@@ -254,7 +269,8 @@ static void attention_back(op_case *c, int32_t rows, int32_t keys) {
                                  {.rows = rows, .cols = c->shape.heads},
                                  operand[OW_ATTN_BACK_Q],
                                  operand[OW_ATTN_BACK_K],
-                                 operand[OW_ATTN_BACK_V]}};
+                                 operand[OW_ATTN_BACK_V],
+                                 operand[OW_ATTN_BACK_BLOCKS]}};
     op_run_reference(c, &forward);
     operand[OW_ATTN_BACK_O] = forward.operand[OW_ATTN_O];
     operand[OW_ATTN_BACK_LSE] = forward.operand[OW_ATTN_LSE];
@@ -465,6 +481,7 @@ void op_make_operands(op_case *c) {
         [OW_OP_GLU_BACK] = glu_back,
         [OW_OP_ATTENTION] = attention,
         [OW_OP_ATTENTION_BACK] = attention_back,
+        [OW_OP_INDEX] = op_index,
         [OW_OP_SINK] = sink,
         [OW_OP_SINK_GRAD] = sink_grad,
         [OW_OP_ROUTE] = op_route,
@@ -475,6 +492,7 @@ void op_make_operands(op_case *c) {
         [OW_OP_SPLIT] = op_split,
         [OW_OP_MODULATE] = op_modulate,
         [OW_OP_COLUMNS] = op_columns,
+        [OW_OP_REPEAT] = op_repeat,
         [OW_OP_CONVOLVE] = op_convolve,
         [OW_OP_CONVOLVE_BACK] = op_convolve_back,
         [OW_OP_DELTA] = op_delta,
@@ -500,7 +518,7 @@ void op_make_operands(op_case *c) {
     }
     c->op.attributes.scale = 1;
     c->pack_rows = ~0U;
-    bool on_keys = kind == OW_OP_ATTENTION || kind == OW_OP_ATTENTION_BACK || kind == OW_OP_CACHE_WRITE;
+    bool on_keys = ow_op_signature_of(kind)->keyed || kind == OW_OP_CACHE_WRITE;
     makers[kind](c, rows, on_keys ? keys : c->shape.cols);
     for (int i = 0; i < OW_MAX_OPERANDS; i++)
         if (ow_op_signature_of(kind)->sliced >> i & 1)

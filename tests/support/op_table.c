@@ -35,7 +35,7 @@ static const op_shape heads[] = {
     {OP_LONG_TREE, .cols = 19, .outputs = 300, .rank = 4, .large = true},
 };
 
-// The last six decode, and so have no backward.
+// The last seven decode, and so have no backward.
 static const op_shape attentions[] = {
     {OP_EMPTY, .group = 8, .heads = 2, .kv_heads = 1},
     {OP_ONE_ROW, .group = 4, .heads = 1, .kv_heads = 1},
@@ -53,12 +53,24 @@ static const op_shape attentions[] = {
     {OP_NON_CAUSAL, .group = 4, .heads = 32, .kv_heads = 8, .large = true},
     {OP_TILE, .group = 10, .heads = 4, .kv_heads = 2},
     {OP_LONG_TILE, .group = 20, .heads = 2, .kv_heads = 1, .large = true},
+    {OP_TREE, .group = 9, .heads = 3, .kv_heads = 1, .chosen = 2},
+    {OP_LONG_TILE, .group = 8, .heads = 2, .kv_heads = 1, .chosen = 11, .large = true},
     {OP_DECODING, .group = 24, .heads = 4, .kv_heads = 2},
     {OP_DECODING, .group = 64, .heads = 1, .kv_heads = 1},
     {OP_DECODING, .group = 512, .heads = 2, .kv_heads = 1, .large = true},
     {OP_LONG_DECODING, .group = 16, .heads = 3, .kv_heads = 1, .large = true},
     {OP_DECODING, .group = 128, .heads = 5, .kv_heads = 1, .large = true},
     {OP_DECODING, .group = 131, .heads = 2, .kv_heads = 2, .large = true},
+    {OP_LONG_DECODING, .group = 8, .heads = 2, .kv_heads = 1, .chosen = 5, .large = true},
+};
+
+static const op_shape indexers[] = {
+    {OP_EMPTY, .group = 4, .heads = 1, .chosen = 1},
+    {OP_RECORDS, .group = 5, .heads = 2, .chosen = 2},
+    {OP_TILE_OF_RECORDS, .group = 33, .heads = 5, .chosen = 3},
+    {OP_DECODING_RECORDS, .group = 16, .heads = 1, .chosen = 4},
+    {OP_LONG_RECORDS, .group = 24, .heads = 4, .chosen = 9, .large = true},
+    {OP_LONG_RECORD, .group = 3, .heads = 2, .chosen = 2, .large = true},
 };
 
 static const op_shape caches[] = {
@@ -107,9 +119,13 @@ static const op_shape elementwise[] = {
 };
 
 static const op_shape routings[] = {
-    {.rows = 0, .cols = 4, .chosen = 2},  {.rows = 1, .cols = 1, .chosen = 1},
-    {.rows = 7, .cols = 5, .chosen = 5},  {.rows = 19, .cols = 37, .chosen = 3},
-    {.rows = 5, .cols = 64, .chosen = 8}, {.rows = 270, .cols = 131, .chosen = 2, .large = true},
+    {.rows = 0, .cols = 4, .chosen = 2},
+    {.rows = 1, .cols = 1, .chosen = 1},
+    {.rows = 7, .cols = 5, .chosen = 5},
+    {.rows = 19, .cols = 37, .chosen = 3},
+    {.rows = 5, .cols = 64, .chosen = 8, .group = 8},
+    {.rows = 9, .cols = 15, .chosen = 2, .group = 3},
+    {.rows = 270, .cols = 131, .chosen = 2, .large = true},
 };
 
 static const op_shape samplings[] = {
@@ -155,6 +171,7 @@ static const struct {
     {products, {.rows = 4160, .cols = 12288, .outputs = 4096, .rank = 16}},
     {heads, {OP_REAL_RECORDS, .cols = 4096, .outputs = 9000, .rank = 16}},
     {attentions, {OP_REAL_RECORDS, .group = 128, .heads = 32, .kv_heads = 8}},
+    {indexers, {OP_REAL_RECORDS, .group = 256, .heads = 16, .chosen = 512}},
     {caches, {OP_REAL_DECODING, .cols = 1024}},
     {gathers, {OP_REAL_RECORDS, .cols = 4096, .outputs = 9000}},
     {images, {OP_REAL_IMAGES, .cols = 3072}},
@@ -186,18 +203,20 @@ static const family families[OW_OP_COUNT] = {
     [OW_OP_GLU] = {elementwise, OW_COUNT(elementwise), 12, 2},
     [OW_OP_GLU_BACK] = {elementwise, OW_COUNT(elementwise), 12, 2},
     [OW_OP_ATTENTION] = {attentions, OW_COUNT(attentions), 8, 8},
-    [OW_OP_ATTENTION_BACK] = {attentions, OW_COUNT(attentions) - 6, 8, 8},
+    [OW_OP_ATTENTION_BACK] = {attentions, OW_COUNT(attentions) - 7, 8, 8},
+    [OW_OP_INDEX] = {indexers, OW_COUNT(indexers), 3, 1},
     [OW_OP_SINK] = {elementwise, OW_COUNT(elementwise), 4, 1},
     [OW_OP_SINK_GRAD] = {elementwise, OW_COUNT(elementwise), 4, 1},
     [OW_OP_CONVOLVE] = {convolutions, OW_COUNT(convolutions), 4, 2},
     [OW_OP_CONVOLVE_BACK] = {convolutions, OW_COUNT(convolutions) - 1, 6, 3},
     [OW_OP_DELTA] = {deltas, OW_COUNT(deltas), 6, 3},
     [OW_OP_DELTA_BACK] = {deltas, OW_COUNT(deltas) - 1, 6, 3},
-    [OW_OP_ROUTE] = {routings, OW_COUNT(routings), 8, 2},
-    [OW_OP_ROUTE_BACK] = {routings, OW_COUNT(routings), 8, 4},
+    [OW_OP_ROUTE] = {routings, OW_COUNT(routings), 16, 2},
+    [OW_OP_ROUTE_BACK] = {routings, OW_COUNT(routings), 16, 4},
     [OW_OP_DISPATCH] = {routings, OW_COUNT(routings), 4, 4},
     [OW_OP_COMBINE] = {routings, OW_COUNT(routings), 4, 4},
     [OW_OP_COLUMNS] = {elementwise, OW_COUNT(elementwise), 6, 2},
+    [OW_OP_REPEAT] = {elementwise, OW_COUNT(elementwise), 6, 1},
     [OW_OP_CACHE_WRITE] = {caches, OW_COUNT(caches), 1, 1},
     [OW_OP_SELECT] = {gathers, OW_COUNT(gathers), 1, 1},
     [OW_OP_SELECT_BACK] = {gathers, OW_COUNT(gathers), 2, 2},

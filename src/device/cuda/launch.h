@@ -97,5 +97,6 @@ extern const ow_cuda_operation ow_cuda_embed, ow_cuda_embed_back, ow_cuda_rmsnor
     ow_cuda_convolve, ow_cuda_convolve_back, ow_cuda_delta, ow_cuda_delta_back, ow_cuda_route, ow_cuda_route_back,
     ow_cuda_dispatch, ow_cuda_combine, ow_cuda_columns, ow_cuda_row_dot, ow_cuda_join, ow_cuda_split, ow_cuda_modulate,
     ow_cuda_sample;
+extern const ow_cuda_operation ow_cuda_index, ow_cuda_repeat;
 // Each attention back end does both OW_OP_ATTENTION and OW_OP_ATTENTION_BACK.
 extern const ow_cuda_operation ow_cuda_math_attention, ow_cuda_flash_attention, ow_cuda_cudnn_attention;

@@ -1,5 +1,6 @@
 // Attention, one head of one row at a time.
 #include "device/ref/ref.h"
+#include "op/index.h"
 
 #include <math.h>
 
@@ -20,14 +21,25 @@ static query query_at(const ow_op *op, const ow_tensor *q, const ow_tensor *k, c
     return (query){op, q, k, own, row, head, head * size, head / heads_per_kv_head * size, own, -1, -1};
 }
 
+static bool is_in_blocks(const query *self, int32_t own_position, int32_t key_position) {
+    const ow_tensor *blocks = &self->op->operand[ow_forward_operands_at(self->op->kind) + OW_ATTN_BLOCKS];
+    if (!ow_ref_present(blocks))
+        return true;
+    const int32_t size = self->op->attributes.attention.block, block = key_position / size;
+    bool found = block >= (own_position + 1) / size;
+    for (int32_t i = 0; i < blocks->cols; i++)
+        found |= ow_ref_get(blocks, self->row, i) == block;
+    return found;
+}
+
 static bool sees_key(const query *self) {
     // A segment's rows are the last of its keys.
     int32_t own_index = self->own->keys - self->own->rows + (self->row - self->own->first_row);
     if (self->at == self->own && self->own->causal && self->index > own_index)
         return false;
-    int32_t distance = (self->own->first_position + own_index) - (self->at->first_position + self->index);
+    int32_t own_position = self->own->first_position + own_index, key_position = self->at->first_position + self->index;
     int32_t window = self->op->attributes.attention.window;
-    return window == 0 || distance < window;
+    return (window == 0 || own_position - key_position < window) && is_in_blocks(self, own_position, key_position);
 }
 
 // Moves the cursor to the next key that the row sees; false when there is none left.
@@ -143,6 +155,30 @@ void ow_ref_attention_back(const ow_op *op, ow_ref_scratch *scratch) {
                        ow_op_adds(op, OW_ATTN_BACK_DK));
             ow_ref_put(&op->operand[OW_ATTN_BACK_DV], key, col, sums.dv[key * k->cols + col],
                        ow_op_adds(op, OW_ATTN_BACK_DV));
+        }
+    }
+}
+
+static double block_score(const ow_tensor *q, int32_t row, const ow_tensor *k, int32_t key) {
+    double score = 0;
+    for (int32_t first = 0; first < q->cols; first += k->cols) {
+        double dot = 0;
+        for (int32_t d = 0; d < k->cols; d++)
+            dot += ow_ref_get(q, row, first + d) * ow_ref_get(k, key, d);
+        score += fmax(dot, 0);
+    }
+    return score;
+}
+
+void ow_ref_index(const ow_op *op, ow_ref_scratch *scratch) {
+    const ow_tensor *q = &op->operand[OW_INDEX_Q], *k = &op->operand[OW_INDEX_K]; // [T,heads*D] and [keys,D]
+    ow_candidate *all = (ow_candidate *)scratch->next;
+    for (int32_t s = 0; s < op->pack->segment_count; s++) {
+        const ow_segment *segment = &op->pack->segments[s];
+        for (int32_t row = segment->first_row; row < segment->first_row + segment->rows; row++) {
+            for (int32_t block = 0; block < ow_finished_blocks(op, segment, row); block++)
+                all[block].score = (float)block_score(q, row, k, ow_key_of_block(op, segment, block));
+            ow_choose_blocks(op, segment, row, all);
         }
     }
 }

@@ -91,3 +91,18 @@ void ow_ref_columns(const ow_op *op, ow_ref_scratch *scratch) {
         }
     }
 }
+
+void ow_ref_repeat(const ow_op *op, ow_ref_scratch *scratch) {
+    (void)scratch;
+    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT];
+    const bool inverse = op->attributes.repeat.inverse;
+    const int32_t width = op->attributes.repeat.width, times = inverse ? x->cols / y->cols : y->cols / x->cols;
+    for (int32_t row = 0; row < y->rows; row++) {
+        for (int32_t col = 0; col < y->cols; col++) {
+            double sum = inverse ? 0 : ow_ref_get(x, row, col / (times * width) * width + col % width);
+            for (int32_t n = 0; inverse && n < times; n++)
+                sum += ow_ref_get(x, row, (col / width * times + n) * width + col % width);
+            ow_ref_put(y, row, col, sum, ow_op_adds(op, OW_OUTPUT));
+        }
+    }
+}

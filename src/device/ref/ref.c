@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "device/executor.h"
+#include "op/index.h"
 
 static ow_ref_operation *const operations[OW_OP_COUNT] = {
     [OW_OP_EMBED] = ow_ref_embed,
@@ -19,6 +20,7 @@ static ow_ref_operation *const operations[OW_OP_COUNT] = {
     [OW_OP_GLU_BACK] = ow_ref_glu_back,
     [OW_OP_ATTENTION] = ow_ref_attention,
     [OW_OP_ATTENTION_BACK] = ow_ref_attention_back,
+    [OW_OP_INDEX] = ow_ref_index,
     [OW_OP_SINK] = ow_ref_sink,
     [OW_OP_SINK_GRAD] = ow_ref_sink_grad,
     [OW_OP_CONVOLVE] = ow_ref_convolve,
@@ -33,6 +35,7 @@ static ow_ref_operation *const operations[OW_OP_COUNT] = {
     [OW_OP_SPLIT] = ow_ref_split,
     [OW_OP_MODULATE] = ow_ref_modulate,
     [OW_OP_COLUMNS] = ow_ref_columns,
+    [OW_OP_REPEAT] = ow_ref_repeat,
     [OW_OP_CACHE_WRITE] = ow_ref_cache_write,
     [OW_OP_SELECT] = ow_ref_select,
     [OW_OP_SELECT_BACK] = ow_ref_select_back,
@@ -69,7 +72,7 @@ static size_t elements(const ow_tensor *tensor) {
 }
 
 // The doubles that an operation takes from its scratch.
-static size_t scratch_count(const ow_op *op) {
+static size_t scratch_count(const ow_op *op, const ow_pack_bounds *bounds) {
     const ow_tensor *operand = op->operand;
     switch (op->kind) {
     case OW_OP_EMBED_BACK:
@@ -85,6 +88,8 @@ static size_t scratch_count(const ow_op *op) {
         return (size_t)op->attributes.attention.head_size;
     case OW_OP_ATTENTION_BACK:
         return (size_t)op->attributes.attention.head_size + 2 * elements(&operand[OW_ATTN_BACK_K]);
+    case OW_OP_INDEX:
+        return (size_t)ow_most_candidates(op, bounds) * sizeof(ow_candidate) / sizeof(double);
     case OW_OP_CONVOLVE_BACK:
         return (size_t)operand[OW_CONVOLVE_BACK_W].cols;
     case OW_OP_DELTA:
@@ -94,7 +99,7 @@ static size_t scratch_count(const ow_op *op) {
                (size_t)operand[OW_DELTA_BACK_A].cols;
     case OW_OP_ROUTE:
     case OW_OP_ROUTE_BACK:
-        return 4 * (size_t)operand[0].cols;
+        return 5 * (size_t)operand[0].cols;
     case OW_OP_HEAD:
         return (size_t)(operand[OW_HEAD_X].rows + 1) * (size_t)(operand[OW_HEAD_X].cols + operand[OW_HEAD_U].cols);
     case OW_OP_HEAD_GRAD:
@@ -107,8 +112,8 @@ static size_t scratch_count(const ow_op *op) {
 }
 
 static size_t workspace_bytes(const ow_executor *self, const ow_op *op, const ow_pack_bounds *bounds) {
-    (void)self, (void)bounds;
-    return scratch_count(op) * sizeof(double);
+    (void)self;
+    return scratch_count(op, bounds) * sizeof(double);
 }
 
 static void run(const ow_executor *self, const ow_op *op, void *workspace) {

@@ -59,12 +59,13 @@ static inline bool ow_ref_adds_to_whole(const ow_op *op, int operand) {
 typedef void ow_ref_operation(const ow_op *op, ow_ref_scratch *scratch);
 
 ow_ref_operation ow_ref_embed, ow_ref_embed_back, ow_ref_cache_write;                            // gather.c
-ow_ref_operation ow_ref_select, ow_ref_select_back, ow_ref_columns;                              // gather.c
+ow_ref_operation ow_ref_select, ow_ref_select_back, ow_ref_columns, ow_ref_repeat;               // gather.c
 ow_ref_operation ow_ref_join, ow_ref_split, ow_ref_modulate;                                     // streams.c
 ow_ref_operation ow_ref_rmsnorm, ow_ref_rmsnorm_back, ow_ref_rope_table, ow_ref_rope;            // rows.c
 ow_ref_operation ow_ref_glu, ow_ref_glu_back, ow_ref_dropout, ow_ref_scale_rows, ow_ref_row_dot; // rows.c
 ow_ref_operation ow_ref_linear, ow_ref_linear_back, ow_ref_weight_grad, ow_ref_bias_grad;        // linear.c
 ow_ref_operation ow_ref_attention, ow_ref_attention_back, ow_ref_sink, ow_ref_sink_grad;         // attention.c
+ow_ref_operation ow_ref_index;                                                                   // attention.c
 ow_ref_operation ow_ref_convolve, ow_ref_convolve_back;                                          // convolve.c
 ow_ref_operation ow_ref_delta, ow_ref_delta_back;                                                // delta.c
 ow_ref_operation ow_ref_route, ow_ref_route_back, ow_ref_dispatch, ow_ref_combine;               // experts.c

@@ -24,18 +24,19 @@ static double normalized(const ow_tensor *x, int32_t row, int32_t col, moments g
 }
 
 static double norm_weight(const ow_op *op, const ow_tensor *w, int32_t col) {
-    return ow_ref_get_stored(w, 0, col) + op->attributes.norm.weight_offset;
+    return ow_ref_get_stored(w, 0, col % w->cols) + op->attributes.norm.weight_offset;
 }
 
 void ow_ref_rmsnorm(const ow_op *op, ow_ref_scratch *scratch) {
     (void)scratch;
     const ow_tensor *y = &op->operand[OW_NORM_Y], *x = &op->operand[OW_NORM_X]; // [R,C]
     const ow_tensor *w = &op->operand[OW_NORM_W];                               // [1,G]
+    const int32_t size = ow_norm_group(op);
     for (int32_t row = 0; row < x->rows; row++) {
-        for (int32_t first = 0; first < x->cols; first += w->cols) {
-            moments group = moments_of(op, x, row, first, w->cols);
-            for (int32_t i = 0; i < w->cols; i++)
-                ow_ref_set(y, row, first + i, normalized(x, row, first + i, group) * norm_weight(op, w, i));
+        for (int32_t first = 0; first < x->cols; first += size) {
+            moments group = moments_of(op, x, row, first, size);
+            for (int32_t i = 0; i < size; i++)
+                ow_ref_set(y, row, first + i, normalized(x, row, first + i, group) * norm_weight(op, w, first + i));
         }
     }
 }
@@ -46,17 +47,18 @@ static void rmsnorm_back_group(const ow_op *op, int32_t row, int32_t first, doub
     const ow_tensor *dx = &op->operand[OW_NORM_BACK_DX], *dy = &op->operand[OW_NORM_BACK_DY]; // [R,C]
     const ow_tensor *x = &op->operand[OW_NORM_BACK_X];                                        // [R,C]
     const ow_tensor *w = &op->operand[OW_NORM_BACK_W];                                        // [1,G]
-    const moments group = moments_of(op, x, row, first, w->cols);
+    const int32_t size = ow_norm_group(op);
+    const moments group = moments_of(op, x, row, first, size);
     double mean = 0, g_center = 0;
-    for (int32_t i = 0; i < w->cols; i++) {
+    for (int32_t i = 0; i < size; i++) {
         double dy_n = ow_ref_get(dy, row, first + i) * normalized(x, row, first + i, group);
-        dw_sums[i] += dy_n;
+        dw_sums[(first + i) % w->cols] += dy_n;
         if (op->attributes.norm.centered)
-            g_center += ow_ref_get(dy, row, first + i) * norm_weight(op, w, i) / w->cols;
-        mean += dy_n * norm_weight(op, w, i) / w->cols;
+            g_center += ow_ref_get(dy, row, first + i) * norm_weight(op, w, first + i) / size;
+        mean += dy_n * norm_weight(op, w, first + i) / size;
     }
-    for (int32_t i = 0; ow_ref_present(dx) && i < w->cols; i++) {
-        double g = ow_ref_get(dy, row, first + i) * norm_weight(op, w, i) - g_center,
+    for (int32_t i = 0; ow_ref_present(dx) && i < size; i++) {
+        double g = ow_ref_get(dy, row, first + i) * norm_weight(op, w, first + i) - g_center,
                n = normalized(x, row, first + i, group);
         ow_ref_put(dx, row, first + i, group.inverse * (g - n * mean), ow_op_adds(op, OW_NORM_BACK_DX));
     }
@@ -67,7 +69,7 @@ void ow_ref_rmsnorm_back(const ow_op *op, ow_ref_scratch *scratch) {
     const ow_tensor *x = &op->operand[OW_NORM_BACK_X];                                      // [R,C]
     double *dw_sums = ow_ref_zeros(scratch, w->cols);
     for (int32_t row = 0; row < x->rows; row++)
-        for (int32_t first = 0; first < x->cols; first += w->cols)
+        for (int32_t first = 0; first < x->cols; first += ow_norm_group(op))
             rmsnorm_back_group(op, row, first, dw_sums);
     for (int32_t i = 0; i < dw->cols; i++)
         ow_ref_put(dw, 0, i, dw_sums[i], ow_op_adds(op, OW_NORM_BACK_DW));

@@ -17,6 +17,8 @@ static attention describe(const ow_op *op) {
         .v = forward[OW_ATTN_V],
         .o = forward[OW_ATTN_O],
         .lse = forward[OW_ATTN_LSE],
+        .blocks = forward[OW_ATTN_BLOCKS],
+        .block = op->attributes.attention.block,
     };
     if (a.backward) {
         a.adds = ow_op_adds(op, OW_ATTN_BACK_DK);

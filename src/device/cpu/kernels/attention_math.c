@@ -83,6 +83,7 @@ static void cap_and_mask(const head_job *job, int64_t row) {
             scores[key] = -INFINITY;
         for (int64_t key = seen.end; key < source->keys; key++)
             scores[key] = -INFINITY;
+        hide_unchosen(job->a, job->segment, job->segment->first_row + row, source->first_position, seen.end, scores);
     }
 }
 

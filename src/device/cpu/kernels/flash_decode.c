@@ -33,12 +33,10 @@ OW_INLINE void score_keys(const float *query, int64_t size, row_view keys, int64
 }
 
 // Turns scores into weights, and returns the factor by which the earlier sums shrink.
-static float update_softmax(const attention *a, running_query *running, float *scores, int64_t count) {
+static float update_softmax(running_query *running, float *scores, int64_t count) {
     vec tops = vec_splat(running->largest), sums = {0};
     EACH_VECTOR(count, {
         vec score = vec_load_first(scores + at, lanes);
-        if (a->soft_cap != 0)
-            score = capped_score(a, score);
         score = vec_select(vec_lane_numbers() < lanes, score, vec_splat(-INFINITY));
         vec_store(scores + at, score);
         tops = vec_max(score, tops);
@@ -76,11 +74,16 @@ OW_INLINE void add_columns(float *output, const weighted_values *from, int64_t c
     }
 }
 
-static void attend_keys(const query_block *block, running_query *running, int64_t first_key, int64_t count) {
+static void attend_keys(const query_block *block, running_query *running, int64_t row, const ow_segment *source,
+                        range keys) {
     const attention *a = block->a;
+    const int64_t first_key = source->first_key + keys.first, count = keys.end - keys.first;
     float scores[TILE_KEYS];
     score_keys(running->query, a->size, head_at(a, &a->k, first_key, block->kv_head), a->k.stride, count, scores);
-    float kept = update_softmax(a, running, scores, count);
+    if (a->soft_cap != 0)
+        EACH_VECTOR(count, vec_store(scores + at, capped_score(a, vec_load_first(scores + at, lanes))));
+    hide_unchosen(a, block->segment, row, source->first_position + keys.first, count, scores);
+    float kept = update_softmax(running, scores, count);
     weighted_values from = {head_at(a, &a->v, first_key, block->kv_head), a->v.stride, count, scores, kept};
     int64_t column = 0;
     for (; column + 4L * LANES <= a->size; column += 4L * LANES)
@@ -96,7 +99,7 @@ static void attend_source(const query_block *block, running_query *running, cons
                 ow_visible_keys(block->a->window, block->segment, block->row[i] - block->segment->first_row, source);
             int64_t first = OW_MAX(seen.first, tile), end = OW_MIN(seen.end, tile + TILE_KEYS);
             if (first < end)
-                attend_keys(block, &running[i], source->first_key + first, end - first);
+                attend_keys(block, &running[i], block->row[i], source, (range){first, end});
         }
     }
 }

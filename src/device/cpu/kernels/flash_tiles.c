@@ -159,6 +159,24 @@ static void hide_keys(const key_tile *tile, int64_t lane, range keys, float *sco
         vec_store(scores + key * stride, vec_select(end > key, vec_load(scores + key * stride), hidden));
 }
 
+// Likewise for the keys that BLOCKS hides. The heads of one row lie in neighbouring lanes.
+static void hide_blocks(const key_tile *tile, int64_t lane, range keys, float *scores, int64_t stride) {
+    const attention *a = tile->block->a;
+    const int32_t *rows = tile->block->row + lane;
+    for (int64_t first = keys.first; first < keys.end; first += OW_KEPT_KEYS) {
+        const int32_t position = tile->source->first_position + (int32_t)(tile->first + first);
+        ivec kept = {0};
+        for (int i = 0; i < LANES; i++)
+            kept[i] = i > 0 && rows[i] == rows[i - 1]
+                          ? kept[i - 1]
+                          : (int32_t)ow_kept_keys(ow_blocks_of_row(&a->blocks, a->block, tile->block->segment, rows[i]),
+                                                  position);
+        for (int64_t key = first; key < OW_MIN(first + OW_KEPT_KEYS, keys.end); key++, kept >>= 1)
+            vec_store(scores + key * stride,
+                      vec_select(-(kept & 1), vec_load(scores + key * stride), vec_splat(-INFINITY)));
+    }
+}
+
 void OW_ISA_NAME(ow_panel_scores)(const key_tile *tile, int64_t lane, range keys, const float *panel, float *scores,
                                   int64_t stride) {
     const attention *a = tile->block->a;
@@ -179,5 +197,7 @@ void OW_ISA_NAME(ow_panel_scores)(const key_tile *tile, int64_t lane, range keys
             for (int64_t key = keys.first; key < keys.end; key++)
                 vec_store(scores + key * stride, capped_score(a, vec_load(scores + key * stride)));
         hide_keys(tile, lane, keys, scores, stride);
+        if (a->blocks.cols > 0)
+            hide_blocks(tile, lane, keys, scores, stride);
     }
 }

@@ -128,6 +128,52 @@ static void columns(const ow_cpu *cpu, const ow_op *op, void *workspace) {
     OW_ISA_NAME(ow_each_rows)(cpu, op, y->rows, element_count(y), columns_rows, workspace);
 }
 
+static void repeat_run(row_view y, row_view x, int64_t width, int64_t times) {
+    if (width == 1) {
+        const vec value = vec_splat(view_get(x, 0));
+        EACH_VECTOR(times, view_store(y, at, value, lanes));
+        return;
+    }
+    for (int64_t n = 0; n < times; n++)
+        view_copy(view_from(y, n * width), x, width);
+}
+
+static void sum_runs(row_view y, row_view x, int64_t width, int64_t times, bool adds) {
+    if (width == 1) {
+        vec sum = {0};
+        EACH_VECTOR(times, sum += view_load(x, at, lanes));
+        view_set(y, 0, vec_sum_lanes(sum) + (adds ? view_get(y, 0) : 0));
+        return;
+    }
+    EACH_VECTOR(width, {
+        vec sum = adds ? view_load(y, at, lanes) : (vec){0};
+        for (int64_t n = 0; n < times; n++)
+            sum += view_load(x, n * width + at, lanes);
+        view_store(y, at, sum, lanes);
+    });
+}
+
+static void repeat_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
+    (void)context;
+    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT];
+    const int64_t width = op->attributes.repeat.width, narrow = OW_MIN(x->cols, y->cols);
+    const int64_t times = OW_MAX(x->cols, y->cols) / narrow;
+    for (int64_t row = first; row < end; row++) {
+        for (int64_t col = 0; col < narrow; col += width) {
+            if (op->attributes.repeat.inverse)
+                sum_runs(view_at(y, row, col), view_at(x, row, col * times), width, times, ow_op_adds(op, OW_OUTPUT));
+            else
+                repeat_run(view_at(y, row, col * times), view_at(x, row, col), width, times);
+        }
+    }
+}
+
+static void repeat(const ow_cpu *cpu, const ow_op *op, void *workspace) {
+    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT];
+    OW_ISA_NAME(ow_each_rows)(cpu, op, y->rows, element_count(y) + element_count(x), repeat_rows, workspace);
+}
+
+const ow_cpu_kernel OW_KERNEL(repeat) = {repeat, NULL};
 const ow_cpu_kernel OW_KERNEL(columns) = {columns, NULL};
 const ow_cpu_kernel OW_KERNEL(embed) = {embed, NULL};
 const ow_cpu_kernel OW_KERNEL(embed_back) = {embed_back, NULL};

@@ -14,3 +14,4 @@ extern const ow_cpu_kernel OW_KERNEL(embed), OW_KERNEL(embed_back), OW_KERNEL(rm
     OW_KERNEL(sink_grad), OW_KERNEL(convolve), OW_KERNEL(convolve_back), OW_KERNEL(delta), OW_KERNEL(delta_back),
     OW_KERNEL(route), OW_KERNEL(route_back), OW_KERNEL(dispatch), OW_KERNEL(combine), OW_KERNEL(columns),
     OW_KERNEL(row_dot), OW_KERNEL(join), OW_KERNEL(split), OW_KERNEL(modulate), OW_KERNEL(sample);
+extern const ow_cpu_kernel OW_KERNEL(index), OW_KERNEL(repeat);

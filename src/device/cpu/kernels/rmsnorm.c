@@ -39,12 +39,12 @@ static float sum_of_squares(row_view x, int64_t size, float center) {
 }
 
 static void normalize_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
-    const float *weights = context;
-    int64_t size = op->operand[OW_NORM_W].cols;
+    int64_t size = ow_norm_group(op);
     for (int64_t row = first; row < end; row++) {
         for (int64_t column = 0; column < op->operand[OW_NORM_X].cols; column += size) {
             const row_view x = view_at(&op->operand[OW_NORM_X], row, column),
                            y = view_at(&op->operand[OW_NORM_Y], row, column);
+            const float *weights = (const float *)context + (op->attributes.norm.group ? column : 0);
             float center = center_of(op, x, size), inverse = inverse_rms(op, sum_of_squares(x, size, center), size);
             EACH_VECTOR(size, {
                 vec normal = load_centered(x, at, lanes, center) * inverse;
@@ -67,7 +67,7 @@ static size_t rmsnorm_workspace_bytes(const ow_cpu *cpu, const ow_op *op, const 
 
 // One group of one row. `dx` and `dw` may be absent.
 static void group_back(const ow_op *op, row_view x, row_view dy, float *weights, row_view dx, float *dw) {
-    int64_t size = op->operand[OW_NORM_BACK_W].cols;
+    int64_t size = ow_norm_group(op);
     float center = center_of(op, x, size);
     float pull_center = op->attributes.norm.centered ? view_dot(dy, view_of_floats(weights), size) / (float)size : 0;
     vec squares = {0}, products = {0};
@@ -94,10 +94,13 @@ static void group_back(const ow_op *op, row_view x, row_view dy, float *weights,
 static void back_rows(const ow_op *op, void *weights, int64_t first, int64_t end, float *dw) {
     const ow_tensor *x = &op->operand[OW_NORM_BACK_X], *dy = &op->operand[OW_NORM_BACK_DY];
     const ow_tensor *dx = &op->operand[OW_NORM_BACK_DX];
-    for (int64_t row = first; row < end; row++)
-        for (int64_t column = 0; column < x->cols; column += op->operand[OW_NORM_BACK_W].cols)
-            group_back(op, view_at(x, row, column), view_at(dy, row, column), weights, optional_view(dx, row, column),
-                       dw);
+    for (int64_t row = first; row < end; row++) {
+        for (int64_t column = 0; column < x->cols; column += ow_norm_group(op)) {
+            const int64_t own = op->attributes.norm.group ? column : 0;
+            group_back(op, view_at(x, row, column), view_at(dy, row, column), (float *)weights + own,
+                       optional_view(dx, row, column), dw ? dw + own : NULL);
+        }
+    }
 }
 
 static void back_rows_without_dw(const ow_op *op, void *weights, int64_t first, int64_t end) {

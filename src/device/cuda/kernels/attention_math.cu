@@ -12,9 +12,13 @@ OW_DEVICE void cap_and_mask(const ow_math_arguments &args, int row) {
             start += source->keys;
         const ow_key_range visible = ow_visible_keys(args.attributes.attention.window, own, row, source);
         float &score = at(args.scores, row, col);
-        score = col - start < visible.first || col - start >= visible.end ? -INFINITY
-                : cap == 0                                                ? score
-                                                                          : cap * tanhf(score / cap);
+        const bool seen =
+            col - start >= visible.first && col - start < visible.end &&
+            (!args.blocks.cols ||
+             ow_kept_keys(ow_blocks_of_row(&args.blocks, args.attributes.attention.block, own, own->first_row + row),
+                          source->first_position + col - start) &
+                 1);
+        score = !seen ? -INFINITY : cap == 0 ? score : cap * tanhf(score / cap);
     }
 }
 

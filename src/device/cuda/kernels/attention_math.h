@@ -8,5 +8,6 @@ typedef struct {
     const ow_segment *segments;
     int32_t segment;
     ow_tensor scores, d_scores; // the second only in backward
-    ow_tensor lse, o, d_o;      // this head's columns of the segment's rows
+    ow_tensor blocks;
+    ow_tensor lse, o, d_o; // this head's columns of the segment's rows
 } ow_math_arguments;

@@ -35,7 +35,8 @@ struct chain_row {
     OW_DEVICE octet normed(const fetched_octet &fetched, int col, int end) const {
         if (!chain.norm.weight.cols)
             return fetched.widened();
-        const octet weight = float_octet(chain.norm.weight, 0, col - own.start, end - own.start);
+        const int origin = chain.norm.weight.cols > chain.teams.width ? 0 : own.start;
+        const octet weight = float_octet(chain.norm.weight, 0, col - origin, end - origin);
         octet x = fetched.widened();
         FOR_OCTET(i) {
             x[i] = (x[i] - center) * inverse_rms * (weight[i] + chain.norm.weight_offset);

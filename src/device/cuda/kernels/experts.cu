@@ -3,28 +3,68 @@
 #include "device/cuda/kernels/rows.cuh"
 #include "op/addressing.h"
 
-// Experts are ranked by their logits, with NaN as infinity, and then by their numbers.
+// Experts are ranked by their logits and bias, with NaN as infinity, and then by their numbers.
 struct routing {
     const float *logits;
-    bool normalized;
+    const ow_tensor &bias;
+    bool normalized, linear;
+    int group_size;
+    unsigned groups; // a bit for each whose experts count
     float last_rank; // of the last one chosen so far
     int last;
-    float largest, sum; // of the softmax
+    float largest, sum; // of the softmax, or of what takes its place
 
     OW_DEVICE float rank(int e) const {
-        return fminf(logits[e], INFINITY);
+        if (groups != ~0U && !(groups >> e / group_size & 1))
+            return -INFINITY;
+        return fminf(logits[e] + (bias.data ? stored_at(bias, 0, e) : 0), INFINITY);
     }
     OW_DEVICE bool chose(int e) const {
-        return rank(e) > last_rank || (rank(e) == last_rank && e <= last);
+        const float own = rank(e);
+        return own > last_rank || (own == last_rank && e <= last);
     }
     OW_DEVICE float softmax(int e) const {
-        return normalized && !chose(e) ? 0 : expf(logits[e] - largest) / sum;
+        return normalized && !chose(e) ? 0 : (linear ? logits[e] : expf(logits[e] - largest)) / sum;
     }
 };
 
+// A lane has a group.
+OW_DEVICE unsigned best_groups(const routing &routed, int groups, int chosen) {
+    static_assert((int)OW_MOST_GROUPS <= OW_WARP);
+    float best = -INFINITY, second = -INFINITY;
+    for (int e = lane() * routed.group_size; lane() < groups && e < (lane() + 1) * routed.group_size; e++) {
+        const float rank = routed.rank(e);
+        second = fmaxf(second, fminf(best, rank));
+        best = fmaxf(best, rank);
+    }
+    const float worth = fminf(best + second, INFINITY);
+    float place = 0;
+    for (int other = 0; other < groups; other++) {
+        const float others = shuffle(worth, other);
+        place += others > worth || (others == worth && other < lane()) ? 1.0F : 0.0F;
+    }
+    unsigned bits = 0;
+    for (int group = 0; group < groups; group++)
+        bits |= shuffle(place, group) < (float)chosen ? 1U << group : 0;
+    return bits;
+}
+
 // `choices` may be null.
-OW_DEVICE routing route_row(const ow_op &op, const ow_tensor &logits, int row, float *choices) {
-    routing routed = {&at(logits, row, 0), op.attributes.route.normalized, INFINITY, -1, 0, 1};
+OW_DEVICE routing route_row(const ow_op &op, int logits_at, int row, float *choices) {
+    const ow_tensor &logits = op.operand[logits_at];
+    const auto &route = op.attributes.route;
+    routing routed = {&at(logits, row, 0),
+                      op.operand[logits_at + OW_ROUTE_BIAS - OW_ROUTE_LOGITS],
+                      route.normalized,
+                      route.linear,
+                      logits.cols / OW_MAX(route.groups, 1),
+                      ~0U,
+                      INFINITY,
+                      -1,
+                      0,
+                      1};
+    if (route.groups)
+        routed.groups = best_groups(routed, route.groups, route.chosen_groups);
     for (int place = 0; place < op.attributes.route.chosen; place++) {
         float best_rank = -INFINITY, best = INFINITY; // a number of an expert is exact as a float
         for (int e = lane(); e < logits.cols; e += OW_WARP)
@@ -40,7 +80,8 @@ OW_DEVICE routing route_row(const ow_op &op, const ow_tensor &logits, int row, f
     float sum = 0;
     for (int e = lane(); e < logits.cols; e += OW_WARP)
         sum += routed.softmax(e);
-    routed.sum = warp_sum(sum);
+    sum = warp_sum(sum);
+    routed.sum = !route.linear ? sum : route.normalized ? sum + 1e-20F : 1;
     return routed;
 }
 
@@ -48,13 +89,12 @@ OW_DEVICE float scale_of(const ow_tensor &scales, int e) {
     return scales.data ? stored_at(scales, 0, e) : 1;
 }
 
-OW_ROW_KERNEL(ow_route) {
+OW_LARGE_ROW_KERNEL(ow_route) {
     const ow_tensor &gates = args.op.operand[OW_ROUTE_GATES], &choices = args.op.operand[OW_ROUTE_CHOICES];
     if (warp_number() >= gates.rows)
         return;
     const int row = (int)warp_number();
-    const routing routed =
-        route_row(args.op, args.op.operand[OW_ROUTE_LOGITS], row, choices.data ? &at(choices, row, 0) : nullptr);
+    const routing routed = route_row(args.op, OW_ROUTE_LOGITS, row, choices.data ? &at(choices, row, 0) : nullptr);
     for (int e = lane(); e < gates.cols; e += OW_WARP)
         at(gates, row, e) = routed.chose(e) ? routed.softmax(e) * scale_of(args.op.operand[OW_ROUTE_SCALES], e) : 0;
 }
@@ -65,7 +105,7 @@ OW_LARGE_ROW_KERNEL(ow_route_back) {
     if (warp_number() >= dlogits.rows)
         return;
     const int row = (int)warp_number();
-    const routing routed = route_row(args.op, args.op.operand[OW_ROUTE_BACK_LOGITS], row, nullptr);
+    const routing routed = route_row(args.op, OW_ROUTE_BACK_LOGITS, row, nullptr);
     const auto dgate = [&](int e) { return routed.chose(e) ? at(args.op.operand[OW_ROUTE_BACK_DGATES], row, e) : 0; };
     float mean = 0;
     for (int e = lane(); e < dlogits.cols; e += OW_WARP) {
@@ -75,8 +115,11 @@ OW_LARGE_ROW_KERNEL(ow_route_back) {
             at(args.extra, row, e) = dscale;
     }
     mean = warp_sum(mean);
-    for (int e = lane(); e < dlogits.cols; e += OW_WARP)
-        at(dlogits, row, e) = routed.softmax(e) * (dgate(e) * scale_of(scales, e) - mean);
+    mean = routed.linear && !routed.normalized ? 0 : mean;
+    for (int e = lane(); e < dlogits.cols; e += OW_WARP) {
+        const float slope = !routed.linear ? routed.softmax(e) : routed.chose(e) ? 1 / routed.sum : 0;
+        at(dlogits, row, e) = slope * (dgate(e) * scale_of(scales, e) - mean);
+    }
 }
 
 OW_DEVICE int first_column_of(const ow_op &op, int expert) {

@@ -38,6 +38,12 @@ typedef enum { OW_FLASH_FORWARD, OW_FLASH_DQ, OW_FLASH_DKV, OW_FLASH_DECODE } ow
     X(ow_flash_decode_bf16_64, OW_FLASH_DECODE, 64, 1, 64, 1, 0)     \
     X(ow_flash_decode_bf16_128, OW_FLASH_DECODE, 128, 1, 32, 1, 0)   \
     X(ow_flash_decode_bf16_256, OW_FLASH_DECODE, 256, 1, 16, 1, 4)
+// Those that heed BLOCKS. The models that have them have heads of this size.
+#define OW_FLASH_SPARSE_KERNELS(X)                                     \
+    X(ow_flash_forward_sparse_256, OW_FLASH_FORWARD, 256, 1, 16, 1, 0) \
+    X(ow_flash_dq_sparse_256, OW_FLASH_DQ, 256, 1, 16, 1, 20)          \
+    X(ow_flash_dkv_sparse_256, OW_FLASH_DKV, 256, 1, 16, 2, 20)        \
+    X(ow_flash_decode_sparse_256, OW_FLASH_DECODE, 256, 1, 16, 1, 4)
 
 enum { OW_FLASH_WARPS = 4, OW_FLASH_THREADS = 32 * OW_FLASH_WARPS, OW_FLASH_SLAB = 16, OW_FLASH_LARGEST_HEAD = 256 };
 // What is copied at once. One more follows each row in shared memory: it spreads the rows over the banks, and holds a
@@ -74,6 +80,8 @@ typedef struct {
     int32_t segment_count;
     int32_t head_size, padded_size, window;
     float scale, soft_cap;
+    ow_tensor kept_blocks; // BLOCKS
+    int32_t block_size;
 } ow_flash_arguments;
 
 OW_EVERYWHERE int32_t ow_flash_partial_floats(int32_t padded_size) {

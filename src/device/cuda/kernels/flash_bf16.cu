@@ -105,4 +105,6 @@ struct bf16_arithmetic {
 
 #define BF16_KERNEL(...) OW_FLASH_KERNEL(bf16_arithmetic, __VA_ARGS__)
 OW_FLASH_BF16_KERNELS(BF16_KERNEL)
+#define SPARSE_KERNEL(...) OW_FLASH_KERNEL(bf16_arithmetic, __VA_ARGS__, true)
+OW_FLASH_SPARSE_KERNELS(SPARSE_KERNEL)
 #endif

@@ -12,10 +12,11 @@
 #define LOG2_E 1.4426950408889634F
 #define LN_2 0.6931471805599453F
 
-template <class A, ow_flash_pass pass_, int size_, int slabs_, int visitors_, int parts, int parked_>
+template <class A, ow_flash_pass pass_, int size_, int slabs_, int visitors_, int parts, int parked_,
+          bool sparse_ = false>
 struct tiling : A {
     static constexpr ow_flash_pass pass = pass_;
-    static constexpr bool of_keys = pass == OW_FLASH_DKV;
+    static constexpr bool of_keys = pass == OW_FLASH_DKV, sparse = sparse_;
     static constexpr int size = size_, slabs = slabs_, visitors = visitors_, parked = parked_;
     static constexpr int resident_count = OW_FLASH_WARPS * slabs * OW_FLASH_SLAB;
     static constexpr int resident_inputs = pass == OW_FLASH_DQ || pass == OW_FLASH_DKV ? 2 : 1;
@@ -132,6 +133,8 @@ OW_DEVICE void score(float (&scores)[T::slabs][T::octets][4], const ow_flash_arg
         FOR_ELEMENTS(T::slabs, T::octets) scores[slab][octet][element] = tanhf(scores[slab][octet][element] * inner);
     }
     mask(scores, own, tile);
+    if constexpr (T::sparse)
+        mask_blocks<T::of_keys>(scores, args, own, tile);
 }
 
 template <class T>

@@ -4,6 +4,7 @@
 
 #include "device/cuda/kernels/flash.h"
 #include "device/cuda/kernels/fragments.cuh"
+#include "op/attention.h"
 
 // A block's residents. There are none if `count` is not positive.
 struct home {
@@ -150,6 +151,26 @@ OW_DEVICE void mask(float (&scores)[slabs][octets][4], const home &own, const vi
         const int from = row + tile.least - column_of(0, 0);
         const int to = OW_MIN(row + tile.most, tile.count - 1) - column_of(0, 0);
         if (offset < from || offset > to)
+            scores[slab][octet][element] = -INFINITY;
+    }
+}
+
+// Likewise for the pairs that BLOCKS hides. A warp has 16 queries and 16 keys, and a lane looks up those of one query.
+template <bool of_keys>
+OW_DEVICE void mask_blocks(float (&scores)[1][2][4], const ow_flash_arguments &args, const home &own,
+                           const visit &tile) {
+    const ow_segment &visited = args.segments[tile.segment];
+    const int query = lane() % OW_FLASH_SLAB, first = first_resident_of_warp(1);
+    const int row = of_keys ? tile.first_row + OW_MIN(query, tile.count - 1)
+                            : own.first_row + own.row_of(OW_MIN(first + query, own.count - 1));
+    const int first_key =
+        of_keys ? own.first_position + first : visited.first_position + tile.first_row - visited.first_key;
+    const ow_kept_blocks blocks =
+        ow_blocks_of_row(&args.kept_blocks, args.block_size, of_keys ? &visited : args.segments + own.segment, row);
+    const float kept = (float)(ow_kept_keys(blocks, first_key) & 0xffff); // what a shuffle takes
+    FOR_ELEMENTS(1, 2) {
+        const int resident = row_in_slab(element / 2), visitor = column_of(octet, element);
+        if (!((int)shuffle(kept, of_keys ? visitor : resident) >> (of_keys ? resident : visitor) & 1))
             scores[slab][octet][element] = -INFINITY;
     }
 }

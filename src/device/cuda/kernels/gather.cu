@@ -104,3 +104,43 @@ OW_TEAM_KERNEL(ow_columns) {
         }
     }
 }
+
+// A team has one run of Y; or if runs are single columns, all the repeats of one.
+OW_TEAM_KERNEL(ow_repeat) {
+    const ow_tensor &y = args.op.operand[OW_OUTPUT], &x = args.op.operand[OW_INPUT];
+    const int width = args.op.attributes.repeat.width;
+    const team own = team_of(args.teams);
+    const int start = own.index / (y.cols / x.cols) * width;
+    FOR_TEAM(col, own) {
+        octet values;
+        if (width > 1) {
+            values = fetch_octet(x, own.row, start + col - own.start, start + width).widened();
+        } else {
+            FOR_OCTET(i) values[i] = value_at(x, own.row, own.index);
+        }
+        own.store(y, col, values);
+    }
+}
+
+// The inverse, with the same teams: those of single columns lie over X.
+OW_TEAM_KERNEL(ow_sum_repeats) {
+    const ow_tensor &y = args.op.operand[OW_OUTPUT], &x = args.op.operand[OW_INPUT];
+    const int width = args.op.attributes.repeat.width, times = x.cols / y.cols;
+    const bool adds = ow_op_adds(&args.op, OW_OUTPUT);
+    const team own = team_of(args.teams);
+    if (width == 1) {
+        const float sum = team_mean(own, x, 1);
+        if (own.leads())
+            set_value(y, own.row, own.index, sum + (adds ? value_at(y, own.row, own.index) : 0));
+        return;
+    }
+    FOR_TEAM(col, own) {
+        octet sum = own.fetch_if(adds, y, col).widened();
+        OW_NO_UNROLL
+        for (int start = own.start * times; start < own.end * times; start += width) {
+            const octet term = fetch_octet(x, own.row, start + col - own.start, start + width).widened();
+            FOR_OCTET(i) sum[i] += term[i];
+        }
+        own.store(y, col, sum);
+    }
+}

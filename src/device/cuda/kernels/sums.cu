@@ -7,10 +7,11 @@ OW_TEAM_KERNEL(ow_rmsnorm_back) {
     const ow_tensor &x = args.op.operand[OW_NORM_BACK_X], &w = args.op.operand[OW_NORM_BACK_W];
     const auto &norm = args.op.attributes.norm;
     const team own = team_of(args.teams);
-    const float center = norm.centered ? team_mean(own, x, w.cols) : 0;
+    const int size = args.teams.width, origin = norm.group ? 0 : own.start;
+    const float center = norm.centered ? team_mean(own, x, size) : 0;
     const auto load = [&](int col, octet &values, octet &pulled) {
         const fetched_octet first = own.fetch(x, col), second = own.fetch(dy, col);
-        const octet weight = float_octet(w, 0, col - own.start, w.cols);
+        const octet weight = float_octet(w, 0, col - origin, own.end - origin);
         values = centered(own, first.widened(), col, center);
         pulled = second.widened();
         FOR_OCTET(i) {
@@ -29,7 +30,7 @@ OW_TEAM_KERNEL(ow_rmsnorm_back) {
         }
     }
     own.sum(sums);
-    const float inverse_rms = inverse_rms_of(sums[SQUARES], w.cols, norm.epsilon), share = 1 / (float)w.cols;
+    const float inverse_rms = inverse_rms_of(sums[SQUARES], size, norm.epsilon), share = 1 / (float)size;
     const float along = sums[PRODUCTS] * share * inverse_rms, mean_pull = norm.centered ? sums[PULL] * share : 0;
     if (args.extra.data && own.leads()) {
         at(args.extra, own.row, 2 * own.index) = center;

@@ -54,6 +54,7 @@ static void attend(const one_head *h, ow_math_arguments arguments) {
     const float scale = op->attributes.scale;
     const ow_cuda_grid grid = {{ow_ceil_div(h->segment->rows, OW_ROW_WARPS)}, OW_ROW_THREADS};
     const uint64_t square = ow_tensor_bytes(&arguments.scores);
+    arguments.blocks = forward[OW_ATTN_BLOCKS];
     arguments.lse =
         subtensor_cols(subtensor_rows(forward[OW_ATTN_LSE], h->segment->first_row, h->segment->rows), h->head, 1);
     multiply(h, MAKE_SQUARE, arguments.scores, forward[OW_ATTN_Q], forward[OW_ATTN_K], scale);

@@ -41,7 +41,7 @@ static bool continues(const ow_op *const links[LINKS], const ow_op *next) {
     if (link_of(next) <= link_of(last) || next->add ||
         !ow_same_tensor(&next->operand[OW_INPUT], &last->operand[OW_OUTPUT]))
         return false;
-    if (next->kind == OW_OP_ROPE && next->attributes.rope.head_size != last->operand[OW_NORM_W].cols)
+    if (next->kind == OW_OP_ROPE && next->attributes.rope.head_size != ow_norm_group(last))
         return false;
     ow_op rest = *next;
     rest.operand[OW_INPUT] = (ow_tensor){0};
@@ -111,7 +111,7 @@ static ow_chain chain_of(const ow_op *const links[LINKS], uint64_t *bytes) {
         chain.norm.centered = norm->attributes.norm.centered;
         if (map && ow_same_tensor(&chain.norm.y, &map->operand[OW_OUTPUT]))
             chain.norm.y.cols = 0;
-        width = chain.norm.weight.cols;
+        width = ow_norm_group(norm);
         *bytes += ow_tensor_bytes(&chain.norm.y) + ow_tensor_bytes(&chain.norm.weight);
     }
     if (links[CACHE]) {

@@ -166,6 +166,8 @@ static const char *refusal(const ow_cuda *cuda, const ow_op *op) {
         return "cuDNN's attention runs only in bf16";
     if (op->attributes.attention.soft_cap != 0)
         return "cuDNN's attention has no soft cap";
+    if (op->attributes.attention.block)
+        return "cuDNN's attention takes no chosen blocks of keys";
     if (!op->attributes.attention.plain || op->add)
         return "cuDNN's attention takes only whole records: no shared prefixes, and no decoding";
     if (size % 8 != 0 || size > 256)

@@ -22,6 +22,7 @@ typedef struct {
 #define DESCRIBE(name, ...) {#name, __VA_ARGS__},
 static const kernel f32_kernels[] = {OW_FLASH_F32_KERNELS(DESCRIBE)};
 static const kernel bf16_kernels[] = {OW_FLASH_BF16_KERNELS(DESCRIBE)};
+static const kernel sparse_kernels[] = {OW_FLASH_SPARSE_KERNELS(DESCRIBE)};
 
 static bool in_bf16(const ow_op *op) {
     return op->attributes.precision == OW_PRECISION_BF16;
@@ -78,10 +79,12 @@ static size_t lay_out(const ow_op *op, char *workspace, ow_flash_arguments *args
                                  .o = forward[OW_ATTN_O],
                                  .lse = forward[OW_ATTN_LSE],
                                  .head_size = op->attributes.attention.head_size,
-                                 .padded_size = SMALLEST_HEAD,
+                                 .padded_size = op->attributes.attention.block ? OW_FLASH_LARGEST_HEAD : SMALLEST_HEAD,
                                  .window = op->attributes.attention.window,
                                  .scale = op->attributes.scale,
-                                 .soft_cap = op->attributes.attention.soft_cap};
+                                 .soft_cap = op->attributes.attention.soft_cap,
+                                 .kept_blocks = forward[OW_ATTN_BLOCKS],
+                                 .block_size = op->attributes.attention.block};
     while (args->padded_size < args->head_size)
         args->padded_size *= 2;
     size_t used = 0;
@@ -141,7 +144,7 @@ static ow_cuda_cost cost_of_pass(const ow_op *op, const ow_flash_arguments *args
         pairs += own->rows * (args->window ? OW_MIN(keys, args->window) : keys);
         keys_read += args->window ? OW_MIN(own->keys, (int64_t)own->rows + args->window - 1) : own->keys;
     }
-    uint64_t bytes = bytes_of_pass(args, pass);
+    uint64_t bytes = bytes_of_pass(args, pass) + ow_tensor_bytes(&args->kept_blocks);
     for (int i = 0; i < OW_FLASH_INPUTS; i++) {
         const ow_tensor *input = &args->input[i].rows;
         bytes += (uint64_t)(i == OW_FLASH_K || i == OW_FLASH_V ? keys_read : input->rows) *
@@ -185,7 +188,7 @@ static size_t shared_bytes_of(const ow_op *op, const kernel *chosen) {
 }
 
 static void run_pass(ow_cuda *cuda, const ow_op *op, ow_flash_arguments *args, ow_flash_pass pass) {
-    const kernel *chosen = in_bf16(op) ? bf16_kernels : f32_kernels;
+    const kernel *chosen = args->block_size ? sparse_kernels : in_bf16(op) ? bf16_kernels : f32_kernels;
     while (chosen->pass != pass || chosen->padded_size != args->padded_size)
         chosen++;
     const int32_t residents = OW_FLASH_WARPS * OW_FLASH_SLAB * chosen->slabs;
@@ -253,6 +256,8 @@ static const char *refusal(const ow_cuda *cuda, const ow_op *op) {
     (void)cuda;
     if (op->attributes.attention.head_size > OW_FLASH_LARGEST_HEAD)
         return "its head sizes end at 256";
+    if (op->attributes.attention.block && !in_bf16(op))
+        return "it takes chosen blocks of keys only in bf16";
     return op->attributes.scale > 0 && op->attributes.attention.soft_cap >= 0 ? NULL
                                                                               : "it needs a positive scale for scores";
 }

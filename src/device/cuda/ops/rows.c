@@ -125,6 +125,19 @@ static void run_columns(ow_cuda *cuda, const ow_op *op, void *workspace) {
 
 const ow_cuda_operation ow_cuda_columns = {run_columns};
 
+static void run_repeat(ow_cuda *cuda, const ow_op *op, void *workspace) {
+    (void)workspace;
+    const ow_tensor *y = &op->operand[OW_OUTPUT], *x = &op->operand[OW_INPUT];
+    const bool inverse = op->attributes.repeat.inverse;
+    const int32_t width = op->attributes.repeat.width;
+    const ow_teams teams = width > 1 ? ow_teams_of(y, width)
+                           : inverse ? ow_teams_of(x, x->cols / y->cols)
+                                     : ow_teams_of(y, y->cols / x->cols);
+    launch_teams(cuda, inverse ? "ow_sum_repeats" : "ow_repeat", teams, (ow_row_arguments){*op}, ow_op_bytes(op));
+}
+
+const ow_cuda_operation ow_cuda_repeat = {run_repeat};
+
 // ---- Sums ----
 
 // The operation's `output` = `terms` summed down their rows, in parts and then across those; see ow_sum_down.
@@ -133,7 +146,7 @@ static void sum_down(ow_cuda *cuda, const ow_op *op, int output, ow_row_argument
     const ow_tensor result = op->operand[output], *summed = &terms.op.operand[1], *factors = &terms.op.operand[2];
     const ow_tensor parts = ow_dense_tensor(workspace, OW_F32, ow_sum_parts(summed->rows), summed->cols);
     terms.op.operand[0] = parts;
-    launch_teams(cuda, "ow_sum_down", ow_teams_of(&parts, factors->cols ? result.cols : 0), terms,
+    launch_teams(cuda, "ow_sum_down", ow_teams_of(&parts, factors->cols ? ow_norm_group(op) : 0), terms,
                  ow_tensor_bytes(&parts) + ow_tensor_bytes(summed) + ow_tensor_bytes(factors));
     ow_teams across = ow_teams_of(&result, OW_OCTET);
     across.size_bits = size_bits_for((int64_t)parts.rows * (parts.cols / result.cols) / PER_THREAD);
@@ -167,10 +180,11 @@ static void run_rmsnorm_back(ow_cuda *cuda, const ow_op *op, void *workspace) {
     const ow_tensor *x = &op->operand[OW_NORM_BACK_X], *w = &op->operand[OW_NORM_BACK_W];
     const bool has_dw = op->operand[OW_NORM_BACK_DW].cols > 0;
     char *after_w = (char *)workspace + ow_dense_bytes(OW_F32, 1, w->cols);
-    const ow_tensor moments = ow_dense_tensor(has_dw ? after_w : NULL, OW_F32, x->rows, 2L * (x->cols / w->cols));
+    const ow_tensor moments =
+        ow_dense_tensor(has_dw ? after_w : NULL, OW_F32, x->rows, 2L * (x->cols / ow_norm_group(op)));
     ow_row_arguments arguments = {*op, .extra = moments};
     arguments.op.operand[OW_NORM_BACK_W] = ow_as_plain_floats(cuda, *w, workspace);
-    launch_teams(cuda, "ow_rmsnorm_back", ow_teams_of(x, w->cols), arguments, ow_op_bytes(op));
+    launch_teams(cuda, "ow_rmsnorm_back", ow_teams_of(x, ow_norm_group(op)), arguments, ow_op_bytes(op));
     if (has_dw)
         sum_down(cuda, op, OW_NORM_BACK_DW,
                  (ow_row_arguments){{.operand = {[1] = op->operand[OW_NORM_BACK_DY], *x}}, .extra = moments},
@@ -180,10 +194,10 @@ static void run_rmsnorm_back(ow_cuda *cuda, const ow_op *op, void *workspace) {
 static size_t rmsnorm_back_bytes(ow_cuda *cuda, const ow_op *op, const ow_pack_bounds *bounds) {
     (void)cuda, (void)bounds;
     const ow_tensor *x = &op->operand[OW_NORM_BACK_X];
-    const int32_t size = op->operand[OW_NORM_BACK_W].cols;
-    const size_t for_dw =
-        ow_dense_bytes(OW_F32, x->rows, 2L * (x->cols / size)) + ow_dense_bytes(OW_F32, OW_SUM_PARTS, x->cols);
-    return ow_dense_bytes(OW_F32, 1, size) + (op->operand[OW_NORM_BACK_DW].cols ? for_dw : 0);
+    const size_t for_dw = ow_dense_bytes(OW_F32, x->rows, 2L * (x->cols / ow_norm_group(op))) +
+                          ow_dense_bytes(OW_F32, OW_SUM_PARTS, x->cols);
+    return ow_dense_bytes(OW_F32, 1, op->operand[OW_NORM_BACK_W].cols) +
+           (op->operand[OW_NORM_BACK_DW].cols ? for_dw : 0);
 }
 
 const ow_cuda_operation ow_cuda_rmsnorm_back = {run_rmsnorm_back, rmsnorm_back_bytes};
