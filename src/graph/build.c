@@ -118,9 +118,12 @@ static ow_id sum(ow_graph *graph, float scale, ow_id x, ow_id factors, ow_id bia
         (ow_node){OW_OP_SCALE_ROWS, .attributes = {.scale = scale}, .operand = {0, x, factors, bias, residual}});
 }
 
+ow_id ow_add_bias(ow_graph *graph, const char *module, ow_id x) {
+    return sum(graph, 1, x, 0, ow_vector(graph, ow_within(graph, module, "bias"), ow_cols_of(graph, x)), 0);
+}
+
 ow_id ow_layernorm(ow_graph *graph, const char *module, ow_id x, float epsilon) {
-    ow_id normed = ow_rmsnorm(graph, module, x, (ow_norm_shape){epsilon, .centered = true});
-    return sum(graph, 1, normed, 0, ow_vector(graph, ow_within(graph, module, "bias"), ow_cols_of(graph, x)), 0);
+    return ow_add_bias(graph, module, ow_rmsnorm(graph, module, x, (ow_norm_shape){epsilon, .centered = true}));
 }
 
 ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape shape) {
@@ -159,6 +162,12 @@ ow_id ow_standardize(ow_graph *graph, ow_id x, const char *shifts, const char *f
     x = sum(graph, -1, sum(graph, -1, x, 0, 0, 0), 0, ow_vector(graph, shifts, cols), 0);
     const ow_id taps = weight(graph, factors, (ow_value){.rows = cols, .cols = 1, .fixed = true});
     return emit(graph, x, cols, (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, taps}});
+}
+
+ow_id ow_product(ow_graph *graph, ow_id x, ow_id other) {
+    const ow_attributes unclamped = {.glu = {OW_CLAMP, .low = -INFINITY, .high = INFINITY}};
+    return emit(graph, x, ow_cols_of(graph, x),
+                (ow_node){OW_OP_GLU, .attributes = unclamped, .operand = {0, x, other}});
 }
 
 ow_id ow_add(ow_graph *graph, ow_id x, ow_id other, float scale) {
@@ -223,7 +232,21 @@ ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, fl
     return ow_graph_add_node(graph, (ow_node){OW_OP_ROPE_TABLE, .attributes = attributes, .operand = {table, known}});
 }
 
+ow_id ow_growing_rope_table(ow_graph *graph, ow_id table, float growth, int32_t period) {
+    for (size_t i = 0; table && i < graph->node_count; i++) {
+        ow_node node = graph->nodes[i];
+        if (node.operand[OW_ROPE_TABLE_TABLE] != table)
+            continue;
+        node.attributes.rope_table.growth = growth;
+        node.attributes.rope_table.growth_period = period;
+        return emit(graph, table, ow_cols_of(graph, table), node);
+    }
+    return 0;
+}
+
 ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size) {
+    if (!table)
+        return x;
     return emit(graph, x, ow_cols_of(graph, x),
                 (ow_node){OW_OP_ROPE, .attributes = {.rope = {head_size}}, .operand = {0, x, table}});
 }

@@ -57,8 +57,12 @@ ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up);
 ow_id ow_clamp(ow_graph *graph, ow_id x);
 // (x - shifts) * factors, column by column. Both are vectors, by their whole names.
 ow_id ow_standardize(ow_graph *graph, ow_id x, const char *shifts, const char *factors);
+// Element by element.
+ow_id ow_product(ow_graph *graph, ow_id x, ow_id other);
 // scale * (x + other); `other` may be 0.
 ow_id ow_add(ow_graph *graph, ow_id x, ow_id other, float scale);
+// Adds the module's bias to each row.
+ow_id ow_add_bias(ow_graph *graph, const char *module, ow_id x);
 // `factors` is an activation of one column, or a fixed number.
 ow_id ow_times(ow_graph *graph, ow_id x, ow_id factors);
 // So many columns of x, from `first`.
@@ -77,6 +81,9 @@ ow_id ow_side_by_side(ow_graph *graph, const ow_id *parts, int count);
 
 // `frequencies` must last as long as the graph. If `long_after` is not 0, `count` more follow, for longer records.
 ow_id ow_rope_table(ow_graph *graph, const float *frequencies, int32_t count, float scale, int32_t long_after);
+// Another table like `table`, whose rotations grow longer with the position: see rope_table.growth.
+ow_id ow_growing_rope_table(ow_graph *graph, ow_id table, float growth, int32_t period);
+// With a `table` of 0 it returns x.
 ow_id ow_rope(ow_graph *graph, ow_id x, ow_id table, int32_t head_size);
 
 // The blocks of keys that each row attends to. Zeros for all keys.

@@ -15,6 +15,7 @@ typedef void ow_family(ow_config *config, ow_graph *graph);
 ow_family ow_llama, ow_mistral, ow_qwen2, ow_qwen3, ow_qwen3_moe, ow_qwen3_5, ow_qwen3_5_moe;
 ow_family ow_gemma2, ow_gemma3, ow_gemma4, ow_gemma4_unified, ow_phi3, ow_gpt2, ow_gpt_oss;
 ow_family ow_deepseek_v3, ow_glm4_moe, ow_qwen4, ow_qwen4_moe;
+ow_family ow_smollm3, ow_granite, ow_ministral3, ow_lfm2;
 ow_family ow_qwen_image, ow_flux2;
 
 // ---- Reading a config (family.c and rope.c) ----
@@ -29,6 +30,8 @@ typedef struct {
 ow_id ow_configured_rope(ow_config *config, ow_graph *graph, ow_rope_request request);
 // What DeepSeek's YaRN also multiplies all of a score by, and not only its rotated part.
 float ow_rope_score_factor(ow_config *config);
+// Llama 4's and Ministral 3's temperature: `rotations`, lengthened for queries at far positions.
+ow_id ow_configured_query_rope(ow_config *config, ow_graph *graph, ow_id rotations);
 // Whether layer_types gives the layer the type `other`, not "full_attention". Without that key it is `usually`.
 bool ow_layer_is(ow_config *config, int32_t layer, const char *other, bool usually);
 // A layer's sliding window, or 0.
@@ -49,7 +52,8 @@ typedef struct {
     ow_activation activation;
     bool qkv_bias, output_bias, mlp_bias, normed_heads;
     float score_scale, score_cap, logit_cap;
-    const char *layer; // the current block's module
+    ow_id query_rotations; // not 0: queries take this table in place of the keys'
+    const char *layer;     // the current block's module
 } ow_transformer;
 
 // Reads what all such configs have. Without a head_dim, heads share out the hidden size.
@@ -68,7 +72,7 @@ ow_id ow_project(const ow_transformer *t, const char *part, ow_id x, ow_linear_s
 
 // Norms each head if the family does, and rotates it. `norm` is that norm's part.
 ow_id ow_position_heads(const ow_transformer *t, const char *norm, ow_id x, ow_id rotations);
-// From the projections of x to the output's, to which `residual` is added. `sinks` and `residual` may be 0.
+// From the projections of x to the output's, to which `residual` is added. It, `rotations` and `sinks` may be 0.
 ow_id ow_self_attention(const ow_transformer *t, ow_id x, ow_id rotations, int32_t window, ow_id sinks, ow_id residual);
 ow_id ow_gated_mlp(const ow_transformer *t, const char *part, ow_id x, int32_t width, ow_id residual);
 

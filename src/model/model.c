@@ -39,6 +39,10 @@ static const family families[] = {
     {"glm4_moe", ow_glm4_moe, next_layer},
     {"qwen4", ow_qwen4, "mtp."},
     {"qwen4_moe", ow_qwen4_moe, "mtp."},
+    {"smollm3", ow_smollm3},
+    {"granite", ow_granite},
+    {"ministral3", ow_ministral3},
+    {"lfm2", ow_lfm2},
 };
 
 // Models that also see or hear, and the family of their text model; NULL where its own config names that.
@@ -255,7 +259,7 @@ bool ow_model_may_be_text_part(const ow_model *model) {
     const json_t *stored_as = ow_config_get(model->text_config, "quantization_config");
     const char *method = json_string_value(json_object_get(stored_as, "quant_method"));
     for (size_t i = 0; method && strcmp(method, "gguf") == 0 && i < OW_COUNT(multimodal); i++)
-        if (strcmp(model->family, multimodal[i].model_type) == 0)
+        if (strcmp(model->family, multimodal[i].model_type) == 0 || strcmp(model->family, "ministral3") == 0)
             return true;
     return false;
 }

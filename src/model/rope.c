@@ -173,3 +173,14 @@ float ow_rope_score_factor(ow_config *config) {
         ow_config_refuse(config, "the rope's mscale_all_dim is out of range");
     return (float)pow(fmin(factor, 1e3), 2);
 }
+
+ow_id ow_configured_query_rope(ow_config *config, ow_graph *graph, ow_id rotations) {
+    const rope r = find_settings(config, NULL);
+    const double growth = number(&r, "llama_4_scaling_beta", 0);
+    const double period = number(&r, "original_max_position_embeddings", original_context(&r));
+    if (growth > 1e3 || period < 1)
+        ow_config_refuse(config, "llama_4_scaling_beta or original_max_position_embeddings is out of range");
+    if (growth == 0 || config->status != OW_OK)
+        return rotations;
+    return ow_growing_rope_table(graph, rotations, (float)growth, (int32_t)fmin(period, INT32_MAX));
+}

@@ -68,7 +68,7 @@ ow_id ow_self_attention(const ow_transformer *t, ow_id x, ow_id rotations, int32
     ow_id q = ow_project(t, "self_attn.q_proj", x, queries);
     ow_id k = ow_project(t, "self_attn.k_proj", x, keys);
     ow_id v = ow_project(t, "self_attn.v_proj", x, keys);
-    q = ow_position_heads(t, "self_attn.q_norm", q, rotations);
+    q = ow_position_heads(t, "self_attn.q_norm", q, t->query_rotations ? t->query_rotations : rotations);
     k = ow_position_heads(t, "self_attn.k_norm", k, rotations);
     ow_id mixed =
         ow_attend(t->graph, q, k, v, (ow_attention_shape){t->head_size, t->score_scale, window, t->score_cap, sinks});

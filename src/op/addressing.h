@@ -3,6 +3,8 @@
 
 #include "op/op.h"
 
+#include <math.h>
+
 // The table's row for each of the pack's rows, in OW_OP_EMBED and its backward.
 OW_EVERYWHERE const int32_t *ow_embedded_rows(const ow_op *op, const ow_pack *pack) {
     return op->attributes.embed.by_position ? pack->positions : pack->tokens;
@@ -39,6 +41,14 @@ OW_EVERYWHERE int32_t ow_frequencies_row(const ow_op *op, const ow_pack *pack, i
         return 0;
     const ow_segment *segment = ow_segment_of_row(pack, row);
     return segment->first_position + segment->keys + segment->rest > op->attributes.rope_table.long_after;
+}
+
+// The length of the rotations that OW_OP_ROPE_TABLE makes for one of the pack's rows.
+OW_EVERYWHERE float ow_rope_table_scale(const ow_op *op, const ow_pack *pack, int64_t row) {
+    if (op->attributes.rope_table.growth_period == 0)
+        return op->attributes.scale;
+    const int32_t periods = pack->positions[row] / op->attributes.rope_table.growth_period;
+    return op->attributes.scale * (1 + op->attributes.rope_table.growth * logf(1 + (float)periods));
 }
 
 // The row that ORDER names for an expert's n-th, in OW_OP_DISPATCH and OW_OP_COMBINE.

@@ -99,6 +99,8 @@ typedef struct {
         } norm;
         struct {
             int32_t long_after;
+            int32_t growth_period; // not 0: scale is times 1 + growth * log(1 + floor(position / growth_period))
+            float growth;
         } rope_table;
         struct {
             int32_t head_size;

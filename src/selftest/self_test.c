@@ -286,7 +286,7 @@ static int64_t options_of(const ow_graph *graph, const ow_node *node) {
         return 4L * attributes->decodes + 2L * adapts + (adapts && w->rows < w->cols);
     }
     case OW_OP_ROPE_TABLE:
-        return graph->values[node->operand[OW_ROPE_TABLE_FREQUENCIES]].rows;
+        return graph->values[node->operand[OW_ROPE_TABLE_FREQUENCIES]].rows + 2L * (attributes->rope_table.growth != 0);
     case OW_OP_ROPE:
         return attributes->rope.neighbours;
     case OW_OP_DROPOUT:

@@ -106,8 +106,10 @@ static ow_scaling fit_part(ow_dtype dtype, const float *values) {
 static void write_scaled(ow_dtype dtype, const float *numbers, int parts, int at, bool offsets, uint8_t *block) {
     const range limits = range_of(offsets ? ow_offset_multiplier_field(dtype, 0) : ow_multiplier_field(dtype, 0));
     const float common = extreme_of(numbers, parts) / (float)(limits.least < 0 ? limits.least : limits.most);
-    ow_row_from_f32(OW_F16, &common, 1, block + at);
-    const float stored = ow_f16_at(block, at);
+    const ow_dtype scale_dtype = ow_has_bf16_scale(dtype) ? OW_BF16 : OW_F16;
+    float stored;
+    ow_row_from_f32(scale_dtype, &common, 1, block + at);
+    ow_row_to_f32(scale_dtype, block + at, 1, 0, 1, &stored);
     for (unsigned part = 0; part < (unsigned)parts; part++)
         write_field(block, offsets ? ow_offset_multiplier_field(dtype, part) : ow_multiplier_field(dtype, part),
                     nearest_within(limits, ratio(numbers[part], stored)));

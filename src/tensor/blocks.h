@@ -31,6 +31,7 @@ OW_FOLDED ow_block_shape ow_shape_of_block(ow_dtype dtype) {
     case OW_Q4_1:
         return ow_make_block_shape(32, 20, 32, 0, 2);
     case OW_Q5_0:
+    case OW_Q5_BF16:
         return ow_make_block_shape(32, 22, 32, 0, 0);
     case OW_Q5_1:
         return ow_make_block_shape(32, 24, 32, 0, 2);
@@ -50,7 +51,7 @@ OW_FOLDED ow_block_shape ow_shape_of_block(ow_dtype dtype) {
         return ow_make_block_shape(256, 136, 32, 0, 0);
     case OW_MXFP4:
         return ow_make_block_shape(32, 17, 32, 0, 0);
-    default: // Q4_0 and IQ4_NL
+    default: // Q4_0, Q4_BF16 and IQ4_NL
         return ow_make_block_shape(32, 18, 32, 0, 0);
     }
 }
@@ -94,10 +95,12 @@ OW_FOLDED ow_bit_field ow_constant_field(int value) {
 OW_FOLDED ow_bit_field ow_code_field(ow_dtype dtype, unsigned i) {
     switch (dtype) {
     case OW_Q4_0:
+    case OW_Q4_BF16:
         return ow_make_field(ow_bits_in_table(2, 4, 16, i), 8);
     case OW_Q4_1:
         return ow_make_field(ow_bits_in_table(4, 4, 16, i), 0);
     case OW_Q5_0:
+    case OW_Q5_BF16:
         return ow_make_split_field(ow_bits_in_table(6, 4, 16, i), ow_bits_in_table(2, 1, 1, i), 16);
     case OW_Q5_1:
         return ow_make_split_field(ow_bits_in_table(8, 4, 16, i), ow_bits_in_table(4, 1, 1, i), 0);
@@ -173,11 +176,22 @@ OW_FOLDED float ow_f16_at(const uint8_t *block, int at) {
     return ow_f16_to_f32((uint16_t)(block[at] | block[at + 1] << 8));
 }
 
+OW_FOLDED bool ow_has_bf16_scale(ow_dtype dtype) {
+    return dtype == OW_Q4_BF16 || dtype == OW_Q5_BF16;
+}
+
+// The fifth bits of its codes lie side by side.
+OW_FOLDED bool ow_has_fifth_bits(ow_dtype dtype) {
+    return dtype == OW_Q5_0 || dtype == OW_Q5_1 || dtype == OW_Q5_BF16;
+}
+
 OW_FOLDED ow_scaling ow_block_scaling(ow_dtype dtype, const uint8_t *block) {
     const ow_block_shape shape = ow_shape_of_block(dtype);
     ow_scaling scaling = {0, shape.offset_at ? ow_f16_at(block, shape.offset_at) : 0};
     if (dtype == OW_MXFP4) // 2^(byte - 128), of which the two least are subnormal
         scaling.scale = ow_f32_from_bits(block[0] < 2 ? 0x200000U << block[0] : (block[0] - 1U) << 23);
+    else if (ow_has_bf16_scale(dtype))
+        scaling.scale = ow_bf16_to_f32((uint16_t)(block[0] | block[1] << 8));
     else
         scaling.scale = ow_f16_at(block, shape.scale_at);
     return scaling;

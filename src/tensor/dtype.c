@@ -45,9 +45,9 @@ static uint16_t f32_to_f16(float value) {
 }
 
 const char *ow_dtype_name(ow_dtype dtype) {
-    static const char *const names[OW_DTYPE_COUNT] = {"f32",  "f16",  "bf16",   "int8",   "fp8",  "nf4",  "q4_0",
-                                                      "q4_1", "q5_0", "q5_1",   "q8_0",   "q2_k", "q3_k", "q4_k",
-                                                      "q5_k", "q6_k", "iq4_nl", "iq4_xs", "mxfp4"};
+    static const char *const names[OW_DTYPE_COUNT] = {
+        "f32",  "f16",  "bf16", "int8", "fp8",  "nf4",    "q4_0",   "q4_1",  "q5_0",    "q5_1",   "q8_0",
+        "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs", "mxfp4", "q4_bf16", "q5_bf16"};
     return names[dtype];
 }
 

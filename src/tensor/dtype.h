@@ -32,9 +32,12 @@ typedef enum {
     OW_IQ4_NL,
     OW_IQ4_XS,
     OW_MXFP4,
+    // Q4_0 and Q5_0 with a scale in bf16. No file holds these: they keep checkpoints with such scales exact.
+    OW_Q4_BF16,
+    OW_Q5_BF16,
 } ow_dtype;
 
-enum { OW_DTYPE_COUNT = OW_MXFP4 + 1, OW_GROUP = 64 };
+enum { OW_DTYPE_COUNT = OW_Q5_BF16 + 1, OW_GROUP = 64 };
 
 // For small functions that must be inlined, so that a constant dtype leaves only its own case.
 #define OW_FOLDED OW_EVERYWHERE __attribute__((always_inline))

@@ -169,7 +169,7 @@ static void products_are_those_of_each_expert(void **state) {
 // A row is one large block and a part of the next.
 static void products_read_every_dtype(void **state) {
     (void)state;
-    for (ow_dtype dtype = OW_F16; dtype <= OW_MXFP4; dtype++)
+    for (ow_dtype dtype = OW_F16; dtype <= OW_Q5_BF16; dtype++)
         check_products((products){OW_PRECISION_BF16, dtype, OW_BF16, OW_CELL_ROWS + 44, 9, few_rows, dtype % 2 * 4UL});
 }
 

@@ -44,7 +44,7 @@ static void decoding_reads_every_dtype(void **state) {
     (void)state;
     static const op_shape shapes[] = {{.rows = 2, .cols = 1280, .outputs = 17},
                                       {.rows = 9, .cols = 300, .outputs = 35, .rank = 3}};
-    for (ow_dtype dtype = 0; dtype <= OW_MXFP4; dtype++)
+    for (ow_dtype dtype = 0; dtype <= OW_Q5_BF16; dtype++)
         for (ow_precision precision = OW_PRECISION_F32; precision <= op_unscaled_precision(device); precision++)
             for (size_t i = 0; i < OW_COUNT(shapes); i++)
                 check_layer(shapes[i], dtype, (ow_attributes){-0.7F, precision, precision == OW_PRECISION_BF16, true});

@@ -51,7 +51,7 @@ static void every_code_keeps_its_value(void **state) {
     (void)state;
     static uint8_t row[2 * COLS];
     static float expected[COLS], actual[COLS];
-    for (ow_dtype dtype = OW_F16; dtype <= OW_MXFP4; dtype++) {
+    for (ow_dtype dtype = OW_F16; dtype <= OW_Q5_BF16; dtype++) {
         fill_row(dtype, row);
         ow_row_to_f32(dtype, row, COLS, 0, COLS, expected);
         for (size_t isa = 0; ow_cpu_isa_at(isa); isa++) {

@@ -136,6 +136,20 @@ QWEN4_EXPERTS = {
     "indexer_compress_ratio": 2,
     "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 0.5},
 }
+SHORT_CONVOLUTIONS = {
+    "num_hidden_layers": 3,
+    "layer_types": ["conv", "full_attention", "conv"],
+    "hidden_size": 16,
+    "block_multiple_of": 4,
+}
+GRANITE = {"embedding_multiplier": 3.0, "logits_scaling": 1.5, "residual_multiplier": 0.6, "attention_multiplier": 0.2}
+QUERY_TEMPERATURE = YARN | {
+    "original_max_position_embeddings": 16,  # records and answers are several times as long
+    "factor": 16.0,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+    "llama_4_scaling_beta": 0.3,
+}
 TABLES = {"modules_to_save": ["embed_tokens", "lm_head"]}
 
 # name: model_type, how its weights are stored, what its config changes, what its adapter's config changes
@@ -166,6 +180,10 @@ CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
     "gemma4_moe": ("gemma4_text", torch.float32, GEMMA4 | GEMMA4_EXPERTS, {}),
     "phi3": ("phi3", torch.bfloat16, LONGROPE, {}),
     "gpt2": ("gpt2", torch.float32, {"n_inner": 28, "scale_attn_by_inverse_layer_idx": True}, {}),
+    "smollm3": ("smollm3", torch.bfloat16, {"num_hidden_layers": 4, "hidden_size": 12, "intermediate_size": 8}, {}),
+    "granite": ("granite", torch.bfloat16, GRANITE, {"target_modules": ["o_proj", "k_proj", "down_proj", "lm_head"]}),
+    "ministral3": ("ministral3", torch.bfloat16, {"rope_parameters": QUERY_TEMPERATURE}, {}),
+    "lfm2": ("lfm2", torch.bfloat16, SHORT_CONVOLUTIONS, {}),
     "gpt_oss": ("gpt_oss", torch.float32, {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 19}, {}),
     "gpt_oss_lora_on_experts": (
         "gpt_oss",

@@ -32,7 +32,7 @@ static void convert(op_case *c, ow_tensor *matrix, ow_dtype dtype) {
 }
 
 void check_block_cases(const op_subject *subjects, size_t subject_count) {
-    for (ow_dtype dtype = OW_Q4_0; dtype <= OW_MXFP4; dtype++) {
+    for (ow_dtype dtype = OW_Q4_0; dtype <= OW_Q5_BF16; dtype++) {
         for (size_t i = 0; i < OW_COUNT(readers); i++) {
             op_case c = {.shape = readers[i].shape, .variant = (int)dtype, .op = {.kind = readers[i].kind}};
             snprintf(c.name, sizeof c.name, "%s in %s", ow_op_signature_of(c.op.kind)->name, ow_dtype_name(dtype));

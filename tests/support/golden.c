@@ -120,7 +120,7 @@ static void check_metrics(const golden *g, const json_t *updates, const char *ou
     const json_t *first = json_array_get(lines, 0);
     if (strstr(g->variant, "no-share-prefix"))
         assert_true(test_number(first, "computed_tokens") == test_number(first, "tokens"));
-    else if (!strstr(g->folder, "qwen3_5") && !strstr(g->folder, "qwen4") &&
+    else if (!strstr(g->folder, "qwen3_5") && !strstr(g->folder, "qwen4") && !strstr(g->folder, "lfm2") &&
              !strstr(g->folder, "phi3") && // these cannot share
              test_number(first, "packs") == 1 && test_number(first, "records") > 2)
         assert_true(test_number(first, "computed_tokens") < test_number(first, "tokens"));

@@ -110,7 +110,10 @@ static void rope_table(op_case *c, int32_t rows, int32_t cols) {
     (void)cols;
     const int32_t count = c->shape.frequencies;
     c->op.attributes.scale = coin(c) ? 1 : 1.2F;
-    output(c, OW_ROPE_TABLE_TABLE, rows, 2 * count, 2 * f32_step);
+    const bool grows = variant_bit(c, 2);
+    c->op.attributes.rope_table.growth_period = grows ? 7 : 0;
+    c->op.attributes.rope_table.growth = 0.1F;
+    output(c, OW_ROPE_TABLE_TABLE, rows, 2 * count, (grows ? 4 : 2) * f32_step); // it is up to twice as long
     input(c, OW_ROPE_TABLE_FREQUENCIES, 1 + variant_bit(c, 1), count, 1);
     c->op.attributes.rope_table.long_after = rows ? c->pack.segments[0].first_position + c->pack.segments[0].keys : 0;
     for (int32_t i = 0; i < count; i++)

@@ -84,8 +84,8 @@ void ow_ref_rope_table(const ow_op *op, ow_ref_scratch *scratch) {
         for (int32_t i = 0; i < frequencies->cols; i++) {
             // Rounded to f32 on purpose: models were trained with that rounding, which is large at far positions.
             double angle = (float)op->pack->positions[t] * (float)ow_ref_get(frequencies, row, i);
-            ow_ref_set(table, t, i, op->attributes.scale * cos(angle));
-            ow_ref_set(table, t, frequencies->cols + i, op->attributes.scale * sin(angle));
+            ow_ref_set(table, t, i, ow_rope_table_scale(op, op->pack, t) * cos(angle));
+            ow_ref_set(table, t, frequencies->cols + i, ow_rope_table_scale(op, op->pack, t) * sin(angle));
         }
     }
 }

@@ -27,6 +27,12 @@ static const ow_gguf_architecture architectures[] = {
     {"phi3", "phi3", "Phi3ForCausalLM", OW_GGUF_ROPE | OW_GGUF_LONGROPE | OW_GGUF_WHOLE_WIDTH, OW_SILU},
     {"gpt-oss", "gpt_oss", "GptOssForCausalLM",
      OW_GGUF_ROPE | OW_GGUF_POST_NORM | OW_GGUF_BIASES | OW_GGUF_EXPERTS | OW_GGUF_GPT_OSS, OW_CLAMPED_SILU, 2},
+    {"smollm3", "smollm3", "SmolLM3ForCausalLM", OW_GGUF_ROPE | OW_GGUF_NEIGHBOURS_ROTATE | OW_GGUF_SKIPS_ROPE,
+     OW_SILU},
+    {"granite", "granite", "GraniteForCausalLM", LLAMA | OW_GGUF_MULTIPLIERS, OW_SILU},
+    {"mistral3", "ministral3", "Ministral3ForCausalLM", (LLAMA & ~OW_GGUF_BIASES) | OW_GGUF_TEMPERATURE, OW_SILU},
+    {"lfm2", "lfm2", "Lfm2ForCausalLM", OW_GGUF_ROPE | OW_GGUF_SHORT_CONV | OW_GGUF_WHOLE_WIDTH, OW_SILU,
+     .fixed = "{\"block_auto_adjust_ff_dim\": false}"},
     {"gpt2", "gpt2", "GPT2LMHeadModel", OW_GGUF_GPT2 | OW_GGUF_BIASES, OW_GELU_TANH,
      .fixed = "{\"attn_pdrop\": 0.0, \"embd_pdrop\": 0.0, \"resid_pdrop\": 0.0}"},
 };

@@ -30,6 +30,8 @@ static void copy_table(reader *in) {
             continue;
         if (json_is_array(value) && in->architecture->traits & OW_GGUF_GEMMA4)
             value = json_array_get(value, 0);
+        if (json_is_array(value) && in->architecture->traits & OW_GGUF_SHORT_CONV && strcmp(s->key, KV_HEADS) == 0)
+            continue; // see read_convolving_layers
         if (value ? !json_is_number(value) : s->needed)
             ow_config_refuse(&in->problems, "%s.%s must be one number", in->architecture->name, s->key);
         else if (value && (json_number_value(value) != 0 || s->needed))
@@ -88,6 +90,26 @@ static void read_layer_kinds(reader *in, int32_t layers) {
     set(in, "layer_types", types);
 }
 
+static void read_convolving_layers(reader *in, int32_t layers) {
+    const json_t *listed = json_object_get(in->problems.root, KV_HEADS);
+    json_t *types = json_array();
+    for (size_t i = 0; i < (size_t)layers; i++) {
+        const json_t *kv_heads = json_array_get(listed, i);
+        const bool convolves = json_is_array(listed) && !is_set(kv_heads);
+        json_array_append_new(types, json_string(convolves ? "conv" : "full_attention"));
+        if (is_set(kv_heads))
+            set(in, "num_key_value_heads", json_deep_copy(kv_heads));
+    }
+    set(in, "layer_types", types);
+}
+
+static void read_multipliers(reader *in, int32_t head_size) {
+    if (!json_object_get(in->config, "attention_multiplier"))
+        set(in, "attention_multiplier", json_real(1 / sqrt(head_size)));
+    if (json_is_false(json_object_get(in->problems.root, "rope.scaling.finetuned"))) // llama.cpp's switch for the rope
+        ow_config_refuse(&in->problems, "%s without a rope is not supported", in->architecture->name);
+}
+
 // What llama.cpp works out for itself, and the families would guess otherwise.
 static void read_implied(reader *in, int64_t vocabulary) {
     const ow_gguf_architecture *architecture = in->architecture;
@@ -106,7 +128,13 @@ static void read_implied(reader *in, int64_t vocabulary) {
         read_layer_kinds(in, OW_MAX(layers, 0));
     if (json_object_get(in->config, "sliding_window") && ow_starts_with(architecture->name, "qwen"))
         json_object_update_new(in->config, json_pack("{sb si}", "use_sliding_window", true, "max_window_layers", 0));
-    if (strcmp(architecture->model_type, "llama") == 0) {
+    if (json_object_get(in->config, "sliding_window") && architecture->traits & OW_GGUF_SKIPS_ROPE)
+        set(in, "use_sliding_window", json_true());
+    if (architecture->traits & OW_GGUF_SHORT_CONV)
+        read_convolving_layers(in, OW_MAX(layers, 0));
+    if (architecture->traits & OW_GGUF_MULTIPLIERS)
+        read_multipliers(in, head_size);
+    if (strcmp(architecture->model_type, "llama") == 0 || architecture->traits & OW_GGUF_MULTIPLIERS) {
         set(in, "attention_bias", json_boolean(has_tensor(in, "blk.0.attn_q.bias")));
         set(in, "mlp_bias", json_boolean(has_tensor(in, "blk.0.ffn_up.bias")));
     }

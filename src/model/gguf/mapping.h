@@ -27,6 +27,10 @@ typedef enum {
     OW_GGUF_BIASES = 1 << 17,
     OW_GGUF_WHOLE_WIDTH = 1 << 18, // its loader takes the heads together to be as wide as the model
     OW_GGUF_GEMMA2 = 1 << 19,      // capped scores, and no head of its own
+    OW_GGUF_SHORT_CONV = 1 << 20,  // layers without key-value heads are gated convolutions
+    OW_GGUF_MULTIPLIERS = 1 << 21, // of embeddings, scores, residuals and logits
+    OW_GGUF_SKIPS_ROPE = 1 << 22,  // in every fourth layer
+    OW_GGUF_TEMPERATURE = 1 << 23, // queries grow with their position
 } ow_gguf_trait;
 
 typedef struct {
@@ -63,6 +67,8 @@ typedef struct {
     int32_t taps, key_heads, key_size, value_heads, value_size; // of recurrent layers
     int32_t shared_layers, per_layer_width;
     float epsilon, score_scale, score_cap, logit_cap;
+    float embedding_scale, residual_scale, logit_divisor;
+    const ow_node *growing_rope;      // that makes the queries' table, if they have one of their own
     bool other_activation, raw_gates; // which llama.cpp cannot be told
 } ow_gguf_outline;
 

@@ -31,13 +31,20 @@ static void measure_node(ow_gguf_outline *outline, ow_gguf_layer *layer, const o
         break;
     case OW_OP_ROPE:
         layer->rope = maker_of(graph, node->operand[OW_ROPE_TABLE]);
+        if (layer->rope && layer->rope->kind == OW_OP_ROPE_TABLE && layer->rope->attributes.rope_table.growth_period)
+            outline->growing_rope = layer->rope;
+        break;
+    case OW_OP_SCALE_ROWS:
+        if (!node->operand[OW_SCALE_RESIDUAL])
+            outline->residual_scale = attributes->scale;
         break;
     case OW_OP_RMSNORM:
         outline->epsilon = attributes->norm.epsilon;
         break;
     case OW_OP_GLU:
-        outline->other_activation |=
-            attributes->glu.activation != OW_SIGMOID && attributes->glu.activation != outline->architecture->activation;
+        outline->other_activation |= attributes->glu.activation != OW_SIGMOID &&
+                                     attributes->glu.activation != OW_CLAMP &&
+                                     attributes->glu.activation != outline->architecture->activation;
         break;
     case OW_OP_ROUTE:
         outline->experts = graph->values[node->operand[OW_ROUTE_LOGITS]].cols;
@@ -73,6 +80,15 @@ static void measure_weight(ow_gguf_outline *outline, const ow_gguf_place *place)
         outline->layers[place->layer].has_keys = true;
 }
 
+static void measure_multipliers(ow_gguf_outline *outline) {
+    const ow_graph *graph = &outline->model->graph;
+    const json_t *divisor = ow_config_get(outline->model->text_config, "logits_scaling"); // the graph has it rounded
+    outline->logit_divisor = divisor ? (float)json_number_value(divisor) : 1;
+    for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->kind == OW_OP_EMBED)
+            outline->embedding_scale = node->attributes.scale;
+}
+
 ow_status ow_gguf_measure(const ow_model *model, ow_gguf_outline *outline, ow_error *error) {
     const ow_graph *graph = &model->graph;
     const ow_node *head = ow_graph_head(graph);
@@ -87,6 +103,8 @@ ow_status ow_gguf_measure(const ow_model *model, ow_gguf_outline *outline, ow_er
     for (const ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         if (node->block >= 1 && node->block <= graph->block_count)
             measure_node(outline, &outline->layers[node->block - 1], node);
+    if (outline->traits & OW_GGUF_MULTIPLIERS)
+        measure_multipliers(outline);
     outline->full = outline->full ? outline->full : outline->sliding;
     outline->sliding = outline->sliding ? outline->sliding : outline->full;
     if (!outline->full || !outline->sliding)
@@ -105,7 +123,7 @@ ow_status ow_gguf_measure(const ow_model *model, ow_gguf_outline *outline, ow_er
     }
     outline->feed_forward = outline->layers[0].feed_forward ? outline->layers[0].feed_forward : outline->expert_width;
     for (int32_t i = 0; i < outline->layer_count; i++)
-        outline->shared_layers += !outline->layers[i].has_keys;
+        outline->shared_layers += outline->layers[i].head_size > 0 && !outline->layers[i].has_keys;
     return OW_OK;
 }
 

@@ -14,6 +14,8 @@
 #define FACTOR "rope.scaling.factor"
 #define CONTEXT "rope.scaling.original_context_length"
 #define SCALE "rope.scaling.attn_factor"
+#define SCALE_DIVISOR "rope.scaling.yarn_log_multiplier" // mscale_all_dim
+#define TEMPERATURE "attention.temperature_scale"
 #define ORIGINAL "original_max_position_embeddings"
 #define TRUNCATE OW_GGUF_OWN "yarn_truncate"
 #define DIVISORS "rope_freqs.weight"
@@ -89,7 +91,10 @@ static double put_yarn(const ow_gguf_outline *outline, ow_config *problems, json
         ow_note(problems->report,
                 "llama.cpp's YaRN always has beta_fast 32, beta_slow 1 and truncate, so it turns some "
                 "pairs a little faster or slower than this model does");
-    return yarn_scale(factor);
+    if (!(outline->traits & OW_GGUF_TEMPERATURE) || outline->full->rope->attributes.scale != 1)
+        return yarn_scale(factor);
+    ow_gguf_set(problems, values, SCALE_DIVISOR, json_real(1));
+    return 1;
 }
 
 static void put_sliding_rope(const ow_gguf_outline *outline, ow_config *problems, json_t *values) {
@@ -102,14 +107,24 @@ static void put_sliding_rope(const ow_gguf_outline *outline, ow_config *problems
     ow_gguf_set(problems, values, ROTATED "_swa", json_integer(2 * frequencies->cols));
 }
 
+// llama.cpp takes the original context for its period.
+static void put_temperature(const ow_node *table, ow_config *problems, json_t *values) {
+    const json_t *context = json_object_get(values, CONTEXT);
+    if (context && json_integer_value(context) != table->attributes.rope_table.growth_period)
+        ow_config_refuse(problems, "it has two different values of " ORIGINAL);
+    ow_gguf_set(problems, values, CONTEXT, json_integer(table->attributes.rope_table.growth_period));
+    ow_gguf_set(problems, values, TEMPERATURE, json_real(table->attributes.rope_table.growth));
+}
+
 void ow_gguf_rope_to_settings(const ow_gguf_outline *outline, ow_config *problems, ow_gguf_settings *settings) {
     json_t *values = settings->values;
     const uint32_t traits = outline->traits;
     const bool all_slide = traits & OW_GGUF_SLIDING_ROPE && outline->full->window > 0;
     const json_t *rope = configured(problems->root, all_slide);
     const char *type = ow_config_text(problems, rope, "rope_type", ow_config_text(problems, rope, "type", ""));
-    const ow_node *table = outline->full->rope;
-    const ow_value *frequencies = frequencies_of(outline, outline->full);
+    const ow_gguf_layer *turning = traits & OW_GGUF_SKIPS_ROPE ? outline->layers : outline->full;
+    const ow_node *table = turning->rope;
+    const ow_value *frequencies = frequencies_of(outline, turning);
     const int32_t pairs = frequencies->cols;
     const double theta = configured_theta(problems, all_slide);
     const float uniform = measure_divisors(frequencies, 0, theta, &settings->divisors[0]);
@@ -130,6 +145,8 @@ void ow_gguf_rope_to_settings(const ow_gguf_outline *outline, ow_config *problem
         ow_gguf_set(problems, values, TYPE, json_string("linear"));
         ow_gguf_set(problems, values, FACTOR, json_real(uniform));
     }
+    if (outline->growing_rope)
+        put_temperature(outline->growing_rope, problems, values);
     if (!is_near(scale, 1))
         ow_gguf_set(problems, values, SCALE, json_real(scale));
     ow_gguf_set(problems, values, THETA, json_real(theta));
@@ -214,9 +231,16 @@ static json_t *read_yarn(const ow_gguf_architecture *architecture, ow_config *pr
         if (ow_config_get(settings, yarn_keys[i][0]))
             ow_gguf_set(problems, rope, yarn_keys[i][1],
                         json_real(ow_config_number(problems, settings, yarn_keys[i][0], 1)));
+    const double all =
+        architecture->traits & OW_GGUF_TEMPERATURE ? ow_config_number(problems, settings, SCALE_DIVISOR, 0) : 0;
+    const double implied = yarn_scale(factor) / (1 + all * (yarn_scale(factor) - 1));
     const double scale = ow_config_number(problems, settings, "rope.scaling.yarn_attn_factor",
-                                          ow_config_number(problems, settings, SCALE, 1) * yarn_scale(factor));
-    if (scale != yarn_scale(factor))
+                                          ow_config_number(problems, settings, SCALE, 1) * implied);
+    if (all != 0) {
+        ow_gguf_set(problems, rope, "mscale", json_real(1));
+        ow_gguf_set(problems, rope, "mscale_all_dim", json_real(all));
+    }
+    if (scale != implied)
         ow_gguf_set(problems, rope, "attention_factor", json_real(scale));
     const bool usual = !(architecture->traits & OW_GGUF_GPT_OSS); // as that was trained
     if (!ow_config_flag(problems, settings, TRUNCATE,
@@ -278,6 +302,14 @@ void ow_gguf_rope_to_config(const ow_gguf *gguf, const ow_gguf_architecture *arc
     if (rotated != head_size || architecture->traits & OW_GGUF_DELTA) {
         ow_gguf_set(problems, rope, "partial_rotary_factor", json_real(share_of(rotated, head_size)));
         ow_gguf_set(problems, config, "partial_rotary_factor", json_real(share_of(rotated, head_size)));
+    }
+    if (architecture->traits & OW_GGUF_TEMPERATURE) { // transformers needs both, even where queries do not grow
+        const int32_t positions = ow_config_size(problems, "context_length", OW_REQUIRED, INT32_MAX);
+        ow_gguf_set(problems, rope, "llama_4_scaling_beta",
+                    json_real(ow_config_number(problems, settings, TEMPERATURE, 0)));
+        if (!json_object_get(rope, ORIGINAL))
+            ow_gguf_set(problems, rope, ORIGINAL,
+                        json_integer(ow_config_size(problems, CONTEXT, positions, INT32_MAX)));
     }
     const json_t *sections = json_object_get(settings, SECTIONS);
     if (json_array_size(sections) >= 3)

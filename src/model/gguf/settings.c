@@ -27,6 +27,14 @@ const ow_gguf_setting ow_gguf_setting_table[] = {
     {"expert_feed_forward_length", "intermediate_size", OW_GGUF_GPT_OSS, WHOLE(expert_width), true},
     {FEED_FORWARD, NULL, OW_GGUF_GPT_OSS, WHOLE(feed_forward)},
 
+    {"attention.layer_norm_rms_epsilon", "norm_eps", OW_GGUF_SHORT_CONV, REAL(epsilon), true},
+    {"shortconv.l_cache", "conv_L_cache", OW_GGUF_SHORT_CONV, WHOLE(taps), true},
+
+    {"embedding_scale", "embedding_multiplier", OW_GGUF_MULTIPLIERS, REAL(embedding_scale)},
+    {"residual_scale", "residual_multiplier", OW_GGUF_MULTIPLIERS, REAL(residual_scale)},
+    {"attention.scale", "attention_multiplier", OW_GGUF_MULTIPLIERS, REAL(score_scale)},
+    {"logit_scale", "logits_scaling", OW_GGUF_MULTIPLIERS, REAL(logit_divisor), true},
+
     {"block_count", "num_hidden_layers", OW_GGUF_ROPE, WHOLE(layer_count), true},
     {"context_length", "max_position_embeddings", OW_GGUF_ROPE, WHOLE(positions), true},
     {"embedding_length", "hidden_size", OW_GGUF_ROPE, WHOLE(hidden), true},
@@ -84,11 +92,13 @@ static json_t *each_layer(const ow_gguf_outline *outline, size_t field, bool as_
 static void put_layer_kinds(const ow_gguf_outline *outline, ow_config *problems, json_t *values) {
     const ow_gguf_architecture *architecture = outline->architecture;
     const int32_t layers = outline->layer_count;
+    if (outline->traits & OW_GGUF_SHORT_CONV)
+        ow_gguf_set(problems, values, KV_HEADS, each_layer(outline, offsetof(ow_gguf_layer, kv_heads), false));
     if (architecture->period == 0) {
         if (outline->window > 0 && outline->window < outline->positions)
             ow_warn(problems->report, "llama.cpp runs %s without its sliding window, so results differ past %d tokens",
                     architecture->model_type, outline->window);
-        if (outline->window > 0 && is_full(outline->full))
+        if (outline->window > 0 && (is_full(outline->full) || outline->traits & OW_GGUF_SKIPS_ROPE))
             ow_gguf_set(problems, values, PATTERN, each_layer(outline, offsetof(ow_gguf_layer, window), true));
         return;
     }
@@ -122,6 +132,12 @@ static void check_fit(const ow_gguf_outline *o, ow_config *problems) {
     for (int32_t i = 0; i < o->layer_count; i++)
         if (o->traits & OW_GGUF_EXPERTS && !(o->traits & OW_GGUF_GEMMA4) && !o->layers[i].has_experts)
             ow_config_refuse(problems, "llama.cpp's %s has experts in every layer", name);
+    for (int32_t i = 0; o->traits & OW_GGUF_SKIPS_ROPE && i < o->layer_count; i++)
+        if (!o->layers[i].rope != ((i + 1) % 4 == 0))
+            ow_config_refuse(problems,
+                             "llama.cpp's %s needs no_rope_layers with a 0 in every fourth layer and no other", name);
+    if (o->traits & OW_GGUF_SHORT_CONV && o->taps < 2)
+        ow_config_refuse(problems, "llama.cpp's %s needs a layer with a convolution, and a conv_L_cache over 1", name);
     if (caps_scores ? o->score_cap == 0 || o->logit_cap == 0 : o->score_cap != 0)
         ow_config_refuse(problems, "llama.cpp's %s %s has attn_logit_softcapping%s", name,
                          caps_scores ? "always" : "never", caps_scores ? " and final_logit_softcapping" : "");
@@ -131,7 +147,7 @@ static void check_fit(const ow_gguf_outline *o, ow_config *problems) {
     if (o->key_size != o->value_size)
         ow_warn(problems->report,
                 "llama.cpp will not load this %s, since linear_key_head_dim is not linear_value_head_dim", name);
-    if (!(o->traits & (OW_GGUF_QUERY_SCALAR | OW_GGUF_GEMMA4)) &&
+    if (!(o->traits & (OW_GGUF_QUERY_SCALAR | OW_GGUF_GEMMA4 | OW_GGUF_MULTIPLIERS)) &&
         fabsf(o->score_scale * sqrtf((float)o->head_size) - 1) > 1e-5F)
         ow_config_refuse(problems, "llama.cpp's %s always divides scores by the root of the head's size", name);
     const bool whole =
@@ -161,7 +177,7 @@ ow_status ow_gguf_settings_of(const ow_gguf_outline *outline, const ow_callbacks
                     json_real(round(1e3 / ((double)outline->score_scale * outline->score_scale)) / 1e3));
     check_fit(outline, &problems);
     put_layer_kinds(outline, &problems, values);
-    if (outline->traits & OW_GGUF_ROPE)
+    if (outline->traits & OW_GGUF_ROPE && problems.status == OW_OK)
         ow_gguf_rope_to_settings(outline, &problems, settings);
     return problems.status;
 }

@@ -175,7 +175,7 @@ static ow_status add_weight(ow_weights *weights, const ow_gguf_outline *outline,
     ow_stored_tensor tensor = {weight->name, .file = source.file, .offset = source.offset};
     if (!weight->vector)
         tensor.shape[tensor.dimensions++] = weight->rows;
-    if (ow_ends_with(weight->name, ".conv1d.weight"))
+    if (ow_ends_with(weight->name, ".conv1d.weight") || ow_ends_with(weight->name, ".conv.conv.weight"))
         tensor.shape[tensor.dimensions++] = 1;
     tensor.shape[tensor.dimensions++] = weight->cols;
     return ow_weights_add_tensor(weights, tensor, source.dtype, error);

@@ -33,6 +33,8 @@ static const accepted_key accepted[] = {
     {"rope.scaling.yarn_beta_fast", OW_GGUF_ROPE},
     {"rope.scaling.yarn_beta_slow", OW_GGUF_ROPE},
     {"rope.scaling.yarn_truncate", OW_GGUF_ROPE},
+    {"rope.scaling.yarn_log_multiplier", OW_GGUF_TEMPERATURE},
+    {"attention.temperature_scale", OW_GGUF_TEMPERATURE},
 
     // These repeat what the tensors' shapes or other keys say, or only describe.
     {"vocab_size"},

@@ -31,11 +31,12 @@ static void table_rows(const ow_op *op, void *context, int64_t first, int64_t en
         const float *frequencies =
             ow_row(&op->operand[OW_ROPE_TABLE_FREQUENCIES], ow_frequencies_row(op, op->pack, row));
         float *table = ow_row(&op->operand[OW_ROPE_TABLE_TABLE], row), position = (float)op->pack->positions[row];
+        const float scale = ow_rope_table_scale(op, op->pack, row);
         EACH_VECTOR(half, {
             vec cosine, sine;
             cosine_and_sine(vec_load_first(frequencies + at, lanes) * position, &cosine, &sine);
-            vec_store_first(table + at, cosine * op->attributes.scale, lanes);
-            vec_store_first(table + half + at, sine * op->attributes.scale, lanes);
+            vec_store_first(table + at, cosine * scale, lanes);
+            vec_store_first(table + half + at, sine * scale, lanes);
         });
     }
 }

@@ -22,7 +22,7 @@ OW_INLINE vec block_level_lanes(ow_dtype dtype, const uint8_t *block, unsigned f
         return __builtin_convertvector(stored_bytes(block + field.low.at), vec);
     ivec code = bit_lanes(block, field.low, false);
     if (field.high.count > 0)
-        code |= bit_lanes(block, field.high, dtype == OW_Q5_0 || dtype == OW_Q5_1) << (int)field.low.count;
+        code |= bit_lanes(block, field.high, ow_has_fifth_bits(dtype)) << (int)field.low.count;
     const float *levels = ow_block_levels(dtype);
     return levels ? level_lanes(levels, (uvec)code) : __builtin_convertvector(code - field.zero, vec);
 }

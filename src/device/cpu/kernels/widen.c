@@ -82,6 +82,8 @@ static void widen_any_units(ow_dtype dtype, const uint8_t *row, unsigned unit, u
         CASE(OW_IQ4_NL);
         CASE(OW_IQ4_XS);
         CASE(OW_MXFP4);
+        CASE(OW_Q4_BF16);
+        CASE(OW_Q5_BF16);
     default:
         break;
     }

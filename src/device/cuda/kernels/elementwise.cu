@@ -58,8 +58,9 @@ OW_ROW_KERNEL(ow_rope_table) {
     FOR_COLUMNS(col, part) {
         const float angle = (float)args.pack.positions[part.row] *
                             at(frequencies, ow_frequencies_row(&args.op, &args.pack, part.row), col);
-        at(table, part.row, col) = args.op.attributes.scale * cosf(angle);
-        at(table, part.row, frequencies.cols + col) = args.op.attributes.scale * sinf(angle);
+        const float scale = ow_rope_table_scale(&args.op, &args.pack, part.row);
+        at(table, part.row, col) = scale * cosf(angle);
+        at(table, part.row, frequencies.cols + col) = scale * sinf(angle);
     }
 }
 

@@ -155,7 +155,7 @@ template <ow_dtype dtype, int size, bool aligned> OW_DEVICE piece<size> block_pi
     const ow_bit_field field = ow_code_field(dtype, first);
     uint32_t codes[size / 4], high[size / 4] = {};
     load_codes<aligned>(block, field.low, codes);
-    if (dtype == OW_Q5_0 || dtype == OW_Q5_1) { // the fifth bits lie side by side
+    if (ow_has_fifth_bits(dtype)) {
         FOR_EACH(i, size / 4) {
             high[i] = (block[field.high.at + i / 2] >> (i % 2 * 4) & 15U) * 0x204081U & 0x01010101U;
         }
@@ -209,6 +209,8 @@ OW_DEVICE auto with_piece(ow_dtype dtype, const uint8_t *row, unsigned cols, uns
         CASE(OW_IQ4_NL);
         CASE(OW_IQ4_XS);
         CASE(OW_MXFP4);
+        CASE(OW_Q4_BF16);
+        CASE(OW_Q5_BF16);
     default:
         break;
     }
