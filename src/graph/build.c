@@ -98,6 +98,17 @@ ow_id ow_position_embedding(ow_graph *graph, const char *module, int32_t positio
     return look_up(graph, module, positions, hidden, (ow_attributes){.scale = 1, .embed = {.by_position = true}});
 }
 
+ow_id ow_embedding_of_two_axes(ow_graph *graph, const char *name, int32_t rows, int32_t hidden) {
+    const ow_id table = weight(graph, name, (ow_value){.rows = rows, .cols = hidden, .lookup_only = true});
+    ow_id axes[2];
+    for (int i = 0; i < 2; i++) {
+        const ow_id y = ow_graph_add_value(graph, (ow_value){OW_TOKEN_ROWS, .cols = hidden});
+        const ow_attributes attributes = {.scale = 1, .embed = {.by_position = i == 1}};
+        axes[i] = ow_graph_add_node(graph, (ow_node){OW_OP_EMBED, .attributes = attributes, .operand = {y, table}});
+    }
+    return ow_add(graph, axes[0], axes[1], 1);
+}
+
 ow_id ow_rmsnorm_by(ow_graph *graph, ow_id weight, ow_id x, ow_norm_shape shape) {
     const ow_attributes attributes = {.norm = {shape.epsilon, shape.weight_offset, shape.centered, shape.group}};
     return emit(graph, x, ow_cols_of(graph, x),
@@ -151,17 +162,40 @@ ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up) {
                 (ow_node){OW_OP_GLU, .attributes = {.glu = {activation}}, .operand = {0, gate, up}});
 }
 
-ow_id ow_clamp(ow_graph *graph, ow_id x) {
+// Its bounds are the two values before its output.
+ow_id ow_clamp(ow_graph *graph, ow_id x, const char *low, const char *high) {
+    ow_fixed_number(graph, low);
+    ow_fixed_number(graph, high);
     return emit(graph, x, ow_cols_of(graph, x),
                 (ow_node){OW_OP_GLU, .attributes = {.glu = {OW_CLAMP, -INFINITY, INFINITY}}, .operand = {0, x}});
 }
 
-// A convolution of one tap multiplies each column by a number of its own.
+static ow_status read_number(const ow_source *source, float *number, ow_error *error) {
+    char stored[sizeof(float)];
+    OW_TRY(ow_file_read(source->file, source->offset, stored, ow_row_bytes(source->dtype, 1), error));
+    ow_row_to_f32(source->dtype, stored, 1, 0, 1, number);
+    return OW_OK;
+}
+
+ow_status ow_read_clamps(ow_graph *graph, ow_error *error) {
+    for (ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (node->kind != OW_OP_GLU || node->attributes.glu.activation != OW_CLAMP)
+            continue;
+        const ow_value *low = &graph->values[node->operand[OW_GLU_Y] - 2], *high = low + 1;
+        OW_TRY(read_number(&low->source, &node->attributes.glu.low, error));
+        OW_TRY(read_number(&high->source, &node->attributes.glu.high, error));
+        if (!(node->attributes.glu.low <= node->attributes.glu.high))
+            return ow_refuse(error, "%s: %s is not below %s", ow_file_path(low->source.file), low->name, high->name);
+    }
+    return OW_OK;
+}
+
+// Beside so large an epsilon the mean square vanishes, so all that the norm does is to apply its weight.
 ow_id ow_standardize(ow_graph *graph, ow_id x, const char *shifts, const char *factors) {
     const int32_t cols = ow_cols_of(graph, x);
     x = sum(graph, -1, sum(graph, -1, x, 0, 0, 0), 0, ow_vector(graph, shifts, cols), 0);
-    const ow_id taps = weight(graph, factors, (ow_value){.rows = cols, .cols = 1, .fixed = true});
-    return emit(graph, x, cols, (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, taps}});
+    x = ow_rmsnorm_by(graph, ow_vector(graph, factors, cols), x, (ow_norm_shape){0x1p80F});
+    return sum(graph, 0x1p40F, x, 0, 0, 0);
 }
 
 ow_id ow_product(ow_graph *graph, ow_id x, ow_id other) {

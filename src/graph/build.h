@@ -25,6 +25,8 @@ ow_id ow_fixed_vector(ow_graph *graph, const char *name, int32_t size);
 
 ow_id ow_embedding(ow_graph *graph, const char *module, int32_t vocabulary, int32_t hidden, float scale);
 ow_id ow_position_embedding(ow_graph *graph, const char *module, int32_t positions, int32_t hidden);
+// The sum of two rows of one table, by its whole name: those at the row's token and at its position.
+ow_id ow_embedding_of_two_axes(ow_graph *graph, const char *name, int32_t rows, int32_t hidden);
 
 typedef struct {
     float epsilon;
@@ -53,8 +55,9 @@ typedef struct {
 ow_id ow_linear(ow_graph *graph, const char *module, ow_id x, ow_linear_shape shape);
 // `up` may be 0.
 ow_id ow_glu(ow_graph *graph, ow_activation activation, ow_id gate, ow_id up);
-// Its bounds are infinite until the caller sets those of its node.
-ow_id ow_clamp(ow_graph *graph, ow_id x);
+// Between two fixed numbers, by their whole names. They count once they are bound, and ow_read_clamps has run.
+ow_id ow_clamp(ow_graph *graph, ow_id x, const char *low, const char *high);
+ow_status ow_read_clamps(ow_graph *graph, ow_error *error);
 // (x - shifts) * factors, column by column. Both are vectors, by their whole names.
 ow_id ow_standardize(ow_graph *graph, ow_id x, const char *shifts, const char *factors);
 // Element by element.

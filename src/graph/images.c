@@ -50,6 +50,16 @@ void ow_graph_take_images(ow_graph *graph, int32_t depth) {
     ow_graph_verify(graph, "taking images");
 }
 
+void ow_graph_see_whole_images(ow_graph *graph, bool only_where_sliding) {
+    for (ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (node->kind == OW_OP_ATTENTION && ow_tower_pack_of(graph, node) < 0 &&
+            (!only_where_sliding || node->attributes.attention.window > 0)) {
+            node->attributes.attention.by_subsegments = true;
+            node->attributes.attention.plain = false;
+        }
+    }
+}
+
 // Emits the tower, and returns the tokens that it makes. They are its last block's.
 static ow_id add_tower(ow_graph *graph, int32_t merge, void (*emit)(void *, ow_graph *), void *context) {
     const ow_graph text = *graph;

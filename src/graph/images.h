@@ -12,8 +12,12 @@ enum { OW_MAX_TOWER_INPUTS = OW_MAX_INPUTS - OW_FIRST_TOWER_INPUT };
 // and part d is added after block d.
 void ow_graph_take_images(ow_graph *graph, int32_t depth);
 
-// After that, and before adapters: makes the features in the graph itself. `emit` adds a tower as it would to an empty
-// graph, with `merge` patches for each token. Its blocks then come before the text model's.
+// Makes the text model's attention go by the subsegments of tensor/subsegments.h: in all layers, or in those that
+// slide.
+void ow_graph_see_whole_images(ow_graph *graph, bool only_where_sliding);
+
+// After ow_graph_take_images, and before adapters: makes the features in the graph itself. `emit` adds a tower as it
+// would to an empty graph, with `merge` patches for each token. Its blocks then come before the text model's.
 void ow_graph_join_tower(ow_graph *graph, int32_t merge, void (*emit)(void *context, ow_graph *graph), void *context);
 
 static inline bool ow_graph_has_tower(const ow_graph *graph) {

@@ -12,7 +12,7 @@ enum { OW_MAX_EXPERTS = 4096, OW_MAX_ALL_EXPERTS = 1 << 17 };
 // A family emits its forward pass, and nothing else.
 typedef void ow_family(ow_config *config, ow_graph *graph);
 
-ow_family ow_llama, ow_mistral, ow_qwen2, ow_qwen3, ow_qwen3_moe, ow_qwen3_5, ow_qwen3_5_moe;
+ow_family ow_llama, ow_mistral, ow_qwen2, ow_qwen3, ow_qwen3_moe, ow_qwen3_vl_moe, ow_qwen3_5, ow_qwen3_5_moe;
 ow_family ow_gemma2, ow_gemma3, ow_gemma4, ow_gemma4_unified, ow_phi3, ow_gpt2, ow_gpt_oss;
 ow_family ow_deepseek_v3, ow_glm4_moe, ow_qwen4, ow_qwen4_moe;
 ow_family ow_smollm3, ow_granite, ow_ministral3, ow_lfm2;

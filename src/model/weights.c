@@ -2,6 +2,7 @@
 
 #include "graph/rewrite.h"
 #include "model/packed/tensors.h"
+#include "model/turned_experts.h"
 
 // The embedding and the head are rarely quantized.
 static void expect_packed(const ow_scheme *scheme, ow_model *model) {
@@ -56,5 +57,9 @@ ow_status ow_open_weights(ow_model *model, ow_error *error) {
     OW_TRY(ow_weights_add_model(&model->weights, model->folder, error));
     refuse_unsloth_experts(&config, model, &scheme);
     OW_TRY(config.status);
-    return ow_present_packed_tensors(&model->weights, &scheme, model->folder, error);
+    OW_TRY(ow_present_packed_tensors(&model->weights, &scheme, model->folder, error));
+    if (!model->multimodal || strcmp(model->family, "qwen3_moe") != 0)
+        return OW_OK;
+    return ow_present_turned_experts(&model->weights, ow_cols_of(&model->graph, ow_model_embedding(model)),
+                                     model->folder, error);
 }

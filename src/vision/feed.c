@@ -2,13 +2,16 @@
 // features or patches it needs, and are replaced by the one id that the embedding has for them.
 #include "vision/vision.h"
 
+#include "tensor/subsegments.h"
+
 // What the device reads of a group's packs. It may still be reading the last group's while the next is made.
 typedef struct {
     ow_pack *packs, *tower_packs;
     int32_t *tokens;
     ow_target *inverse, *places;
     ow_patch_packs patches;
-    int32_t pack_count, rows;
+    ow_segment *subsegments;
+    int32_t pack_count, rows, subsegment_count;
 } group;
 
 struct ow_image_feed {
@@ -29,7 +32,7 @@ struct ow_image_feed {
 static const ow_pack *begin_group(void *context) {
     ow_image_feed *self = context;
     group *next = &self->groups[self->current ^= 1];
-    next->pack_count = next->rows = 0;
+    next->pack_count = next->rows = next->subsegment_count = 0;
     next->patches.tokens = next->patches.segment_count = next->patches.window_count = 0;
     return next->packs;
 }
@@ -109,6 +112,10 @@ static ow_status add_pack(void *context, ow_phase phase, const ow_pack *given, c
         tokens[row] = ow_is_image_id(given->tokens[row]) ? vision->lookup_id : given->tokens[row];
         self->inputs[OW_IS_TEXT][row] = ow_is_image_id(given->tokens[row]) ? 0 : 1;
     }
+    if (vision->whole_images != OW_IN_NO_LAYER) {
+        ow_cut_at_images(pack, self->inputs[OW_IS_TEXT], into->subsegments + into->subsegment_count);
+        into->subsegment_count += pack->subsegment_count;
+    }
     for (int32_t s = 0; self->widths[OW_ROW_FACTS] > 0 && s < given->segment_count; s++)
         describe_rows(self, given, &given->segments[s], self->saved[phase == OW_DECODE]);
     memset(self->inputs[OW_IMAGE_FEATURES], 0,
@@ -149,6 +156,7 @@ static bool claim_all(ow_image_feed *self, const ow_graph *graph, const ow_job *
         each->packs = claim(self, most.packs, sizeof *each->packs, &whole);
         each->tower_packs = claim(self, most.packs * OW_TOWER_PACKS, sizeof *each->tower_packs, &whole);
         each->tokens = claim(self, most.rows, sizeof *each->tokens, &whole);
+        each->subsegments = claim(self, most.subsegments, sizeof *each->subsegments, &whole);
         each->inverse = claim(self, most.context, sizeof *each->inverse, &whole);
         each->places = claim(self, most.context, sizeof *each->places, &whole);
         whole &= ow_patch_packs_init(&each->patches, run->vision.merge, most.context, &self->memory);

@@ -1,13 +1,14 @@
 #include "vision/vision.h"
 
 #include "os/path.h"
+#include "tensor/subsegments.h"
 
 static ow_status need_processor(ow_vision_run *self, ow_error *error) {
     const ow_session *session = self->session;
     if (self->vision.family)
         return OW_OK;
-    const ow_status status =
-        ow_vision_open(session->model, session->options->max_pixels, session->report, &self->vision, error);
+    const ow_status status = ow_vision_open(session->model, session->model->folder, session->options->max_pixels,
+                                            session->report, &self->vision, error);
     if (status != OW_OK)
         ow_vision_close(&self->vision);
     return status;
@@ -67,6 +68,11 @@ ow_status ow_vision_run_reserve(ow_vision_run *self, ow_error *error) {
         ow_graph_take_images(graph, self->vision.depth);
     if (self->vision.family->rewrite_text && !graph->inputs[OW_ROW_FACTS] && !graph->failed)
         self->vision.family->rewrite_text(&self->vision, graph);
+    if (self->vision.whole_images != OW_IN_NO_LAYER) {
+        ow_graph_see_whole_images(graph, self->vision.whole_images == OW_IN_SLIDING_LAYERS);
+        session->job.bounds.subsegments = ow_most_subsegments(&session->job.bounds);
+        session->job.decoding.subsegments = ow_most_subsegments(&session->job.decoding);
+    }
     OW_TRY(ow_graph_status(graph, error));
     session->needs.advice = "with a lower --max-pixels or --pack-tokens";
     if (has_tower) {

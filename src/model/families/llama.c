@@ -125,3 +125,10 @@ void ow_qwen3_moe(ow_config *config, ow_graph *graph) {
     m.mixture.routing.normalized = ow_config_flag(config, config->root, "norm_topk_prob", false);
     build(m);
 }
+
+// transformers normalizes its gates whatever the config says.
+void ow_qwen3_vl_moe(ow_config *config, ow_graph *graph) {
+    json_object_del(config->root, "norm_topk_prob");
+    ow_config_defaults(config, "{\"norm_topk_prob\": true}");
+    ow_qwen3_moe(config, graph);
+}

@@ -16,6 +16,11 @@ static const ow_gguf_architecture architectures[] = {
     {"qwen3", "qwen3", "Qwen3ForCausalLM", OW_GGUF_ROPE, OW_SILU},
     {"qwen3moe", "qwen3_moe", "Qwen3MoeForCausalLM", OW_GGUF_ROPE | QWEN_EXPERTS, OW_SILU,
      .fixed = "{\"norm_topk_prob\": true}"},
+    // The same three where they take images, and so have a rope over three axes. Their text is that of the others.
+    {"qwen2vl", "qwen2", "Qwen2ForCausalLM", OW_GGUF_ROPE | OW_GGUF_BIASES | OW_GGUF_WHOLE_WIDTH, OW_SILU},
+    {"qwen3vl", "qwen3", "Qwen3ForCausalLM", OW_GGUF_ROPE, OW_SILU},
+    {"qwen3vlmoe", "qwen3_moe", "Qwen3MoeForCausalLM", OW_GGUF_ROPE | QWEN_EXPERTS, OW_SILU,
+     .fixed = "{\"norm_topk_prob\": true}"},
     {"qwen35", "qwen3_5_text", "Qwen3_5ForCausalLM", QWEN3_5, OW_SILU, 4},
     {"qwen35moe", "qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", QWEN3_5 | QWEN_EXPERTS, OW_SILU, 4},
     {"gemma2", "gemma2", "Gemma2ForCausalLM", OLDER_GEMMA | OW_GGUF_GEMMA2, OW_GELU_TANH, 2, 46},
@@ -46,6 +51,13 @@ static ow_status refuse_unknown(const char *where, const char *name, ow_error *e
                  known.failed ? "" : known.data);
     ow_text_free(&known);
     return OW_REFUSED;
+}
+
+const ow_gguf_architecture *ow_gguf_architecture_called(const char *name) {
+    for (size_t i = 0; i < OW_COUNT(architectures); i++)
+        if (strcmp(architectures[i].name, name) == 0)
+            return &architectures[i];
+    return NULL;
 }
 
 ow_status ow_gguf_architecture_named(const ow_gguf *gguf, const ow_gguf_architecture **architecture, ow_error *error) {

@@ -44,7 +44,9 @@ typedef struct {
     const char *fixed;  // JSON: what llama.cpp takes for granted, and config.json must say
 } ow_gguf_architecture;
 
-// architectures.c. Both refuse one that is not in the table.
+// architectures.c. The first row with that name, or NULL.
+const ow_gguf_architecture *ow_gguf_architecture_called(const char *name);
+// Both refuse one that is not in the table.
 ow_status ow_gguf_architecture_named(const ow_gguf *gguf, const ow_gguf_architecture **architecture, ow_error *error);
 ow_status ow_gguf_architecture_of(const ow_model *model, const ow_gguf_architecture **architecture, ow_error *error);
 

@@ -58,6 +58,7 @@ static const accepted_key accepted[] = {
     {"rope.mrope_section"},
     {"rope.mrope_interleaved"},
     {"mrope_sections"},
+    {"n_deepstack_layers"},
 
     // These say what is assumed anyway.
     {"attention.causal", 0, " true "},

@@ -63,7 +63,7 @@ typedef struct {
     // embedding, and part d is added after the text model's block d.
     void (*build)(const ow_vision *vision, ow_config *config, ow_graph *graph);
 
-    // Both or neither, for rope over several axes and for attention within an image. The first edits the text model's
+    // Both or neither, for rope over several axes. The first edits the text model's
     // forward graph, only in a run that has images, and gives it ow_input(graph, OW_ROW_FACTS, OW_TOKEN_ROWS, cols).
     // The graph has its arithmetic and adapters by then, and may hold the tower: see ow_tower_pack_of. The second fills
     // one row of that input.
@@ -76,6 +76,9 @@ typedef struct {
         const char *module, *stored;
     } renames[6];
 } ow_vision_family;
+
+// In which of the text model's layers an image's tokens see those after them too.
+typedef enum { OW_IN_NO_LAYER, OW_IN_SLIDING_LAYERS, OW_IN_ALL_LAYERS } ow_whole_images;
 
 struct ow_vision {
     const ow_vision_family *family;
@@ -91,11 +94,15 @@ struct ow_vision {
     int32_t merge;        // patches for each token
     int32_t depth;        // 1, unless features are added after blocks too
     int32_t working_side; // of the largest image that the family's `resize` makes on its way; it holds up to three
+    ow_whole_images whole_images;
     float mean[3], deviation[3], rescale; // see ow_normalize_pixel
     ow_image_filter filter;
 };
 
 extern const ow_vision_family ow_idefics3_vision, ow_smolvlm_vision;
+extern const ow_vision_family ow_qwen2_5_vl_vision, ow_qwen3_vl_vision, ow_qwen3_vl_moe_vision, ow_qwen3_5_vision,
+    ow_qwen3_5_moe_vision;
+extern const ow_vision_family ow_gemma3_vision, ow_gemma4_vision, ow_gemma4_unified_vision;
 
 // ---- What families share (layers.c) ----
 
@@ -116,6 +123,8 @@ void ow_fill_square_view(const ow_vision *vision, const ow_image_layout *layout,
 
 // A row for each token: the `merge` rows of x that the view's `order` gives it, side by side.
 ow_id ow_merge_patches(const ow_vision *vision, ow_graph *graph, ow_id x);
+// Likewise their mean, times `scale`.
+ow_id ow_pool_patches(const ow_vision *vision, ow_graph *graph, ow_id x, float scale);
 // SigLIP under `module`, from its patches to its last norm, which begins the exit. The root is its vision_config.
 // A convolution is a linear layer: a tower's matrix may be stored with more dimensions than two.
 ow_id ow_siglip(ow_config *config, ow_graph *graph, const char *module);

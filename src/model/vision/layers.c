@@ -36,6 +36,16 @@ ow_id ow_merge_patches(const ow_vision *vision, ow_graph *graph, ow_id x) {
     return ow_graph_add_node(graph, (ow_node){OW_OP_SELECT, .operand = {y, x}});
 }
 
+ow_id ow_pool_patches(const ow_vision *vision, ow_graph *graph, ow_id x, float scale) {
+    const int32_t cols = ow_cols_of(graph, x);
+    const ow_id merged = ow_merge_patches(vision, graph, x);
+    ow_id sum = 0;
+    for (int32_t i = 0; i < vision->merge; i++)
+        sum = ow_add(graph, ow_columns(graph, merged, i * cols, cols), sum,
+                     i + 1 < vision->merge ? 1 : scale / (float)vision->merge);
+    return sum;
+}
+
 typedef struct {
     int32_t hidden, wide, head_size;
     float epsilon;

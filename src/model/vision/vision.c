@@ -3,7 +3,9 @@
 #include "graph/images.h"
 #include "graph/verify.h"
 
-static const ow_vision_family *const families[] = {&ow_idefics3_vision, &ow_smolvlm_vision};
+static const ow_vision_family *const families[] = {
+    &ow_idefics3_vision, &ow_smolvlm_vision,     &ow_qwen2_5_vl_vision, &ow_qwen3_vl_vision, &ow_qwen3_vl_moe_vision,
+    &ow_qwen3_5_vision,  &ow_qwen3_5_moe_vision, &ow_gemma3_vision,     &ow_gemma4_vision,   &ow_gemma4_unified_vision};
 
 enum { MOST_PATCHES = 1 << 24 }; // of an image
 
@@ -63,8 +65,8 @@ static void read_usual_keys(ow_vision *vision, ow_config *processor) {
     vision->filter = (ow_image_filter)ow_config_size(processor, "resample", OW_BICUBIC, OW_BICUBIC);
 }
 
-ow_status ow_vision_open(const ow_model *model, int64_t max_pixels, const ow_callbacks *report, ow_vision *vision,
-                         ow_error *error) {
+ow_status ow_vision_open(const ow_model *model, const char *processor_folder, int64_t max_pixels,
+                         const ow_callbacks *report, ow_vision *vision, ow_error *error) {
     *vision = (ow_vision){ow_vision_family_of(model),
                           json_deep_copy(model->config),
                           json_incref(model->text_config),
@@ -72,9 +74,9 @@ ow_status ow_vision_open(const ow_model *model, int64_t max_pixels, const ow_cal
                           .merge = 1,
                           .depth = 1};
     const char *file;
-    OW_TRY(read_processor(model->folder, &vision->processor, &file, error));
+    OW_TRY(read_processor(processor_folder, &vision->processor, &file, error));
     vision->config_path = ow_arena_format(&vision->memory, "%s/config.json", model->folder);
-    const char *path = ow_arena_format(&vision->memory, "%s/%s", model->folder, file);
+    const char *path = ow_arena_format(&vision->memory, "%s/%s", processor_folder, file);
     if (!vision->config || !vision->config_path || !path)
         return ow_out_of_memory(error);
     ow_config config = {vision->config, vision->config_path, report, OW_OK, error},
@@ -232,5 +234,5 @@ ow_status ow_bind_tower(const ow_model *model, ow_graph *graph, ow_error *error)
                              model->folder, value->name);
         OW_TRY(bind_weight(tensor, value, error));
     }
-    return OW_OK;
+    return ow_read_clamps(graph, error);
 }

@@ -7,8 +7,8 @@
 // NULL for a model whose images cannot be read.
 const ow_vision_family *ow_vision_family_of(const ow_model *model);
 // For a model that has a family. It must be closed whatever this returns, and may outlast the model.
-ow_status ow_vision_open(const ow_model *model, int64_t max_pixels, const ow_callbacks *report, ow_vision *vision,
-                         ow_error *error);
+ow_status ow_vision_open(const ow_model *model, const char *processor_folder, int64_t max_pixels,
+                         const ow_callbacks *report, ow_vision *vision, ow_error *error);
 void ow_vision_close(ow_vision *vision);
 
 // Refuses an image that the processor cannot take. The message does not name it.

@@ -2,8 +2,10 @@
 #include "output/export/exporter.h"
 
 #include "format/gguf/tokenizer.h"
+#include "graph/images.h"
 #include "model/training_marks.h"
 #include "os/path.h"
+#include "output/export/mmproj.h"
 
 #include <stdio.h>
 
@@ -15,6 +17,8 @@ typedef struct {
     ow_gguf_settings settings;
     ow_prompting prompting;
     ow_gguf_writer writer;
+    ow_model text_model; // for the outline, where the export's own graph holds a vision tower too
+    ow_tower_export tower;
     const char *folder;
     size_t fallbacks; // matrices whose rows are no whole number of the chosen type's blocks
 } packing;
@@ -104,13 +108,14 @@ static ow_status add_model(void *context) {
         OW_TRY(add_tensor(out, d->name, 1, (const int64_t[]){d->count}, OW_F32));
     for (ow_id id = 1; id < (ow_id)model->graph.value_count; id++) {
         const bool is_table = id == ow_model_embedding(model);
-        if (model->graph.values[id].name && !model->graph.values[id].adapter &&
+        if (model->graph.values[id].name && !model->graph.values[id].adapter && !model->graph.values[id].in_tower &&
             (is_table || id != ow_model_head(model)))
             OW_TRY(add_weight(p, id, NULL, is_table && !own_head));
     }
     if (own_head)
         OW_TRY(add_weight(p, ow_model_head(model), "lm_head.weight", true));
-    return add_unused_keys(p);
+    OW_TRY(add_unused_keys(p));
+    return ow_tower_export_list(out, &p->tower);
 }
 
 static void tell_of_tensors(const packing *p) {
@@ -120,8 +125,6 @@ static void tell_of_tensors(const packing *p) {
                 "%zu matrices get a wider type, since their rows are no multiple of the %d values in a "
                 "block of %s",
                 p->fallbacks, ow_block_values(out->type), ow_dtype_name(out->type));
-    if (out->model->multimodal)
-        ow_note(out->report, "only the text model is written; llama.cpp takes the original's mmproj file beside it");
 }
 
 // Its rows are shared out between the tensors with so many of these names. Experts are stacked, as their weights are.
@@ -193,7 +196,13 @@ static ow_status begin(packing *p) {
     if (!out->output[length])
         return ow_refuse(out->error, "--output %s: name a file, such as %smodel.gguf", out->output, out->output);
     OW_TRY(ow_export_check_target(out, out->output));
-    return ow_gguf_measure(out->model, &p->outline, out->error);
+    if (!ow_graph_has_tower(&out->model->graph))
+        return ow_gguf_measure(out->model, &p->outline, out->error);
+    if (out->options->format != OW_FORMAT_GGUF)
+        return ow_refuse(out->error,
+                         "llama.cpp cannot apply an adapter to a vision tower; merge it with --format gguf");
+    OW_TRY(ow_model_open(out->model->folder, &(ow_callbacks){0}, &p->text_model, out->error));
+    return ow_gguf_measure(&p->text_model, &p->outline, out->error);
 }
 
 static ow_status stage(packing *p, const char *type) {
@@ -289,7 +298,9 @@ static ow_status write_model(packing *p) {
     OW_TRY(ow_modelfile_text(out->pretrained, &p->prompting, ow_path_name(out->output), &modelfile, out->error));
     if (modelfile.length > 0)
         OW_TRY(choose_modelfile(p, &modelfile, &modelfile_path));
+    OW_TRY(ow_tower_export_begin(out, p->folder, &p->tower));
     OW_TRY(ow_export_fetch_weights(out));
+    OW_TRY(ow_tower_export_bind(out, &p->tower, &p->outline, p->settings.values));
     OW_TRY(ow_export_choose_dtypes(out, add_model, p));
     tell_of_tensors(p);
     OW_TRY(stage(p, "model"));
@@ -297,7 +308,8 @@ static ow_status write_model(packing *p) {
     OW_TRY(put_tokenizer(p));
     put_suppressed_tokens(p);
     ow_prompting_free(&p->prompting);
-    OW_TRY(ow_gguf_finish(&p->writer, out->tensors, out->tensor_count));
+    OW_TRY(ow_gguf_finish(&p->writer, out->tensors, p->tower.first_tensor));
+    OW_TRY(ow_tower_export_stage(out, &p->tower));
     for (size_t i = 0; i < OW_COUNT(p->settings.divisors) && p->settings.divisors[i].name; i++)
         OW_TRY(ow_file_write(p->writer.file, out->tensors[i].offset, p->settings.divisors[i].values,
                              out->tensors[i].bytes, out->error));
@@ -305,6 +317,8 @@ static ow_status write_model(packing *p) {
         OW_TRY(ow_stage_text(&out->staging, modelfile_path, modelfile.data, out->error));
     OW_TRY(ow_export_write_pieces(out));
     OW_TRY(ow_export_commit(out));
+    if (p->tower.path)
+        ow_note(out->report, "wrote %s, for llama.cpp's --mmproj", p->tower.path);
     if (modelfile_path)
         ow_note(out->report, "wrote %s, for `ollama create`", modelfile_path);
     return OW_OK;
@@ -355,5 +369,7 @@ ow_status ow_export_gguf(ow_exporter *out) {
     ow_prompting_free(&p.prompting);
     json_decref(p.settings.values);
     ow_gguf_outline_free(&p.outline);
+    ow_model_close(&p.text_model);
+    ow_tower_export_close(&p.tower);
     return status;
 }

@@ -76,11 +76,6 @@ static ow_status open_vision(ow_task *task, ow_error *error) {
     bool adapts = false;
     if (options->command != OW_INSPECT && !task->pretrained.leaves_adapter_off)
         OW_TRY(ow_adapter_needs_tower(options->adapter, options->targets, &adapts, error));
-    if (adapts && options->command == OW_EXPORT &&
-        (options->format == OW_FORMAT_GGUF || options->format == OW_FORMAT_GGUF_LORA))
-        return ow_refuse(error,
-                         "the adapter changes the vision tower too; merge it with --format safetensors first, and "
-                         "export that folder");
     return adapts ? ow_vision_run_join_tower(task->state, error) : OW_OK;
 }
 
