@@ -28,7 +28,7 @@ BEGIN {
     layer("vision", "session")
     layer("generate", "session")
     layer("objective", "generate")
-    layer("diffusion", "objective")
+    layer("diffusion", "objective vision")
     layer("report", "objective")
     layer("output", "report")
     layer("task", "vision diffusion output")

@@ -59,7 +59,7 @@ void ow_image_batch_begin_pack(ow_image_batch *batch) {
                                                   .records = batch->records + used->tokens,
                                                   .segments = batch->segments + used->segments,
                                                   .targets = batch->targets + used->targets};
-    if (batch->pipeline->family->subsegments != OW_NO_SUBSEGMENTS)
+    if (ow_has_subsegments(batch->pipeline))
         batch->packs[batch->pack_count - 1].subsegments = batch->subsegments + 2 * used->segments;
 }
 
@@ -101,6 +101,18 @@ static void add_subsegments(ow_image_batch *batch, ow_pack *pack, const ow_segme
     pack->subsegment_count += 2;
 }
 
+// Modulation goes by segment, so the control images become one of their own, whose time is 0. Attention sees the whole.
+static void set_controls_apart(ow_image_batch *batch, ow_pack *pack, int32_t rows) {
+    ow_segment *own = &batch->segments[batch->used.segments - 1];
+    batch->subsegments[pack->subsegments - batch->subsegments + pack->subsegment_count++] = *own;
+    own->rows = own->keys = own->rows - rows;
+    const int32_t first = own->first_row + own->rows;
+    describe_time(batch, 0);
+    batch->segments[batch->used.segments++] =
+        (ow_segment){first, rows, first, rows, .parent = -1, .record = own->record};
+    pack->segment_count++;
+}
+
 ow_image_rows ow_image_batch_add(ow_image_batch *batch, ow_patch_grid grid, float level, int32_t record) {
     const int32_t words = grid.context;
     grid = ow_pad_grid(batch->pipeline, grid);
@@ -115,7 +127,9 @@ ow_image_rows ow_image_batch_add(ow_image_batch *batch, ow_patch_grid grid, floa
     ow_patch_rotations(batch->pipeline, grid, input_row(batch, OW_ROTATIONS, used->tokens));
     batch->segments[used->segments++] =
         (ow_segment){first, rows, first, rows, .parent = -1, .record = record, .context = grid.context};
-    if (pack->subsegments)
+    if (batch->pipeline->controls_at_zero)
+        set_controls_apart(batch, pack, ow_grid_patches(grid) - grid.width * grid.height);
+    else if (pack->subsegments)
         add_subsegments(batch, pack, &batch->segments[used->segments - 1], grid.context - grid.padding);
     for (int32_t row = 0; row < rows; row++) {
         batch->positions[used->tokens] = row;

@@ -16,7 +16,9 @@ typedef struct {
     int32_t *ids;        // in the pipeline's template, and padded if it pads
     int32_t count, real; // the second leaves out the padding
     ow_features encoded; // a row for each of its last tokens
-    const char *text;    // of a caption
+    const char *text;
+    int32_t unconditional; // the prompt that stands in for it: a dropped caption's, or a sample's negative one
+    int32_t picture_count, pictures[OW_MOST_CONTROLS]; // the control images that the text encoder sees: see sight.h
 } ow_encoded_prompt;
 
 typedef struct {
@@ -48,6 +50,8 @@ typedef struct {
 enum { OW_EMPTY_PROMPT, OW_NEGATIVE_PROMPT, OW_FIRST_SAMPLE_PROMPT };
 enum { OW_MOST_SAMPLE_PROMPTS = 16 };
 
+typedef struct ow_sight ow_sight;
+
 typedef struct {
     ow_session *session; // the transformer's
     const char *root;    // the pipeline's folder; NULL if a plan has only the transformer's config
@@ -56,6 +60,7 @@ typedef struct {
     int32_t side, channels; // of a patch: in pixels, and as the transformer takes it
 
     ow_tokenizer *tokenizer; // until the prompts are all known
+    ow_sight *sight;         // NULL unless a prompt has pictures
     ow_encoded_prompt *prompts;
     size_t prompt_count, prompt_capacity;
     int32_t sample_count; // of the prompts, those that are sampled

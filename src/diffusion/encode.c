@@ -1,6 +1,7 @@
 // Runs the text encoder and the VAE, one after the other, on whatever the cache lacks.
 #include "diffusion/diffusion.h"
 
+#include "diffusion/sight.h"
 #include "graph/rewrite.h"
 #include "model/diffusion/single_file.h"
 #include "os/pages.h"
@@ -14,7 +15,7 @@
 
 // So many tokens pass the text encoder's weights together. Each prompt is a pack of its own, so that its rows do not
 // depend on which others the cache lacked.
-enum { BATCH_TOKENS = 2048, MOST_PROMPT_TOKENS = 1024, BATCH_PROMPTS = 32 };
+enum { BATCH_TOKENS = 2048, BATCH_PROMPTS = 32 };
 
 const char *ow_pipeline_part(ow_diffusion_task *self, const char *part) {
     const char *path = ow_arena_format(&self->arena, "%s/%s", self->root, part);
@@ -49,8 +50,9 @@ typedef struct {
     ow_pack packs[BATCH_PROMPTS];
     ow_segment segments[BATCH_PROMPTS][2];
     const ow_encoded_prompt *prompts[BATCH_PROMPTS];
-    int32_t positions[MOST_PROMPT_TOKENS], records[MOST_PROMPT_TOKENS];
-    ow_target targets[MOST_PROMPT_TOKENS];
+    int32_t *ids;                 // of the batch
+    int32_t *positions, *records; // these and the targets serve every prompt
+    ow_target *targets;
     int32_t count, tokens;
 } text_encoder;
 
@@ -60,7 +62,7 @@ static ow_pack_bounds text_bounds(const ow_diffusion_task *self) {
         longest = OW_MAX(longest, self->prompts[i].count);
         all += self->prompts[i].count;
     }
-    all = OW_MIN(all, BATCH_TOKENS);
+    all = OW_MAX(OW_MIN(all, BATCH_TOKENS), longest);
     return (ow_pack_bounds){BATCH_PROMPTS, longest, longest, longest, all, all, 2L * BATCH_PROMPTS};
 }
 
@@ -107,10 +109,18 @@ static ow_status open_text_encoder(ow_diffusion_task *self, bool weights, text_e
     return ow_choose_arithmetic(&e->session, true, error);
 }
 
-static ow_status plan_text_encoder(const ow_diffusion_task *self, text_encoder *e, ow_error *error) {
+static ow_status set_job(const ow_diffusion_task *self, text_encoder *e, ow_error *error) {
     const ow_pack_bounds bounds = text_bounds(self);
+    e->ids = ow_alloc((size_t)(bounds.rows + 2 * bounds.pack_rows), sizeof *e->ids);
+    e->targets = ow_alloc((size_t)bounds.pack_rows, sizeof *e->targets);
+    if (!e->ids || !e->targets)
+        return ow_out_of_memory(error);
+    e->positions = e->ids + bounds.rows;
+    e->records = e->positions + bounds.pack_rows;
+    for (int32_t i = 0; i < bounds.pack_rows; i++)
+        e->positions[i] = e->targets[i].row = i;
     ow_session_set_job(&e->session, &bounds);
-    return ow_session_plan(&e->session, error);
+    return ow_sight_reserve(self->sight, &e->session, error);
 }
 
 static void close_text_encoder(text_encoder **e) {
@@ -118,18 +128,22 @@ static void close_text_encoder(text_encoder **e) {
         (*e)->session.device = NULL;
         ow_session_close(&(*e)->session);
         ow_model_close(&(*e)->model);
+        ow_free((*e)->ids);
+        ow_free((*e)->targets);
     }
     ow_free(*e);
     ow_memory_trim();
 }
 
 // Padding attends to the real tokens alone.
-static void add_prompt(text_encoder *e, const ow_encoded_prompt *prompt) {
+static void add_prompt(const ow_diffusion_task *self, text_encoder *e, const ow_encoded_prompt *prompt) {
     const int32_t real = prompt->real, padding = prompt->count - real, kept = prompt->encoded.rows;
+    int32_t *ids = memcpy(e->ids + e->tokens, prompt->ids, (size_t)prompt->count * sizeof *ids);
+    ow_sight_name_tokens(self->sight, prompt, ids);
     ow_segment *segments = e->segments[e->count];
     segments[0] = (ow_segment){0, real, 0, real, .parent = -1, .causal = true};
     segments[1] = (ow_segment){real, padding, 0, real, .parent = -1};
-    e->packs[e->count] = (ow_pack){prompt->count, padding > 0 ? 2 : 1, kept,     prompt->ids,
+    e->packs[e->count] = (ow_pack){prompt->count, padding > 0 ? 2 : 1, kept,     ids,
                                    e->positions,  e->records,          segments, e->targets + prompt->count - kept};
     e->prompts[e->count++] = prompt;
     e->tokens += prompt->count;
@@ -139,7 +153,7 @@ static ow_status flush(const ow_diffusion_task *self, text_encoder *e, ow_error 
     if (e->count == 0)
         return OW_OK;
     if (!e->session.engine) {
-        OW_TRY(plan_text_encoder(self, e, error));
+        OW_TRY(ow_session_plan(&e->session, error));
         OW_TRY(ow_session_start(&e->session, error));
     }
     OW_TRY(ow_engine_forward(e->session.engine, &(ow_batch){e->packs, e->count}, e->session.outputs, error));
@@ -173,11 +187,12 @@ static ow_status encode_prompts(ow_diffusion_task *self, ow_error *error) {
     const char *family = self->pipeline.family->name; // two of them may read one encoder at different blocks
     hash = ow_hash(ow_hash(hash, family, strlen(family)), self->pipeline.caption.blocks,
                    sizeof self->pipeline.caption.blocks);
-    for (int32_t i = 0; i < MOST_PROMPT_TOKENS; i++)
-        e->positions[i] = e->targets[i].row = i;
+    OW_TRY(set_job(self, e, error));
+    OW_TRY(ow_sight_encode(self->sight, error));
     for (size_t i = 0; i < self->prompt_count; i++) {
         ow_encoded_prompt *prompt = &self->prompts[i];
-        make_key(&prompt->encoded, ow_mix(with_arithmetic(hash, &e->session), (uint64_t)prompt->real), prompt->ids,
+        const uint64_t key = ow_mix(with_arithmetic(hash, &e->session), (uint64_t)prompt->real);
+        make_key(&prompt->encoded, ow_sight_key(self->sight, prompt, key), prompt->ids,
                  (size_t)prompt->count * sizeof *prompt->ids);
         if (is_queued(e, prompt) || ow_features_are_cached(self->cache, &prompt->encoded))
             continue;
@@ -185,7 +200,7 @@ static ow_status encode_prompts(ow_diffusion_task *self, ow_error *error) {
             OW_TRY(flush(self, e, error));
         if (e->count == 0)
             ow_progress(self->session->report, "encoding text", i, self->prompt_count);
-        add_prompt(e, prompt);
+        add_prompt(self, e, prompt);
     }
     const bool any = e->count > 0;
     OW_TRY(flush(self, e, error));
@@ -298,7 +313,8 @@ static ow_status size_text_encoder(ow_diffusion_task *self, ow_memory_needs *nee
     OW_SCOPED(close_text_encoder) text_encoder *e = ow_alloc(1, sizeof *e);
     ow_caps caps;
     OW_TRY(e ? open_text_encoder(self, false, e, error) : ow_out_of_memory(error));
-    OW_TRY(plan_text_encoder(self, e, error));
+    OW_TRY(set_job(self, e, error));
+    OW_TRY(ow_session_plan(&e->session, error));
     OW_TRY(ow_session_minimum(&e->session, &caps, error));
     needs->most_elsewhere = ow_session_peak(&e->session);
     needs->minimum_elsewhere = caps.host;

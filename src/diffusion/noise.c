@@ -63,8 +63,8 @@ static ow_status add_record(ow_diffusion_task *self, int32_t index, int64_t numb
         ow_mix(ow_mix(ow_mix((uint64_t)options->seed, OW_FOR_NOISE), (uint64_t)number), (uint64_t)index);
     const ow_encoded_image *image = &self->images[draw(record->images, ow_mix(key, IMAGE), number)];
     const bool dropped = number > 0 && ow_uniform(ow_mix(key, DROPOUT)) < options->caption_dropout;
-    const int32_t prompt = dropped ? OW_EMPTY_PROMPT : draw(image->prompts, ow_mix(key, CAPTION), number);
-    const ow_features *caption = &self->prompts[prompt].encoded;
+    const int32_t prompt = draw(image->prompts, ow_mix(key, CAPTION), number);
+    const ow_features *caption = &self->prompts[dropped ? self->prompts[prompt].unconditional : prompt].encoded;
     const int64_t patches = image->encoded.rows;
     const float level = ow_training_level(options, &self->pipeline, patches, ow_mix(key, LEVEL));
     const ow_patch_grid grid =

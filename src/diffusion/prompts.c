@@ -3,7 +3,7 @@
 
 #include "data/prompt.h"
 
-enum { MOST_DROPPED = 64 }; // with any recipe's `most`, it fits the text encoder's packs
+enum { MOST_DROPPED = 64 };
 
 static const char *tokenizer_folder(ow_diffusion_task *self) {
     const char *own = self->pipeline.caption.tokenizer_part;
@@ -73,5 +73,7 @@ ow_status ow_add_prompt(ow_diffusion_task *self, const char *label, const char *
     OW_TRY(self->pipeline.family->caption.template ? tokenize_in_template(self, text, &tokens, error)
                                                    : tokenize_as_chat(self, text, &tokens, error));
     *index = (int32_t)self->prompt_count;
-    return keep(self, label, &tokens, error);
+    OW_TRY(keep(self, label, &tokens, error));
+    self->prompts[*index].text = ow_arena_format(&self->arena, "%s", text);
+    return self->prompts[*index].text ? OW_OK : ow_out_of_memory(error);
 }

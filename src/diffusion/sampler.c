@@ -24,7 +24,7 @@ ow_patch_grid ow_sample_grid(const ow_diffusion_task *self, int32_t prompt) {
 // A guided step is two packs: the prompt's, and the negative prompt's.
 ow_pack_bounds ow_sample_bounds(const ow_diffusion_task *self, int32_t prompt) {
     ow_patch_grid grid = ow_sample_grid(self, prompt);
-    grid.context = OW_MAX(grid.context, self->prompts[OW_NEGATIVE_PROMPT].encoded.rows);
+    grid.context = OW_MAX(grid.context, self->prompts[self->prompts[prompt].unconditional].encoded.rows);
     const int64_t packs = self->session->options->guidance == 1 ? 1 : 2, patches = ow_grid_patches(grid);
     const int64_t context = ow_pad_grid(&self->pipeline, grid).context, rows = context + patches;
     return (ow_pack_bounds){packs, rows, patches, rows, packs * rows, packs * patches, packs, packs * context};
@@ -63,7 +63,8 @@ static void guide(const ow_diffusion_task *self, const float *with, const float 
 
 // Both prompts share one pass over the weights.
 ow_status ow_denoise(ow_diffusion_task *self, int32_t prompt, ow_error *error) {
-    const int32_t prompts[] = {prompt, OW_NEGATIVE_PROMPT}, count = self->session->options->guidance == 1 ? 1 : 2;
+    const int32_t prompts[] = {prompt, self->prompts[prompt].unconditional},
+                  count = self->session->options->guidance == 1 ? 1 : 2;
     ow_patch_grid grid = ow_sample_grid(self, prompt);
     const int64_t steps = self->session->options->denoising_steps, patches = (int64_t)grid.width * grid.height,
                   size = patches * self->channels,

@@ -39,6 +39,9 @@ typedef struct {
     bool drops_first_turn;      // in place of `dropped`: the system's
     int32_t kept_end;           // a caption that is cut keeps so many tokens of the template's end
     const char *tokenizer_part; // the pipeline's folder for it, if that is not "tokenizer"
+    // Not 0: the control images come before the caption, scaled to about so many pixels (diffusion/sight.h).
+    int32_t picture_pixels;
+    bool numbers_pictures; // otherwise there is only one
 } ow_caption_recipe;
 
 #define OW_QWEN_IMAGE_TEMPLATE                                                                                      \
@@ -79,9 +82,11 @@ typedef struct {
     const char *word; // NULL, or a part of the file's name, in lower case
 } ow_published_pipeline;
 
-typedef struct {
+typedef struct ow_diffusion_family {
     const char *name, *title;                       // as ow_model's `family`, and for messages
     const char *transformer_class, *pipeline_class; // in diffusers
+    const struct ow_diffusion_family
+        *variant; // NULL, or another pipeline of the same transformer, which may have one too
     ow_family *build;
     ow_caption_recipe caption;
     ow_single_file_layout single_files[2];

@@ -63,9 +63,14 @@ static void read_fixed_levels(ow_config *config, ow_pipeline *pipeline) {
 
 static ow_status read_index(ow_config *config, ow_pipeline *pipeline) {
     const char *name = ow_config_text(config, config->root, "_class_name", "");
-    if (strcmp(name, pipeline->family->pipeline_class) != 0)
-        ow_config_refuse(config, "the pipeline \"%s\" is not supported; with this transformer, only %s is", name,
+    const ow_diffusion_family *family = pipeline->family;
+    while (family && strcmp(name, family->pipeline_class) != 0)
+        family = family->variant;
+    if (!family)
+        ow_config_refuse(config, "the pipeline \"%s\" is not supported; with this transformer, %s is", name,
                          pipeline->family->pipeline_class);
+    pipeline->family = family ? family : pipeline->family;
+    pipeline->caption = pipeline->family->caption;
     if (ow_config_number(config, config->root, "patch_size", 2) != 2)
         ow_config_refuse(config, "patch_size must be 2");
     read_blocks(config, &pipeline->caption);
@@ -91,6 +96,8 @@ ow_status ow_pipeline_open(const char *folder, const ow_model *transformer, ow_p
     if (!folder)
         return OW_OK;
     OW_TRY(read_file(folder, OW_PIPELINE_INDEX, read_index, pipeline, error));
+    pipeline->controls_at_zero =
+        pipeline->family->needs_control && json_is_true(json_object_get(transformer->text_config, "zero_cond_t"));
     return read_file(folder, "scheduler/scheduler_config.json", read_scheduler, pipeline, error);
 }
 

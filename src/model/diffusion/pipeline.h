@@ -10,7 +10,8 @@ enum { OW_MOST_FIXED_LEVELS = 64 };
 
 typedef struct {
     const ow_diffusion_family *family;
-    bool distilled; // it samples in a few steps, and without guidance
+    bool distilled;        // it samples in a few steps, and without guidance
+    bool controls_at_zero; // the transformer takes control images to have no noise, whatever the image's level
     ow_rope_axes rope;
     // Noise levels are moved towards 1 by adding a shift to their logit: base + slope * an image's patches.
     double shift_base, shift_slope;
@@ -20,6 +21,10 @@ typedef struct {
     int32_t fixed_level_count;
     double fixed_levels[OW_MOST_FIXED_LEVELS];
 } ow_pipeline;
+
+static inline bool ow_has_subsegments(const ow_pipeline *pipeline) {
+    return pipeline->family->subsegments != OW_NO_SUBSEGMENTS || pipeline->controls_at_zero;
+}
 
 // `folder` holds the index, or is NULL if only the transformer's config is known.
 ow_status ow_pipeline_open(const char *folder, const ow_model *transformer, ow_pipeline *pipeline, ow_error *error);

@@ -17,7 +17,7 @@ void ow_qwen_image(ow_config *config, ow_graph *graph) {
     if (ow_config_size(config, "patch_size", 2, 2) != 2 ||
         4 * ow_config_size(config, "out_channels", 16, OW_MAX_WIDTH) != channels)
         ow_config_refuse(config, "patch_size must be 2, and in_channels 4 times out_channels");
-    ow_refuse_if_set(config, "zero_cond_t");
+    d.by_subsegments = ow_config_flag(config, config->root, "zero_cond_t", false); // see controls_at_zero
     ow_refuse_if_set(config, "use_additional_t_cond");
     ow_refuse_if_set(config, "use_layer3d_rope");
 

@@ -5,6 +5,7 @@
 #include "task/diffusion/snapshots.h"
 
 #include "data/images/caption_variants.h"
+#include "diffusion/sight.h"
 #include "options/table.h"
 #include "os/path.h"
 #include "os/system.h"
@@ -16,7 +17,8 @@
 // For a plan that has only the transformer's config: all real pipelines have patches of this side.
 enum { USUAL_SIDE = 16, USUAL_KEEP_EVERY = 250, USUAL_CAPTION = 64 };
 
-// They suit about twenty photos. The rate and alpha are ai-toolkit's, and docs/image-models.md has the timesteps' sources.
+// They suit about twenty photos. The rate and alpha are ai-toolkit's, and docs/image-models.md has the timesteps'
+// sources.
 static ow_status take_defaults(ow_options *options, const ow_pipeline *pipeline, ow_error *error) {
     if (!ow_option_given(options, "steps") && !ow_option_given(options, "epochs"))
         options->steps = 1500;
@@ -112,14 +114,19 @@ static ow_status check_controls(const ow_diffusion_task *self, ow_error *error) 
     const ow_diffusion_family *family = self->pipeline.family;
     const size_t controls = options->controls.count, sets = options->data_list.count;
     if (!family->place_control && controls + options->sample_controls.count > 0)
-        return ow_refuse(error, "--%scontrol: %s takes no control image; FLUX.2 klein does", controls ? "" : "sample-",
-                         family->title);
+        return ow_refuse(error, "--%scontrol: %s takes no control image; FLUX.2 klein and Qwen-Image-Edit do",
+                         controls ? "" : "sample-", family->title);
     if (family->needs_control && controls == 0 && (options->data || options->command == OW_GENERATE))
         return ow_refuse(error, "%s edits images; give those with --control", family->title);
     if (family->needs_control && options->sample_prompts.count > 0 && options->sample_controls.count == 0)
         return ow_refuse(error, "%s edits images; give one for the samples with --sample-control", family->title);
     if (family->needs_control && options->reg_data.count > 0)
         return ow_refuse(error, "--reg-data: %s edits images, and those have no control images", family->title);
+    if (family->caption.picture_pixels > 0 && options->flip)
+        return ow_refuse(error,
+                         "--flip: %s also shows its text encoder the control images, which are not mirrored for that; "
+                         "leave the option out",
+                         family->title);
     if (controls > 0 && sets > 1 && controls != sets)
         return ow_refuse(error, "give a --control for each of the %zu --data, in their order", sets);
     if (controls > 0 && options->eval_data && options->eval_controls.count == 0)
@@ -136,7 +143,9 @@ static ow_status add_sample_prompt(ow_diffusion_task *self, const char *label, c
     if (options->trigger && options->command == OW_GENERATE && !ow_has_word(prompt.items[0], options->trigger))
         ow_note(self->session->report, "the prompt lacks the trigger, %s", options->trigger);
     int32_t index;
-    return ow_add_prompt(self, label, prompt.items[0], &index, error);
+    OW_TRY(ow_add_prompt(self, label, prompt.items[0], &index, error));
+    self->prompts[index].unconditional = OW_NEGATIVE_PROMPT;
+    return OW_OK;
 }
 
 static ow_status add_first_prompts(ow_diffusion_task *self, ow_error *error) {
@@ -238,7 +247,9 @@ static void cover_captions_and_samples(const ow_diffusion_task *self, ow_pack_bo
         const ow_pack_bounds size = ow_sample_bounds(self, OW_FIRST_SAMPLE_PROMPT + i);
         ow_cover_bounds(bounds, &size);
     }
-    if (self->pipeline.family->subsegments != OW_NO_SUBSEGMENTS)
+    if (self->pipeline.controls_at_zero)
+        bounds->segments *= 2;
+    if (ow_has_subsegments(&self->pipeline))
         bounds->subsegments = 2 * bounds->segments;
 }
 
@@ -336,6 +347,7 @@ static void release(void *state) {
     ow_diffusion_task *self = state;
     ow_image_batch_free(&self->batch);
     ow_vae_close(self->vae);
+    ow_sight_close(self->sight);
     ow_tokenizer_free(self->tokenizer);
     for (size_t i = 0; i < OW_COUNT(self->sets); i++)
         ow_image_set_close(self->sets[i]);

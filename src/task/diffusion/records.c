@@ -3,6 +3,7 @@
 #include "task/diffusion/records.h"
 
 #include "data/images/caption_variants.h"
+#include "diffusion/sight.h"
 
 enum { MOST_RECORDS = 1 << 22 };
 _Static_assert((int)OW_MOST_CONTROL_IMAGES <= (int)OW_MOST_CONTROLS, "a grid must hold all of an image's controls");
@@ -74,11 +75,17 @@ static ow_status add_captions(ow_diffusion_task *self, ow_image_use use, bool ke
     OW_SCOPED(ow_names_free) ow_names variants = {0};
     OW_TRY(ow_caption_variants(entry->caption, &rules, &variants, error));
     const char *label = ow_arena_format(&self->arena, "the caption of %s", entry->path);
+    if (!label)
+        return ow_out_of_memory(error);
+    const ow_image_set *set = self->sets[use];
+    const ow_index_range controls = {entry->first_control, entry->control_count};
+    int32_t empty = OW_EMPTY_PROMPT;
+    if (self->pipeline.caption.picture_pixels > 0 && varies && options->caption_dropout > 0)
+        OW_TRY(ow_add_prompt_with_controls(self, label, self->prompts[empty].text, set, controls, &empty, error));
     *prompts = (ow_index_range){(int32_t)self->prompt_count, varies ? (int32_t)variants.count : 1};
     for (int32_t i = 0, index; i < prompts->count; i++) {
-        const char *text = ow_arena_format(&self->arena, "%s", variants.items[i]);
-        OW_TRY(label && text ? ow_add_prompt(self, label, text, &index, error) : ow_out_of_memory(error));
-        self->prompts[index].text = text;
+        OW_TRY(ow_add_prompt_with_controls(self, label, variants.items[i], set, controls, &index, error));
+        self->prompts[index].unconditional = empty;
     }
     return OW_OK;
 }
@@ -144,7 +151,7 @@ static extent extent_of(const ow_diffusion_task *self, ow_index_range images) {
     extent all = {0};
     for (const ow_encoded_image *image = self->images + images.first; images.count-- > 0; image++) {
         ow_patch_grid grid = ow_with_controls(self, image->grid, image->controls);
-        grid.context = self->prompts[OW_EMPTY_PROMPT].encoded.rows;
+        grid.context = self->prompts[self->prompts[image->prompts.first].unconditional].encoded.rows;
         all.hash = hash_image(all.hash, image);
         for (int32_t i = 0; i < image->controls.count; i++)
             all.hash = hash_image(all.hash, &self->images[image->controls.first + i]);
@@ -291,8 +298,11 @@ ow_status ow_read_sample_controls(ow_diffusion_task *self, ow_error *error) {
                          count, samples, OW_MOST_CONTROLS);
     OW_TRY(open_set(self, (ow_image_set_options){paths_of(files), OW_CONTROL_IMAGES}, error));
     const int32_t each = OW_MAX(count / samples, 1);
-    for (int32_t i = 0; i < samples; i++)
-        OW_TRY(add_controls(self, (ow_encoded_image){self->sets[OW_CONTROL_IMAGES]},
-                            (ow_index_range){i * each % count, each}, &self->sample_controls[i], error));
+    for (int32_t i = 0; i < samples; i++) {
+        const ow_index_range entries = {i * each % count, each};
+        OW_TRY(add_controls(self, (ow_encoded_image){self->sets[OW_CONTROL_IMAGES]}, entries, &self->sample_controls[i],
+                            error));
+        OW_TRY(ow_show_sample_controls(self, i, entries, error));
+    }
     return OW_OK;
 }
