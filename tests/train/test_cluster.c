@@ -252,7 +252,8 @@ static void images_get_the_same_noise(void **state) {
         ow_text_free(&bytes);
     }
     const training t = {PIPELINES "/flux2_klein/model", test_path("images"), test_path("drawn"),
-                        PLAINLY "resolution=24 rank=2 batch-size=2 steps=3 caption-dropout=0.5 dropout=0.1 ema=0.9"};
+                        PLAINLY
+                        "resolution=24 rank=2 batch-size=2 steps=3 caption-dropout=0.5 dropout=0.1 ema=0.9 type=f32"};
     train_on("2", &t, "");
     assert_as_if_alone(&t);
 }

@@ -310,11 +310,10 @@ static ow_status import_with_fault(const ow_options *given, long nth, uint64_t *
     return status;
 }
 
-static void an_imported_config_loses_no_option(void **state) {
-    (void)state;
+static void sweep_import(const char *path, const char *words) {
     OW_SCOPED(ow_options_free_at) ow_options *given = ow_options_new(OW_TRAIN);
-    assert_ok(ow_options_set(given, "config", SOURCE_FOLDER "/tests/fuzz/inputs/options/seed-axolotl", &test_error));
-    test_set_options(given, "output=out reward=exact skip-unsupported");
+    assert_ok(ow_options_set(given, "config", path, &test_error));
+    test_set_options(given, words);
     uint64_t expected, hash;
     assert_ok(import_with_fault(given, 0, &expected));
     const long calls = faults.calls, stride = all || heap_is_counted() ? 1 : SANITIZED_STRIDE;
@@ -325,6 +324,14 @@ static void an_imported_config_loses_no_option(void **state) {
         if (leak_since(&before) || (status == OW_OK && hash != expected))
             fail_msg("allocation %ld gives other options, or leaks; the last message: %s", nth, test_error.message);
     }
+}
+
+static void an_imported_config_loses_no_option(void **state) {
+#define SEEDS SOURCE_FOLDER "/tests/fuzz/inputs/options/seed-"
+    (void)state;
+    sweep_import(SEEDS "axolotl", "output=out reward=exact skip-unsupported");
+    sweep_import(SEEDS "onetrainer", "output=out");
+    sweep_import(SEEDS "musubi", "model=m output=out skip-unsupported");
 }
 
 // ---- Other troubles of the machine ----

@@ -106,7 +106,7 @@ static void import_updates(ow_importer *im) {
                    warmup > 1 ? floor(warmup / accumulated) : fmin(warmup, 0.999)); // there 1 is the whole run
     const char *rate = ow_take(im, "transformer.learning_rate") ? "transformer.learning_rate" : "learning_rate";
     ow_take(im, "learning_rate");
-    ow_give_number(im, rate, "lr", ow_take_number(im, rate, 0));
+    ow_give_number(im, rate, "lr", ow_take_number(im, rate, 3e-6));
     give_word(im, "learning_rate_scheduler", "schedule",
               (const char *[]){"CONSTANT", "constant", "LINEAR", "linear", "COSINE", "cosine", NULL});
     give_word(im, "timestep_distribution", "timesteps",
