@@ -32,6 +32,9 @@ endif()
 if(ONEWAY_SANITIZE) # whose own memory is not in the plan
   list(FILTER test_sources EXCLUDE REGEX "/test_(sweep|plan)[.]c$")
 endif()
+if(ONEWAY_SANITIZE) # it would take minutes there, and runs no code that other tests do not
+  list(FILTER test_sources EXCLUDE REGEX "/test_learning[.]c$")
+endif()
 if(NOT TARGET traced)
   list(FILTER test_sources EXCLUDE REGEX "/test_cuda_counts[.]c$")
 endif()

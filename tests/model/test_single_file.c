@@ -98,6 +98,32 @@ static void every_layout_binds_with_nothing_left_over(void **state) {
     }
 }
 
+// The file has no head, though the config calls for one.
+static void a_text_encoder_in_scaled_fp8_binds_to_its_values(void **state) {
+    (void)state;
+    ow_model model, original;
+    test_listener listener;
+    int scaled = 0;
+    test_listen(&listener);
+    assert_ok(ow_model_open(PIPELINES "qwen_image/model/text_encoder", &listener.callbacks, &model, &test_error));
+    assert_ok(ow_model_open(model.folder, &listener.callbacks, &original, &test_error));
+    assert_ok(ow_bind_text_encoder_file(&model, FILES "qwen_text_encoder_scaled.safetensors", &listener.callbacks,
+                                        &test_error));
+    assert_ok(ow_model_bind(&original, &listener.callbacks, &test_error));
+    for (size_t id = 0; id < model.graph.value_count; id++) {
+        const ow_value *value = &model.graph.values[id];
+        if (value->name && (ow_id)id != ow_model_head(&model))
+            compare(OW_COUNT(layouts) - 1, ow_weights_find(&model.weights, value->tensor),
+                    ow_weights_find(&original.weights, value->tensor));
+        scaled += value->dtype == OW_FP8;
+    }
+    assert_int_equal(scaled, 2 * 7);
+    assert_int_equal(listener.messages.length, 0);
+    ow_model_close(&model);
+    ow_model_close(&original);
+    test_listener_free(&listener);
+}
+
 // A file of these tensors, all zeros.
 static const char *write_file(const char *name, ow_stored_tensor *tensors, size_t count) {
     const char *path = test_path("%s", name);
@@ -140,6 +166,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layout_gives_diffusers_tensors),
         cmocka_unit_test(every_layout_binds_with_nothing_left_over),
+        cmocka_unit_test(a_text_encoder_in_scaled_fp8_binds_to_its_values),
         cmocka_unit_test(other_files_are_refused_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -226,8 +226,8 @@ static ow_status read_config(const json_t *metadata, ow_config *config) {
     json_auto_t *stored = text ? json_loads(text, 0, NULL) : NULL;
     json_t *value;
     json_object_foreach(stored, key, value) {
-        key += ow_starts_with(key, OW_IMAGE_ADAPTER_KEY) ? strlen(OW_IMAGE_ADAPTER_KEY) : 0;
-        if (json_object_set(config->root, key, value) != 0)
+        const size_t prefix = ow_starts_with(key, OW_IMAGE_ADAPTER_KEY) ? strlen(OW_IMAGE_ADAPTER_KEY) : 0;
+        if (json_object_set(config->root, key + prefix, value) != 0)
             return ow_out_of_memory(config->error);
     }
     if (text && !ow_config_get(config->root, ow_peft_alpha.key))
