@@ -1,6 +1,7 @@
 """A LoRA update on a few blocks of Qwen-Image's real shape: against diffusers + PEFT, and under a cap.
 
 The encoders are the tests' tiny ones. They run before the first update, and are no part of it.
+A real VAE is compared with diffusers' by itself.
 """
 
 import json
@@ -8,7 +9,22 @@ import os
 import shutil
 from pathlib import Path
 
-from harness import BUILD, HERE, MIB, Figures, mebibytes, note, oneway, print_table, run, script, summary, train
+from harness import (
+    BUILD,
+    HERE,
+    MIB,
+    Failed,
+    Figures,
+    Skipped,
+    mebibytes,
+    note,
+    oneway,
+    print_table,
+    run,
+    script,
+    summary,
+    train,
+)
 from inputs import MODELS, config_of, warm_page_cache
 from memory import print_capped
 
@@ -84,3 +100,25 @@ def capped(work: Path) -> Figures:
     figures = train(work / "capped", **job) | {"plan": plan, "cap_bytes": cap_mib * MIB}
     print_capped("LoRA, six blocks of Qwen-Image", figures)
     return figures
+
+
+def real_vae(work: Path) -> Figures:
+    if "ONEWAY_BENCH_PHOTOS" not in os.environ:
+        raise Skipped("ONEWAY_BENCH_PHOTOS names no photos")
+    photos = script("peer_vae.py", BUILD / "bench_vae", work, *os.environ["ONEWAY_BENCH_PHOTOS"].split(":"))
+    print_table(
+        "sd-vae-ft-mse at 192 x 128: the largest differences from diffusers, and the PSNR against the photo.",
+        ["photo", "images in", "latents", "pixels", "PSNR", "diffusers' PSNR"],
+        [
+            [
+                photo["photo"],
+                "scratch" if photo["in_scratch"] else "memory",
+                *(f"{photo[key]:.1e}" for key in ["latents", "pixels"]),
+                *(f"{photo[key]:.2f} dB" for key in ["psnr", "peer_psnr"]),
+            ]
+            for photo in photos.json_lines()
+        ],
+    )
+    if not all(photo[key] <= 1e-3 for photo in photos.json_lines() for key in ["latents", "pixels"]):
+        raise Failed("the VAE differs from diffusers' by more than 1e-3")
+    return {"photos": photos.json_lines()}

@@ -9,6 +9,7 @@ Each section prints a Markdown table, and merges its figures into BUILD/bench/re
     ONEWAY_BENCH_COLUMNS   its --columns
     ONEWAY_BENCH_BATCH     its --batch-size (default: 1)
     ONEWAY_BENCH_SWEEP     the data files of the section `rates`, with colons between (default: examples/chats.jsonl)
+    ONEWAY_BENCH_PHOTOS    the photos of the section `vae`, with colons between (default: it is skipped)
 """
 
 import importlib.metadata
@@ -42,6 +43,7 @@ SECTIONS: dict[str, Callable[[Path], Figures]] = {
     "speed-135m": partial(speed.against_peft, "135m"),
     "speed-1b": partial(speed.against_peft, "1b"),
     "pictures": diffusion.against_diffusers,
+    "vae": diffusion.real_vae,
     "gemm": kernel_speed.gemm,
     "attention": kernel_speed.attention,
     "delta": kernel_speed.delta,

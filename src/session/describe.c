@@ -75,8 +75,9 @@ static void describe_schedule(const ow_session *session, ow_text *text) {
                  ow_size_label(session->cap).text);
     if (ow_has_own_memory(session->device))
         ow_text_addf(text, "%s of that is pinned; %s of VRAM, under a cap of %s; ",
-                     ow_size_label(layout->sizes.pinned_bytes).text, ow_size_label(ow_layout_footprint(layout)).text,
-                     ow_size_label(session->budget.bytes).text);
+                     ow_size_label(layout->sizes.pinned_bytes).text,
+                     ow_size_label(ow_layout_footprint(layout) + session->needs.reserved_on_card).text,
+                     ow_size_label(session->budget.bytes + session->needs.reserved_on_card).text);
     if (offload == OW_OFFLOAD_NONE)
         ow_text_add(text, "weights are resident");
     else

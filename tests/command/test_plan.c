@@ -30,7 +30,7 @@ static const char *plan(const char *words) {
 }
 
 static double planned(const char *key, const char *words) {
-    char all[128];
+    char all[768];
     snprintf(all, sizeof all, "json %s", words);
     assert_contains(plan(all), key);
     return strtod(strchr(strstr(said, key), ':') + 1, NULL);
@@ -145,6 +145,31 @@ static void a_fast_disk_keeps_up_from_the_size_that_is_named(void **state) {
     data = "short";
 }
 
+// Updates of two images of 16 px, and samples of 512 px.
+static void samples_take_their_time_and_are_no_update(void **state) {
+    (void)state;
+    test_copy_folder(SOURCE_FOLDER "/tests/pipelines/shapes", test_path("pipeline"));
+    model = "pipeline";
+    data = NULL;
+    char images[512], words[640];
+    snprintf(images, sizeof images, "data=" SOURCE_FOLDER "/tests/diffusion/version-1/images resolution=16 steps=8");
+    const double update = planned("update_seconds", images), launches = planned("launches", images),
+                 run = planned("run_seconds", images);
+    char size[64];
+    snprintf(size, sizeof size, "%.32s", strstr(plan(images), "largest update"));
+    snprintf(words, sizeof words, "%s sample-prompt=a width=512 height=512 keep-every=8", images);
+    assert_contains(plan(words), size);
+    assert_within(planned("update_seconds", words), update, update / 10);
+    assert_within(planned("launches", words), launches, launches / 10);
+    const double twice = planned("sample_seconds", words);
+    assert_within(planned("run_seconds", words) - twice, run, run / 10);
+    // At updates 0, 2, 3, 4, 6 and 8.
+    snprintf(words, sizeof words, "%s sample-prompt=a width=512 height=512 keep-every=2 sample-every=3", images);
+    assert_within(planned("sample_seconds", words), 3 * twice, twice / 1000);
+    model = "model";
+    data = "short";
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_runs_time_has_its_evaluations),
                                        cmocka_unit_test(an_evaluations_time_has_its_answers),
@@ -152,6 +177,7 @@ int main(void) {
                                        cmocka_unit_test(advice_keeps_the_evaluations_that_no_option_spares),
                                        cmocka_unit_test(the_disk_has_room_for_the_quantized_copy),
                                        cmocka_unit_test(advice_has_the_times_of_the_runs_that_it_names),
+                                       cmocka_unit_test(samples_take_their_time_and_are_no_update),
                                        cmocka_unit_test(a_fast_disk_keeps_up_from_the_size_that_is_named)};
     return cmocka_run_group_tests(tests, write_files, NULL);
 }

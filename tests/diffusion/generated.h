@@ -17,6 +17,8 @@ typedef struct {
     uint8_t rgb[VALUES];
 } picture;
 
+static const char *usual_steps = "denoising-steps=1";
+
 // `format` makes words for test_set_options. A failure's message is in test_error.
 static inline OW_PRINTF(2, 3) ow_status try_to_generate(const char *prompt, const char *format, ...) {
     char words[4096];
@@ -25,7 +27,8 @@ static inline OW_PRINTF(2, 3) ow_status try_to_generate(const char *prompt, cons
     vsnprintf(words, sizeof words, format, values);
     va_end(values);
     OW_SCOPED(ow_options_free_at) ow_options *options = ow_options_new(OW_GENERATE);
-    test_set_options(options, "device=cpu threads=1 precision=f32 resolution=16 denoising-steps=1 guidance=1 overwrite");
+    test_set_options(options, "device=cpu threads=1 precision=f32 resolution=16 guidance=1 overwrite");
+    test_set_options(options, usual_steps);
     assert_ok(ow_options_set(options, "prompt", prompt, &test_error));
     assert_ok(ow_options_set(options, "output", test_path("generated.png"), &test_error));
     assert_ok(ow_options_set(options, "scratch", test_path("scratch"), &test_error));

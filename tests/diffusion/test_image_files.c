@@ -7,8 +7,9 @@
 #include <math.h>
 
 #define FILES SOURCE_FOLDER "/tests/images/single_files/"
-#define QWEN SOURCE_FOLDER "/tests/pipelines/qwen_image/model"
-#define FLUX SOURCE_FOLDER "/tests/pipelines/flux2_klein/model"
+#define PIPELINES SOURCE_FOLDER "/tests/pipelines/"
+#define QWEN PIPELINES "qwen_image/model"
+#define FLUX PIPELINES "flux2_klein/model"
 #define TRANSFORMER "/transformer/diffusion_pytorch_model.safetensors"
 #define TEXT_ENCODER "/text_encoder/model.safetensors"
 #define VAE "/vae/diffusion_pytorch_model.safetensors"
@@ -47,14 +48,20 @@ static float *add(draft *d, const char *name, ow_stored_tensor like) {
     return values;
 }
 
-static float *add_copy(draft *d, const char *name, const ow_stored_tensor *tensor) {
-    float *values = add(d, name, *tensor);
-    const int64_t count = (int64_t)(d->tensors[d->count - 1].bytes / sizeof *values);
-    void *stored = ow_arena_alloc(&d->arena, tensor->bytes, 1);
+// Returns their count.
+static int64_t read_values(const ow_stored_tensor *tensor, float *values) {
+    OW_SCOPED(ow_free_at) void *stored = ow_alloc(tensor->bytes, 1);
     ow_dtype dtype;
     assert_ok(ow_stored_dtype(tensor, &dtype, &test_error));
+    const int64_t count = (int64_t)(tensor->bytes / ow_row_bytes(dtype, 1));
     assert_ok(ow_file_read(tensor->file, tensor->offset, stored, tensor->bytes, &test_error));
     ow_row_to_f32(dtype, stored, count, 0, count, values);
+    return count;
+}
+
+static float *add_copy(draft *d, const char *name, const ow_stored_tensor *tensor) {
+    float *values = add(d, name, *tensor);
+    read_values(tensor, values);
     return values;
 }
 
@@ -182,14 +189,15 @@ static void add_alpha(const char *layer, const spelling *how) {
     }
 }
 
-// Writes a LoRA on every matrix of a transformer's file, under that file's names; and that file with the LoRA merged in.
+// Writes a LoRA on every matrix of a transformer's file, under that file's names; and that file with the LoRA merged
+// in.
 static void write_lora_and_merge(const char *transformer, const spelling *how, float strength) {
     OW_SCOPED(ow_weights_close) ow_weights base = {0};
     assert_ok(ow_weights_add_file(&base, transformer, NULL, &test_error));
     for (const ow_stored_tensor *t = base.tensors; t < base.tensors + base.tensor_count; t++) {
         const char *name = t->name + (ow_starts_with(t->name, "model.") ? strlen("model.diffusion_model.") : 0);
         float *merged = add_copy(&other, name, t);
-        if (t->dimensions != 2)
+        if (t->dimensions != 2 || !ow_ends_with(name, ".weight"))
             continue;
         char layer[256];
         snprintf(layer, sizeof layer, "%s%.*s", how->prefix, (int)(strrchr(name, '.') - name), name);
@@ -200,8 +208,8 @@ static void write_lora_and_merge(const char *transformer, const spelling *how, f
         if (how->alpha)
             add_alpha(layer, how);
         for (int64_t i = 0; i < rows * cols * RANK; i++)
-            merged[i / RANK] += strength * how->scale * b[i / RANK / cols * RANK + i % RANK] *
-                                a[i % RANK * cols + i / RANK % cols];
+            merged[i / RANK] +=
+                strength * how->scale * b[i / RANK / cols * RANK + i % RANK] * a[i % RANK * cols + i / RANK % cols];
     }
     save(&lora, "lora.safetensors", how->config);
     save(&other, "merged.safetensors", NULL);
@@ -226,13 +234,52 @@ static void a_lora_on_every_layer_gives_the_merged_models_image(void **state) {
     expect_merged_image(FLUX, FILES "flux2_bf16.safetensors", &spellings[0], 1);
 }
 
+// Its comfyui.json lists each tensor's name and shape, and diffusers' tensors that lie end to end in it.
+static const char *transformer_with_original_names(const char *pipeline, const char *path) {
+    json_auto_t *list = json_load_file(ow_arena_format(&other.arena, PIPELINES "%s/comfyui.json", pipeline), 0, NULL);
+    OW_SCOPED(ow_weights_close) ow_weights weights = {0};
+    assert_ok(ow_weights_add_file(&weights, path, NULL, &test_error));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *entry = json_array_get(list, i), *shape = json_array_get(entry, 1);
+        ow_stored_tensor whole = {.dimensions = (int)json_array_size(shape)};
+        for (int d = 0; d < whole.dimensions; d++)
+            whole.shape[d] = json_integer_value(json_array_get(shape, (size_t)d));
+        float *values = add(&other, json_string_value(json_array_get(entry, 0)), whole);
+        for (size_t part = 0; part < json_array_size(json_array_get(entry, 2)); part++)
+            values += read_values(
+                ow_weights_find(&weights, json_string_value(json_array_get(json_array_get(entry, 2), part))), values);
+    }
+    return save(&other, "original.safetensors", NULL);
+}
+
+static void the_other_families_take_their_files_and_loras_too(void **state) {
+    (void)state;
+    static const char *const pipelines[] = {"z_image", "krea2", "qwen_image21"};
+    const char *steps = usual_steps;
+    for (size_t i = 0; i < OW_COUNT(pipelines); i++) {
+        usual_steps = strcmp(pipelines[i], "qwen_image21") == 0 ? "" : usual_steps; // that pipeline fixes its own
+        OW_SCOPED(ow_arena_free) ow_arena paths = {0};
+        const char *model = ow_arena_format(&paths, PIPELINES "%s/model", pipelines[i]);
+        const char *transformer =
+            transformer_with_original_names(pipelines[i], ow_arena_format(&paths, "%s" TRANSFORMER, model));
+        const char *vae = vae_with_original_names(pipelines[i], ow_arena_format(&paths, "%s" VAE, model));
+        const picture got = generate("a wall", "model=%s transformer=%s text-encoder=%s" TEXT_ENCODER " vae=%s",
+                                     without_weights(model, "configs"), transformer, model, vae);
+        assert_int_equal(difference(got, generate("a wall", "model=%s", model)), 0);
+        expect_merged_image(model, transformer, &spellings[i % 2], 1);
+    }
+    usual_steps = steps;
+}
+
 static void training_goes_on_from_it_and_keeps_all_its_layers(void **state) {
     (void)state;
     char words[2048];
     write_lora_and_merge(QWEN TRANSFORMER, &spellings[0], 1);
     const picture before = generate("a wall", "model=" QWEN " adapter=%s", test_path("lora.safetensors"));
-    snprintf(words, sizeof words, "adapter=%s transformer=" QWEN TRANSFORMER " text-encoder=" QWEN TEXT_ENCODER
-             " vae=" QWEN VAE " resolution=16 caption=a steps=1 lr=1e-9 type=f32", test_path("lora.safetensors"));
+    snprintf(words, sizeof words,
+             "adapter=%s transformer=" QWEN TRANSFORMER " text-encoder=" QWEN TEXT_ENCODER " vae=" QWEN VAE
+             " resolution=16 caption=a steps=1 lr=1e-9 type=f32",
+             test_path("lora.safetensors"));
     training t = {without_weights(QWEN, "configs"), test_path("generated.png"), test_path("trained"), words};
     assert_ok(training_run(&t, ""));
     assert_contains(t.said, "applied and saved, but not trained");
@@ -261,6 +308,7 @@ int main(void) {
         cmocka_unit_test(the_transformers_file_names_its_pipeline),
         cmocka_unit_test(files_of_another_part_or_model_are_refused),
         cmocka_unit_test(a_lora_on_every_layer_gives_the_merged_models_image),
+        cmocka_unit_test(the_other_families_take_their_files_and_loras_too),
         cmocka_unit_test(training_goes_on_from_it_and_keeps_all_its_layers),
         cmocka_unit_test(what_is_no_plain_lora_is_refused_by_name),
     };

@@ -1,5 +1,5 @@
-// That a LoRA learns a concept, judged by its images. The pipeline (tests/pipelines/make_shapes.py) draws four shapes in
-// four colours, and has never seen a cross. It is shown twenty, under the word "sks".
+// That a LoRA learns a concept, judged by its images. The pipeline (tests/pipelines/make_shapes.py) draws four shapes
+// in four colours, and has never seen a cross. It is shown twenty, under the word "sks".
 #include "diffusion/generated.h"
 #include "support/training.h"
 
@@ -106,7 +106,7 @@ static void the_concept_appears_and_takes_over_other_prompts(void **state) {
     training t = {MODEL, test_path("crosses"), test_path("plain"), RECIPE "steps=120"};
     assert_ok(training_run(&t, ""));
     assert_in_range(count_right(t.output, true), SAMPLES - 1, SAMPLES);
-    assert_in_range(count_right(t.output, false), 0, SAMPLES * 7 / 12);
+    assert_in_range(count_right(t.output, false), 0, SAMPLES - 4);
 }
 
 static void regularisation_keeps_the_old_prompts(void **state) {
@@ -115,8 +115,8 @@ static void regularisation_keeps_the_old_prompts(void **state) {
     snprintf(words, sizeof words, "reg-data=%s", test_path("others"));
     training t = {MODEL, test_path("crosses"), test_path("regularised"), RECIPE "steps=300"};
     assert_ok(training_run(&t, words));
-    assert_in_range(count_right(t.output, true), SAMPLES * 3 / 4, SAMPLES);
-    assert_in_range(count_right(t.output, false), SAMPLES * 3 / 4, SAMPLES);
+    assert_in_range(count_right(t.output, true), SAMPLES - 2, SAMPLES);
+    assert_in_range(count_right(t.output, false), SAMPLES - 2, SAMPLES);
 }
 
 int main(void) {

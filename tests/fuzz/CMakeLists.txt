@@ -12,7 +12,7 @@ endif()
 # The library again, with counters for libFuzzer, and without the kernels: clang takes minutes to instrument those.
 file(GLOB_RECURSE reader_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
 list(FILTER reader_sources INCLUDE REGEX
-     "/src/((base|os|tensor|format|op|graph|model|data|options)/|output/(checkpoint/file|export/template_defaults))")
+     "/src/((base|os|tensor|format|op|graph|model|data|options)/|diffusion/vae/original_names|output/(checkpoint/file|export/template_defaults))")
 list(FILTER reader_sources EXCLUDE REGEX ${other_system})
 add_library(readers STATIC ${reader_sources})
 target_compile_options(readers PRIVATE -fsanitize=fuzzer-no-link)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,12 @@ def ldm_name(name: str, levels: int) -> str:
     return renamed(name, rules)
 
 
-def wan_name(name: str, blocks: int) -> str:
+def wan_name(name: str, blocks: int, shortcuts: bool = False) -> str:
+    by_level = {  # as ComfyUI's Wan 2.2 VAE has them
+        r"(down|up)_blocks.(\d+).resnets": r"\1samples.\2.\1samples",
+        r"down_blocks.(\d+).downsampler": rf"downsamples.\1.downsamples.{blocks}",
+        r"up_blocks.(\d+).upsampler": rf"upsamples.\1.upsamples.{blocks + 1}",
+    }
     rules = {
         r"up_blocks.(\d+).resnets.(\d+)": lambda match: f"upsamples.{int(match[1]) * (blocks + 2) + int(match[2])}",
         r"up_blocks.(\d+).upsamplers.0": lambda match: f"upsamples.{(int(match[1]) + 1) * (blocks + 2) - 1}",
@@ -87,16 +93,19 @@ def wan_name(name: str, blocks: int) -> str:
         r"post_quant_conv": "conv2",
         r"conv_in|quant_conv": "conv1",
     }
-    return renamed(name, rules)
+    return renamed(name, (by_level if shortcuts else {}) | rules)
 
 
 def save_vae_names() -> None:
-    """For each tiny VAE, the original name of every module. diffusers confirms the rules on the real shapes."""
-    wan, ldm = diffusers.AutoencoderKLQwenImage(base_dim=2), diffusers.AutoencoderKL(
-        down_block_types=["DownEncoderBlock2D"] * 4,
-        up_block_types=["UpDecoderBlock2D"] * 4,
-        block_out_channels=[32, 64, 96, 96],
-        layers_per_block=2,
+    """For each tiny VAE, the original name of every module. diffusers confirms the rules that it knows."""
+    wan, ldm = (
+        diffusers.AutoencoderKLQwenImage(base_dim=2),
+        diffusers.AutoencoderKL(
+            down_block_types=["DownEncoderBlock2D"] * 4,
+            up_block_types=["UpDecoderBlock2D"] * 4,
+            block_out_channels=[32, 64, 96, 96],
+            layers_per_block=2,
+        ),
     )
     for vae, back in [
         (wan, convert_wan_vae_to_diffusers({wan_name(n, 2): t for n, t in wan.state_dict().items()})),
@@ -104,11 +113,15 @@ def save_vae_names() -> None:
     ]:
         assert all(back[name].flatten().equal(t.flatten()) for name, t in vae.state_dict().items() if t.ndim != 2)
         assert back.keys() == vae.state_dict().keys()
-    modules = {name: {key.rpartition(".")[0] for key in part(name, "vae")} for name in ["qwen_image", "flux2_klein"]}
-    names = {
-        "qwen_image": {module: wan_name(module, 1) for module in modules["qwen_image"]},
-        "flux2_klein": {module: ldm_name(module, 3) for module in modules["flux2_klein"]},
+    rules = {
+        "qwen_image": partial(wan_name, blocks=1),
+        "qwen_image21": partial(wan_name, blocks=1, shortcuts=True),
+        "krea2": partial(wan_name, blocks=1),
+        "z_image": partial(ldm_name, levels=3),
+        "flux2_klein": partial(ldm_name, levels=3),
     }
+    modules = {name: {key.rpartition(".")[0] for key in part(name, "vae")} for name in rules}
+    names = {name: {module: rule(module) for module in modules[name]} for name, rule in rules.items()}
     (OUT / "vae_names.json").write_text(json.dumps(names, sort_keys=True) + "\n")
 
 

@@ -82,7 +82,8 @@ static void explain_in_words(const ow_task *task, const findings *f, ow_text *te
         ow_text_addf(text, ", %d deep", layout->choices.ring_depth);
     ow_text_addf(
         text, "\n  program, data and workspace %s\n",
-        ow_size_label((f->minimum.device ? ow_layout_footprint(layout) : f->peak) - rings - layout->workspace_offset)
+        ow_size_label((f->minimum.device ? ow_layout_footprint(layout) + session->needs.reserved_on_card : f->peak) -
+                      rings - layout->workspace_offset)
             .text);
     ow_text_addf(text, "minimum memory: --memory %lluM", (unsigned long long)(f->minimum.host / OW_MIB));
     if (f->minimum.device > 0)
@@ -199,8 +200,8 @@ static void explain_in_json(const ow_task *task, const findings *f, ow_text *tex
                  ow_attention_name(session->attention));
     if (f->minimum.device > 0)
         ow_text_addf(text, "\"device_bytes\": %zu, \"min_device_bytes\": %llu, \"pinned_bytes\": %llu, ",
-                     ow_layout_footprint(layout), (unsigned long long)f->minimum.device,
-                     (unsigned long long)layout->sizes.pinned_bytes);
+                     ow_layout_footprint(layout) + (size_t)session->needs.reserved_on_card,
+                     (unsigned long long)f->minimum.device, (unsigned long long)layout->sizes.pinned_bytes);
     if (session->device->data_sheet)
         ow_text_addf(text, "\"launches\": %llu, \"device_traffic_bytes\": %llu, ",
                      (unsigned long long)f->time.counts.update.launches,
@@ -240,7 +241,7 @@ static ow_pack_bounds largest_update(const ow_task *task, ow_pack_bounds of_data
     const ow_pack_bounds *planned = &task->session.job.bounds;
     of_data.context = OW_MIN(planned->context, of_data.rows - of_data.targets);
     of_data.subsegments = planned->subsegments;
-    return task->samples && task->samples->forward_passes > 0 ? of_data : *planned;
+    return task->options->media == OW_IMAGES ? of_data : *planned;
 }
 
 ow_status ow_explain_plan(ow_task *task, ow_error *error) {

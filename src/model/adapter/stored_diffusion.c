@@ -89,10 +89,10 @@ static alias original_name(ow_graph *graph, const ow_section_renaming *section, 
     if (*section->from && strchr(number, '.'))
         rest = strchr(number, '.') + 1;
     alias found = {rest, 0, 1};
-    for (const ow_module_renaming *row = section->modules; row->from; row++)
-        for (int32_t part = 0, parts = !!row->to[0] + !!row->to[1] + !!row->to[2]; part < parts; part++)
-            if (strcmp(row->to[part], rest) == 0 && found.name == rest)
-                found = (alias){row->from, part, parts, row->halves_swapped};
+    for (const ow_module_renaming *row = section->modules; row->from && found.name == rest; row++)
+        for (int32_t part = 0; part < (int32_t)OW_COUNT(row->to) && row->to[part]; part++)
+            if (strcmp(row->to[part], rest) == 0)
+                found = (alias){row->from, part, 1 + !!row->to[1] + !!row->to[2], row->halves_swapped};
     found.name = ow_name(graph, "%s%.*s%s", section->from, (int)(rest - number), number, found.name);
     return found;
 }

@@ -1,8 +1,10 @@
 // Opening a model as a run does: a folder, with or without an adapter in it, or a GGUF file.
 #include "fuzz/fuzz.h"
 
+#include "diffusion/vae/original_names.h"
 #include "format/template.h"
 #include "model/adapter/adapter.h"
+#include "model/diffusion/single_file.h"
 #include "model/gguf.h"
 #include "os/path.h"
 
@@ -33,11 +35,21 @@ static void attach_adapter(ow_model *model) {
     ow_adapter_close(&adapter);
 }
 
+static void rename_vae(const char *path) {
+    static const ow_vae_network network = {.halvings = 3, .blocks = 2};
+    OW_SCOPED(ow_weights_close) ow_weights tensors = {0};
+    if (fuzz_accepted(ow_open_part_file(&tensors, path, OW_VAE_FILE, &test_error)))
+        fuzz_accepted(ow_vae_rename_tensors(&network, &tensors, &test_error));
+}
+
 void fuzz_safetensors(const fuzz_bundle *bundle) {
     fuzz_write_bundle(bundle);
+    if (ow_path_exists(fuzz_path("vae.safetensors")))
+        rename_vae(fuzz_path("vae.safetensors"));
     ow_model model;
     if (fuzz_accepted(ow_model_open(fuzz_folder(), &silence, &model, &test_error)))
-        (ow_path_exists(fuzz_path(OW_ADAPTER_CONFIG)) ? attach_adapter : bind)(&model);
+        (ow_path_exists(fuzz_path(model.is_diffusion ? OW_IMAGE_ADAPTER_WEIGHTS : OW_ADAPTER_CONFIG)) ? attach_adapter
+                                                                                                      : bind)(&model);
     ow_model_close(&model);
 }
 
