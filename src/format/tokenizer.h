@@ -48,3 +48,6 @@ ow_status ow_encode(ow_encoder *encoder, const char *text, size_t length, bool a
 // Appends the bytes of one token, which need not be whole UTF-8. `first` is true for a text's first token, from which
 // some tokenizers strip a space. An id that the tokenizer lacks appends nothing.
 void ow_decode_token(const ow_tokenizer *tokenizer, int32_t id, bool first, ow_text *text);
+// Appends what ids[index] adds to the text of the ids before it, which leaves out special tokens. Unlike the above,
+// this serves decoders that look at a token's neighbours.
+void ow_decode_next(const ow_tokenizer *tokenizer, const int32_t *ids, size_t index, ow_text *text);

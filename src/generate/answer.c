@@ -148,8 +148,7 @@ ow_status ow_answer(ow_answerer *a, int64_t limit, ow_error *error) {
             a->outcome = token < 0 ? OW_ANSWER_NOT_FINITE : OW_ANSWER_ENDED;
             break;
         }
-        if (!ow_tokenizer_is_special(a->tokenizer, token))
-            ow_decode_token(a->tokenizer, token, a->count == 1, &a->pending);
+        ow_decode_next(a->tokenizer, a->ids, (size_t)a->count - 1, &a->pending);
         settle_text(a, false);
         if (a->count < limit)
             OW_TRY(ow_decoder_feed(&a->decoder, &token, 1, &a->sampler, &next, error));

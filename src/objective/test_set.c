@@ -24,9 +24,8 @@ static void add_decoded(ow_test_set *self, ow_span tokens) {
     const ow_tokenizer *tokenizer = self->rollouts.speaker.tokenizer;
     ow_text_truncate(&self->text, 0);
     for (size_t i = tokens.start; i < tokens.end; i++)
-        if (!ow_tokenizer_is_special(tokenizer, self->ids[i]) &&
-            (i + 1 < tokens.end || !ow_ends_answer(&self->rollouts.speaker, self->ids[i])))
-            ow_decode_token(tokenizer, self->ids[i], i == tokens.start, &self->text);
+        if (i + 1 < tokens.end || !ow_ends_answer(&self->rollouts.speaker, self->ids[i]))
+            ow_decode_next(tokenizer, self->ids + tokens.start, i - tokens.start, &self->text);
     ow_json_append_string(&self->note, ow_slice_of_text(&self->text).data, self->text.length);
 }
 

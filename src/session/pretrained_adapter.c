@@ -87,6 +87,7 @@ static ow_status has_only_copies(const char *adapter, const char *model, bool *s
                                        "additional_chat_templates/tool_use.jinja",
                                        "vocab.json",
                                        "merges.txt",
+                                       "tiktoken.model",
                                        "tokenizer.json"};
     *same = true;
     for (size_t i = 0; *same && i < OW_COUNT(read); i++) {

@@ -150,6 +150,32 @@ static void vocabulary_and_merges_files_take_their_class(void **state) {
     }
 }
 
+static void a_tiktoken_file_is_split_as_kimi_splits(void **state) {
+    (void)state;
+    // a, b, c, a space, bc, ab, " a", cab, and the three bytes of a Han character; then an a joined to the first.
+    const char *ranks =
+        "YQ== 0\r\nYg== 1\nYw== 2\nIA== 3\nYmM= 4\nYWI= 5\nIGE= 6\n\nY2Fi 7\n5A== 8\nuA== 9\nrQ== 10\nYeQ= 11";
+    const char *settings = "{`tokenizer_class`:`TikTokenTokenizer`,`eos_token`:`[EOS]`,`added_tokens_decoder`:"
+                           "{`14`:{`content`:`[EOS]`,`special`:true}}}";
+    write_file("tiktoken.model", ranks);
+    write_file("tokenizer_config.json", settings);
+    assert_ok(load_written());
+    assert_int_equal(ow_tokenizer_size(tokenizer), 12 + 256);
+    assert_int_equal(ow_tokenizer_special_id(tokenizer, "eos_token"), 14);
+    assert_encodes("abc cab", "0:1 4:3 3:4 7:7");
+    assert_encodes("a\u4e2d[EOS]<|reserved_token_13|>", "0:1 8:2 9:3 10:4 14:9 13:30");
+    assert_comes_back_as("abc \u4e2d", "abc \u4e2d");
+
+    write_file("tiktoken.model", ranks);
+    assert_refused(load_written(), "does not say how to split text");
+    static const char *const damaged[] = {"YQ== 0\nYg==\n", "YQ== 0\nYg== 0\n", "YQ== 0\n#g 1\n", "YQ== 0\nYg== 1x"};
+    for (size_t i = 0; i < OW_COUNT(damaged); i++) {
+        write_file("tiktoken.model", damaged[i]);
+        write_file("tokenizer_config.json", settings);
+        assert_refused(load_written(), "tiktoken.model:2: ");
+    }
+}
+
 static void metaspace_falls_back_to_bytes(void **state) {
     (void)state;
     assert_ok(load(MARK_TOKENIZER));
@@ -188,6 +214,11 @@ static void a_class_replaces_the_pipeline_as_in_transformers(void **state) {
     write_file("config.json", "{`model_type`:`qwen3_5_text`}");
     assert_ok(load(BYTE_TOKENIZER));
     assert_encodes("11", "10:1 10:2");
+
+    write_file("tokenizer_config.json", "{`tokenizer_class`:`Qwen2Tokenizer`}");
+    write_file("config.json", "{`model_type`:`granite`}");
+    assert_ok(load(BYTE_TOKENIZER));
+    assert_encodes("11", "11:2");
 
     write_file("tokenizer_config.json", "{`tokenizer_class`:`GemmaTokenizer`}");
     assert_ok(load(MARK_TOKENIZER));
@@ -422,17 +453,18 @@ static void what_is_unsupported_or_broken_is_refused(void **state) {
 #define SPLIT_BY(regex) "`pre_tokenizer`:{`type`:`Split`,`behavior`:`Isolated`,`pattern`:{`Regex`:`" regex "`}},"
     static const char *const cases[][2] = {
         {"`model`:{`type`:`Unigram`,`vocab`:[[`a`,-1.0]]}", "model \"Unigram\" is not supported"},
-        {"`normalizer`:{`type`:`Precompiled`}," BYTE_MODEL(""), "tokenizer.json: the normalizer \"Precompiled\""},
-        {"`pre_tokenizer`:{`type`:`UnicodeScripts`}," BYTE_MODEL(""), "UnicodeScripts"},
-        {"`post_processor`:{`type`:`BertProcessing`}," BYTE_MODEL(""), "BertProcessing"},
-        {"`decoder`:{`type`:`CTC`}," BYTE_MODEL(""), "CTC"},
+        {"`normalizer`:{`type`:`Upper`}," BYTE_MODEL(""), "tokenizer.json: the normalizer \"Upper\""},
+        {"`normalizer`:{`type`:`Precompiled`,`precompiled_charsmap`:`/wAAAAAA`}," BYTE_MODEL(""),
+         "charsmap is damaged"},
+        {"`pre_tokenizer`:{`type`:`Syllables`}," BYTE_MODEL(""), "Syllables"},
+        {"`pre_tokenizer`:{`type`:`FixedLength`,`length`:0}," BYTE_MODEL(""), "length"},
+        {"`post_processor`:{`type`:`BertProcessing`}," BYTE_MODEL(""), "valid ids"},
+        {"`decoder`:{`type`:`Morse`}," BYTE_MODEL(""), "Morse"},
         {BYTE_MODEL("`dropout`:0.1,"), "dropout"},
-        {BYTE_MODEL("`end_of_word_suffix`:`</w>`,"), "end_of_word_suffix"},
         {SPLIT_BY("(a") BYTE_MODEL(""), "the pattern (a"},
-        {SPLIT_BY("a{1,3}+") BYTE_MODEL(""), "counted repeat"},
-        {BYTE_PIPELINE ",`model`:{`byte_fallback`:true,`vocab`:{`<0x41>`:0}}", "byte_fallback"},
-        {SPLIT_BY("a*") BYTE_MODEL(""), "empty text"},
-        {SPLIT_BY("[a&&b]") BYTE_MODEL(""), "intersected"},
+        {SPLIT_BY("[a[b]") BYTE_MODEL(""), "has no ]"},
+        {SPLIT_BY("[[:alpha:]]") BYTE_MODEL(""), "[:alpha:]"},
+        {SPLIT_BY("a\\\\Kb") BYTE_MODEL(""), "\\K"},
         {"`model`:{`vocab`:{`a`:0},\n`merges`:[`a b`]}", "tokenizer.json:2: the merge of \"a\" and \"b\""},
         {"`model`:{`vocab`:{`a`:0},`merges`:[[`a`]]}", "two tokens"},
         {"`model`:{`vocab`:{`a`:0,`a`:1}}", "listed twice"},
@@ -499,6 +531,7 @@ int main(void) {
         cmocka_unit_test(merges_may_be_pairs_and_may_come_first),
         cmocka_unit_test(ignore_merges_takes_only_whole_words),
         cmocka_unit_test(vocabulary_and_merges_files_take_their_class),
+        cmocka_unit_test(a_tiktoken_file_is_split_as_kimi_splits),
         cmocka_unit_test(metaspace_falls_back_to_bytes),
         cmocka_unit_test(metaspace_pre_tokenizer_marks_the_first_piece),
         cmocka_unit_test(a_class_replaces_the_pipeline_as_in_transformers),

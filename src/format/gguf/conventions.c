@@ -16,13 +16,18 @@
                      "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES
 
 static const ow_gguf_splitter splitters[] = {
-    {"gpt-2 phi-2 mpt olmo mellum ", {OW_GPT2_PATTERN}},
+    {"gpt-2 phi-2 mpt olmo mellum granite-docling ", {OW_GPT2_PATTERN}},
     {"smollm starcoder refact codeshell exaone minerva-7b ", {"\\p{N}", OW_GPT2_PATTERN}},
-    {"llama-bpe llama3 llama-v3 falcon3 pixtral midm-2.0 ",
+    {"llama-bpe llama3 llama-v3 falcon3 pixtral midm-2.0 lfm2 ",
      {GPT4_WORDS("\\p{L}", "\\p{N}{1,3}")},
      .ignores_merges = true,
      .adds_bos = true},
     {"dbrx smaug-bpe ", {GPT4_WORDS("\\p{L}", "\\p{N}{1,3}")}},
+    {"glm4 chatglm-bpe ", {GPT4_WORDS("\\p{L}", "\\p{N}{1,3}")}, .ignores_merges = true},
+    {"deepseek-v3 hunyuan-dense ",
+     {"\\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+      "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES}},
+    {"kimi-k2 ", {OW_KIMI_PATTERN}, .ignores_merges = true},
     {"qwen2 deepseek-r1-qwen megrez ", {GPT4_WORDS("\\p{L}", "\\p{N}")}, .composes = true},
     {"qwen35 ", {GPT4_WORDS("\\p{L}\\p{M}", "\\p{N}")}, .composes = true},
     {"gpt-4o llama4 ", {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},

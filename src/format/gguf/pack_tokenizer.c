@@ -37,11 +37,12 @@ static ow_status cuts_alike(const ow_pattern *pattern, const char *source, bool 
     OW_SCOPED(ow_matcher_free_at) ow_matcher *matcher = ow_matcher_new();
     OW_TRY(matcher ? ow_pattern_compile(ow_slice_of_string(source), false, &other, error) : ow_out_of_memory(error));
     ow_matcher_allow(matcher, text.length);
-    for (ow_span one = {0}, two = {0}; *alike && one.end < text.length;) {
-        OW_TRY(ow_pattern_find(other, matcher, text, one.end, &two, error));
-        OW_TRY(ow_pattern_find(pattern, matcher, text, one.end, &one, error));
-        *alike = one.start == two.start && one.end == two.end;
-    }
+    ow_search one = {text}, two = {text};
+    do {
+        OW_TRY(ow_pattern_next(other, matcher, &two, error));
+        OW_TRY(ow_pattern_next(pattern, matcher, &one, error));
+        *alike = one.found == two.found && one.match.start == two.match.start && one.match.end == two.match.end;
+    } while (*alike && one.found);
     return OW_OK;
 }
 
@@ -65,10 +66,12 @@ static ow_status splits_as(const packer *p, const ow_gguf_splitter *splitter, bo
 
 static ow_status put_byte_level(packer *p) {
     const ow_gguf_splitter *found = NULL, *splitter;
+    const bool ignores_merges = p->tokenizer->bpe.ignore_merges;
     for (size_t i = 0; (splitter = ow_gguf_splitter_at(i)); i++) {
         bool alike;
         OW_TRY(splits_as(p, splitter, &alike));
-        if (alike && (!found || splitter->ignores_merges == p->tokenizer->bpe.ignore_merges))
+        if (alike &&
+            (!found || (found->ignores_merges != ignores_merges && splitter->ignores_merges == ignores_merges)))
             found = splitter;
     }
     if (!found)
@@ -81,7 +84,8 @@ static ow_status put_byte_level(packer *p) {
 
 static ow_status put_sentencepiece(packer *p) {
     const ow_tokenizer *tokenizer = p->tokenizer;
-    bool prefix = false, only_first = false, plain = tokenizer->bpe.byte_fallback;
+    bool prefix = false, only_first = false,
+         plain = tokenizer->bpe.byte_fallback && !ow_bpe_has_affixes(&tokenizer->bpe);
     for (const ow_tokenizer_stage *s = tokenizer->stages; s < tokenizer->stages + tokenizer->stage_count; s++) {
         prefix |= s->kind == OW_STAGE_PREPEND;
         only_first |= s->kind == OW_STAGE_PREPEND && s->only_first;

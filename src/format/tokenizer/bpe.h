@@ -13,12 +13,16 @@ typedef struct {
 // without a merge are ruled out with no second load.
 #define OW_RANK_MASK ((1U << 22) - 1)
 
+// Of the short strings among a tokenizer's settings.
+enum { OW_MAX_CONTENT_BYTES = 32 };
+
 typedef struct {
     ow_vocabulary vocabulary;
     ow_merge *merges; // by rank
     size_t merge_count, merge_capacity;
     bool byte_level, byte_fallback, fuse_unknown, ignore_merges;
-    int32_t unknown_id; // or -1, and then a character without a token is dropped
+    ow_slice inner_prefix, last_suffix; // on each character of a word but its first, and on its last
+    int32_t unknown_id;                 // or -1, and then a character without a token is dropped
 
     // Made by ow_bpe_finish.
     uint32_t *pair_slots;
@@ -30,8 +34,14 @@ typedef struct {
     uint8_t joinable[256][32];
 } ow_bpe;
 
-// Appends the merge of next rank. `joined` is both tokens' texts, of which the first has `left_length` bytes.
-ow_status ow_bpe_add_merge(ow_bpe *bpe, ow_slice joined, size_t left_length, ow_error *error);
+static inline bool ow_bpe_has_affixes(const ow_bpe *bpe) {
+    return bpe->inner_prefix.length + bpe->last_suffix.length > 0;
+}
+
+// Appends the merge of next rank.
+ow_status ow_bpe_add_merge(ow_bpe *bpe, ow_slice left, ow_slice right, ow_slice merged, ow_error *error);
+// False if the model must be given text that is spelled in the byte alphabet, and cannot be `byte_level`.
+bool ow_bpe_can_read_bytes(ow_bpe *bpe);
 // Call once the vocabulary, the merges and the options are set.
 ow_status ow_bpe_finish(ow_bpe *bpe, ow_error *error);
 void ow_bpe_free(ow_bpe *bpe);

@@ -4,6 +4,8 @@
 #include "base/numbers.h"
 #include "format/utf8.h"
 
+#include <string.h>
+
 enum { WINDOW_BYTES = 2048, WINDOW_OVERLAP = 256, MERGED_AWAY = -1 };
 #define NO_SYMBOL UINT32_MAX
 
@@ -12,26 +14,39 @@ static void add_symbol(ow_bpe_merger *merger, int32_t id, size_t end) {
     merger->symbols[index] = (ow_bpe_symbol){id, index - 1, index + 1, (uint32_t)end};
 }
 
-static bool add_fallback_symbols(ow_bpe_merger *merger, ow_slice word, size_t start, size_t end) {
+// `unit` stands for the word's bytes [start, end).
+static bool add_fallback_symbols(ow_bpe_merger *merger, ow_slice unit, size_t start, size_t end) {
     const int32_t *ids = merger->bpe->fallback_ids;
-    for (size_t i = start; i < end; i++)
-        if (ids[(uint8_t)word.data[i]] < 0)
+    for (size_t i = 0; i < unit.length; i++)
+        if (ids[(uint8_t)unit.data[i]] < 0)
             return false;
-    for (size_t i = start; i < end; i++)
-        add_symbol(merger, ids[(uint8_t)word.data[i]], i + 1);
+    for (size_t i = 0; i < unit.length; i++)
+        add_symbol(merger, ids[(uint8_t)unit.data[i]], OW_MIN(start + i + 1, end));
     return true;
+}
+
+static ow_slice with_affixes(const ow_bpe *bpe, ow_slice word, size_t start, size_t width, char *room) {
+    const size_t before = start > 0 ? bpe->inner_prefix.length : 0;
+    const size_t after = start + width == word.length ? bpe->last_suffix.length : 0;
+    memcpy(room, bpe->inner_prefix.data, before);
+    memcpy(room + before, word.data + start, width);
+    memcpy(room + before + width, bpe->last_suffix.data, after);
+    return (ow_slice){room, before + width + after};
 }
 
 // A symbol for each unit: a byte in a byte-level model, else a character.
 static void start_symbols(ow_bpe_merger *merger, ow_slice word) {
     const ow_bpe *bpe = merger->bpe;
     bool unknown_waits = false;
+    char room[2 * OW_MAX_CONTENT_BYTES + 4];
     merger->symbol_count = 0;
     for (size_t start = 0, width; start < word.length; start += width) {
         width = bpe->byte_level ? 1 : ow_utf8_width(word.data[start]);
-        int32_t id = width == 1 ? bpe->byte_ids[(uint8_t)word.data[start]]
-                                : ow_vocabulary_find(&bpe->vocabulary, (ow_slice){word.data + start, width});
-        if (id < 0 && add_fallback_symbols(merger, word, start, start + width))
+        const ow_slice unit = ow_bpe_has_affixes(bpe) ? with_affixes(bpe, word, start, width, room)
+                                                      : (ow_slice){word.data + start, width};
+        int32_t id =
+            unit.length == 1 ? bpe->byte_ids[(uint8_t)unit.data[0]] : ow_vocabulary_find(&bpe->vocabulary, unit);
+        if (id < 0 && add_fallback_symbols(merger, unit, start, start + width))
             continue;
         if (unknown_waits && (id >= 0 || !bpe->fuse_unknown))
             add_symbol(merger, bpe->unknown_id, start);
@@ -94,9 +109,12 @@ static void merge_symbols(ow_bpe_merger *merger) {
 }
 
 static bool merge_whole(ow_bpe_merger *merger, ow_slice word, size_t offset, ow_tokens *tokens) {
+    const ow_bpe *bpe = merger->bpe;
+    const size_t most =
+        word.length + (bpe->byte_fallback ? word.length * bpe->inner_prefix.length + bpe->last_suffix.length : 0);
     // Each merge takes one entry from the heap and adds at most two.
-    if (!OW_GROW(merger->symbols, merger->symbol_capacity, word.length) ||
-        !OW_GROW(merger->heap, merger->heap_capacity, 2 * word.length))
+    if (most >= NO_SYMBOL || !OW_GROW(merger->symbols, merger->symbol_capacity, most) ||
+        !OW_GROW(merger->heap, merger->heap_capacity, 2 * most))
         return false;
     start_symbols(merger, word);
     merge_symbols(merger);
@@ -125,7 +143,8 @@ static size_t trim_window(const ow_bpe *bpe, ow_slice word, size_t offset, size_
 bool ow_bpe_merge(ow_bpe_merger *merger, ow_slice word, size_t offset, ow_tokens *tokens) {
     const ow_bpe *bpe = merger->bpe;
     size_t before = tokens->count;
-    bool windowed = word.length > WINDOW_BYTES && (bpe->unknown_id < 0 || bpe->covers_every_byte);
+    bool windowed =
+        word.length > WINDOW_BYTES && (bpe->unknown_id < 0 || bpe->covers_every_byte) && !ow_bpe_has_affixes(bpe);
     int32_t expected_id = -1;
     for (size_t start = 0; windowed;) {
         size_t end = OW_MIN(start + WINDOW_BYTES, word.length), first = tokens->count;

@@ -7,10 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
-ow_status ow_bpe_add_merge(ow_bpe *bpe, ow_slice joined, size_t left_length, ow_error *error) {
-    ow_slice left = {joined.data, left_length}, right = {joined.data + left_length, joined.length - left_length};
+ow_status ow_bpe_add_merge(ow_bpe *bpe, ow_slice left, ow_slice right, ow_slice merged, ow_error *error) {
     ow_merge merge = {ow_vocabulary_find(&bpe->vocabulary, left), ow_vocabulary_find(&bpe->vocabulary, right),
-                      ow_vocabulary_find(&bpe->vocabulary, joined)};
+                      ow_vocabulary_find(&bpe->vocabulary, merged)};
     if (merge.left < 0 || merge.right < 0 || merge.merged < 0)
         return ow_refuse(error, "the merge of \"%.*s\" and \"%.*s\" needs a token that the vocabulary lacks",
                          (int)left.length, left.data, (int)right.length, right.data);
@@ -33,6 +32,14 @@ static void find_byte_tokens(ow_bpe *bpe) {
             bpe->byte_fallback ? ow_vocabulary_find(&bpe->vocabulary, (ow_slice){text, length}) : -1;
         bpe->covers_every_byte &= bpe->byte_ids[byte] >= 0 || bpe->fallback_ids[byte] >= 0;
     }
+}
+
+bool ow_bpe_can_read_bytes(ow_bpe *bpe) {
+    find_byte_tokens(bpe);
+    for (int byte = 0; byte < 256; byte++)
+        if (bpe->byte_ids[byte] < 0 && bpe->fallback_ids[byte] >= 0)
+            return false;
+    return !ow_bpe_has_affixes(bpe);
 }
 
 static void mark_joinable(ow_bpe *bpe, int before, int after) {
@@ -69,7 +76,7 @@ static void mark_missing_bytes(ow_bpe *bpe) {
 static void find_joinable_bytes(ow_bpe *bpe) {
     if (bpe->byte_level)
         mark_missing_bytes(bpe);
-    bool known = bpe->byte_level || bpe->covers_every_byte;
+    bool known = (bpe->byte_level || bpe->covers_every_byte) && !ow_bpe_has_affixes(bpe);
     for (size_t rank = 0; known && rank < bpe->merge_count; rank++)
         known = mark_merge(bpe, &bpe->merges[rank]);
     if (!known)
@@ -93,9 +100,6 @@ ow_status ow_bpe_finish(ow_bpe *bpe, ow_error *error) {
         *slot = tag | (rank + 1);
     }
     find_byte_tokens(bpe);
-    for (int byte = 0; bpe->byte_level && byte < 256; byte++)
-        if (bpe->byte_ids[byte] < 0 && bpe->fallback_ids[byte] >= 0)
-            return ow_refuse(error, "byte_fallback is not supported together with the ByteLevel pre-tokenizer");
     find_joinable_bytes(bpe);
     return OW_OK;
 }

@@ -86,19 +86,23 @@ static const struct {
     const char *model_type, *class_name;
     bool overrules;
 } model_classes[] = {
-    {"qwen2", "Qwen2Tokenizer", true}, {"mistral", AS_SAVED, true},         {"phi3", AS_SAVED, true},
-    {"gpt2", "GPT2Tokenizer"},         {"qwen3", "Qwen2Tokenizer"},         {"qwen3_moe", "Qwen2Tokenizer"},
-    {"qwen3_5", "Qwen3_5Tokenizer"},   {"qwen3_5_moe", "Qwen3_5Tokenizer"}, {"gemma2", "GemmaTokenizer"},
-    {"gemma3", "GemmaTokenizer"},      {"gemma3_text", "GemmaTokenizer"},   {"qwen3_5_text", "Qwen3_5Tokenizer"},
-    {"mistral3", AS_SAVED, true},      {"ministral", AS_SAVED, true},       {"ministral3", AS_SAVED, true},
+    {"qwen2", "Qwen2Tokenizer", true},  {"mistral", AS_SAVED, true},         {"phi3", AS_SAVED, true},
+    {"gpt2", "GPT2Tokenizer"},          {"qwen3", "Qwen2Tokenizer"},         {"qwen3_moe", "Qwen2Tokenizer"},
+    {"qwen3_5", "Qwen3_5Tokenizer"},    {"qwen3_5_moe", "Qwen3_5Tokenizer"}, {"gemma2", "GemmaTokenizer"},
+    {"gemma3", "GemmaTokenizer"},       {"gemma3_text", "GemmaTokenizer"},   {"qwen3_5_text", "Qwen3_5Tokenizer"},
+    {"mistral3", AS_SAVED, true},       {"ministral", AS_SAVED, true},       {"ministral3", AS_SAVED, true},
+    {"granite", AS_SAVED, true},        {"glm4_moe", AS_SAVED, true},        {"qwen4", "Qwen3_5Tokenizer"},
+    {"qwen4_text", "Qwen3_5Tokenizer"}, {"qwen4_moe", "Qwen3_5Tokenizer"},   {"qwen4_moe_text", "Qwen3_5Tokenizer"},
 };
 
 static const char *choose_class_name(const ow_tokenizer_source *source) {
     const char *named = ow_setting_text(source->config, "tokenizer_class", NULL);
     const char *model_type = ow_setting_text(source->config, "model_type", "");
-    for (size_t i = 0; i < OW_COUNT(model_classes); i++)
-        if (strcmp(model_classes[i].model_type, model_type) == 0 && (!named || model_classes[i].overrules))
+    for (size_t i = 0; i < OW_COUNT(model_classes); i++) {
+        const bool usable = source->has_tokenizer_json || strcmp(model_classes[i].class_name, AS_SAVED) != 0;
+        if (strcmp(model_classes[i].model_type, model_type) == 0 && usable && (!named || model_classes[i].overrules))
             return model_classes[i].class_name;
+    }
     return named ? named : AS_SAVED;
 }
 

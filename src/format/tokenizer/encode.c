@@ -92,6 +92,7 @@ static ow_status encode_rewritten(ow_encoder *encoder, piece_encoder *next, size
                           &result.text, encoder->error));
     if (rewrite->edit_count == 0)
         return next(encoder, stage + 1, piece);
+    result.first &= rewrite->edits[0].to_end > 0 || rewrite->edits[0].from_end == 0; // unless its start was dropped
     if (result.text.length > encoder->longest_rewrite)
         return ow_refuse(encoder->error, "the tokenizer's normalizer makes this text too long");
     ow_tokens *tokens = encoder->tokens;
@@ -112,19 +113,20 @@ static inline bool joins(ow_split_behavior behavior, bool previous, bool current
 
 static ow_status encode_split(ow_encoder *encoder, size_t stage, const text_piece *piece) {
     const ow_tokenizer_stage *split = &encoder->tokenizer->stages[stage];
-    ow_span match = {0, 0};
+    ow_search search = {piece->text};
     size_t start = 0; // of the part that is being gathered
-    bool previous = false;
-    // Each turn takes one stretch: a match, or the gap before one.
+    bool previous = false, in_match = true;
+    // Each turn takes one stretch: a match, which may be empty, or the gap before one.
     for (size_t position = 0; position < piece->text.length;) {
-        if (position == match.end)
-            OW_TRY(ow_pattern_find(split->pattern, encoder->matcher, piece->text, position, &match, encoder->error));
-        bool in_match = position == match.start, current = in_match != split->invert;
+        if (in_match)
+            OW_TRY(ow_pattern_next(split->pattern, encoder->matcher, &search, encoder->error));
+        in_match = position == search.match.start;
+        const bool current = in_match != split->invert;
         if (!joins(split->behavior, previous, current)) {
             OW_TRY(encode_part(encoder, pre_tokenize, stage + 1, piece, start, position));
             start = position;
         }
-        position = in_match ? match.end : match.start;
+        position = in_match ? search.match.end : search.match.start;
         if (current && split->behavior == OW_SPLIT_REMOVED)
             start = position;
         previous = current;

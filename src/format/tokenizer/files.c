@@ -17,6 +17,8 @@ typedef struct {
     const char *folder;     // whose files are being read
     bool lists_tokens;      // its tokenizer_config.json has added_tokens_decoder
     ow_text joined;         // a merge's two tokens
+    ow_text merged;         // what they make
+    size_t prefix_length;   // of continuing_subword_prefix, which the second loses
     bool merges_came_early; // before the vocabulary, so they need a second pass
 } reader;
 
@@ -57,9 +59,15 @@ static void read_vocabulary_entry(reader *in) {
 }
 
 static ow_status add_joined_merge(reader *in, size_t left_length, ow_error *error) {
-    if (in->joined.failed)
+    const ow_slice joined = ow_slice_of_text(&in->joined), left = ow_slice_part(joined, 0, left_length),
+                   right = ow_slice_part(joined, left_length, joined.length);
+    const ow_slice rest = ow_slice_part(right, in->prefix_length, right.length);
+    ow_text_truncate(&in->merged, 0);
+    ow_text_append(&in->merged, left.data, left.length);
+    ow_text_append(&in->merged, rest.data, rest.length);
+    if (in->joined.failed || in->merged.failed)
         return ow_out_of_memory(error);
-    return ow_bpe_add_merge(&in->tokenizer->bpe, (ow_slice){in->joined.data, in->joined.length}, left_length, error);
+    return ow_bpe_add_merge(&in->tokenizer->bpe, left, right, ow_slice_of_text(&in->merged), error);
 }
 
 static ow_status add_merge_line(reader *in, ow_slice line, ow_error *error) {
@@ -91,6 +99,7 @@ static void read_merge_pair(reader *in) {
 
 static void read_merges(reader *in) {
     ow_scanner *scanner = &in->scanner;
+    in->prefix_length = json_string_length(json_object_get(in->source->model, "continuing_subword_prefix"));
     ow_scan_enter(scanner, '[');
     while (ow_scan_element(scanner)) {
         if (ow_scan_peek(scanner) == '[')
@@ -260,6 +269,8 @@ static ow_status read_all(reader *in, ow_error *error) {
         OW_TRY(read_file(in, "tokenizer.json", read_tokenizer_member, error));
         if (in->merges_came_early)
             OW_TRY(read_file(in, "tokenizer.json", read_only_model_merges, error));
+    } else if (in->source->from_tiktoken) {
+        OW_TRY(ow_tiktoken_read(&in->tokenizer->bpe, in->folder, error));
     } else {
         OW_TRY(read_file(in, "vocab.json", read_vocabulary_entry, error));
         OW_TRY(read_merges_text(in, error));
@@ -273,5 +284,6 @@ ow_status ow_tokenizer_read_files(ow_tokenizer *tokenizer, ow_tokenizer_source *
     reader in = {.tokenizer = tokenizer, .source = source, .folder = source->folder};
     ow_status status = read_all(&in, error);
     ow_text_free(&in.joined);
+    ow_text_free(&in.merged);
     return status;
 }

@@ -10,8 +10,17 @@
 
 #include <string.h>
 
+#define OW_TIKTOKEN_FILE "tiktoken.model"
 #define OW_SPACE_MARK "\xe2\x96\x81" // SentencePiece's
 #define OW_GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+// Kimi's. Its classes of letters and marks leave out Han, and are written here by what else they leave out.
+#define OW_KIMI_LETTERS(other_case) "[^" other_case "\\p{Han}\\p{N}\\p{P}\\p{S}\\p{Z}\\p{C}]"
+#define OW_KIMI_WORD(upper_count, lower_count)                                                                    \
+    "[^\\r\\n\\p{L}\\p{N}]?" OW_KIMI_LETTERS("\\p{Ll}") upper_count OW_KIMI_LETTERS("\\p{Lu}\\p{Lt}") lower_count \
+        "(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+#define OW_KIMI_PATTERN                                                                                      \
+    "\\p{Han}+|" OW_KIMI_WORD("*", "+") OW_KIMI_WORD("+", "*") "\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" \
+                                                               "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 enum { OW_MAX_STAGES = 16, OW_MAX_AFFIX_TOKENS = 16 };
 
@@ -21,13 +30,35 @@ typedef struct {
     size_t count;
 } ow_token_affix;
 
+typedef enum {
+    OW_DECODE_BYTE_LEVEL,
+    OW_DECODE_BYTE_FALLBACK,
+    OW_DECODE_REPLACE,
+    OW_DECODE_STRIP,
+    OW_DECODE_METASPACE,
+    OW_DECODE_WORD_PIECE,
+    OW_DECODE_WORD_END,
+    OW_DECODE_CTC,
+} ow_decoder_kind;
+
 typedef struct {
-    bool byte_level, byte_fallback;
-    bool space_between;     // there is no decoder
-    ow_slice space_mark;    // decoded as a space, unless empty
-    bool fused;             // what follows applies to the whole text, not to each token
-    bool strip_first_space; // one space from the text's start
-    bool strip_first_marks; // every mark from the first token
+    ow_decoder_kind kind;
+    bool fused;          // an earlier step has joined the tokens, so this one takes the whole text for a single token
+    ow_slice mark;       // what it looks for; for CTC, the padding
+    ow_slice content;    // REPLACE: the replacement. CTC: the mark between words
+    ow_pattern *pattern; // REPLACE, in place of a mark
+    size_t start, stop;  // STRIP: how many marks go from each end
+    bool drops_first;    // METASPACE: the first token's marks
+    bool cleans;         // WORD_PIECE and CTC: spaces before punctuation and contractions go
+} ow_decoder_step;
+
+typedef struct {
+    ow_decoder_step steps[OW_MAX_STAGES];
+    size_t count;
+    bool space_between; // there is no decoder
+    bool fused;         // by the steps so far
+    bool minds_last;    // a text's last token reads differently
+    bool skips_repeats; // of a token
 } ow_decoding;
 
 struct ow_tokenizer {
@@ -49,7 +80,7 @@ struct ow_tokenizer {
 typedef struct {
     const char *folder;
     const char *adapter_folder; // NULL, or another whose settings go over those of the first
-    bool has_tokenizer_json;
+    bool has_tokenizer_json, from_tiktoken;
     json_t *pipeline; // tokenizer.json's normalizer, pre_tokenizer, post_processor and decoder
     json_t *model;    // its model's options
     json_t *config;   // from tokenizer_config.json, and special_tokens_map.json
@@ -64,6 +95,10 @@ ow_status ow_tokenizer_read_files(ow_tokenizer *tokenizer, ow_tokenizer_source *
 // From a string or an object with "content". `special` is the default of that flag.
 ow_status ow_added_token_parse(const json_t *value, bool special, ow_arena *arena, ow_added_token *token,
                                ow_error *error);
+// tiktoken.c. The first reads the vocabulary and derives the merges. The second, once the settings are read, supplies
+// what such a model has only in its Python code.
+ow_status ow_tiktoken_read(ow_bpe *bpe, const char *folder, ow_error *error);
+ow_status ow_tiktoken_complete(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_error *error);
 // classes.c: changes the source as transformers' class for this tokenizer does.
 ow_status ow_tokenizer_apply_class(ow_tokenizer_source *source, ow_error *error);
 // Components of tokenizer.json, or NULL if memory ran out. `strip` drops the space that was put before the text.

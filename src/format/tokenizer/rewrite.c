@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "format/utf8.h"
 
 #include <string.h>
 
@@ -28,11 +29,22 @@ static void prepend(ow_rewrite *rewrite, const ow_tokenizer_stage *stage, bool f
 }
 
 static ow_status replace(ow_rewrite *rewrite, const ow_tokenizer_stage *stage, ow_matcher *matcher, ow_error *error) {
-    for (ow_span match = {0, 0};;) {
-        OW_TRY(ow_pattern_find(stage->pattern, matcher, rewrite->source, match.end, &match, error));
-        if (match.start == match.end)
+    for (ow_search search = {rewrite->source};;) {
+        OW_TRY(ow_pattern_next(stage->pattern, matcher, &search, error));
+        if (!search.found)
             return OW_OK;
-        ow_rewrite_edit(rewrite, match, stage->content);
+        ow_rewrite_edit(rewrite, search.match, stage->content);
+    }
+}
+
+static void map_characters(ow_rewrite *rewrite, ow_character_map *map) {
+    const ow_slice source = rewrite->source;
+    for (size_t at = 0, width; at < source.length; at += width) {
+        char mapped[OW_MAX_MAPPED_BYTES];
+        const size_t length = map(ow_utf8_code(source.data + at), mapped);
+        width = ow_utf8_width(source.data[at]);
+        if (length != width || memcmp(mapped, source.data + at, width) != 0)
+            ow_rewrite_edit(rewrite, (ow_span){at, at + width}, (ow_slice){mapped, length});
     }
 }
 
@@ -43,6 +55,10 @@ ow_status ow_rewrite_run(ow_rewrite *rewrite, const ow_tokenizer_stage *stage, o
     ow_text_truncate(&rewrite->result, 0);
     if (stage->kind == OW_STAGE_NORMAL_FORM)
         ow_rewrite_normal_form(rewrite, stage);
+    else if (stage->kind == OW_STAGE_MAP)
+        map_characters(rewrite, stage->map);
+    else if (stage->kind == OW_STAGE_CHARSMAP)
+        ow_rewrite_by_charsmap(rewrite, &stage->charsmap);
     else if (stage->kind == OW_STAGE_PREPEND)
         prepend(rewrite, stage, first);
     else

@@ -1,11 +1,23 @@
-// Normalizers and pre-tokenizers, reduced to four kinds of stage. A stage rewrites a piece of text or splits it.
+// Normalizers and pre-tokenizers, reduced to a few kinds of stage. A stage rewrites a piece of text or splits it.
 #pragma once
 
+#include "format/tokenizer/charsmap.h"
 #include "format/tokenizer/pattern.h"
 
-typedef enum { OW_STAGE_NORMAL_FORM, OW_STAGE_PREPEND, OW_STAGE_REPLACE, OW_STAGE_SPLIT } ow_stage_kind;
+typedef enum {
+    OW_STAGE_NORMAL_FORM,
+    OW_STAGE_MAP,
+    OW_STAGE_CHARSMAP,
+    OW_STAGE_PREPEND,
+    OW_STAGE_REPLACE,
+    OW_STAGE_SPLIT
+} ow_stage_kind;
 
-// What becomes of a split's matches. The order is that of the names in pipeline.c.
+// Writes what a character becomes, and returns how many bytes that is.
+enum { OW_MAX_MAPPED_BYTES = 8 };
+typedef size_t ow_character_map(int32_t code, char *to);
+
+// What becomes of a split's matches. The order is that of the names in pre_tokenizers.c.
 typedef enum {
     OW_SPLIT_ISOLATED,
     OW_SPLIT_REMOVED,
@@ -22,6 +34,8 @@ typedef struct {
     ow_pattern *pattern;             // REPLACE, SPLIT
     ow_split_behavior behavior;      // SPLIT
     bool invert;
+    ow_character_map *map; // MAP
+    ow_charsmap charsmap;  // CHARSMAP
 } ow_tokenizer_stage;
 
 // Source bytes [from_start, from_end) became the result's bytes [to_start, to_end).
@@ -52,3 +66,4 @@ void ow_rewrite_free(ow_rewrite *rewrite);
 // For the stages themselves. Edits come in rising order. Running out of memory sets result.failed.
 void ow_rewrite_edit(ow_rewrite *rewrite, ow_span range, ow_slice replacement);
 void ow_rewrite_normal_form(ow_rewrite *rewrite, const ow_tokenizer_stage *stage);
+void ow_rewrite_by_charsmap(ow_rewrite *rewrite, const ow_charsmap *map);

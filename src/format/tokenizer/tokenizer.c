@@ -6,9 +6,13 @@
 
 #define MAX_SENTENCEPIECE_BYTES (16 * OW_MIB)
 
-bool ow_tokenizer_exists(const char *folder) {
+static bool has_json_vocabulary(const char *folder) {
     return ow_folder_has(folder, "tokenizer.json") ||
            (ow_folder_has(folder, "vocab.json") && ow_folder_has(folder, "merges.txt"));
+}
+
+bool ow_tokenizer_exists(const char *folder) {
+    return has_json_vocabulary(folder) || ow_folder_has(folder, OW_TIKTOKEN_FILE);
 }
 
 bool ow_tokenizer_has_settings(const char *folder) {
@@ -35,7 +39,8 @@ static ow_status compare_sentencepiece(const char *folder, const char *adapter_f
 }
 
 static ow_status build(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_error *error) {
-    OW_TRY(ow_tokenizer_apply_class(source, error));
+    OW_TRY(source->from_tiktoken ? ow_tiktoken_complete(tokenizer, source, error)
+                                 : ow_tokenizer_apply_class(source, error));
     OW_TRY(ow_tokenizer_build_pipeline(tokenizer, source, error));
     OW_TRY(ow_bpe_finish(&tokenizer->bpe, error));
     return ow_tokenizer_add_tokens(tokenizer, source, error);
@@ -47,7 +52,9 @@ static ow_status load(ow_tokenizer *tokenizer, ow_tokenizer_source *source, ow_e
         return ow_out_of_memory(error);
     OW_TRY(ow_tokenizer_read_files(tokenizer, source, error));
     return ow_in_context(build(tokenizer, source, error), error, "%s/%s: ", source->folder,
-                         source->has_tokenizer_json ? "tokenizer.json" : "vocab.json");
+                         source->has_tokenizer_json ? "tokenizer.json"
+                         : source->from_tiktoken    ? OW_TIKTOKEN_FILE
+                                                    : "vocab.json");
 }
 
 ow_status ow_tokenizer_load(const char *folder, ow_tokenizer **tokenizer, ow_error *error) {
@@ -73,6 +80,7 @@ ow_status ow_tokenizer_load_with(const char *folder, const char *adapter_folder,
     ow_tokenizer_source source = {.folder = folder,
                                   .adapter_folder = adapter_folder,
                                   .has_tokenizer_json = ow_folder_has(folder, "tokenizer.json"),
+                                  .from_tiktoken = !has_json_vocabulary(folder),
                                   .pipeline = json_object(),
                                   .model = json_object(),
                                   .config = json_object()};
@@ -94,6 +102,8 @@ void ow_tokenizer_free(ow_tokenizer *tokenizer) {
         return;
     for (size_t i = 0; i < tokenizer->stage_count; i++)
         ow_pattern_free(tokenizer->stages[i].pattern);
+    for (size_t i = 0; i < tokenizer->decoding.count; i++)
+        ow_pattern_free(tokenizer->decoding.steps[i].pattern);
     ow_bpe_free(&tokenizer->bpe);
     ow_vocabulary_free(&tokenizer->added_indices);
     ow_free(tokenizer->added.items);

@@ -261,6 +261,5 @@ void ow_rollout_text(const ow_rollouts *r, const ow_rollout *rollout, int32_t mo
     ow_text_truncate(text, 0);
     ow_text_add(text, "");
     for (int32_t i = 0; i < OW_MIN(count, most_tokens); i++)
-        if (!ow_tokenizer_is_special(r->speaker.tokenizer, ids[i]))
-            ow_decode_token(r->speaker.tokenizer, ids[i], i == 0, text);
+        ow_decode_next(r->speaker.tokenizer, ids, (size_t)i, text);
 }

@@ -9,9 +9,9 @@
 #define MAX_CONFIG_BYTES (64 * OW_MIB)
 
 static const char *const template_files[] = {OW_ADAPTER_TEMPLATE, "chat_template.json"};
-static const char *const tokenizer_files[] = {"tokenizer.json", TOKENIZER_CONFIG,         "tokenizer.model",
-                                              "tekken.json",    "added_tokens.json",      "vocab.json",
-                                              "merges.txt",     "special_tokens_map.json"};
+static const char *const tokenizer_files[] = {"tokenizer.json", TOKENIZER_CONFIG,          "tokenizer.model",
+                                              "tekken.json",    "added_tokens.json",       "vocab.json",
+                                              "merges.txt",     "special_tokens_map.json", "tiktoken.model"};
 static const char *const model_files[] = {"preprocessor_config.json", "processor_config.json",
                                           "video_preprocessor_config.json", OW_GENERATION_CONFIG};
 

@@ -10,6 +10,7 @@ static void check_tokens(const ow_tokenizer *tokenizer, const ow_tokens *tokens,
         assert_in_range(tokens->ids[i], 0, ow_tokenizer_size(tokenizer) - 1);
         assert_in_range(tokens->ends[i], i ? tokens->ends[i - 1] : 0, length);
         ow_decode_token(tokenizer, tokens->ids[i], i == 0, &decoded);
+        ow_decode_next(tokenizer, tokens->ids, i, &decoded);
     }
     for (int32_t id = -1; id <= OW_MIN(ow_tokenizer_size(tokenizer), 64); id++)
         ow_decode_token(tokenizer, id, ow_tokenizer_is_special(tokenizer, id), &decoded);
