@@ -10,7 +10,7 @@ folder=$1 jobs=$2 seconds=$3
 targets=("${@:4}")
 [[ ${#targets[@]} != 0 ]] || read -r -a targets <<<"$(cd tests/fuzz/inputs && echo *)"
 
-# Prints files as a bundle (tests/fuzz/fuzz.h). Tensors are left out, unless bitsandbytes keeps its settings in them.
+# Prints files as a bundle (tests/fuzz/fuzz.h). Tensors are left out, unless some hold a quantization's settings.
 bundle() {
     local file end
     for file in "$@"; do
@@ -22,7 +22,7 @@ bundle() {
         fi
         end=$((8 + $(od -An -N4 -tu4 "$file")))
         head -c $end "$file" | tail -c +9
-        if grep -q quant_state "$file"; then
+        if grep -qE 'quant_state|qzeros|weight_shape' "$file"; then
             printf '\0'
             tail -c +$((end + 1)) "$file"
         fi
@@ -32,7 +32,7 @@ bundle() {
 # The tests' models are seeds too, alone and with their adapters.
 seed_models() {
     local model seed
-    for model in tests/golden/*/model tests/model/quantized/fixtures/*/model; do
+    for model in tests/golden/*/model tests/model/quantized/*fixtures/*/model; do
         seed=$folder/corpus/safetensors/${model//\//-}
         bundle "$model"/{config.json,*.index.json,*.safetensors} >"$seed"
         bundle "$model"/config.json "$model"/../adapter/adapter_* >"$seed-adapter"
@@ -45,7 +45,7 @@ dictionary() {
     case $1 in
     template) sources=(src/format/jinja) ;;
     tokenizer) sources=(src/format/tokenizer) ;;
-    safetensors) sources=(src/format/safetensors* src/model/*.c) ;;
+    safetensors) sources=(src/format/safetensors* src/model/*.c src/model/packed) ;;
     gguf) sources=(src/format/gguf src/model/gguf) ;;
     checkpoint) sources=(src/output/checkpoint/checkpoint.c) ;;
     records) sources=(src/data) ;;

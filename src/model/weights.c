@@ -13,11 +13,9 @@ static void expect_packed(const ow_scheme *scheme, ow_model *model) {
         ow_value *first = &graph->values[ow_layer_weight(node)];
         if (first->transposed || !ow_scheme_covers(scheme, first->name))
             continue;
-        const int64_t block = scheme->packing != OW_PACKED_FP8 ? OW_GROUP : scheme->block_cols;
-        const ow_packed packed = {scheme->packing, .cols = first->cols, .block = block > 0 ? block : first->cols};
         for (ow_value *value = first; value < first + ow_expert_count(first); value++) {
             model->stored_bytes -= ow_value_bytes(value);
-            value->dtype = ow_packed_dtype(&packed);
+            value->dtype = ow_scheme_dtype(scheme, value->cols, value->dtype);
             model->stored_bytes += ow_value_bytes(value);
         }
     }

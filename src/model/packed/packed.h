@@ -11,15 +11,33 @@ typedef enum {
     OW_PACKED_FP4,   // the same, with bitsandbytes' other levels
     OW_PACKED_FP8,   // an E4M3 number a byte
     OW_PACKED_MXFP4, // two E2M1 numbers a byte, the first in the low half; a byte of exponent for each 32
+    OW_PACKED_NVFP4, // the same codes; an E4M3 scale for each 16
+    OW_PACKED_INTEGERS,
 } ow_packing;
+
+// A value is its group's scale * (its code - its group's zero). Codes and zeros fill 32-bit words from the low bits up.
+typedef enum {
+    OW_COMPRESSED_TENSORS, // codes [rows, words], scales [rows, groups], zeros [words of rows, groups]
+    OW_GPTQ,               // codes [words, rows], scales [groups, rows], zeros [groups, words of rows]
+    OW_AWQ,                // as GPTQ, but codes [cols, words of rows]; a word holds its rows 0, 2, 4, 6, 1, 3, 5, 7
+} ow_integer_layout;
+
+typedef struct {
+    ow_integer_layout layout;
+    int bits;
+    bool symmetric;      // every zero is half the codes' range
+    bool zeros_less_one; // as GPTQ's first format stores them
+    bool reordered;      // a group's columns lie anywhere: "act-order"
+} ow_integer_format;
 
 typedef enum {
     OW_SCALES_FLOAT,    // of `scale_dtype`
     OW_SCALES_EXPONENT, // a byte that stands for 2^(byte - 127)
     OW_SCALES_NESTED,   // a byte that indexes `nested.levels`
+    OW_SCALES_E4M3,     // a byte, to be divided by `divisor`
 } ow_scale_kind;
 
-enum { OW_MAX_PACKED_COLS = 1 << 20, OW_NESTED_LEVELS = 256 };
+enum { OW_MAX_PACKED_COLS = 1 << 20, OW_NESTED_LEVELS = 256, OW_NVFP4_BLOCK = 16 };
 
 typedef struct {
     ow_file *file;
@@ -42,10 +60,13 @@ typedef struct {
         int64_t block;
         float offset;
     } nested;
-    uint64_t start; // in the view
+    float divisor;
+    ow_integer_format integers;
+    ow_packed_part zeros, groups; // of integers, and either may be absent. The second has each column's group, in I32
+    uint64_t start;               // in the view
 } ow_packed;
 
-// The dtype of its rows: f32 where its scales do not line up with our groups. It needs packing, cols and the blocks.
+// The dtype of its rows: f32 where its scales do not line up with our groups. It needs no part.
 ow_dtype ow_packed_dtype(const ow_packed *tensor);
 
 typedef struct ow_packed_view ow_packed_view;

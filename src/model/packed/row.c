@@ -2,12 +2,11 @@
 #include "model/packed/packed.h"
 
 #include "base/numbers.h"
+#include "model/packed/integers.h"
+#include "model/packed/nibbles.h"
 #include "tensor/blocks.h"
 
 #include <math.h>
-
-typedef uint8_t bytes16 __attribute__((vector_size(16)));
-typedef uint64_t words2 __attribute__((vector_size(16)));
 
 // Twelve times bitsandbytes' FP4 levels are E4M3 numbers: 0, 1/16, 8, 12, 4, 6, 2, 3, and their negatives.
 static const uint8_t fp4_as_fp8[16] = {0x00, 0x18, 0x50, 0x54, 0x48, 0x4c, 0x40, 0x44,
@@ -17,33 +16,14 @@ static const uint8_t fp4_as_fp8[16] = {0x00, 0x18, 0x50, 0x54, 0x48, 0x4c, 0x40,
 ow_dtype ow_packed_dtype(const ow_packed *tensor) {
     if (tensor->packing == OW_PACKED_MXFP4)
         return OW_MXFP4;
+    if (tensor->packing == OW_PACKED_INTEGERS)
+        return ow_integers_dtype(tensor);
     const bool whole_groups = tensor->block % OW_GROUP == 0;
     if (tensor->packing == OW_PACKED_FP8)
         return whole_groups || tensor->block >= tensor->cols ? OW_FP8 : OW_F32;
     if (!whole_groups || tensor->cols % OW_GROUP != 0)
         return OW_F32;
     return tensor->packing == OW_PACKED_NF4 ? OW_NF4 : OW_FP8;
-}
-
-// Through a word: copied into half a vector, the bytes would stall on their way through the stack.
-static inline bytes16 load_eight(const uint8_t *from) {
-    uint64_t word;
-    memcpy(&word, from, sizeof word);
-    return (bytes16)(words2){word, 0};
-}
-
-// Takes 16 codes from each of two places. Byte i of the result has the first's code i low, and the second's high.
-static inline void pair_codes(const uint8_t *first, const uint8_t *second, bool high_half_first, uint8_t *to) {
-    const bytes16 a = load_eight(first), b = load_eight(second);
-    const bytes16 of_lows = (a & 15) | b << 4, of_highs = a >> 4 | (b & 0xf0);
-    const bytes16 even = high_half_first ? of_highs : of_lows, odd = high_half_first ? of_lows : of_highs;
-#if defined(__clang__)
-    const bytes16 pairs = __builtin_shufflevector(even, odd, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-#else
-    const bytes16 pairs =
-        __builtin_shuffle(even, odd, (bytes16){0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23});
-#endif
-    memcpy(to, &pairs, sizeof pairs);
 }
 
 static void assemble_mxfp4(int64_t cols, const ow_packed_row *row, uint8_t *to) {
@@ -121,6 +101,8 @@ float ow_e4m3_to_f32(uint8_t code) {
 static float level_at(ow_packing packing, const ow_packed_row *row, int64_t col) {
     if (packing == OW_PACKED_FP8)
         return ow_e4m3_to_f32(row->codes[col]);
+    if (packing == OW_PACKED_NVFP4)
+        return ow_block_levels(OW_MXFP4)[row->codes[col / 2] >> (col % 2 * 4) & 15] / 2;
     const int code = four_bit_code(row, col);
     return packing == OW_PACKED_NF4 ? ow_nf4_levels[code] : ow_e4m3_to_f32(fp4_as_fp8[code]) / FP4_MULTIPLE;
 }

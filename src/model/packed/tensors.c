@@ -1,7 +1,10 @@
 #include "model/packed/tensors.h"
 
 #include "base/numbers.h"
+#include "model/packed/integers.h"
 #include "tensor/blocks.h"
+
+#include <math.h>
 
 #define MAX_STATE_BYTES OW_KIB
 #define MAX_VALUES ((int64_t)1 << 48)
@@ -27,6 +30,11 @@ static const ow_stored_tensor *take_beside(finder *f, size_t stem, const char *s
 
 static const ow_stored_tensor *take(finder *f, const char *suffix) {
     return take_beside(f, f->name.length, suffix);
+}
+
+// Another tensor of the module whose ".weight" is being made.
+static const ow_stored_tensor *take_sibling(finder *f, const char *name) {
+    return ow_ends_with(f->name.data, ".weight") ? take_beside(f, f->name.length - strlen("weight"), name) : NULL;
 }
 
 static ow_status refuse_tensor(const finder *f, const ow_stored_tensor *found, const char *problem) {
@@ -138,7 +146,6 @@ static bool fit_grid(const ow_scheme *scheme, const ow_stored_tensor *scales, in
 
 // Both names of the scales mean a factor: `scale_inv` is the inverse of the one that quantized.
 static ow_status describe_fp8(finder *f, const ow_stored_tensor *found, ow_packed *packed, ow_stored_tensor *logical) {
-    static const char *const of_activations[] = {"input_scale", "input_scale_ub", "activation_scale"};
     const ow_stored_tensor *scales = take(f, "_scale_inv");
     scales = scales ? scales : take(f, "_scale");
     *logical = *found;
@@ -153,8 +160,6 @@ static ow_status describe_fp8(finder *f, const ow_stored_tensor *found, ow_packe
     packed->codes = part_of(found);
     packed->scales = part_of(scales);
     take(f, "_activation_scale");
-    for (size_t i = 0; ow_ends_with(found->name, ".weight") && i < OW_COUNT(of_activations); i++)
-        take_beside(f, f->name.length - strlen("weight"), of_activations[i]);
     return OW_OK;
 }
 
@@ -179,40 +184,182 @@ static ow_status describe_mxfp4(finder *f, const ow_stored_tensor *found, ow_pac
     return OW_OK;
 }
 
+// ---- compressed-tensors' FP4: codes [..., rows, cols / 2], and a byte of scale for each 32 or 16 ----
+
+static ow_status describe_fp4(finder *f, const ow_stored_tensor *found, ow_packed *packed, ow_stored_tensor *logical) {
+    const ow_stored_tensor *scales = take(f, "_scale"), *divisor = take(f, "_global_scale");
+    const bool nvfp4 = scales && strcmp(scales->type, "F8_E4M3") == 0;
+    *logical = *found;
+    if (!take_shape(logical, packed) || packed->cols > OW_MAX_PACKED_COLS / 2)
+        return refuse_tensor(f, found, "is no matrix");
+    packed->cols = logical->shape[logical->dimensions - 1] *= 2;
+    packed->packing = nvfp4 ? OW_PACKED_NVFP4 : OW_PACKED_MXFP4;
+    packed->scale_kind = nvfp4 ? OW_SCALES_E4M3 : OW_SCALES_EXPONENT;
+    packed->block = nvfp4 ? OW_NVFP4_BLOCK : OW_SMALL_BLOCK;
+    if (!scales || packed->cols % packed->block != 0 || scales->bytes != found->bytes / (uint64_t)(packed->block / 2) ||
+        (!nvfp4 && strcmp(scales->type, "U8") != 0 && strcmp(scales->type, "F8_E8M0") != 0))
+        return refuse_tensor(f, found, "lacks a _scale of its size");
+    if (nvfp4 && holds(divisor, "F32", sizeof packed->divisor))
+        OW_TRY(ow_file_read(divisor->file, divisor->offset, &packed->divisor, sizeof packed->divisor, f->error));
+    if (nvfp4 && !(packed->divisor > 0 && isfinite(packed->divisor)))
+        return refuse_tensor(f, found, "lacks a _global_scale of one number above 0");
+    packed->codes = part_of(found);
+    packed->scales = part_of(scales);
+    return OW_OK;
+}
+
+// ---- Integers: see ow_integer_layout ----
+
+typedef struct {
+    const ow_stored_tensor *codes, *scales, *zeros, *groups; // any but the first may be NULL
+} integer_parts;
+
+// A stack of `matrices` of this shape, or just one.
+static bool has_shape(const ow_stored_tensor *tensor, int64_t matrices, int64_t rows, int64_t cols) {
+    ow_packed shape;
+    return tensor && take_shape(tensor, &shape) && shape.matrices == matrices && shape.rows == rows &&
+           shape.cols == cols;
+}
+
+// Once the shape and the bits are known.
+static ow_status take_integer_parts(finder *f, integer_parts parts, ow_packed *packed) {
+    const bool by_rows = packed->integers.layout == OW_COMPRESSED_TENSORS;
+    const int64_t named = f->scheme->block_cols, row_words = ow_ceil_div(packed->rows * packed->integers.bits, 32);
+    ow_packed grid;
+    if (!parts.scales || !take_shape(parts.scales, &grid))
+        return refuse_tensor(f, parts.codes, "lacks a matrix of scales");
+    const int64_t groups = by_rows ? grid.cols : grid.rows;
+    packed->block =
+        block_along(packed->cols, groups, named > 0 && ow_ceil_div(packed->cols, named) == groups ? named : 0);
+    packed->integers.reordered &= groups > 1 && parts.groups;
+    if (packed->block == 0 || grid.matrices != packed->matrices || (by_rows ? grid.rows : grid.cols) != packed->rows ||
+        (packed->integers.reordered && groups > OW_MAX_REORDERED_GROUPS))
+        return refuse_tensor(f, parts.codes, "has a shape that its scales do not fit");
+    OW_TRY(ow_stored_dtype(parts.scales, &packed->scale_dtype, f->error));
+    if ((parts.zeros || !by_rows) &&
+        (!has_shape(parts.zeros, packed->matrices, by_rows ? row_words : groups, by_rows ? groups : row_words) ||
+         strcmp(parts.zeros->type, "I32") != 0))
+        return refuse_tensor(f, parts.codes, "lacks packed zeros of its size");
+    if (parts.groups && !holds(parts.groups, "I32", 4 * packed->matrices * packed->cols))
+        return refuse_tensor(f, parts.codes, "has a g_idx of another size");
+    packed->codes = part_of(parts.codes);
+    packed->scales = part_of(parts.scales);
+    packed->zeros = parts.zeros ? part_of(parts.zeros) : (ow_packed_part){0};
+    packed->groups = parts.groups ? part_of(parts.groups) : (ow_packed_part){0};
+    return OW_OK;
+}
+
+// AWQ or GPTQ, which only the config tells apart. A layer's bits follow from the width of its zeros.
+static ow_status describe_qweight(finder *f, const ow_stored_tensor *found, ow_packed *packed,
+                                  ow_stored_tensor *logical) {
+    ow_integer_format *format = &packed->integers;
+    ow_text_add(&f->name, ".weight");
+    if (f->name.failed)
+        return ow_out_of_memory(f->error);
+    const integer_parts parts = {found, take_sibling(f, "scales"), take_sibling(f, "qzeros"), take_sibling(f, "g_idx")};
+    *format = f->scheme->integers;
+    if (f->scheme->packing != OW_PACKED_INTEGERS || format->layout == OW_COMPRESSED_TENSORS)
+        return ow_refuse(
+            f->error,
+            "%s: %s is in AWQ or GPTQ, but config.json does not say which; copy quantize_config.json or "
+            "quant_config.json into it as \"quantization_config\", with \"quant_method\" \"gptq\" or \"awq\"",
+            ow_file_path(found->file), found->name);
+    ow_packed codes, zeros;
+    if (found->dimensions != 2 || !take_shape(found, &codes) || codes.rows > OW_MAX_PACKED_COLS || !parts.zeros ||
+        !take_shape(parts.zeros, &zeros))
+        return refuse_tensor(f, found, "lacks a matrix of codes or of qzeros");
+    const bool awq = format->layout == OW_AWQ;
+    if (!awq && zeros.cols != ow_ceil_div(codes.cols * format->bits, 32))
+        format->bits = (int)OW_MAX(OW_MIN(zeros.cols * 32 / codes.cols, 8), 2);
+    *logical = (ow_stored_tensor){
+        .dimensions = 2,
+        .shape = {awq ? 8 * codes.cols : codes.cols, awq ? codes.rows : codes.rows * 32 / format->bits}};
+    if (!take_shape(logical, packed) || (!awq && codes.rows * 32 % format->bits != 0))
+        return refuse_tensor(f, found, "has a shape that its bits do not fit");
+    return take_integer_parts(f, parts, packed);
+}
+
+// The last number of a `_shape`, or 0.
+static ow_status read_stated_cols(finder *f, const ow_stored_tensor *shape, int64_t *cols) {
+    const size_t size = !shape ? 0 : strcmp(shape->type, "I64") == 0 ? 8 : strcmp(shape->type, "I32") == 0 ? 4 : 0;
+    *cols = 0;
+    return size > 0 && shape->bytes >= size
+               ? ow_file_read(shape->file, shape->offset + shape->bytes - size, cols, size, f->error)
+               : OW_OK;
+}
+
+// The `_shape` is read only where the config leaves doubt, since a model may have 70,000 of them.
+static ow_status describe_compressed(finder *f, const ow_stored_tensor *found, ow_packed *packed,
+                                     ow_stored_tensor *logical) {
+    integer_parts parts = {found, take(f, "_scale"), take(f, "_zero_point"), take(f, "_g_idx")};
+    const ow_stored_tensor *shape = take(f, "_shape");
+    const ow_scheme *scheme = f->scheme;
+    const bool described = scheme->packing == OW_PACKED_INTEGERS && !scheme->mixed;
+    ow_packed codes, grid;
+    if (!take_shape(found, &codes) || !parts.scales || !take_shape(parts.scales, &grid))
+        return refuse_tensor(f, found, "lacks a matrix of codes or of scales");
+    if (described && scheme->integers.symmetric)
+        parts.zeros = NULL;
+    else if (described && !parts.zeros)
+        return refuse_tensor(f, found, "lacks packed zeros of its size");
+    int bits = described ? scheme->integers.bits : 4;
+    int64_t cols = grid.cols * scheme->block_cols;
+    if (!described || cols * bits != codes.cols * 32)
+        OW_TRY(read_stated_cols(f, shape, &cols));
+    const bool sized = cols > 0 && cols <= OW_MAX_PACKED_COLS;
+    if (sized && !described)
+        bits = (int)OW_MAX(OW_MIN(codes.cols * 32 / cols, 8), 2);
+    *logical = *found;
+    logical->shape[logical->dimensions - 1] = cols;
+    if (!sized || ow_ceil_div(cols * bits, 32) != codes.cols || !take_shape(logical, packed))
+        return refuse_tensor(f, found, "has a _shape that its codes do not fit");
+    packed->integers = (ow_integer_format){OW_COMPRESSED_TENSORS, bits, !parts.zeros, .reordered = true};
+    return take_integer_parts(f, parts, packed);
+}
+
 // The tensor that gives each packing away: its type, and what its name has after the unquantized one.
-static const struct {
+typedef struct {
+    ow_packing packing;
     const char *type, *suffix;
     ow_status (*describe)(finder *f, const ow_stored_tensor *found, ow_packed *packed, ow_stored_tensor *logical);
-} signs[] = {
-    [OW_PACKED_NF4] = {"U8", ".quant_state.bitsandbytes__nf4", describe_bitsandbytes},
-    [OW_PACKED_FP4] = {"U8", ".quant_state.bitsandbytes__fp4", describe_bitsandbytes},
-    [OW_PACKED_FP8] = {"F8_E4M3", "", describe_fp8},
-    [OW_PACKED_MXFP4] = {"U8", "_blocks", describe_mxfp4},
+} sign;
+
+static const sign signs[] = {
+    {OW_PACKED_NF4, "U8", ".quant_state.bitsandbytes__nf4", describe_bitsandbytes},
+    {OW_PACKED_FP4, "U8", ".quant_state.bitsandbytes__fp4", describe_bitsandbytes},
+    {OW_PACKED_FP8, "F8_E4M3", "", describe_fp8},
+    {OW_PACKED_MXFP4, "U8", "_blocks", describe_mxfp4},
+    {OW_PACKED_MXFP4, "U8", "_packed", describe_fp4},
+    {OW_PACKED_INTEGERS, "I32", "_packed", describe_compressed},
+    {OW_PACKED_INTEGERS, "I32", ".qweight", describe_qweight},
 };
 
-static ow_status present(finder *f, ow_packed_view *view, const ow_stored_tensor *found, ow_packing packing) {
-    ow_packed packed = {packing};
+static ow_status present(finder *f, ow_packed_view *view, const ow_stored_tensor *found, const sign *s) {
+    static const char *const of_activations[] = {"input_scale", "input_scale_ub", "activation_scale",
+                                                 "input_global_scale", "input_zero_point"};
+    ow_packed packed = {s->packing};
     ow_stored_tensor logical = {0};
     ow_text_truncate(&f->name, 0);
-    ow_text_append(&f->name, found->name, strlen(found->name) - strlen(signs[packing].suffix));
+    ow_text_append(&f->name, found->name, strlen(found->name) - strlen(s->suffix));
     if (f->name.failed)
         return ow_out_of_memory(f->error);
     ow_weights_hide(f->weights, found);
-    OW_TRY(signs[packing].describe(f, found, &packed, &logical));
+    OW_TRY(s->describe(f, found, &packed, &logical));
+    for (size_t i = 0; i < OW_COUNT(of_activations); i++)
+        take_sibling(f, of_activations[i]);
     logical.name = f->name.data;
     return f->other.failed ? ow_out_of_memory(f->error) : ow_packed_view_add(view, packed, logical, f->error);
 }
 
 static ow_status present_all(finder *f, const char *path, ow_packed_view **view) {
     for (size_t i = 0, count = f->weights->tensor_count; i < count; i++) {
-        for (size_t packing = 0; packing < OW_COUNT(signs); packing++) {
+        for (const sign *s = signs; s < signs + OW_COUNT(signs); s++) {
             const ow_stored_tensor *tensor = &f->weights->tensors[i];
-            if (tensor->hidden || strcmp(tensor->type, signs[packing].type) != 0 ||
-                !ow_ends_with(tensor->name, signs[packing].suffix))
+            if (tensor->hidden || strcmp(tensor->type, s->type) != 0 || !ow_ends_with(tensor->name, s->suffix))
                 continue;
             if (!*view)
                 OW_TRY(ow_packed_view_new(f->weights, path, view, f->error));
-            OW_TRY(present(f, *view, tensor, (ow_packing)packing));
+            OW_TRY(present(f, *view, tensor, s));
         }
     }
     return OW_OK;

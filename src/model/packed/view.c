@@ -3,6 +3,7 @@
 #include "os/pages.h"
 
 #include "base/numbers.h"
+#include "model/packed/integers.h"
 #include "os/thread.h"
 
 // Large enough that reads which bypass the page cache keep a disk busy.
@@ -20,6 +21,7 @@ struct ow_packed_view {
     ow_packed *tensors; // in order of their start
     size_t count, capacity;
     uint64_t size;
+    bool has_integers;
     size_t most_codes, most_scales, most_row_bytes; // of one row
 
     ow_monitor *monitor; // guards the rest
@@ -28,6 +30,7 @@ struct ow_packed_view {
     window codes, scales, factors;
     float *wide_scales;
     uint8_t *row; // for one that is wanted in part
+    ow_integer_reader *integers;
 };
 
 typedef struct {
@@ -91,6 +94,9 @@ static ow_status read_scales(ow_packed_view *view, const ow_packed *tensor, span
         return widen_nested(view, tensor, *stored, numbers, limit, error);
     if (tensor->scale_kind == OW_SCALES_FLOAT)
         ow_row_to_f32(tensor->scale_dtype, *stored, count, 0, count, view->wide_scales);
+    else if (tensor->scale_kind == OW_SCALES_E4M3)
+        for (int64_t i = 0; i < count; i++)
+            view->wide_scales[i] = ow_e4m3_to_f32((*stored)[i]) / tensor->divisor;
     else if (tensor->packing != OW_PACKED_MXFP4)
         for (int64_t i = 0; i < count; i++)
             view->wide_scales[i] = ow_f32_from_bits((*stored)[i] ? (uint32_t)(*stored)[i] << 23 : 0x400000U);
@@ -148,7 +154,9 @@ static ow_status read_view(void *context, uint64_t offset, void *data, size_t by
         const uint64_t tensor_end = tensor->start + bytes_of(tensor);
         const uint64_t stop = OW_MIN(end, at < tensor_end ? tensor_end : ow_round_up(tensor_end, OW_PAGE));
         uint8_t *to = (uint8_t *)data + (at - offset);
-        if (at < tensor_end)
+        if (at < tensor_end && tensor->packing == OW_PACKED_INTEGERS)
+            status = ow_read_integers(view->integers, tensor, at - tensor->start, to, (size_t)(stop - at), error);
+        else if (at < tensor_end)
             status = read_rows(view, tensor, (span){at - tensor->start, stop - tensor->start}, to, error);
         else
             memset(to, 0, stop - at);
@@ -163,6 +171,7 @@ static void free_view(void *context) {
     if (view->monitor)
         ow_monitor_free(view->monitor);
     ow_pages_free(view->memory, view->memory_bytes);
+    ow_integer_reader_free(view->integers);
     ow_free(view->tensors);
 }
 
@@ -184,6 +193,7 @@ ow_status ow_packed_view_add(ow_packed_view *view, ow_packed tensor, ow_stored_t
     logical.offset = tensor.start = view->size;
     view->size += ow_round_up(bytes_of(&tensor), OW_PAGE);
     view->tensors[view->count++] = tensor;
+    view->has_integers |= tensor.packing == OW_PACKED_INTEGERS;
     view->most_codes = OW_MAX(view->most_codes, (size_t)tensor.cols);
     view->most_scales = OW_MAX(view->most_scales, (size_t)(tensor.cols / tensor.block) + 2);
     view->most_row_bytes = OW_MAX(view->most_row_bytes, ow_row_bytes(dtype, tensor.cols));
@@ -200,7 +210,8 @@ ow_status ow_packed_view_finish(ow_packed_view *view, ow_error *error) {
     view->weights = NULL;
     view->monitor = ow_monitor_new();
     view->memory = ow_pages_alloc(view->memory_bytes);
-    if (!view->monitor || !view->memory)
+    view->integers = view->has_integers ? ow_integer_reader_new() : NULL;
+    if (!view->monitor || !view->memory || (view->has_integers && !view->integers))
         return ow_out_of_memory(error);
     memset(view->memory, 0, view->memory_bytes);
     view->codes.pages = view->memory;

@@ -16,9 +16,9 @@ static void read_last_rows(const ow_graph *graph) {
     for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
         const ow_source *source = &value->source;
         const size_t bytes = source->file ? ow_row_bytes(source->dtype, value->cols) : 0;
-        if (bytes > 0 && bytes <= sizeof row)
-            assert_ok(ow_file_read(source->file, source->offset + (uint64_t)(value->rows - 1) * bytes, row, bytes,
-                                   &test_error));
+        if (bytes > 0 && bytes <= sizeof row) // GPTQ's zeros and groups are checked as they are read
+            fuzz_accepted(ow_file_read(source->file, source->offset + (uint64_t)(value->rows - 1) * bytes, row, bytes,
+                                       &test_error));
     }
 }
 

@@ -11,14 +11,19 @@
 
 #define FIXTURES SOURCE_FOLDER "/tests/model/quantized/fixtures"
 #define MODEL(name) FIXTURES "/" name "/model"
+#define INTEGERS(name) SOURCE_FOLDER "/tests/model/quantized/integer_fixtures/" name "/model"
 
-static const char *const models[] = {MODEL("nf4"), MODEL("fp8"), MODEL("mxfp4")};
+static const char *const models[] = {MODEL("nf4"),    MODEL("fp8"),     MODEL("mxfp4"),
+                                     INTEGERS("awq"), INTEGERS("gptq"), INTEGERS("compressed")};
 
 static void loss_and_gradient_are_the_peers(void **state) {
     (void)state;
     golden_for_one("../model/quantized/fixtures/nf4", golden_check_training, "offload=none");
     golden_for_one("../model/quantized/fixtures/fp8", golden_check_training, "offload=simplex");
     golden_for_one("../model/quantized/fixtures/mxfp4", golden_check_training, "offload=simplex");
+    golden_for_one("../model/quantized/integer_fixtures/awq", golden_check_training, "offload=simplex");
+    golden_for_one("../model/quantized/integer_fixtures/gptq", golden_check_training, "offload=none");
+    golden_for_one("../model/quantized/integer_fixtures/compressed", golden_check_training, "offload=simplex");
 }
 
 typedef struct {
@@ -51,7 +56,7 @@ static outcome train(const char *model, const char *words, const char *said) {
 
 static void streaming_changes_no_bit(void **state) {
     (void)state;
-    const char *const said[] = {"nf4", "activations are not quantized", "mxfp4"};
+    const char *const said[] = {"nf4", "activations are not quantized", "mxfp4", "q5_0", "q4_0", "q4_bf16"};
     for (size_t i = 0; i < OW_COUNT(models); i++) {
         const uint64_t resident = train(models[i], "offload=none", said[i]).hash;
         assert_int_equal(train(models[i], "offload=simplex threads=1", "").hash, resident);
@@ -122,11 +127,17 @@ static void schemes_are_known_or_refused_by_name(void **state) {
         {COMPRESSED("float-quantized", "\"type\": \"float\"", ""), NULL, OW_FP8},
         {COMPRESSED("float-quantized", "\"type\": \"float\"", ", \"ignore\": [\"re:.*up_proj$\"]"), NULL, OW_F32},
         {"{\"load_in_4bit\": true, \"bnb_4bit_quant_type\": \"nf4\"}", NULL, OW_NF4},
-        {METHOD("gptq", ""), "gptq, which is not read; use the original model"},
-        {METHOD("awq", ""), "awq"},
+        {METHOD("gptq", ", \"sym\": true, \"group_size\": -1, \"desc_act\": true"), NULL, OW_Q4_0},
+        {METHOD("gptq", ", \"sym\": true, \"group_size\": 32, \"desc_act\": true"), NULL, OW_F32},
+        {METHOD("awq", ", \"version\": \"GEMM\""), NULL, OW_Q5_0},
+        {COMPRESSED("mxfp4-pack-quantized", "\"type\": \"float\"", ""), NULL, OW_MXFP4},
+        {METHOD("hqq", ""), "hqq, which is not read; use the original model"},
+        {METHOD("gptq", ", \"checkpoint_format\": \"marlin\""), "marlin"},
+        {METHOD("gptq", ", \"bits\": 16"), "from 2 to 8"},
+        {METHOD("awq", ", \"version\": \"gemv\""), "gemv"},
         {METHOD("bitsandbytes", ", \"load_in_8bit\": true"), "LLM.int8"},
         {METHOD("fp8", ", \"weight_block_size\": [128, 0]"), "weight_block_size"},
-        {COMPRESSED("pack-quantized", "", ""), "pack-quantized"},
+        {COMPRESSED("marlin-24", "", ""), "marlin-24"},
         {COMPRESSED("naive-quantized", "\"type\": \"int\"", ""), "not as symmetric fp8"},
         {COMPRESSED("float-quantized", "\"type\": \"float\"", ", \"transform_config\": {\"a\": 1}"), "transform"},
         {"{}", "unnamed"},

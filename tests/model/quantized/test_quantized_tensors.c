@@ -2,7 +2,9 @@
 #include "support/test.h"
 
 #include "base/numbers.h"
+#include "base/slice.h"
 #include "model/packed/tensors.h"
+#include "os/path.h"
 #include "os/thread.h"
 #include "support/block_cases.h"
 
@@ -103,7 +105,7 @@ static ow_status present(void) {
     return ow_present_packed_tensors(&files, &(ow_scheme){.block_rows = 4, .block_cols = 128}, "view", &test_error);
 }
 
-static void check_values(const ow_stored_tensor *tensor) {
+static void check_values(const ow_stored_tensor *tensor, float tolerance) {
     const ow_stored_tensor *peers = find("expected.", tensor->name);
     const float *expected = contents(peers);
     const uint8_t *row = contents(tensor);
@@ -111,7 +113,6 @@ static void check_values(const ow_stored_tensor *tensor) {
     float *values = room((size_t)cols * sizeof(float));
     assert_true(ow_starts_with(tensor->name, ow_dtype_name(tensor->dtype)));
     assert_memory_equal(tensor->shape, peers->shape, sizeof tensor->shape);
-    const float tolerance = 0x1p-22F;
     for (size_t done = 0; done < peers->bytes / sizeof(float); row += ow_row_bytes(tensor->dtype, cols)) {
         ow_row_to_f32(tensor->dtype, row, cols, 0, cols, values);
         for (int64_t col = 0; col < cols; col++, done++)
@@ -127,7 +128,7 @@ static void packed_tensors_have_their_libraries_values(void **state) {
     size_t checked = 0;
     for (const ow_stored_tensor *t = files.tensors; t < files.tensors + files.tensor_count; t++) {
         if (t->described) {
-            check_values(t);
+            check_values(t, 0x1p-22F);
             checked++;
         }
     }
@@ -248,6 +249,114 @@ static void parts_that_do_not_fit_are_refused(void **state) {
     }
 }
 
+// ---- Integers ----
+
+#define INTEGERS SOURCE_FOLDER "/tests/model/quantized/integer_fixtures/tensors"
+
+static ow_status present_as(const char *settings) {
+    json_auto_t *root = json_pack("{so}", "quantization_config", json_loads(settings, 0, NULL));
+    ow_config config = {root, "config.json", &(ow_callbacks){0}, OW_OK, &test_error};
+    const ow_scheme scheme = ow_read_scheme(&config);
+    OW_TRY(config.status);
+    return ow_present_packed_tensors(&files, &scheme, "view", &test_error);
+}
+
+static void integers_have_exactly_their_libraries_values(void **state) {
+    OW_SCOPED(ow_arena_free) ow_arena listing = {0};
+    char **names;
+    size_t count;
+    assert_ok(ow_folder_list(INTEGERS, &listing, &names, &count, &test_error));
+    assert_int_equal(count, 13);
+    for (size_t i = 0; i < count; i++) {
+        json_auto_t *metadata = NULL;
+        assert_ok(
+            ow_weights_add_file(&files, ow_arena_format(&listing, INTEGERS "/%s", names[i]), &metadata, &test_error));
+        assert_ok(present_as(json_string_value(json_object_get(metadata, "quantization_config"))));
+        assert_int_equal(files.tensor_count, 2); // no part is left over
+        check_values(&files.tensors[files.tensors[1].described], 0);
+        close_files(state);
+    }
+}
+
+static int nibble(const uint8_t *bytes, int64_t index) {
+    return bytes[index / 2] >> index % 2 * 4 & 15;
+}
+
+// Matrices that take several tiles, read whole and in pieces, against the formats' definitions.
+static void integers_are_read_anywhere(void **state) {
+    enum { ROWS = 8224, COLS = 288, GROUP = 96, GROUPS = COLS / GROUP };
+    static const int awq_places[] = {0, 4, 1, 5, 2, 6, 3, 7};
+    static const char *const settings[] = {
+        [OW_COMPRESSED_TENSORS] =
+            "{\"quant_method\": \"compressed-tensors\", \"format\": \"pack-quantized\", "
+            "\"config_groups\": {\"g\": {\"weights\": {\"group_size\": 96, \"symmetric\": false}}}}",
+        [OW_GPTQ] = "{\"quant_method\": \"gptq\", \"checkpoint_format\": \"gptq_v2\"}",
+        [OW_AWQ] = "{\"quant_method\": \"awq\"}"};
+    ow_stored_tensor parts[][3] = {
+        {MATRIX("w.weight_packed", "I32", ROWS, COLS / 8, 4), MATRIX("w.weight_scale", "BF16", ROWS, GROUPS, 2),
+         MATRIX("w.weight_zero_point", "I32", ROWS / 8, GROUPS, 4)},
+        {MATRIX("w.qweight", "I32", COLS / 8, ROWS, 4), MATRIX("w.scales", "F16", GROUPS, ROWS, 2),
+         MATRIX("w.qzeros", "I32", GROUPS, ROWS / 8, 4)},
+        {MATRIX("w.qweight", "I32", COLS, ROWS / 8, 4), MATRIX("w.scales", "F16", GROUPS, ROWS, 2),
+         MATRIX("w.qzeros", "I32", GROUPS, ROWS / 8, 4)}};
+    for (ow_integer_layout layout = OW_COMPRESSED_TENSORS; layout <= OW_AWQ; layout++) {
+        write_and_open(parts[layout], 3, NULL);
+        const uint8_t *codes = contents(find(parts[layout][0].name, "")),
+                      *zeros = contents(find(parts[layout][2].name, ""));
+        const uint16_t *scales = contents(find(parts[layout][1].name, ""));
+        assert_ok(present_as(settings[layout]));
+        ow_file_bypass_cache(files.files[0]);
+        const ow_stored_tensor *tensor = find("w.weight", "");
+        const uint8_t *whole = contents(tensor);
+        for (uint64_t draw = 0; draw < 5000; draw++) {
+            const int64_t row = (int64_t)(ow_mix(3, draw) % ROWS), col = (int64_t)(ow_mix(4, draw) % COLS);
+            const int64_t group = col / GROUP, place = layout == OW_AWQ ? row / 8 * 8 + awq_places[row % 8] : row;
+            const bool by_rows = layout == OW_COMPRESSED_TENSORS;
+            const int code = nibble(codes, by_rows             ? row * COLS + col
+                                           : layout == OW_GPTQ ? (col / 8 * ROWS + row) * 8 + col % 8
+                                                               : col * ROWS + place);
+            const int zero = nibble(zeros, by_rows ? (row / 8 * GROUPS + group) * 8 + row % 8 : group * ROWS + place);
+            const float scale =
+                by_rows ? ow_bf16_to_f32(scales[row * GROUPS + group]) : ow_f16_to_f32(scales[group * ROWS + row]);
+            float value;
+            ow_row_to_f32(tensor->dtype, whole + (size_t)row * ow_row_bytes(tensor->dtype, COLS), COLS, col, 1, &value);
+            assert_true(value == scale * (float)(code - zero));
+        }
+        const ow_span spans[] = {
+            {tensor->bytes - 1001, tensor->bytes}, {7, 1100001}, {900001, 900050}, {950003, 990000}};
+        for (const ow_span *span = spans; span < spans + OW_COUNT(spans); span++) {
+            const ow_stored_tensor piece = {
+                .file = tensor->file, .offset = span->start, .bytes = span->end - span->start};
+            assert_int_equal(memcmp(contents(&piece), whole + span->start, piece.bytes), 0);
+        }
+        close_files(state);
+    }
+}
+
+static void integers_that_belie_their_config_are_refused(void **state) {
+#define GPTQ(rest) "{\"quant_method\": \"gptq\"" rest "}"
+    static const char *const cases[][3] = {
+        {"f32.gptq_act_order", GPTQ(""), "set desc_act to true"},
+        {"q5_0.gptq_asymmetric", GPTQ(", \"sym\": true"), "not symmetric"},
+        {"q4_0.gptq", GPTQ(", \"sym\": true, \"format\": \"gptq_v2\""), "checkpoint_format"},
+        {"q4_0.gptq", "{\"quant_method\": \"awq\"}", "scales do not fit"},
+        {"q5_0.awq", GPTQ(""), "scales do not fit"},
+        {"q5_0.awq", "{\"quant_method\": \"fp8\"}", "does not say which"},
+        {"q4_bf16.compressed",
+         "{\"quant_method\": \"compressed-tensors\", \"format\": \"pack-quantized\", \"config_groups\": {\"g\": "
+         "{\"weights\": {\"num_bits\": 8}}}}",
+         "_shape"}};
+    for (size_t i = 0; i < OW_COUNT(cases); i++) {
+        const char *path = ow_arena_format(&files.strings, INTEGERS "/%s.safetensors", cases[i][0]);
+        assert_ok(ow_weights_add_file(&files, path, NULL, &test_error));
+        ow_status status = present_as(cases[i][1]);
+        if (status == OW_OK)
+            status = ow_file_read(find(cases[i][0], ".weight")->file, 0, room(1), 1, &test_error);
+        assert_refused(status, cases[i][2]);
+        close_files(state);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(blocks_are_read_and_written_as_in_llama_cpp, close_files),
@@ -257,6 +366,9 @@ int main(void) {
         cmocka_unit_test_teardown(reads_start_and_end_anywhere_on_any_thread, close_files),
         cmocka_unit_test_teardown(a_nan_in_fp8_shows, close_files),
         cmocka_unit_test_teardown(parts_that_do_not_fit_are_refused, close_files),
+        cmocka_unit_test_teardown(integers_have_exactly_their_libraries_values, close_files),
+        cmocka_unit_test_teardown(integers_are_read_anywhere, close_files),
+        cmocka_unit_test_teardown(integers_that_belie_their_config_are_refused, close_files),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
