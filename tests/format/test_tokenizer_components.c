@@ -25,8 +25,10 @@ static ow_tokenizer *load(const json_t *settings) {
     return tokenizer;
 }
 
-static void check_case(const json_t *texts, const json_t *expected, size_t number) {
+// Returns how many texts differ.
+static size_t check_case(const json_t *texts, const json_t *expected, size_t number) {
     ow_tokenizer *tokenizer = load(json_object_get(expected, "tokenizer"));
+    size_t differing = 0;
     ow_encoder *encoder;
     ow_tokens tokens = {0};
     assert_ok(ow_encoder_new(tokenizer, &encoder, &test_error));
@@ -42,13 +44,16 @@ static void check_case(const json_t *texts, const json_t *expected, size_t numbe
             assert_in_range(tokens.ends[i], i ? tokens.ends[i - 1] : 0, text.length);
             ow_decode_next(tokenizer, tokens.ids, i, &decoded);
         }
-        if (!same || decoded.length != wanted.length || !ow_slice_starts_with(ow_slice_of_text(&decoded), wanted))
-            fail_msg("case %zu, text %zu gives %s\"%s\", not \"%s\"", number, t, same ? "" : "other ids, and ",
-                     ow_slice_of_text(&decoded).data, wanted.data);
+        if (!same || decoded.length != wanted.length || !ow_slice_starts_with(ow_slice_of_text(&decoded), wanted)) {
+            print_error("case %zu, text %zu gives %s\"%s\"\n", number, t, same ? "" : "other ids, and ",
+                        ow_slice_of_text(&decoded).data);
+            differing++;
+        }
     }
     ow_tokens_free(&tokens);
     ow_encoder_free(encoder);
     ow_tokenizer_free(tokenizer);
+    return differing;
 }
 
 static void components_do_as_hugging_faces(void **state) {
@@ -56,8 +61,10 @@ static void components_do_as_hugging_faces(void **state) {
     json_auto_t *root = json_load_file(cases_path, JSON_ALLOW_NUL, NULL);
     const json_t *cases = json_object_get(root, "cases");
     assert_true(json_array_size(cases) >= 36);
+    size_t differing = 0;
     for (size_t i = 0; i < json_array_size(cases); i++)
-        check_case(json_object_get(root, "texts"), json_array_get(cases, i), i);
+        differing += check_case(json_object_get(root, "texts"), json_array_get(cases, i), i);
+    assert_int_equal(differing, 0);
 }
 
 int main(int count, char **arguments) {

@@ -14,7 +14,9 @@
 #define WORD                                                                                                   \
     "\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}\\x{24b6}-\\x{24e9}\\x{1f130}-\\x{1f149}\\x{1f150}-\\x{1f169}\\x{1f170}" \
     "-\\x{1f189}"
-#define IN_WORD "[" WORD "]"
+// Outside a class, Oniguruma also counts Latin-1's superscripts and fractions.
+#define BARE_WORD WORD "\\xb2\\xb3\\xb9\\xbc-\\xbe"
+#define IN_WORD "[" BARE_WORD "]"
 
 enum { CODES = 0x110000, CODES_AT_ONCE = 0x400, MAX_DEPTH = 32, MAX_SCANS = 32, MAX_SOURCE_BYTES = 64 << 10 };
 
@@ -62,13 +64,13 @@ static void translate_property(reader *in, ow_text *to) {
 }
 
 // What \s, \w or \h stands for, or NULL. Their capitals stand for all else.
-static const char *members_of(char letter) {
+static const char *members_of(char letter, bool in_class) {
     const int small = tolower((unsigned char)letter);
-    return small == 's' ? WHITE_SPACE : small == 'w' ? WORD : small == 'h' ? HEX_DIGITS : NULL;
+    return small == 's' ? WHITE_SPACE : small == 'w' ? (in_class ? WORD : BARE_WORD) : small == 'h' ? HEX_DIGITS : NULL;
 }
 
 static ow_status translate_escape(reader *in, bool in_class, ow_text *to) {
-    const char letter = peek(in, 1), *members = members_of(letter);
+    const char letter = peek(in, 1), *members = members_of(letter, in_class);
     if (is_among(letter, "QEKGVyY"))
         return ow_refuse(in->error, "\\%c is not supported", letter);
     if (members) {
@@ -175,7 +177,7 @@ static ow_status add_union(reader *in, int depth, bool first, code_set *set) {
         if (members.length > 0)
             OW_TRY(add_members(in, "[", members.data, set));
         if (at_complement(in)) {
-            OW_TRY(add_members(in, "[^", members_of(peek(in, 1)), set));
+            OW_TRY(add_members(in, "[^", members_of(peek(in, 1), true), set));
             in->at += 2;
         } else if (peek(in, 0) == '[') {
             OW_TRY(add_class(in, depth + 1, set));
