@@ -83,7 +83,7 @@ static ow_status add_unused_keys(packing *p) {
     for (int32_t i = 0; i < p->outline.layer_count; i++) {
         const ow_gguf_layer *layer = &p->outline.layers[i];
         char name[OW_GGUF_NAME_BYTES];
-        if (layer->has_keys)
+        if (layer->has_keys || layer->head_size == 0)
             continue;
         snprintf(name, sizeof name, "blk.%d.attn_k.weight", i);
         OW_TRY(add_tensor(p->out, name, 2, (const int64_t[]){layer->kv_heads * layer->head_size, p->outline.hidden},
