@@ -37,6 +37,7 @@ from harness import BUILD, HOME, Failed, Figures, Skipped, note, run, thread_cou
 from inputs import LARGER_REAL_MODEL, REAL_MODEL
 
 import diffusion
+import vision
 
 RESULTS = HOME / "results.json"
 SECTIONS: dict[str, Callable[[Path], Figures]] = {
@@ -44,6 +45,7 @@ SECTIONS: dict[str, Callable[[Path], Figures]] = {
     "speed-1b": partial(speed.against_peft, "1b"),
     "pictures": diffusion.against_diffusers,
     "vae": diffusion.real_vae,
+    "vision": vision.against_peft,
     "gemm": kernel_speed.gemm,
     "attention": kernel_speed.attention,
     "delta": kernel_speed.delta,

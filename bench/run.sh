@@ -12,7 +12,7 @@ make_environment() {
     # On Linux, PyPI's torch brings gigabytes of CUDA libraries, so PyTorch's own CPU build is tried first.
     "$venv/bin/pip" install --quiet --retries 1 --index-url https://download.pytorch.org/whl/cpu torch ||
         "$venv/bin/pip" install --quiet torch
-    "$venv/bin/pip" install --quiet 'transformers>=5' 'diffusers>=0.37' peft tokenizers safetensors numpy
+    "$venv/bin/pip" install --quiet 'transformers>=5' 'diffusers>=0.37' peft tokenizers safetensors numpy pillow
     touch "$venv/complete"
 }
 

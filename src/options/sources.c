@@ -152,7 +152,8 @@ static ow_status inherit_entries(const ow_option_file *file, const ow_callbacks 
     }
     for (size_t i = 0; i < file->count; i++) {
         const ow_option_entry *entry = &file->entries[i];
-        if (ow_word_index("system|template-arg|trigger", entry->name) < 0 || ow_option_given(&given, entry->name) ||
+        if (ow_word_index("system|template-arg|trigger|max-pixels", entry->name) < 0 ||
+            !ow_option_is_for(ow_option_find(entry->name), options->command) || ow_option_given(&given, entry->name) ||
             ow_option_obstacle(options, entry->name) || !*entry->value)
             continue;
         OW_TRY(add_entry(options, file, entry, error));

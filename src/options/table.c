@@ -105,7 +105,7 @@ const ow_option ow_option_table[] = {
                          "(default: the model's limit; 4096 for plain text and for a chat)", records},
      READING | GENERATE, INTEGER(max_length, 2, BILLION), FOR_TEXT},
     {{"max-pixels", "N", "of an image in a record, with all its tiles; a larger one is scaled down (default: the model's limit)", records},
-     PARSING, INTEGER(max_pixels, 1, BILLION), FOR_VISION},
+     PARSING, INTEGER(max_pixels, 1, BILLION), FOR_TEXT},
 
     {{"epochs", "N", "passes over the data", updates, "1"},
      TRAINING, INTEGER(epochs, 1, MILLION), FREE},

@@ -88,6 +88,9 @@ static ow_status run(const scenario *s, const char *more_words) {
 }
 
 static void set_up(const scenario *s) {
+    char cache[512];
+    snprintf(cache, sizeof cache, "%s-scratch/pictures", s->run->output);
+    test_remove_folder(cache);
     if (s->start == FRESH)
         test_remove_folder(s->run->output);
     else
@@ -248,6 +251,16 @@ static void a_fault_while_overwriting_leaves_one_run_or_the_other(void **state) 
 static void every_fault_in_reading_conversations_is_survived(void **state) {
     (void)state;
     sweep((scenario){&chat, "rank=1 targets=v_proj"}, ALLOCATION, READ);
+}
+
+static void every_fault_with_images_is_survived(void **state) {
+    (void)state;
+    const char *record = "{\"images\": [\"small.png\"], \"prompt\": \"a\", \"completion\": \"b\"}";
+    test_copy_file(SOURCE_FOLDER "/tests/vision/goldens/small.png", test_path("small.png"));
+    training seeing = {SOURCE_FOLDER "/tests/vision/goldens/idefics3/model", test_write("seeing.jsonl", record),
+                       test_path("seeing"), "rank=1 steps=1 max-pixels=1"};
+    sweep((scenario){&seeing, "targets=v_proj,vision"}, ALLOCATION, ALLOCATION);
+    sweep((scenario){&seeing, "targets=v_proj"}, ALLOCATION, ALLOCATION);
 }
 
 // *answers is a hash of the file that it wrote, which is then removed.
@@ -508,6 +521,7 @@ int main(void) {
         cmocka_unit_test(every_fault_is_survived),
         cmocka_unit_test(a_fault_while_overwriting_leaves_one_run_or_the_other),
         cmocka_unit_test(every_fault_in_reading_conversations_is_survived),
+        cmocka_unit_test(every_fault_with_images_is_survived),
         cmocka_unit_test(scoring_gives_the_right_answers_or_none),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);

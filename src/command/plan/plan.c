@@ -182,7 +182,7 @@ static ow_status explain_disk_use(const ow_task *task, ow_text *text, ow_error *
     explain_cache(text, ow_quantize_cache_bytes(&pretrained->model), "quantized weights", path);
     if (ow_folder_has(pretrained->folder, OW_GGUF_CHECKSUM_FILE))
         OW_TRY(explain_unpacked_gguf(pretrained->folder, text, error));
-    if (!task->type->cached_bytes)
+    if (!task->type->cached_bytes || (!task->session.model->is_diffusion && task->type->cached_bytes(task) == 0))
         return OW_OK;
     OW_TRY(ow_features_folder(task->options->scratch, &path, error));
     explain_cache(text, task->type->cached_bytes(task),

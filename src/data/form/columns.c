@@ -93,7 +93,12 @@ static ow_status add_format(const char *option, const char *text, ow_field field
                          ow_field_name(field));
     columns->given[field] = option;
     columns->renamed |= (ow_field_set)1 << field;
-    return ow_field_format_parse(option, text, &columns->arena, &columns->formats[field != OW_FIELD_PROMPT], error);
+    ow_field_format *format = &columns->formats[field != OW_FIELD_PROMPT];
+    OW_TRY(ow_field_format_parse(option, text, &columns->arena, format, error));
+    if (format->count == 1 && !(field == OW_FIELD_PROMPT && columns->takes_images)) // one question suits many images
+        return ow_refuse(error, "%s names no column, so all records would get the same text; write one as {column}",
+                         option);
+    return OW_OK;
 }
 
 // A format is the whole prompt, so no column follows it unless --columns says so.
@@ -107,8 +112,11 @@ static ow_status add_formats(const ow_dataset_options *options, ow_column_map *c
 
 ow_status ow_columns_parse(const ow_dataset_options *options, ow_column_map *columns, ow_error *error) {
     const char *option = options->columns;
-    *columns = (ow_column_map){
-        .storage = option ? ow_strdup(option) : NULL, options->use, options->keeps_columns, options->train_on_all};
+    *columns = (ow_column_map){.storage = option ? ow_strdup(option) : NULL,
+                               options->use,
+                               options->keeps_columns,
+                               options->train_on_all,
+                               .takes_images = options->images != NULL};
     if (option && !columns->storage)
         return ow_out_of_memory(error);
     for (char *pair = columns->storage, *next; pair; pair = next) {

@@ -41,9 +41,6 @@ ow_status ow_field_format_parse(const char *option, const char *text, ow_arena *
         format->pieces[format->count++] = (ow_format_piece){name, true, as_json};
         at = name + length + 1;
     }
-    if (format->count == 1)
-        return ow_refuse(error, "%s names no column, so all records would get the same text; write one as {column}",
-                         option);
     return OW_OK;
 }
 

@@ -52,7 +52,6 @@ static bool takes_renamed(size_t form, const ow_column_map *columns) {
 
 ow_status ow_columns_of(const ow_dataset_options *options, ow_column_map *columns, ow_error *error) {
     OW_TRY(ow_columns_parse(options, columns, error));
-    columns->takes_images = options->images != NULL;
     for (size_t form = 0; form < OW_COUNT(forms); form++)
         if (takes_renamed(form, columns))
             return OW_OK;

@@ -24,7 +24,7 @@ static const char *const without_effect[] = {
     "hf_use_auth_token|hf_hub_token|cache_dir|dataset_prepared_path|dataset_num_proc|dataset_processes|skip_prepare_"
     "dataset|"
     "preprocessing_*|dataloader_num_workers|dataloader_pin_memory|dataloader_prefetch_factor|overwrite_cache|"
-    "remove_unused_columns|image_max_pixels|video_*|streaming|dataset_streaming|streaming_multipack_buffer_size",
+    "remove_unused_columns|video_*|streaming|dataset_streaming|streaming_multipack_buffer_size",
     // Logs, and when things are saved and measured.
     "logging_*|log_*|report_to|run_name|wandb_*|use_wandb|swanlab_*|use_swanlab|mlflow_*|use_mlflow|comet_*|use_comet|"
     "use_tensorboard|plot_loss|debug|disable_tqdm|include_num_input_tokens_seen|num_completions_to_print|loss_watchdog_"

@@ -134,6 +134,9 @@ static void give_targets(ow_importer *im, const char *key, const char *names, do
         ow_matches("mlp.experts.gate_up_proj,mlp.experts.down_proj|mlp.experts.down_proj,mlp.experts.gate_up_proj|"
                    "experts.gate_up_proj,experts.down_proj|experts.down_proj,experts.gate_up_proj",
                    ow_joined(im, parameters));
+    const json_t *frozen = ow_take(im, "freeze_vision_tower");
+    if (frozen && !ow_is_on(frozen))
+        names = ow_import_text(im, "%s,vision", names);
     ow_give(im, key, "targets", experts ? ow_import_text(im, "%s,experts", names) : names);
     if (experts && !isnan(rank))
         ow_give_number(im, parameters_key, "expert-rank", rank);
@@ -220,6 +223,9 @@ static void import_batch(ow_importer *im) {
                         ow_matches("pt", json_string_value(json_object_get(im->keys, "stage"))));
     if (!isnan(length))
         ow_give_number(im, length_key, "max-length", length);
+    const double pixels = ow_take_number(im, "image_max_pixels", NAN);
+    if (!isnan(pixels))
+        ow_give_number(im, "image_max_pixels", "max-pixels", pixels);
     if (im->objective == OW_OBJECTIVE_GRPO)
         ow_give_number(im, key, "batch-size", fmax(floor(size / (isnan(group) ? 8 : group)), 1));
     else if (packs && !isnan(length))

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "data/dataset.h"
+#include "data/images/record_images.h"
 #include "format/json_in_text.h"
 #include "support/zip.h"
 
@@ -15,7 +16,9 @@ static const char chat_template[] =
     "{{ tools | tojson if tools }}{% for m in messages %}<|s|>{{ m.role }}\n"
     "{% if m.reasoning_content and loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}"
     "{{ messages[0].content if loop.last and m.role == 'user' and messages[0].role == 'system' }}"
-    "{{ m.content | trim if m.role != 'system' }}{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor "
+    "{% for p in m.content if m.content is not string %}{{ p.text or '~' }}{% endfor %}"
+    "{{ m.content | trim if m.role != 'system' and m.content is string }}{% for c in m.tool_calls or [] %}{{ "
+    "c.function | tojson }}{% endfor "
     "%}<|e|>\n"
     "{% endfor %}{{ '<|s|>assistant\n' if add_generation_prompt }}";
 
@@ -40,6 +43,16 @@ static bool says(const fuzz_file *preface, const char *word) {
     return memmem(preface->data, preface->size, word, strlen(word)) != NULL;
 }
 
+// Each image has two tokens, which are its mark's.
+static ow_status spell(void *context, int32_t width, int32_t height, ow_image_spelling *spelling, ow_text *text,
+                       ow_error *error) {
+    (void)context, (void)error;
+    *spelling = (ow_image_spelling){"~", '~', 2, 1, width, height};
+    if (text)
+        ow_text_add(text, "~~");
+    return OW_OK;
+}
+
 static void check_record(ow_dataset *dataset, int32_t record) {
     int32_t ids[MAX_LENGTH], labels[MAX_LENGTH], targets = 0;
     const ow_record_size size = ow_dataset_size_of(dataset, record);
@@ -47,7 +60,9 @@ static void check_record(ow_dataset *dataset, int32_t record) {
     assert_ok(ow_dataset_read(dataset, record, ids, labels, &test_error));
     assert_int_equal(labels[0], OW_NO_TARGET);
     for (int32_t i = 0; i < size.length; i++) {
-        assert_in_range(ids[i], 0, VOCABULARY - 1);
+        assert_in_range(ow_is_image_id(ids[i]) ? 0 : ids[i], 0, VOCABULARY - 1);
+        if (ow_is_image_id(ids[i]) && (ids[i] - OW_FIRST_IMAGE_ID) % 2 == 0)
+            assert_true(i + 1 < size.length && ids[i + 1] == ids[i] + 1);
         assert_true(labels[i] == OW_NO_TARGET || (labels[i] >= 0 && labels[i] < VOCABULARY));
         targets += labels[i] != OW_NO_TARGET;
     }
@@ -82,6 +97,7 @@ void fuzz_records(const fuzz_bundle *bundle) {
     const bool is_folder = says(preface, "folder");
     if (is_folder)
         fuzz_write_bundle(bundle);
+    OW_SCOPED(ow_record_images_free) ow_record_images images = {spell, NULL, fuzz_folder(), .token_id = '~'};
     const ow_dataset_options options = {.path = is_folder ? fuzz_folder()
                                                 : says(preface, "workbook")
                                                     ? write_workbook(bundle)
@@ -106,7 +122,8 @@ void fuzz_records(const fuzz_bundle *bundle) {
                                         .use = says(preface, "pairs")  ? OW_PAIRS
                                                : says(preface, "grpo") ? OW_PROMPTS
                                                                        : OW_EXAMPLES,
-                                        .is_test_set = says(preface, "grpo") && says(preface, "test")};
+                                        .is_test_set = says(preface, "grpo") && says(preface, "test"),
+                                        .images = says(preface, "sees") ? &images : NULL};
     ow_dataset *dataset;
     if (!fuzz_accepted(ow_dataset_open(&options, &(ow_callbacks){0}, &dataset, &test_error)))
         return;

@@ -1,0 +1,27 @@
+"""Writes images.parquet for test_image_records.c: the first and third golden records, as `datasets` stores them."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+HERE = Path(__file__).parent
+
+
+def main() -> None:
+    records = [json.loads(line) for line in (HERE / "goldens/records.jsonl").read_text().splitlines()]
+    rows = [
+        {
+            "messages": record["messages"],
+            "images": [
+                {"bytes": (HERE / "goldens" / name).read_bytes(), "path": name} for name in record.get("images", [])
+            ],
+        }
+        for record in (records[0], records[2])
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), HERE / "images.parquet", store_schema=False, write_statistics=False)
+
+
+if __name__ == "__main__":
+    main()
