@@ -26,6 +26,7 @@ from pathlib import Path
 import chart
 import cluster
 import decode
+import giant
 import kernel_speed
 import memory
 import quality
@@ -65,6 +66,7 @@ SECTIONS: dict[str, Callable[[Path], Figures]] = {
     "memory-packs": memory.accumulation,
     "memory-70b": memory.lora_70b,
     "memory-8b": memory.lora_8b,
+    "memory-giant": giant.deepseek_v3,
 }
 
 

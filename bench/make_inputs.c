@@ -1,4 +1,5 @@
-// Writes inputs for measurements: a model of any shape with random bf16 weights, or tokenized records.
+// Writes inputs for measurements: a model of any shape with random weights, or tokenized records. The weights are
+// in bf16, or in block-scaled fp8 where the config says so.
 #include "base/numbers.h"
 #include "model/model.h"
 #include "os/path.h"
@@ -12,7 +13,7 @@ static const char usage[] =
     "       bench_make_inputs records FILE VOCABULARY PREFIX LENGTH...\n"
     "The first PREFIX tokens of every record are the same. The first 2/5 of a record are not trained on.";
 
-enum { POOL = 1 << 22, PIECE = 1 << 19, LARGEST_NUMBER = 1 << 20 };
+enum { POOL = 1 << 22, PIECE = 1 << 19, LARGEST_NUMBER = 1 << 20, SCALED_BLOCK = 128 };
 
 typedef struct {
     int hidden, feed_forward, layers, heads, kv_heads, vocabulary;
@@ -28,7 +29,17 @@ static ow_status read_number(const char *text, int minimum, int *number, ow_erro
     return OW_OK;
 }
 
-static size_t list_tensors(const ow_graph *graph, ow_stored_tensor *tensors) {
+// Makes the tensor one of codes, and returns that of its scales.
+static ow_stored_tensor as_fp8(ow_stored_tensor *tensor, ow_arena *arena) {
+    const int64_t rows = ow_ceil_div(tensor->shape[0], SCALED_BLOCK), cols = ow_ceil_div(tensor->shape[1], SCALED_BLOCK);
+    tensor->type = "F8_E4M3";
+    tensor->bytes /= 2;
+    return (ow_stored_tensor){ow_arena_format(arena, "%s_scale_inv", tensor->name), "F32", 2, {rows, cols},
+                              .bytes = (uint64_t)(rows * cols) * sizeof(float)};
+}
+
+// Returns how many there are, at most two for each value; 0 if memory ran out.
+static size_t list_tensors(const ow_graph *graph, ow_stored_tensor *tensors, ow_arena *arena) {
     size_t count = 0;
     for (const ow_value *v = graph->values; v < graph->values + graph->value_count; v++) {
         if (!v->name)
@@ -43,36 +54,70 @@ static size_t list_tensors(const ow_graph *graph, ow_stored_tensor *tensors) {
             tensor->shape[tensor->dimensions++] = v->cols;
             tensor->shape[1] = 1;
         }
+        if (v->dtype != OW_FP8)
+            continue;
+        tensors[count] = as_fp8(tensor, arena);
+        if (!tensors[count++].name)
+            return 0;
     }
     return count;
 }
 
+typedef struct {
+    uint16_t weights[POOL + PIECE], embeddings[POOL + PIECE], ones[PIECE];
+    uint8_t codes[2 * (POOL + PIECE)];
+    float scales[PIECE / 2];
+} pools;
+
+// Weights have a deviation of 0.02. Embeddings for routers have one of 1: they then outweigh what attention adds, which
+// is alike for a record's tokens, and those choose their experts evenly.
+static void fill(pools *all, bool has_routers) {
+    enum { SIGN = 0x80, LEAST_CODE = 0x40, CODES = 0x20 }; // from 2 to 30, with a root mean square of 13.4
+    for (size_t i = 0; i < OW_COUNT(all->weights); i++) {
+        const double uniform = ow_uniform(ow_mix(0, i)) - 0.5;
+        all->weights[i] = ow_f32_to_bf16((float)(0.07 * uniform));
+        all->embeddings[i] = ow_f32_to_bf16((float)((has_routers ? 3.5 : 0.07) * uniform));
+    }
+    for (size_t i = 0; i < OW_COUNT(all->codes); i++)
+        all->codes[i] = (uint8_t)(LEAST_CODE | (ow_mix(3, i) & (SIGN | (CODES - 1))));
+    for (size_t i = 0; i < OW_COUNT(all->ones); i++)
+        all->ones[i] = ow_f32_to_bf16(1);
+    for (size_t i = 0; i < OW_COUNT(all->scales); i++)
+        all->scales[i] = 0.0015F;
+}
+
+static const void *piece_of(const pools *all, const ow_stored_tensor *tensor, uint64_t offset) {
+    const size_t start = ow_mix(1, offset) % POOL;
+    if (strcmp(tensor->type, "BF16") != 0)
+        return strcmp(tensor->type, "F32") == 0 ? (const void *)all->scales : all->codes + 2 * start;
+    if (tensor->dimensions == 1)
+        return all->ones;
+    return (ow_ends_with(tensor->name, "embed_tokens.weight") ? all->embeddings : all->weights) + start;
+}
+
 // Drawing billions of numbers would be slower than the disk, so each piece of a matrix is a random window on a pool.
-static ow_status write_values(const ow_stored_tensor *tensors, size_t count, ow_error *error) {
-    static uint16_t pool[POOL + PIECE], ones[PIECE];
-    for (size_t i = 0; i < OW_COUNT(pool); i++)
-        pool[i] = ow_f32_to_bf16((float)(0.07 * (ow_uniform(ow_mix(0, i)) - 0.5))); // a deviation of 0.02
-    for (size_t i = 0; i < OW_COUNT(ones); i++)
-        ones[i] = ow_f32_to_bf16(1);
+static ow_status write_values(const ow_stored_tensor *tensors, size_t count, bool has_routers, ow_error *error) {
+    static pools all;
+    fill(&all, has_routers);
     for (const ow_stored_tensor *tensor = tensors; tensor < tensors + count; tensor++)
-        for (uint64_t done = 0; done < tensor->bytes; done += sizeof ones) {
+        for (uint64_t done = 0; done < tensor->bytes; done += sizeof all.ones) {
             const uint64_t offset = tensor->offset + done;
-            const uint16_t *values = tensor->dimensions == 1 ? ones : pool + ow_mix(1, offset) % POOL;
-            OW_TRY(ow_file_write(tensor->file, offset, values, OW_MIN(sizeof ones, tensor->bytes - done), error));
+            OW_TRY(ow_file_write(tensor->file, offset, piece_of(&all, tensor, offset),
+                                 OW_MIN(sizeof all.ones, tensor->bytes - done), error));
         }
     return OW_OK;
 }
 
 static ow_status write_weights(const char *folder, const ow_graph *graph, ow_arena *arena, ow_error *error) {
-    ow_stored_tensor *tensors = ow_arena_alloc(arena, graph->value_count, sizeof *tensors);
-    const size_t count = tensors ? list_tensors(graph, tensors) : 0;
+    ow_stored_tensor *tensors = ow_arena_alloc(arena, 2 * graph->value_count, sizeof *tensors);
+    const size_t count = tensors ? list_tensors(graph, tensors, arena) : 0;
     const char *path = ow_arena_format(arena, "%s/model.safetensors", folder);
     json_t *metadata = json_pack("{ss}", "format", "pt");
     ow_file *file = NULL;
     ow_status status = count && path && metadata ? ow_safetensors_stage(path, tensors, count, metadata, &file, error)
                                                  : ow_out_of_memory(error);
     if (status == OW_OK)
-        status = write_values(tensors, count, error);
+        status = write_values(tensors, count, graph->loop_count > 0, error);
     if (status == OW_OK)
         status = ow_file_commit(file, error);
     ow_file_close(file);

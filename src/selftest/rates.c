@@ -77,12 +77,11 @@ ow_status ow_measure_bus(ow_device *device, double *up, double *down, ow_error *
     return status;
 }
 
-ow_status ow_measure_reading(ow_file *file, double *bytes_per_second, ow_error *error) {
-    const size_t piece = 4 * OW_MIB, size = ow_file_size(file);
+ow_status ow_measure_reading(ow_file *file, uint64_t size, double *bytes_per_second, ow_error *error) {
+    const size_t piece = 4 * OW_MIB;
     char *buffer = ow_pages_alloc(piece);
     if (!buffer)
         return ow_out_of_memory(error);
-    ow_file_bypass_cache(file);
     // The first piece is not timed: a disk may have to wake, and the buffer's pages are new.
     const size_t first = size > 2 * piece ? piece : 0;
     ow_status status = first > 0 ? ow_file_read_pages(file, 0, buffer, first, error) : OW_OK;

@@ -8,14 +8,21 @@
 
 static const double assumed_bytes_per_second = 1e9;
 
+// The file whose tensors reach furthest. In a quantized checkpoint that is the view that assembles their rows, which
+// is slower than the disk under it.
+static ow_status measure_disk(const ow_weights *weights, double *bytes_per_second, ow_error *error) {
+    const ow_stored_tensor *last = weights->tensors;
+    for (const ow_stored_tensor *t = weights->tensors; t < weights->tensors + weights->tensor_count; t++)
+        last = t->offset + t->bytes > last->offset + last->bytes ? t : last;
+    for (size_t i = 0; i < weights->file_count; i++)
+        ow_file_bypass_cache(weights->files[i]);
+    return ow_measure_reading(last->file, last->offset + last->bytes, bytes_per_second, error);
+}
+
 ow_status ow_measure_transfers(const ow_session *session, ow_rates *rates, ow_error *error) {
-    const ow_weights *files = &session->model->weights;
-    ow_file *largest = NULL;
-    for (size_t i = 0; i < files->file_count; i++)
-        largest = !largest || ow_file_size(files->files[i]) > ow_file_size(largest) ? files->files[i] : largest;
     *rates = (ow_rates){.bytes_per_second = assumed_bytes_per_second};
-    if (largest)
-        OW_TRY(ow_measure_reading(largest, &rates->bytes_per_second, error));
+    if (session->model->weights.tensor_count > 0)
+        OW_TRY(measure_disk(&session->model->weights, &rates->bytes_per_second, error));
     double back;
     if (session->device->data_sheet)
         rates->bus_bytes_per_second = session->device->data_sheet->bus_bytes_per_second;

@@ -13,6 +13,8 @@
 #include "session/caps.h"
 #include "session/disk_use.h"
 
+#include <math.h>
+
 typedef struct {
     uint64_t peak;
     ow_caps minimum;
@@ -222,6 +224,7 @@ static void explain_in_json(const ow_task *task, const findings *f, ow_text *tex
                  (unsigned long long)layout->sizes.scratch_bytes, (unsigned long long)f->time.cost.bytes_in,
                  (unsigned long long)f->time.cost.bytes_out,
                  (unsigned long long)f->time.cost.spill_in + f->time.cost.spill_out);
+    ow_text_addf(text, "\"waiting_share\": %s, ", ow_decimal(fmax(f->time.waiting, 0), 3).text);
     if (f->pace.tokens > 0)
         ow_text_addf(text, "\"compute_bound_tokens\": %lld, ", (long long)f->pace.tokens);
     ow_text_addf(text, "\"output_bytes\": %llu, ", (unsigned long long)output_bytes(task));
