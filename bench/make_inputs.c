@@ -31,10 +31,14 @@ static ow_status read_number(const char *text, int minimum, int *number, ow_erro
 
 // Makes the tensor one of codes, and returns that of its scales.
 static ow_stored_tensor as_fp8(ow_stored_tensor *tensor, ow_arena *arena) {
-    const int64_t rows = ow_ceil_div(tensor->shape[0], SCALED_BLOCK), cols = ow_ceil_div(tensor->shape[1], SCALED_BLOCK);
+    const int64_t rows = ow_ceil_div(tensor->shape[0], SCALED_BLOCK),
+                  cols = ow_ceil_div(tensor->shape[1], SCALED_BLOCK);
     tensor->type = "F8_E4M3";
     tensor->bytes /= 2;
-    return (ow_stored_tensor){ow_arena_format(arena, "%s_scale_inv", tensor->name), "F32", 2, {rows, cols},
+    return (ow_stored_tensor){ow_arena_format(arena, "%s_scale_inv", tensor->name),
+                              "F32",
+                              2,
+                              {rows, cols},
                               .bytes = (uint64_t)(rows * cols) * sizeof(float)};
 }
 

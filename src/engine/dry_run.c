@@ -100,6 +100,7 @@ ow_status ow_layout_dry_run(const ow_layout *layout, const ow_pack_bounds *size,
                             ow_dry_run *counts, ow_error *error) {
     ow_engine *engine;
     OW_TRY(ow_engine_open(layout, NULL, report, &engine, error));
+    engine->samples_loops = true;
     const ow_status status = count_work(engine, size, INT32_MAX, counts, error);
     ow_engine_close(engine);
     return status;

@@ -38,6 +38,7 @@ typedef struct {
     ow_event earlier_done;
     ow_event inputs_sent;  // of the feed's latest pack
     float *draws, *tokens; // the host's copies of the graph's
+    bool samples_loops;    // it only counts a dry device's work, so a few of a loop's experts may stand for all
     bool defers_squares;   // the gradient's norm is taken after backward, all at once
     ow_routing_tables routing;
     ow_event *stage_ends;

@@ -133,8 +133,9 @@ static void derive(ow_layout *layout) {
     for (int32_t block = 0; early && block < blocks + 2; block++) // a resident weight has no second generation
         early[block] =
             job->steps_early && !ow_stays_resident(job, &layout->choices, &(ow_value){OW_STATE, .block = block});
-    const ow_backward_options backward = {job->adamw, blocks - layout->choices.kept_blocks, early,
-                                          layout->cuts.spans_per_pack > 1, job->averages};
+    const ow_backward_options backward = {job->adamw,    blocks - layout->choices.kept_blocks,
+                                          early,         layout->cuts.spans_per_pack > 1,
+                                          job->averages, !layout->choices.by_operation && layout->cuts.group_packs > 1};
     ow_job_graph(job, &backward, &layout->graph);
     layout->graph.failed |= !early;
     ow_free(early);

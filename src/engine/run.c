@@ -2,6 +2,8 @@
 
 #include "engine/enqueue.h"
 
+enum { MOST_SLICES_COUNTED = 16 }; // one by one, in an expert loop of a dry run
+
 static ow_device *device_of(const ow_engine *engine) {
     return engine->layout->job.device;
 }
@@ -234,6 +236,20 @@ static void guess_experts(ow_engine *engine, run *on, ow_loop_position *last) {
     on->guessed = last->slice + last->experts;
 }
 
+// A dry run's rows choose evenly, so one slice stands for all the rest. The largest models have millions of launches.
+static ow_status count_remaining_slices(ow_engine *engine, ow_loop_position at, const run *on, ow_error *error) {
+    ow_tally *tally = &device_of(engine)->tally;
+    const uint64_t others = (uint64_t)(at.turn.count - at.turn.index - 1);
+    OW_TRY(ow_settle(engine, on->phase, OW_OK, error));
+    const ow_tally before = *tally;
+    OW_TRY(ow_settle(engine, on->phase, run_slice(engine, at, on, error), error));
+    tally->launches += others * (tally->launches - before.launches);
+    tally->bytes += others * (tally->bytes - before.bytes);
+    tally->seconds += (double)others * (tally->seconds - before.seconds);
+    ow_ring_drop_ahead(&engine->store->weights);
+    return OW_OK;
+}
+
 static ow_status run_stage(ow_engine *engine, const ow_stage *stage, run spans, ow_error *error) {
     run *on = &spans;
     ow_loop_position at = {
@@ -248,6 +264,10 @@ static ow_status run_stage(ow_engine *engine, const ow_stage *stage, run spans, 
     // A lone span's rows stay leased while the slices go by.
     const lease rows = on->spans == 1 ? take(engine, &at, on, true, (ow_turn){0, 1}) : (lease){0};
     for (; next_slice(engine, on, &at); at.turn.index++) {
+        if (engine->samples_loops && stage->order && at.turn.count > MOST_SLICES_COUNTED && at.turn.index > 0) {
+            OW_TRY(count_remaining_slices(engine, at, on, error));
+            break;
+        }
         read_ahead(engine, on, &last_read);
         OW_TRY(run_slice(engine, at, on, error));
     }

@@ -83,14 +83,32 @@ ow_id ow_need(ow_walk *w, ow_id id) {
     return result;
 }
 
+static size_t first_of_block(const ow_graph *graph, size_t node) {
+    while (node > 0 && graph->nodes[node - 1].block == graph->block)
+        node--;
+    return node;
+}
+
+// Lets go of what was recomputed for the block's nodes up to `last`, but for what crosses tiles and the inputs of the
+// `loop` that ends there, if that is not 0.
+static void forget_recomputed(ow_walk *w, size_t last, int32_t loop) {
+    const ow_node *nodes = w->graph->nodes;
+    for (size_t n = first_of_block(w->graph, last); n <= last; n++) {
+        for (const ow_id *id = nodes[n].operand; id < nodes[n].operand + OW_MAX_OPERANDS; id++) {
+            bool stays = w->facts[*id].crosses_tiles;
+            for (size_t m = last; loop && nodes[m].loop.number == loop; m--)
+                stays |= nodes[m].kind == OW_OP_DISPATCH && nodes[m].operand[OW_INPUT] == *id;
+            w->facts[*id].recomputed = stays ? w->facts[*id].recomputed : 0;
+        }
+    }
+}
+
 // A block's backward takes a pack's last tile first, and that reads keys, values and states of all the earlier ones. So
 // these are made first. Nothing else that was made on the way is kept, since that would take a whole pack's memory too.
 static void recompute_ahead(ow_walk *w, size_t last) {
     ow_graph *graph = w->graph;
     const size_t start = graph->node_count;
-    size_t first = last;
-    while (first > 0 && graph->nodes[first - 1].block == graph->block)
-        first--;
+    const size_t first = first_of_block(graph, last);
     size_t last_wanted = last;
     while (last_wanted > first && !ow_wants(w, graph->nodes[last_wanted].operand[0]))
         last_wanted--;
@@ -102,9 +120,7 @@ static void recompute_ahead(ow_walk *w, size_t last) {
             if (ow_crosses_tiles(graph, &node, i))
                 w->facts[node.operand[i]].crosses_tiles = ow_need(w, node.operand[i]) != 0;
     }
-    for (size_t n = first; n <= last; n++)
-        for (const ow_id *id = graph->nodes[n].operand; id < graph->nodes[n].operand + OW_MAX_OPERANDS; id++)
-            w->facts[*id].recomputed = w->facts[*id].crosses_tiles ? w->facts[*id].recomputed : 0;
+    forget_recomputed(w, last, 0);
     for (size_t n = start; n < graph->node_count; n++)
         graph->nodes[n].ahead = true;
 }
@@ -241,8 +257,11 @@ void ow_graph_derive_backward(ow_graph *graph, const ow_backward_options *option
             ow_graph_begin_loop(graph, 0);
         if (enters_block && options->by_spans)
             recompute_ahead(&w, index);
-        if (node.kind == OW_OP_COMBINE && w.facts[node.operand[0]].gradient)
+        if (node.kind == OW_OP_COMBINE && w.facts[node.operand[0]].gradient) {
             repeat_loop(&w, index, ow_need);
+            if (options->recomputes_around_loops)
+                forget_recomputed(&w, index, node.loop.number);
+        }
         ow_apply_rule(&w, index);
     }
     graph->phase = OW_STEP;

@@ -13,6 +13,9 @@ typedef struct {
     const bool *steps_early;
     bool by_spans; // a block runs on a part of a pack at a time, so what crosses tiles is recomputed ahead of it
     bool averages; // each weight gets a moving average; then none may step early
+    // What outlasts an expert loop is held for a whole group. So a recomputed block makes only the loop's inputs before
+    // it, and its attention once more after it.
+    bool recomputes_around_loops;
 } ow_backward_options;
 
 // Appends the backward and step phases, and sets `d_outputs` and `sum_squares`. The options change where nodes stand
