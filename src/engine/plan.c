@@ -222,20 +222,14 @@ static double spend_the_rest(search *s, ow_choices choices) {
     return fmin(price, finish(s, choices));
 }
 
-// A few experts more in the ring gain too little to tell, so every depth that fits is priced. The shallowest stays,
-// unless another is clearly better.
+// A few experts more in the ring gain little, so it is doubled while it gains anything. The usual depth stays, unless
+// the last is clearly better.
 static int32_t depth_for_experts(search *s, ow_choices choices) {
-    int32_t best = choices.ring_depth;
-    double best_price = try_choices(s, &choices).price;
-    while (s->job->forward->loop_count > 0 &&
-           (choices.ring_depth += ow_ceil_div(choices.ring_depth, 2)) <= DEEPEST_RING && fits_budget(s, &choices)) {
-        const double price = try_choices(s, &choices).price;
-        if (price < 0.995 * best_price) {
-            best = choices.ring_depth;
-            best_price = price;
-        }
-    }
-    return best;
+    const int32_t usual = choices.ring_depth;
+    const double price = try_choices(s, &choices).price;
+    if (s->job->forward->loop_count > 0)
+        widen(s, &choices, &choices.ring_depth, DEEPEST_RING, 1e-4);
+    return try_choices(s, &choices).price < 0.995 * price ? choices.ring_depth : usual;
 }
 
 // With several spans, a spilled activation is read again for every slice, so there large slices may be worth more

@@ -44,10 +44,11 @@ void ow_graph_work_in_place(ow_graph *graph) {
     ow_graph_verify(graph, "working in place");
 }
 
+enum { LONG_LIVED = 128 }; // nodes
+
 // Large buffers first leaves the small ones to fill gaps. But one that outlives many others would split the space
 // that those could share, so the long-lived go below them all.
 static int compare_urgency(const void *left, const void *right) {
-    enum { LONG_LIVED = 128 };
     const ow_lifetime *a = left, *b = right;
     int32_t a_span = a->last - a->first, b_span = b->last - b->first;
     if (OW_MAX(a_span, b_span) >= LONG_LIVED && a_span != b_span)
@@ -57,25 +58,57 @@ static int compare_urgency(const void *left, const void *right) {
     return a->value - b->value;
 }
 
+static bool meet(const ow_lifetime *a, const ow_lifetime *b) {
+    return a->first <= b->last && b->first <= a->last;
+}
+
+static void insert_by_offset(ow_lifetime *sorted, size_t count, const ow_lifetime *next) {
+    for (; count > 0 && sorted[count - 1].offset > next->offset; count--)
+        sorted[count] = sorted[count - 1];
+    sorted[count] = *next;
+}
+
+// The lowest offset that is free of two lists, which lie end to end and are each in order of offset.
+static uint64_t first_gap(const ow_lifetime *next, const ow_lifetime *lists, size_t first_count, size_t count) {
+    uint64_t offset = 0;
+    for (size_t i = 0, j = first_count; i < first_count || j < count;) {
+        const ow_lifetime *other =
+            &lists[j == count || (i < first_count && lists[i].offset <= lists[j].offset) ? i++ : j++];
+        if (other->offset >= offset + next->bytes)
+            break;
+        offset = meet(other, next) ? OW_MAX(offset, other->offset + other->bytes) : offset;
+    }
+    return offset;
+}
+
+// The planner calls this for every schedule that it tries. So the many short lifetimes are chained by the period of
+// LONG_LIVED nodes in which they begin, and each is compared with those of a few periods only.
 bool ow_place_lifetimes(ow_lifetime *lifetimes, size_t count, uint64_t *total) {
-    ow_lifetime *placed = ow_alloc(count, sizeof *placed); // in order of offset
-    if (!placed)
+    int32_t end = 0;
+    for (size_t n = 0; n < count; n++)
+        end = OW_MAX(end, lifetimes[n].last);
+    OW_SCOPED(ow_free_at) ow_lifetime *others = ow_alloc(count, sizeof *others); // the long ones, and then those nearby
+    OW_SCOPED(ow_free_at) size_t *earlier = ow_alloc(count + (size_t)end / LONG_LIVED + 1, sizeof *earlier);
+    if (!others || !earlier)
         return false;
+    size_t *newest = earlier + count, long_ones = 0; // both hold an index plus one
     qsort(lifetimes, count, sizeof *lifetimes, compare_urgency);
     *total = 0;
     for (size_t n = 0; n < count; n++) {
         ow_lifetime *next = &lifetimes[n];
-        uint64_t offset = 0;
-        for (const ow_lifetime *other = placed; other < placed + n && other->offset < offset + next->bytes; other++)
-            if (other->first <= next->last && next->first <= other->last)
-                offset = OW_MAX(offset, other->offset + other->bytes);
-        next->offset = offset;
-        *total = OW_MAX(*total, offset + next->bytes);
-        size_t at = n;
-        for (; at > 0 && placed[at - 1].offset > offset; at--)
-            placed[at] = placed[at - 1];
-        placed[at] = *next;
+        size_t nearby = 0;
+        for (int32_t period = OW_MAX(next->first / LONG_LIVED - 1, 0); period <= next->last / LONG_LIVED; period++)
+            for (size_t i = newest[period]; i > 0; i = earlier[i - 1])
+                if (meet(&lifetimes[i - 1], next))
+                    insert_by_offset(others + long_ones, nearby++, &lifetimes[i - 1]);
+        next->offset = first_gap(next, others, long_ones, long_ones + nearby);
+        *total = OW_MAX(*total, next->offset + next->bytes);
+        if (next->last - next->first >= LONG_LIVED) {
+            insert_by_offset(others, long_ones++, next);
+        } else {
+            earlier[n] = newest[next->first / LONG_LIVED];
+            newest[next->first / LONG_LIVED] = n + 1;
+        }
     }
-    ow_free(placed);
     return true;
 }
