@@ -14,14 +14,15 @@ static void a_chain_needs_room_for_two(void **state) {
     assert_int_equal(total, 0);
 }
 
-static void check_random_lifetimes(uint64_t seed) {
+static void check_random_lifetimes(uint64_t seed, int32_t nodes_per_moment) {
     enum { COUNT = 60, MOMENTS = 40 };
     ow_lifetime buffers[COUNT];
     uint64_t total, highest = 0, most_alive = 0, alive[2 * MOMENTS] = {0};
     for (int32_t i = 0; i < COUNT; i++) {
         const uint64_t key = ow_mix(seed, (uint64_t)i);
         const int32_t first = (int32_t)(ow_mix(key, 0) % MOMENTS), last = first + (int32_t)(ow_mix(key, 1) % 12);
-        buffers[i] = (ow_lifetime){first, last, i, 64 * (1 + ow_mix(key, 2) % 20)};
+        buffers[i] =
+            (ow_lifetime){first * nodes_per_moment, last * nodes_per_moment, i, 64 * (1 + ow_mix(key, 2) % 20)};
         for (int32_t moment = first; moment <= last; moment++) {
             alive[moment] += buffers[i].bytes;
             most_alive = OW_MAX(most_alive, alive[moment]);
@@ -42,7 +43,7 @@ static void check_random_lifetimes(uint64_t seed) {
 static void buffers_alive_together_never_overlap_and_waste_little(void **state) {
     (void)state;
     for (uint64_t seed = 0; seed < 100; seed++)
-        check_random_lifetimes(seed);
+        check_random_lifetimes(seed, seed % 2 ? 1 : 13); // with the second, some are long-lived
 }
 
 int main(void) {

@@ -29,7 +29,31 @@ static int64_t fewest_tokens(const ow_layout *layout, double flops_per_second) {
     return enough;
 }
 
-// A larger update is planned anew, since its activations take memory from the ring, or make it go in groups.
+// The planner's search takes long for the largest models. Where no block is resident anyway, the leanest schedule of
+// whole blocks, with all packs in one group, reads no more than any other.
+static ow_status plan_larger(const ow_session *session, const ow_job *job, ow_layout *layout, bool *fits,
+                             ow_error *error) {
+    const ow_choices *given = &session->layout.choices;
+    ow_choices lean = {.ring_depth = 2,
+                       .slice_kib = given->slice_kib,
+                       .resident_state = given->resident_state,
+                       .host_bytes = given->host_bytes};
+    *fits = false;
+    for (int pass = 0; given->resident_blocks == 0 && pass < 2;
+         pass++) { // the first finds how many block inputs there are
+        ow_layout_free(layout);
+        OW_TRY(ow_layout_make(job, &lean, layout, error));
+        lean.spilled = layout->spillable_between_passes;
+        *fits = ow_layout_footprint(layout) <= session->budget.bytes;
+        if (*fits)
+            return OW_OK;
+    }
+    ow_layout_free(layout);
+    return ow_plan_fastest(job, &session->budget, layout, fits, error);
+}
+
+// A larger update is planned anew, since its activations take memory from the ring, or make it go in groups. Each
+// group reads the weights, so it is the group that has to grow.
 ow_status ow_find_pace(const ow_task *task, const ow_forecast *forecast, ow_pace *pace, ow_error *error) {
     const ow_session *session = &task->session;
     const ow_layout *layout = &session->layout;
@@ -44,13 +68,12 @@ ow_status ow_find_pace(const ow_task *task, const ow_forecast *forecast, ow_pace
             pace->tokens = fewest_tokens(layout, f.rates.flops_per_second);
             break;
         }
-        const double rows = ceil(1.1 * shortfall * (double)job.bounds.rows);
+        const double rows = ceil(1.1 * shortfall * (double)layout->cuts.group.tokens);
         if (plans == MOST_PLANS || rows > MOST_TOKENS)
             break;
         f.largest = job.bounds = resized(job.bounds, (int64_t)rows);
-        ow_layout_free(&larger);
         bool fits;
-        OW_TRY(ow_plan_fastest(&job, &session->budget, &larger, &fits, error));
+        OW_TRY(plan_larger(session, &job, &larger, &fits, error));
         if (!fits)
             break;
         layout = &larger;
