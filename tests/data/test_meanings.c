@@ -395,6 +395,16 @@ static void formats_build_fields_from_columns(void **state) {
     }
 }
 
+static void glm_ends_an_answer_with_the_next_header(void **state) {
+    (void)state;
+    use_template("[gMASK]{% for m in messages %}<|{{ 'observation' if m.role == 'tool' else m.role }}|>{{ m.content }}"
+                 "{% for c in m.tool_calls or [] %}<c>{{ c.function.name }}</c>{% endfor %}{% endfor %}"
+                 "{% if add_generation_prompt %}<|assistant|>{% endif %}");
+    check("d.jsonl", CHAT(U("x") "," A("y") "," U("q") "," A("a")), "⟦y<|user|>⟧q<|assistant|>⟦a<|user|>⟧\n");
+    check("d.jsonl", CHAT(U("q") "," CALL("f", "") "," SAYS("tool", "`1`", "") "," CALL("g", "")),
+          "⟦<c>f</c><|observation|>⟧1<|assistant|>⟦<c>g</c><|observation|>⟧\n");
+}
+
 static void chatml_ends_a_turn_with_a_token_that_the_model_has(void **state) {
     (void)state;
     options.chat_template = "chatml";
@@ -425,6 +435,7 @@ int main(void) {
         TEST(an_answer_is_trained_after_the_prompt_that_it_will_get),
         TEST(documents_reach_the_model_or_are_refused),
         TEST(formats_build_fields_from_columns),
+        TEST(glm_ends_an_answer_with_the_next_header),
         TEST(chatml_ends_a_turn_with_a_token_that_the_model_has),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -256,9 +256,19 @@ static ow_status check_losses(const search *self, const ow_conversation *convers
     return OW_OK;
 }
 
+static ow_status hand_over(const ow_turn_format *turn_format, const json_t *messages, ow_text *text, ow_error *error) {
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    if (!turn_format->hands_over || !ow_message_is_from(last, "assistant"))
+        return OW_OK;
+    const ow_slice header = turn_format->ends[json_object_get(last, "tool_calls") != NULL];
+    ow_text_append(text, header.data, header.length);
+    return text->failed ? ow_out_of_memory(error) : OW_OK;
+}
+
 ow_status ow_find_answers(const ow_chat *chat, const ow_turn_format *turn_format, const ow_conversation *conversation,
                           ow_answer_choice choice, ow_answers *answers, ow_example *example, ow_error *error) {
     OW_TRY(ow_render_and_mark(chat, conversation, &answers->rendering, &answers->marks, error));
+    OW_TRY(hand_over(turn_format, conversation->messages, &answers->rendering.text, error));
     search self = {.turn_format = turn_format,
                    .text = ow_slice_of_text(&answers->rendering.text),
                    .messages = conversation->messages,

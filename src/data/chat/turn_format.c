@@ -99,6 +99,17 @@ static void learn_ends(ow_turn_format *format, ow_slice last, ow_slice earlier) 
         format->ends[1] = ow_leading_tag(earlier); // a tag that stands alone there is the user's header
 }
 
+// GLM has no end of turn. It stops by writing the header of whoever speaks next, which a finished conversation lacks.
+static void learn_handing_over(ow_turn_format *format, ow_slice turns) {
+    format->hands_over = ow_slice_starts_with(ow_slice_trim(turns), ow_slice_of_string("[gMASK]")) &&
+                         format->ends[0].length == 0 &&
+                         ow_slice_spells(ow_leading_tag(between(turns, ANSWER_1, QUESTION_2)), "<|user|>");
+    if (!format->hands_over)
+        return;
+    format->ends[0] = ow_slice_of_string("<|user|>");
+    format->ends[1] = ow_slice_of_string("<|observation|>");
+}
+
 static ow_status probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_turn_format *format,
                        ow_slice *text, ow_error *error) {
     OW_SCOPED(ow_rendering_free) ow_rendering rendering = {0};
@@ -141,8 +152,9 @@ ow_status ow_turn_format_learn(const ow_chat *chat, json_t *variables, ow_turn_f
     learn_header(format, between(ended, QUESTION_1, NULL), between(prompted, QUESTION_1, NULL),
                  answered.length ? answered : between(turns, QUESTION_2, ANSWER_2));
     learn_ends(format, between(turns, ANSWER_2, NULL), between(turns, ANSWER_1, QUESTION_2));
+    learn_handing_over(format, turns);
     call = between(call, ANSWER_1, NULL);
-    if (ow_turn_format_find_end(format, call, 0, false) == OW_NOT_FOUND)
+    if (!format->hands_over && ow_turn_format_find_end(format, call, 0, false) == OW_NOT_FOUND)
         format->call_end = ow_leading_tag(ow_slice_part(call, last_tag_start(call), SIZE_MAX));
     format->closes_thought = ow_find_empty_thought(between(prompted, QUESTION_1, NULL), 0) != OW_NOT_FOUND;
     format->adds_thought =

@@ -16,6 +16,7 @@ typedef struct {
     bool closes_thought;         // the generation prompt has an empty think block, so no reasoning can follow
     bool adds_thought;           // and a finished turn lacks that block, as in Gemma 4 31B
     bool moves_system; // a prompt has the system message in its last question, and no finished turn has it there
+    bool hands_over;   // an answer ends with the next header, the user's or a tool's: ends[0] or ends[1]
     json_t *variables; // that it was learned with; owned
     ow_arena storage;
 } ow_turn_format;

@@ -21,7 +21,8 @@ Component = dict[str, Any]
 
 TEXTS = [
     "  Hello,  World!! It's 1234567 \u0130\u03a3 \u01c5 x_y\t\r\n",
-    "nai\u0308ve \xc9 \ufb01 \u0915\u093f\u20dd \u65e5\u672c\u306e\u30c6\u30fc\u30de\u3001\u4e2d\u3002a\u4e2dB \u0414\u0430",
+    "nai\u0308ve \xc9 \ufb01 \u0915\u093f\u20dd "
+    "\u65e5\u672c\u306e\u30c6\u30fc\u30de\u3001\u4e2d\u3002a\u4e2dB \u0414\u0430",
     "\x00\x01\x7f\u200b\u200d\ufffd\u2581\xa0\u3000\U0001f642\ue000 -a--b- \xbd\u0663 $+",
     " ",
 ]

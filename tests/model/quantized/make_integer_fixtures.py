@@ -58,7 +58,9 @@ def awq(rows: int, cols: int, settings: Settings) -> tuple[Tensors, torch.Tensor
     of = torch.arange(cols) // group
     layer = as_layer(scales.float()[:, of] * (codes - zeros[:, of]))
     packed = library.WQLinear_GEMM.from_linear(layer, 4, group, scales=scales.T.float(), zeros=zeros.T)
-    return packed.state_dict(), library.dequantize_gemm(packed.qweight, packed.qzeros, packed.scales.float(), 4, group).T
+    return packed.state_dict(), library.dequantize_gemm(
+        packed.qweight, packed.qzeros, packed.scales.float(), 4, group
+    ).T
 
 
 def gptq(rows: int, cols: int, settings: Settings) -> tuple[Tensors, torch.Tensor]:
@@ -70,7 +72,9 @@ def gptq(rows: int, cols: int, settings: Settings) -> tuple[Tensors, torch.Tenso
     return packed.state_dict() | {"scales": packed.scales.half()}, packed(torch.eye(cols)).T
 
 
-def compressed(rows: int, cols: int, settings: Settings, dtype: torch.dtype = torch.bfloat16) -> tuple[Tensors, torch.Tensor]:
+def compressed(
+    rows: int, cols: int, settings: Settings, dtype: torch.dtype = torch.bfloat16
+) -> tuple[Tensors, torch.Tensor]:
     arguments = QuantizationArgs(**settings["config_groups"]["all"]["weights"])
     scheme, half = QuantizationScheme(targets=["Linear"], weights=arguments), 2 ** (arguments.num_bits - 1)
     group = arguments.group_size or cols
@@ -147,7 +151,9 @@ def write_model(name: str, quantize: Any, settings: Settings) -> None:
     """A mixture of experts as make_goldens.py writes them, computed from the dequantized weights."""
     case = FIXTURES / name
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_key_value_heads": 4, "moe_intermediate_size": 32}
-    goldens.save_model(case / "model", "qwen3_moe", torch.bfloat16, sizes | {"num_experts": 3, "num_experts_per_tok": 2})
+    goldens.save_model(
+        case / "model", "qwen3_moe", torch.bfloat16, sizes | {"num_experts": 3, "num_experts_per_tok": 2}
+    )
     plain: Tensors = {}
     for path in sorted((case / "model").glob("*.safetensors*")):
         plain |= {key: t.clone() for key, t in load_file(path).items()} if path.suffix != ".json" else {}
