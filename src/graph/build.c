@@ -179,8 +179,8 @@ static ow_status read_number(const ow_source *source, float *number, ow_error *e
 
 ow_status ow_read_clamps(ow_graph *graph, ow_error *error) {
     for (ow_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (node->kind != OW_OP_GLU || node->attributes.glu.activation != OW_CLAMP)
-            continue;
+        if (node->kind != OW_OP_GLU || node->attributes.glu.activation != OW_CLAMP || node->operand[OW_GLU_UP])
+            continue; // a product is a clamp without bounds
         const ow_value *low = &graph->values[node->operand[OW_GLU_Y] - 2], *high = low + 1;
         OW_TRY(read_number(&low->source, &node->attributes.glu.low, error));
         OW_TRY(read_number(&high->source, &node->attributes.glu.high, error));
