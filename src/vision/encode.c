@@ -135,7 +135,9 @@ static ow_status make_key(const encoder *e, uint64_t *key, ow_error *error) {
                               ow_hash_text(0, session->device->detail),
                               session->precision,
                               session->attention};
-    *key = ow_hash(0, parts, sizeof parts);
+    *key = 0;
+    for (size_t i = 0; i < OW_COUNT(parts); i++)
+        *key = ow_mix(*key, parts[i]);
     return OW_OK;
 }
 

@@ -56,7 +56,7 @@ static void describe_rows(const ow_image_feed *self, const ow_pack *pack, const 
         ow_text_row facts = {pack->positions[row], key, saved_before(saved, pack, segment, key)};
         saved[key] = facts.saved;
         if (ow_is_image_id(id)) {
-            if (image != ow_image_of_id(&self->run->images, id)) {
+            if (!image || image != ow_image_of_id(&self->run->images, id)) {
                 image = ow_image_of_id(&self->run->images, id);
                 layout = ow_layout_of(vision, image);
             }

@@ -32,7 +32,7 @@ void ow_vision_run_init(ow_vision_run *self, ow_session *session) {
     const json_t *config = session->model->config;
     const json_t *id = json_object_get(config, "image_token_id");
     id = id ? id : json_object_get(config, "image_token_index");
-    *self = (ow_vision_run){session, .images = {spell, self, session->options->scratch}};
+    *self = (ow_vision_run){session, .images = {spell, self, session->options->scratch, session->cap}};
     self->images.token_id = json_is_integer(id) ? (int32_t)json_integer_value(id) : -1;
 }
 

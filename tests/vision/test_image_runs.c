@@ -90,6 +90,10 @@ static void a_run_goes_on_only_with_its_own_images(void **state) {
         assert_refused(training_run(&broken, ""), "a.jsonl:1: ");
         assert_int_equal(broken.last_update, 0);
     }
+    enum { LARGE = 9 << 20 };
+    OW_SCOPED(ow_free_at) char *zeros = ow_alloc(LARGE, 1);
+    test_write_bytes("a.png", zeros, LARGE);
+    assert_refused(training_run(&t, "overwrite memory=32M"), "over a quarter of the memory");
     t.data = test_write("text.jsonl", "{\"text\": \"no image.\"}");
     assert_refused(training_run(&t, "overwrite targets=vision"), "the data has no images");
 }

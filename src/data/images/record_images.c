@@ -85,7 +85,7 @@ static ow_status find_file(const char *name, const char *beside, char **path, ow
                      beside && !ow_path_is_absolute(name) ? ", neither beside the data nor in the working folder" : "");
 }
 
-static ow_status load(const json_t *source, const char *beside, content *image, ow_error *error) {
+static ow_status load(const json_t *source, const char *beside, uint64_t memory, content *image, ow_error *error) {
     bool is_base64 = false;
     const json_t *string = string_in(source, &is_base64);
     if (!string)
@@ -101,6 +101,10 @@ static ow_status load(const json_t *source, const char *beside, content *image, 
     if (ow_starts_with(text.data, "iVBORw0KGgo") || ow_starts_with(text.data, "/9j/")) // a PNG or a JPEG
         return decode_embedded(text, image, error);
     OW_TRY(find_file(text.data, beside, &image->path, error));
+    const uint64_t size = ow_path_size(image->path);
+    if (memory > 0 && size > memory / 4)
+        return ow_refuse(error, "%.300s has %s, which is over a quarter of the memory; raise --memory, or shrink it",
+                         image->path, ow_size_label(size).text);
     return ow_read_whole_file(image->path, LARGEST_FILE, &image->data, &image->size, error);
 }
 
@@ -147,7 +151,7 @@ static ow_status add_new(ow_record_images *images, const content *image, ow_reco
 ow_status ow_record_images_add(ow_record_images *images, const json_t *source, ow_image_origin origin, int32_t *index,
                                ow_error *error) {
     OW_SCOPED(free_content) content image = {0};
-    OW_TRY(load(source, origin.file, &image, error));
+    OW_TRY(load(source, origin.file, images->memory, &image, error));
     ow_record_image item = {.bytes = image.size};
     hash_bytes(image.data, image.size, item.key);
     images->fingerprint = ow_hash(images->fingerprint, item.key, OW_SHA256_DIGITS);

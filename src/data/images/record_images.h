@@ -28,7 +28,7 @@ typedef struct {
     bool is_used; // in a record that was kept, or a prompt
 } ow_record_image;
 
-// Set the first three fields and `token_id`, and zero the rest. Only one thread may add images, and their order decides
+// Set the first four fields and `token_id`, and zero the rest. Only one thread may add images, and their order decides
 // their ids.
 typedef struct ow_record_images {
     // For an upright image of this size: appends to `text`, unless that is NULL, what takes the place of its mark.
@@ -36,6 +36,7 @@ typedef struct ow_record_images {
                        ow_error *error);
     void *context;
     const char *scratch; // as for ow_scratch_folder
+    uint64_t memory;     // the cap on the process, which bounds a file's size; 0 for none
 
     ow_record_image *items;
     size_t count, capacity;
