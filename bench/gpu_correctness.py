@@ -131,6 +131,7 @@ def step_operations() -> None:
 def step_goldens() -> None:
     for pattern in sized(["*"], ["bf16*", "images*"]):
         print(run_tests("test_cuda_training", pattern))
+    print(run_tests("test_cuda_vision", sized("*", "bf16*")))
 
 
 def step_schedules() -> None:

@@ -34,6 +34,6 @@ foreach(name make_inputs gpu_attention)
   add_kit_program(bench_${name} ${PROJECT_SOURCE_DIR}/bench/${name}.c)
 endforeach()
 foreach(name cuda_ops cuda_blocks cuda_delta cuda_flash cuda_fusion cuda_products cuda_watchdog cuda_experts cuda_scaled
-             cuda_training cudnn)
+             cuda_training cuda_vision cudnn)
   add_kit_program(test_${name} ${PROJECT_SOURCE_DIR}/tests/cuda/test_${name}.c)
 endforeach()

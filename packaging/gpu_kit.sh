@@ -18,7 +18,8 @@ fi
 own=$kit/builds/$name
 rm -rf "$own" "$kit"/{bench,examples,tests,simulator}
 mkdir -p "$own"
-cp --parents --recursive bench/*.py examples/tiny-model/tokenizer.json tests/golden tests/pipelines/qwen_image LICENSE "$kit"
+cp --parents --recursive bench/*.py examples/tiny-model/tokenizer.json tests/golden tests/pipelines/{qwen_image,qwen_image21,krea2} \
+    tests/vision/goldens LICENSE "$kit"
 cp "$build"/kit/* "$own"
 strip "$own"/*
 {

@@ -3,7 +3,8 @@
 #include "support/test.h"
 #include "support/vision_golden.h"
 
-// Between them: windows, rope over three axes, features at several depths, clamps, and images that see themselves whole.
+// Between them: windows, rope over three axes, features at several depths, clamps, and images that see themselves
+// whole.
 static void f32_runs_match_the_goldens(void **state) {
     (void)state;
     vision_golden_check_training("qwen2_5_vl", true, "device=cuda");

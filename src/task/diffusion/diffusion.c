@@ -94,6 +94,12 @@ static ow_status check_single_file(const ow_diffusion_task *self, ow_error *erro
     if (!family->place_control && has_tensor(&self->session->model->weights, "__index_timestep_zero__"))
         return ow_refuse(error, "--transformer %s is an edit model, but --model is %s, which takes no control image",
                          options->transformer, family->title);
+    if (family->needs_control && !self->pipeline.controls_at_zero &&
+        has_tensor(&self->session->model->weights, "__index_timestep_zero__"))
+        return ow_refuse(error,
+                         "--transformer %s gives its control images a time of their own, and --model does not; name "
+                         "the pipeline of its version, such as Qwen/Qwen-Image-Edit-2511",
+                         options->transformer);
     if (!family->place_control && (ow_has_word(name, "edit") || strstr(name, "imageedit")))
         return ow_refuse(
             error,
