@@ -31,7 +31,7 @@ static void f32_runs_match_the_goldens(void **state) {
     golden_for_one("qwen3_5_moe", golden_check_training, "device=cuda");
     golden_for_one("qwen3_5_moe", golden_check_decoding, "device=cuda");
     golden_for_one("gpt_oss_lora_on_experts", golden_check_evaluation, "device=cuda offload=simplex");
-    golden_for_one("lfm2", golden_check_training, "device=cuda offload=simplex");
+    golden_for_one("lfm2", golden_check_training, "device=cuda offload=duplex");
     golden_for_one("lfm2", golden_check_decoding, "device=cuda");
     golden_for_one("ministral3", golden_check_decoding, "device=cuda");
     golden_for_one("qwen2", golden_check_decoding, "device=cuda");
