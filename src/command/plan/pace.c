@@ -39,11 +39,11 @@ static ow_status plan_larger(const ow_session *session, const ow_job *job, ow_la
                        .resident_state = given->resident_state,
                        .host_bytes = given->host_bytes};
     *fits = false;
-    for (int pass = 0; given->resident_blocks == 0 && pass < 2;
-         pass++) { // the first finds how many block inputs there are
+    for (int pass = 0; given->resident_blocks == 0 && pass < 3; pass++) { // then it spills, and then streams its state
         ow_layout_free(layout);
         OW_TRY(ow_layout_make(job, &lean, layout, error));
         lean.spilled = layout->spillable_between_passes;
+        lean.resident_state = pass == 0 ? lean.resident_state : 0;
         *fits = ow_layout_footprint(layout) <= session->budget.bytes;
         if (*fits)
             return OW_OK;
