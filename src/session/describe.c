@@ -37,6 +37,8 @@ static void describe_model(const ow_session *session, const ow_adapter *adapter,
         ow_text_add(text, ", all trained");
     if (adapter->layers > 0)
         ow_text_addf(text, "; LoRA of %s weights on %d layers", count_label(adapter->parameters).text, adapter->layers);
+    if (adapter->lokrs)
+        ow_text_add(text, "; a LoKr is added to them");
     const bool *trains = adapter->trains;
     if (session->job.trains && (trains[OW_EMBEDDING] || trains[OW_HEAD]))
         ow_text_addf(text, "; %s trained whole",

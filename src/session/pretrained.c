@@ -2,6 +2,7 @@
 
 #include "format/folder.h"
 #include "format/hub.h"
+#include "model/adapter/lokr.h"
 #include "model/diffusion/pipeline.h"
 #include "model/diffusion/single_file.h"
 #include "model/gguf.h"
@@ -25,7 +26,8 @@ static ow_status bind_weights(ow_pretrained *self, ow_error *error) {
     self->has_weights = true;
     if (has_single_file(self))
         OW_TRY(ow_open_single_file(&self->model, self->options->transformer, error));
-    return ow_model_bind(&self->model, self->report, error);
+    OW_TRY(ow_model_bind(&self->model, self->report, error));
+    return ow_merge_lokrs(&self->adapter, &self->model, error);
 }
 
 static ow_status open_gguf(ow_pretrained *self, ow_gguf *gguf, ow_error *error) {

@@ -159,6 +159,7 @@ typedef struct {
     bool flat;          // with kohya's underscores
     const char *alpha;  // NULL, or the type of each layer's
     const char *config; // NULL, or PEFT's
+    bool lokr;
 } spelling;
 
 static const spelling spellings[] = {
@@ -172,8 +173,9 @@ static const spelling spellings[] = {
 };
 
 static float *add_factor(const char *layer, const char *which, int64_t rows, int64_t cols) {
-    float *values = add(&lora, ow_arena_format(&lora.arena, "%s.%s.weight", layer, which),
-                        (ow_stored_tensor){.dimensions = 2, .shape = {rows, cols}});
+    float *values =
+        add(&lora, ow_arena_format(&lora.arena, strstr(which, "lokr") ? "%s.%s" : "%s.%s.weight", layer, which),
+            (ow_stored_tensor){.dimensions = 2, .shape = {rows, cols}});
     for (int64_t i = 0; i < rows * cols; i++)
         values[i] = (float)(ow_uniform(ow_mix(lora.count, (uint64_t)i)) - 0.5) / 2;
     return values;
@@ -187,6 +189,34 @@ static void add_alpha(const char *layer, const spelling *how) {
         lora.tensors[lora.count - 1].type = "I64";
         lora.tensors[lora.count - 1].bytes = sizeof(int64_t);
     }
+}
+
+// `which` is a whole factor's name. Returns the factor.
+static const float *add_lokr_factor(const char *layer, const char *which, bool whole, int64_t rows, int64_t cols) {
+    if (whole)
+        return add_factor(layer, which, rows, cols);
+    const float *a = add_factor(layer, ow_arena_format(&lora.arena, "%s_a", which), rows, RANK),
+                *b = add_factor(layer, ow_arena_format(&lora.arena, "%s_b", which), RANK, cols);
+    float *product = ow_arena_alloc(&lora.arena, (size_t)(rows * cols), sizeof *product);
+    for (int64_t i = 0; i < rows * cols * RANK; i++)
+        product[i / RANK] += a[i / RANK / cols * RANK + i % RANK] * b[i % RANK * cols + i / RANK % cols];
+    return product;
+}
+
+// Layers take turns in which factors are whole. With 4 rows in w1, the parts of a fused layer start within its blocks.
+static void add_lokr(const char *layer, const spelling *how, float strength, const ow_stored_tensor *t, float *merged) {
+    static int turn;
+    const int64_t rows = t->shape[0], cols = t->shape[1], height = rows / 4, width = cols / 2;
+    const bool whole[] = {turn % 4 < 2, turn % 2 == 0};
+    assert_true(rows % 4 == 0 && cols % 2 == 0);
+    const float *w1 = add_lokr_factor(layer, "lokr_w1", whole[0], 4, 2),
+                *w2 = add_lokr_factor(layer, "lokr_w2", whole[1], height, width);
+    add_alpha(layer, how);
+    strength *= whole[0] && whole[1] ? 1 : how->scale;
+    for (int64_t y = 0; y < rows; y++)
+        for (int64_t x = 0; x < cols; x++)
+            merged[y * cols + x] += strength * w1[y / height * 2 + x / width] * w2[y % height * width + x % width];
+    turn++;
 }
 
 // Writes a LoRA on every matrix of a transformer's file, under that file's names; and that file with the LoRA merged
@@ -203,6 +233,10 @@ static void write_lora_and_merge(const char *transformer, const spelling *how, f
         snprintf(layer, sizeof layer, "%s%.*s", how->prefix, (int)(strrchr(name, '.') - name), name);
         for (char *dot; how->flat && (dot = strchr(layer, '.'));)
             *dot = '_';
+        if (how->lokr) {
+            add_lokr(layer, how, strength, t, merged);
+            continue;
+        }
         const int64_t rows = t->shape[0], cols = t->shape[1];
         const float *a = add_factor(layer, how->down, RANK, cols), *b = add_factor(layer, how->up, rows, RANK);
         if (how->alpha)
@@ -232,6 +266,52 @@ static void a_lora_on_every_layer_gives_the_merged_models_image(void **state) {
         expect_merged_image(QWEN, QWEN TRANSFORMER, &spellings[i], strengths[i]);
     expect_merged_image(QWEN, QWEN TRANSFORMER, &spellings[1], 0);
     expect_merged_image(FLUX, FILES "flux2_bf16.safetensors", &spellings[0], 1);
+}
+
+// In f32, so that the sum is not rounded.
+static void a_lokr_gives_the_merged_models_image(void **state) {
+    (void)state;
+    char given[1024];
+    write_lora_and_merge(FILES "flux2_bf16.safetensors", &spellings[1], 0);
+    test_copy_file(test_path("merged.safetensors"), test_path("wide.safetensors"));
+    write_lora_and_merge(FILES "flux2_bf16.safetensors",
+                         &(spelling){"diffusion_model.", .scale = 3, .alpha = "F32", .lokr = true}, 2);
+    const picture merged = generate("a wall", "model=" FLUX " transformer=%s", test_path("merged.safetensors"));
+    snprintf(given, sizeof given, "model=" FLUX " adapter=%s strength=2", test_path("lora.safetensors"));
+    assert_true(difference(merged, generate("a wall", "model=" FLUX)) > 20);
+    assert_in_range(difference(generate("a wall", "%s transformer=%s", given, test_path("wide.safetensors")), merged),
+                    0, 1);
+    const picture held = generate("a wall", "%s transformer=" FILES "flux2_q8_0.gguf", given);
+    assert_in_range(difference(held, merged), 0, 10);
+    assert_int_equal(
+        difference(generate("a wall", "%s transformer=" FILES "flux2_q8_0.gguf offload=simplex", given), held), 0);
+    assert_refused(try_to_generate("a", "%s quantize=int8", given), "--quantize: a LoKr");
+    assert_refused(try_to_generate("a", "model=" QWEN " adapter=%s", test_path("lora.safetensors")), "another model");
+
+    training t = {FLUX, test_path("generated.png"), test_path("trained"), "resolution=16 caption=a steps=1"};
+    snprintf(given, sizeof given, "adapter=%s", test_path("lora.safetensors"));
+    assert_refused(training_run(&t, given), "only a LoRA can be trained on");
+    snprintf(given, sizeof given, "training-adapter=%s", test_path("lora.safetensors"));
+    assert_refused(training_run(&t, given), "is a LoKr");
+}
+
+static void tensors_for_the_text_encoder_are_left_out_with_a_warning(void **state) {
+    (void)state;
+    OW_SCOPED(ow_weights_close) ow_weights plain = {0};
+    char words[1024];
+    write_lora_and_merge(QWEN TRANSFORMER, &spellings[1], 1);
+    assert_ok(ow_weights_add_file(&plain, test_path("lora.safetensors"), NULL, &test_error));
+    for (const ow_stored_tensor *t = plain.tensors; t < plain.tensors + plain.tensor_count; t++)
+        add_copy(&lora, t->name, t);
+    add_factor("lora_te_layers_0_mlp_up_proj", "lora_down", RANK, 8);
+    add_factor("text_encoder.layers.0.mlp.up_proj", "lora_B", 8, RANK);
+    snprintf(words, sizeof words, "adapter=%s", save(&lora, "both.safetensors", NULL));
+    assert_int_equal(difference(generate("a wall", "model=" QWEN " %s", words),
+                                generate("a wall", "model=" QWEN " adapter=%s", test_path("lora.safetensors"))),
+                     0);
+    training t = {QWEN, test_path("generated.png"), test_path("without"), "resolution=16 caption=a steps=1"};
+    assert_ok(training_run(&t, words));
+    assert_contains(t.said, "its 2 tensors for the text encoder are left out");
 }
 
 // Its comfyui.json lists each tensor's name and shape, and diffusers' tensors that lie end to end in it.
@@ -290,7 +370,8 @@ static void what_is_no_plain_lora_is_refused_by_name(void **state) {
     (void)state;
     static const char *const cases[][2] = {
         {"lora_unet_transformer_blocks_0_attn_to_q.dora_scale", "DoRA"},
-        {"diffusion_model.transformer_blocks.0.attn.to_q.lokr_w1", "LoKr"},
+        {"diffusion_model.transformer_blocks.0.attn.to_q.lokr_w1", "no part of a whole LoKr"},
+        {"diffusion_model.transformer_blocks.0.attn.to_q.hada_w1_a", "LoHa"},
         {"lora_te_layers_0_mlp_up_proj.lora_down.weight", "text encoder"},
         {"diffusion_model.transformer_blocks.9.attn.to_q.lora_A.weight", "another model"},
         {"img_in.lora_A.weight", "not half of a whole LoRA"},
@@ -308,6 +389,8 @@ int main(void) {
         cmocka_unit_test(the_transformers_file_names_its_pipeline),
         cmocka_unit_test(files_of_another_part_or_model_are_refused),
         cmocka_unit_test(a_lora_on_every_layer_gives_the_merged_models_image),
+        cmocka_unit_test(a_lokr_gives_the_merged_models_image),
+        cmocka_unit_test(tensors_for_the_text_encoder_are_left_out_with_a_warning),
         cmocka_unit_test(the_other_families_take_their_files_and_loras_too),
         cmocka_unit_test(training_goes_on_from_it_and_keeps_all_its_layers),
         cmocka_unit_test(what_is_no_plain_lora_is_refused_by_name),

@@ -5,6 +5,7 @@
 #include "graph/build.h"
 #include "graph/images.h"
 #include "model/adapter/experts.h"
+#include "model/adapter/lokr.h"
 #include "model/adapter/peft_config.h"
 #include "model/adapter/stored.h"
 #include "model/name_pattern.h"
@@ -188,6 +189,7 @@ static ow_status attach(ow_model *model, const ow_adapter_options *options, ow_a
             adapter->adapted[adapter->layers++] = (ow_adapted_layer){
                 ow_layer_weight(&graph->nodes[n]), .scale = adaptations[n].scale, .module = adaptations[n].target,
                 .experts = graph->nodes[n].loop.experts, .shares_a = adaptations[n].shares_a};
+    OW_TRY(ow_merge_lokrs(adapter, model, error));
     ow_graph_adapt(graph, adaptations, options->trainable);
     ow_adapted_layer *layer = adapter->adapted;
     for (size_t n = 0; n < nodes; n++) {

@@ -46,6 +46,7 @@ typedef struct {
     ow_weights start;
     json_t *config;                  // what adapter_config.json is to hold
     struct ow_expert_window *window; // in `start`'s arena, or NULL
+    struct ow_lokr *lokrs;           // a list in that arena: see lokr.h
     ow_adapted_layer *adapted;       // `layers` of them
     int32_t layers;
     uint64_t parameters; // of those layers

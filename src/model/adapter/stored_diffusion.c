@@ -1,4 +1,4 @@
-// A diffusion transformer's LoRA, as diffusers and other trainers store it. Its ranks are those of its tensors.
+// A diffusion transformer's LoRA or LoKr, as diffusers and other trainers store it. Its ranks are those of its tensors.
 //
 // A tensor's name is a trainer's prefix, a layer, and an ending. The layer has diffusers' name or the one in the
 // model's own single file, and kohya's trainers write its dots as underscores. So layers are looked up in that flat
@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "graph/build.h"
+#include "model/adapter/lokr.h"
 #include "model/adapter/peft_config.h"
 #include "model/diffusion/family.h"
 #include "model/diffusion/single_file.h"
@@ -17,7 +18,7 @@
 
 enum { NAME_BYTES = 512 };
 
-typedef enum { DOWN, UP, ALPHA, ROLE_COUNT } role;
+typedef enum { DOWN, UP, ALPHA, LOKR, ROLE_COUNT = LOKR + 6 } role;
 
 static const char *const prefixes[] = {"base_model.model.", "model.",     "diffusion_model.",  OW_IMAGE_ADAPTER_KEY,
                                        "pipe.dit.",         "lora_unet_", "lora_transformer_", "lycoris_"};
@@ -26,12 +27,19 @@ static const char *const endings[ROLE_COUNT][5] = {
     [DOWN] = {".lora_A.weight", ".lora_A.default.weight", ".lora_down.weight", ".lora.down.weight"},
     [UP] = {".lora_B.weight", ".lora_B.default.weight", ".lora_up.weight", ".lora.up.weight"},
     [ALPHA] = {".alpha"},
+    [LOKR] = {".lokr_w1"},
+    {".lokr_w1_a"},
+    {".lokr_w1_b"},
+    {".lokr_w2"},
+    {".lokr_w2_a"},
+    {".lokr_w2_b"},
 };
 
 typedef struct {
     ow_model *model;
     const ow_diffusion_family *family;
-    ow_weights *stored;
+    ow_adapter *adapter;
+    ow_weights *stored;        // its tensors
     json_t *index[ROLE_COUNT]; // from a layer's flat name to its tensor's place in `stored`
     bool *taken;
     ow_config config; // PEFT's, from the metadata; its root is empty if there is none
@@ -137,12 +145,40 @@ static ow_status read_scale(reader *r, const ow_stored_tensor *stored_alpha, ow_
     return config->status;
 }
 
+static ow_status read_lokr(reader *r, ow_id id, alias layer) {
+    const ow_value *weight = &r->model->graph.values[id];
+    const ow_stored_tensor *tensors[ROLE_COUNT - LOKR];
+    bool is_new = false;
+    for (role which = LOKR; which < ROLE_COUNT; which++)
+        is_new |= (tensors[which - LOKR] = take(r, layer.name, which)) != NULL;
+    const ow_stored_tensor *stored_alpha = is_new ? take(r, layer.name, ALPHA) : NULL;
+    for (const ow_lokr *other = r->adapter->lokrs; is_new && other; other = other->next)
+        is_new = other->weight != id;
+    if (!is_new)
+        return OW_OK;
+    ow_lokr *lokr = ow_arena_alloc(&r->stored->strings, 1, sizeof *lokr);
+    if (!lokr)
+        return ow_out_of_memory(r->config.error);
+    *lokr = (ow_lokr){r->adapter->lokrs, id, .scale = 1, .first_row = (int64_t)layer.part * weight->rows,
+                      .halves_swapped = layer.halves_swapped};
+    int64_t rank;
+    double alpha;
+    OW_TRY(ow_lokr_read(tensors, (int64_t)layer.parts * weight->rows, weight->cols, lokr, &rank, r->config.error));
+    if (stored_alpha && rank > 0) {
+        OW_TRY(read_alpha(stored_alpha, &alpha, r->config.error));
+        lokr->scale = (float)(alpha / (double)rank);
+    }
+    r->adapter->lokrs = lokr;
+    return OW_OK;
+}
+
 // Of two names for one layer the first counts, as in diffusers: some files hold q, k and v both apart and fused.
-static ow_status read_alias(reader *r, const ow_value *weight, alias layer, ow_adaptation *lora) {
+static ow_status read_alias(reader *r, ow_id id, alias layer, ow_adaptation *lora) {
     ow_error *error = r->config.error;
+    const ow_value *weight = &r->model->graph.values[id];
     const ow_stored_tensor *a = take(r, layer.name, DOWN), *b = take(r, layer.name, UP);
     if (!a && !b)
-        return OW_OK;
+        return read_lokr(r, id, layer);
     if (!a || !b || a->dimensions != 2 || a->shape[0] < 1 || a->shape[0] > OW_MAX_STORED_RANK)
         return ow_refuse(error, "%s: %s is not half of a whole LoRA", r->config.path, (a ? a : b)->name);
     const ow_stored_tensor *alpha = take(r, layer.name, ALPHA);
@@ -171,30 +207,51 @@ static ow_status read_layer(reader *r, const ow_node *node, ow_adaptation *lora)
     } else {
         lora->target = node->module;
     }
-    OW_TRY(read_alias(r, weight, (alias){lora->target, 0, 1}, lora));
+    OW_TRY(read_alias(r, ow_layer_weight(node), (alias){lora->target, 0, 1}, lora));
     for (size_t i = 0; i < OW_COUNT(r->family->single_files); i++) {
         const ow_section_renaming *sections = r->family->single_files[i].sections;
         if (sections)
-            OW_TRY(read_alias(r, weight, original_name(graph, sections, lora->target), lora));
+            OW_TRY(read_alias(r, ow_layer_weight(node), original_name(graph, sections, lora->target), lora));
     }
     return OW_OK;
 }
 
 // What another trainer's file is, by one of its names.
 static const char *origin_of(const char *name) {
-    if (strstr(name, ".lokr_") || strstr(name, ".hada_"))
-        return "LyCORIS's LoKr and LoHa are not plain LoRAs, and are not supported";
+    if (strstr(name, ".hada_"))
+        return "this is a LoHa, which is not supported";
     if (strstr(name, "dora_scale") || strstr(name, "lora_magnitude"))
         return "this is a DoRA, which is not supported";
-    if (ow_starts_with(name, "lora_te") || ow_starts_with(name, "text_encoder"))
-        return "a LoRA on the text encoder is not supported";
     if (ow_ends_with(name, ".diff") || ow_ends_with(name, ".diff_b") || ow_ends_with(name, ".bias"))
         return "changes to biases and norms are not supported";
     return "it may be for another model";
 }
 
+// diffusers too leaves out what is for these models' text encoders.
+static ow_status check_leftovers(const reader *r) {
+    size_t of_encoder = 0;
+    for (size_t i = 0; i < r->stored->tensor_count; i++) {
+        const char *name = r->stored->tensors[i].name;
+        if (ow_starts_with(name, "lora_te") || ow_starts_with(name, "text_encoder"))
+            of_encoder++;
+        else if (!r->taken[i])
+            return ow_refuse(r->config.error, "%s: %s is no part of a LoRA on a layer of %s; %s", r->config.path, name,
+                             r->family->title, origin_of(name));
+    }
+    if (of_encoder == r->stored->tensor_count)
+        return ow_refuse(r->config.error,
+                         "%s: %s and all its other tensors are for the text encoder, which takes no LoRA",
+                         r->config.path, r->stored->tensors->name);
+    if (of_encoder > 0)
+        ow_warn(r->config.report,
+                "%s: its %zu tensors for the text encoder are left out, so it may act more weakly than in ComfyUI",
+                r->config.path, of_encoder);
+    return OW_OK;
+}
+
 static ow_status read_layers(reader *r, const ow_adapter_options *options, ow_adaptation *adaptations) {
     const ow_graph *graph = &r->model->graph;
+    const float strength = options->strength ? (float)*options->strength : 1;
     int frozen = 0, trained = 0;
     for (size_t i = 0; i < r->stored->tensor_count; i++)
         OW_TRY(index_tensor(r, i));
@@ -202,14 +259,17 @@ static ow_status read_layers(reader *r, const ow_adapter_options *options, ow_ad
         ow_adaptation *lora = &adaptations[n];
         if (graph->nodes[n].is_layer && graph->values[ow_layer_weight(&graph->nodes[n])].name)
             OW_TRY(read_layer(r, &graph->nodes[n], lora));
-        lora->scale *= options->strength ? (float)*options->strength : 1;
+        lora->scale *= strength;
         *(lora->frozen ? &frozen : &trained) += lora->rank > 0;
     }
-    for (size_t i = 0; i < r->stored->tensor_count && !graph->failed; i++)
-        if (!r->taken[i])
-            return ow_refuse(r->config.error, "%s: %s is no part of a LoRA on a layer of %s; %s", r->config.path,
-                             r->stored->tensors[i].name, r->family->title, origin_of(r->stored->tensors[i].name));
-    if (options->trainable && trained == 0 && !graph->failed)
+    for (ow_lokr *lokr = r->adapter->lokrs; lokr; lokr = lokr->next)
+        lokr->scale *= strength;
+    OW_TRY(ow_graph_status(graph, r->config.error));
+    OW_TRY(check_leftovers(r));
+    if (options->trainable && r->adapter->lokrs)
+        return ow_refuse(r->config.error, "%s is a LoKr, which generate and eval take; only a LoRA can be trained on",
+                         r->config.path);
+    if (options->trainable && trained == 0)
         return ow_refuse(r->config.error, "%s adapts no layer of attention or of an MLP, and only those are trained",
                          r->config.path);
     if (options->trainable && frozen > 0)
@@ -240,11 +300,13 @@ ow_status ow_image_adapter_read(ow_model *model, const ow_adapter_options *optio
     const char *path = ow_path_is_folder(options->start)
                            ? ow_arena_format(&adapter->start.strings, "%s/" OW_IMAGE_ADAPTER_WEIGHTS, options->start)
                            : options->start;
-    json_auto_t *metadata = NULL, *parts = json_pack("[{}{}{}{}]");
+    json_auto_t *metadata = NULL, *parts = json_array();
+    for (role which = 0; which <= ROLE_COUNT; which++) // the last is the config
+        json_array_append_new(parts, json_object());
     adapter->config = json_object();
-    if (!path || !adapter->config || !parts)
+    if (!path || !adapter->config || json_array_size(parts) <= ROLE_COUNT)
         return ow_out_of_memory(error);
-    reader r = {model, ow_diffusion_family_named(model->family), &adapter->start,
+    reader r = {model, ow_diffusion_family_named(model->family), adapter, &adapter->start,
                 .config = {json_array_get(parts, ROLE_COUNT), path, report, OW_OK, error}};
     for (role which = 0; which < ROLE_COUNT; which++)
         r.index[which] = json_array_get(parts, which);

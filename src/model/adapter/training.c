@@ -10,6 +10,9 @@ ow_status ow_training_adapter_attach(ow_model *model, const char *path, const ow
     if (!adaptations)
         return ow_out_of_memory(error);
     OW_TRY(ow_image_adapter_read(model, &(ow_adapter_options){path}, adaptations, report, adapter, error));
+    if (adapter->lokrs)
+        return ow_refuse(error, "--training-adapter %s is a LoKr, which samples could not leave out; give a LoRA",
+                         path);
     for (size_t n = 0; n < graph->node_count; n++) {
         if (adaptations[n].rank == 0)
             continue;
