@@ -1,4 +1,5 @@
 // --config with the files of TRL, axolotl, LLaMA-Factory, OneTrainer and musubi-tuner.
+#include "base/numbers.h"
 #include "options/sources.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
@@ -175,7 +176,7 @@ static void onetrainers_defaults_count_where_a_preset_is_silent(void **state) {
 static void onetrainers_concepts_are_the_data(void **state) {
 #define CONCEPT(path)                                                                                         \
     "{\"path\": \"" path "\", \"image\": {\"enable_random_flip\": true}, \"text_variations\": 5,\n\"text\": " \
-                         "{\"enable_tag_shuffling\": true}"
+    "{\"enable_tag_shuffling\": true}"
     char text[1024];
     (void)state;
     const char *list =
@@ -203,28 +204,22 @@ static void onetrainers_concepts_are_the_data(void **state) {
 static void musubis_data_sets_are_folders_at_resolutions(void **state) {
 #define DATA_SET(folder) "[[datasets]]\r\nimage_directory = " folder "\r\n"
     (void)state;
-    assert_ok(import(
-        "\xef\xbb\xbf# mine\r\n[general]\r\nresolution = [\r\n  1024, # wide\r\n  256,\r\n]\r\nbatch_size=3\r\n"
-        "caption_extension = \".txt\"\r\nenable_bucket = true\r\n\r\n" DATA_SET(
-            "'C:\\new #1'") "num_repeats = 1_0 # often\r\ncontrol_directory = \"c\"\r\n" DATA_SET("'C:\\new #1'") "num_"
-                                                                                                                  "repe"
-                                                                                                                  "ats "
-                                                                                                                  "= "
-                                                                                                                  "10\r"
-                                                                                                                  "\nco"
-                                                                                                                  "ntro"
-                                                                                                                  "l_"
-                                                                                                                  "dire"
-                                                                                                                  "ctor"
-                                                                                                                  "y = "
-                                                                                                                  "\"c"
-                                                                                                                  "\"\r"
-                                                                                                                  "\nre"
-                                                                                                                  "solu"
-                                                                                                                  "tion"
-                                                                                                                  " = "
-                                                                                                                  "768",
-        "model=m output=o"));
+    static const char file[] = "\xef\xbb\xbf# mine\r\n"
+                               "[general]\r\n"
+                               "resolution = [\r\n  1024, # wide\r\n  256,\r\n]\r\n"
+                               "batch_size=3#images\r\n"
+                               "caption_extension = \".txt\"\r\n"
+                               "enable_bucket = true\r\n\r\n"
+                               "[[datasets]]\r\n"
+                               "image_directory = 'C:\\new #1'\r\n"
+                               "num_repeats = 1_0 # often\r\n"
+                               "control_directory = \"c\"\r\n"
+                               "[[datasets]]\r\n"
+                               "image_directory = 'C:\\new #1'\r\n"
+                               "num_repeats = 10\r\n"
+                               "control_directory = \"c\"\r\n"
+                               "resolution = 768";
+    assert_ok(import(file, "model=m output=o"));
     assert_true(got->data_list.count == 1 && got->controls.count == 1 && got->batch_size == 3);
     assert_string_equal(got->data, "C:\\new #1");
     assert_string_equal(got->repeats_text, "10");
@@ -232,7 +227,10 @@ static void musubis_data_sets_are_folders_at_resolutions(void **state) {
     assert_null(strstr(heard.messages.data, "warning"));
     assert_refused(import(DATA_SET("\"a\"") "[[datasets]]\nvideo_directory = \"v\"\n", "model=m output=o"),
                    "cannot honour datasets.2.video_directory;");
-    assert_refused(import(DATA_SET("\"C:\\Users\""), "model=m output=o"), "theirs.yaml:2: broken TOML");
+    static const char *const unread[] = {DATA_SET("\"C:\\Users\""), DATA_SET("my #1"), DATA_SET("'''a'''"),
+                                         DATA_SET("&x 'a'"),        DATA_SET("1 2"),   DATA_SET("{a = 1}")};
+    for (size_t i = 0; i < OW_COUNT(unread); i++)
+        assert_refused(import(unread[i], "model=m output=o"), "theirs.yaml:2: broken TOML");
 }
 
 int main(void) {

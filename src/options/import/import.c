@@ -195,10 +195,11 @@ ow_status ow_import_config(const ow_options *given, const char *text, size_t siz
         import_keys(&im);
     OW_TRY(ow_check_allocations(failures, error));
     if (broken)
-        return ow_refuse(error,
-                         "%s:%zu: broken TOML; write each key once, as `name = value`, with single quotes around a "
-                         "Windows path",
-                         path, broken);
+        return ow_refuse(
+            error,
+            "%s:%zu: broken TOML; write each key once, as `name = value`, with text in one pair of quotes: "
+            "single ones around a Windows path",
+            path, broken);
     OW_TRY(sift(&im, error));
     OW_TRY(ow_check_allocations(failures, error));
     tell_options(&im, path, report);

@@ -1,5 +1,5 @@
 // As much TOML as data set files have: tables, arrays of tables, and bare keys. Their values are spelt as YAML's are,
-// so libyaml reads those.
+// so libyaml reads those. Debian's and conda-forge's libraries for TOML are all C++, which the program does not link.
 #include "options/import/importer.h"
 
 #include "base/numbers.h"
@@ -44,16 +44,28 @@ static bool read_header(reader *r, const char *line) {
     return true;
 }
 
+// As YAML is to read it. NULL for what YAML would take for something else: text without quotes, or in three.
+static const char *value_at(reader *r, const char *text) {
+    if (ow_starts_with(text, "'''") || ow_starts_with(text, "\"\"\""))
+        return NULL;
+    if (*text && strchr("['\"", *text))
+        return text;
+    const size_t length = strspn(text, KEY_CHARACTERS "+");
+    const char *word = ow_import_text(r->im, "%.*s", (int)length, text);
+    const bool is_value = ow_matches("true|false", word) || strspn(word, "+-0123456789") > 0;
+    return is_value && strchr("#", *after_spaces(text + length)) ? word : NULL;
+}
+
 // An array may go on over the next lines.
 static bool read_pair(reader *r, const char *line) {
     const size_t length = strspn(line, KEY_CHARACTERS);
     const char *equals = after_spaces(line + length),
                *key = ow_import_text(r->im, "%s%.*s", r->table, (int)length, line);
-    if (length == 0 || *equals != '=' || json_object_get(r->im->keys, key) ||
-        json_object_size(r->im->keys) == MOST_KEYS)
+    const char *value = *equals == '=' ? value_at(r, after_spaces(equals + 1)) : NULL;
+    if (length == 0 || !value || json_object_get(r->im->keys, key) || json_object_size(r->im->keys) == MOST_KEYS)
         return false;
     OW_SCOPED(ow_text_free) ow_text yaml = {0};
-    ow_text_addf(&yaml, "value: %s\n", after_spaces(equals + 1));
+    ow_text_addf(&yaml, "value: %s\n", value);
     reader ahead = *r;
     for (int lines = 0; lines < MOST_LINES_OF_A_VALUE && !yaml.failed; lines++) {
         json_auto_t *tree = ow_yaml_tree(yaml.data, yaml.length, NULL);
@@ -63,7 +75,7 @@ static bool read_pair(reader *r, const char *line) {
             *r = ahead;
             return true;
         }
-        if (*after_spaces(equals + 1) != '[')
+        if (*value != '[')
             return false;
         const ow_slice more = next_line(&ahead);
         ow_text_addf(&yaml, " %.*s\n", (int)more.length, more.data);
