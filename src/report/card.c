@@ -13,8 +13,6 @@
 // The last line of a card, with a hash of all before it.
 #define SEAL "<!-- oneway model card, version 1, %016llx: once edited, this file is never replaced -->\n"
 
-#define IMAGE_OPTIONS " --resolution %lld --prompt \"a photo\" --output image.png"
-
 enum { SEAL_BYTES = sizeof SEAL - 1 - (sizeof "%016llx" - 1) + 16 };
 
 static void add_option(ow_text *command, const char *name, const char *value) {
@@ -52,12 +50,26 @@ static void add_limits(ow_text *text, ow_command command, const ow_run_summary *
     }
 }
 
+// Without its trigger or its control image, a LoRA would seem to have learned nothing.
+static void add_image_options(ow_text *text, const ow_options *options) {
+    OW_SCOPED(ow_free_at) char *prompt = options->trigger ? ow_format("a photo of %s", options->trigger) : NULL;
+    ow_text_addf(text, " --resolution %lld", (long long)options->resolution);
+    if (options->controls.count > 0)
+        ow_text_add(text, " --control before.jpg --prompt \"the edit\"");
+    else if (prompt)
+        add_option(text, "prompt", prompt);
+    else
+        ow_text_add(text, " --prompt \"a photo\"");
+    ow_text_add(text, " --output image.png");
+}
+
 static void add_next_commands(ow_text *text, const ow_run_summary *summary, const char *result) {
     const ow_options *options = summary->options;
     add_command(text, OW_GENERATE, options, result);
     add_limits(text, OW_GENERATE, summary);
     if (summary->kind->makes_images) {
-        ow_text_addf(text, IMAGE_OPTIONS "\n", (long long)options->resolution);
+        add_image_options(text, options);
+        ow_text_add(text, "\n");
         return;
     }
     add_option(text, "prompt", "Hello"); // a chat's longer cache may not fit the run's cap
@@ -200,7 +212,7 @@ static void add_card(ow_text *card, const ow_run_summary *summary) {
     public.vae = public.vae ? ow_path_name(public.vae) : NULL;
     add_command(&block, OW_GENERATE, &public, ".");
     if (summary->kind->makes_images) {
-        ow_text_addf(&block, IMAGE_OPTIONS, (long long)public.resolution);
+        add_image_options(&block, &public);
     } else {
         ow_text_add(&block, "\n");
         add_command(&block, OW_EXPORT, &public, ".");

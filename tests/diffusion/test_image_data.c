@@ -73,6 +73,21 @@ static void an_epoch_has_repeats_and_resolutions_and_as_many_regularisation_imag
     assert_refused(training_run(&t, "repeats=1,2"), "a number for each of the 1 --data");
 }
 
+static void no_folders_number_and_no_missing_caption_passes_in_silence(void **state) {
+    (void)state;
+    paint("odd/2_dog/3_close/a.png", 1, false);
+    paint("odd/0_old/4_dog/b.png", 2, false);
+    paint("odd/05_cat/c.png", 3, false);
+    training t = {QWEN, test_path("odd"), test_path("numbered"), SMALL "epochs=1 batch-size=64 trigger=sks"};
+    assert_ok(training_run(&t, ""));
+    assert_int_equal(metric(&t, 0, "records"), 3 + 1);
+    assert_contains(t.said, "0 repeats, unless --repeats is given (1): 0_old/4_dog/b.png");
+    assert_contains(t.said, "no leading zero (1): 05_cat");
+    assert_contains(t.said, "whole caption, having none of their own (1): 05_cat/c.png");
+    assert_ok(training_run(&t, "repeats=2"));
+    assert_int_equal(metric(&t, 0, "records"), 3 * 2);
+}
+
 // Without shuffling, the second update has only a regularisation image.
 static void the_weight_scales_a_regularisation_images_loss_and_gradient(void **state) {
     (void)state;
@@ -182,6 +197,7 @@ static void a_new_run_has_safe_defaults_and_says_what_it_saved(void **state) {
     assert_within(metric(&t, 0, "lr"), 1e-4, 1e-10);
     assert_run_file_has("new", "rank: 2\nalpha: 2\n");
     assert_run_file_has("new", "timestep-shift: '1'\n");
+    assert_contains(t.said, "a photo of sks");
     assert_saved_as("new", "BF16", "3", "sks");
     assert_saved_as("new/snapshots/update-000002", "BF16", "2", "sks");
 }
@@ -293,6 +309,7 @@ static void an_edit_model_is_not_trained_as_text_to_image(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_epoch_has_repeats_and_resolutions_and_as_many_regularisation_images),
+        cmocka_unit_test(no_folders_number_and_no_missing_caption_passes_in_silence),
         cmocka_unit_test(the_weight_scales_a_regularisation_images_loss_and_gradient),
         cmocka_unit_test(each_update_draws_a_flip_and_a_caption),
         cmocka_unit_test(all_of_it_resumes_to_the_same_bytes),

@@ -31,6 +31,25 @@ ow_concept ow_concept_of(const char *top, const char *name) {
     return found;
 }
 
+static bool is_numbered(ow_slice folder) {
+    const size_t digits = strspn(folder.data, "0123456789");
+    return digits > 0 && folder.data[digits] == '_';
+}
+
+ow_slice ow_numbered_folder(const char *top, const char *name) {
+    ow_slice found = ow_slice_of_string(is_numbered(ow_slice_of_string(top)) ? top : "");
+    for (ow_slice folder; next_folder(&name, &folder);)
+        found = is_numbered(folder) ? folder : found;
+    return found;
+}
+
+bool ow_is_switched_off(const char *name) {
+    for (ow_slice folder; next_folder(&name, &folder);)
+        if (ow_slice_starts_with(folder, ow_slice_of_string("0_")))
+            return true;
+    return false;
+}
+
 ow_split ow_folder_split(const char *name) {
     ow_split found = OW_SPLIT_UNNAMED;
     for (ow_slice folder; next_folder(&name, &folder);) {

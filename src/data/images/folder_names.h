@@ -13,6 +13,10 @@ typedef struct {
 // By the innermost such folder, or else by `top`, which is the name of the data's own. The number is from 1 to 999 and
 // has no leading zero, so that "2024_trip" and "01_cats" are only names.
 ow_concept ow_concept_of(const char *top, const char *name);
+// The innermost of those folders whose name starts with digits and an underscore, whatever the number; or nothing.
+ow_slice ow_numbered_folder(const char *top, const char *name);
+// Whether it lies in a folder like "0_dog", which is how kohya's users switch one off.
+bool ow_is_switched_off(const char *name);
 // A file's own name is about its subject, and so is a concept's.
 ow_split ow_folder_split(const char *name);
 // Whether a folder is called as kohya's regularisation images usually are.

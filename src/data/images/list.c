@@ -21,9 +21,9 @@ static const char *const image_endings[] = {".jpg", ".jpeg", ".jfif", ".png", ".
 static const char *const phone_endings[] = {".heic", ".heif", ".hif", ".avif", NULL};
 static const char *const caption_endings[] = {".txt", ".TXT", ".caption", NULL};
 static const char *const label_endings[] = {MASK_ENDING, "-condlabel.png", NULL}; // OneTrainer's
-static const char *const foreign_endings[] = {".gif", ".bmp", ".tif", ".tiff", ".jxl", ".jp2", ".psd",
-                                              ".svg", ".tga", ".exr", ".dng",  ".cr2", ".cr3", ".nef",
-                                              ".arw", ".raf", ".orf", ".rw2",  ".ppm", ".ico", NULL};
+static const char *const foreign_endings[] = {
+    ".gif", ".bmp", ".tif", ".tiff", ".jxl", ".jp2", ".psd", ".svg", ".tga", ".exr", ".dng", ".cr2", ".cr3", ".nef",
+    ".arw", ".raf", ".orf", ".rw2",  ".ppm", ".ico", ".pgm", ".qoi", ".dds", ".hdr", ".pef", ".srw", ".nrw", NULL};
 static const char *const clutter[] = {"Thumbs.db", "desktop.ini", NULL};
 static const char *const metadata_names[] = {"metadata.jsonl", "metadata.csv", NULL};
 
@@ -33,9 +33,12 @@ typedef enum {
     FOREIGN,
     DEFAULTED,
     NAMED_BY_FOLDER,
+    TRIGGER_ALONE,
     EMPTY,
     MANY_LINES,
     REPEATED,
+    NOT_REPEATED,
+    SWITCHED_OFF,
     REGULARISING,
     OTHER_SPLIT,
     ELSEWHERE,
@@ -49,11 +52,14 @@ static const struct {
     const char *text;
 } remarks[] = {
     [DEFAULTED] = {false, "images that take --caption, having none of their own"},
+    [TRIGGER_ALONE] = {false, "images that take --trigger as their whole caption, having none of their own"},
     [EMPTY] = {true, "images whose caption is empty"},
     [MANY_LINES] = {false,
                     "images whose caption has several lines, which are used together without --caption-variants"},
     [NAMED_BY_FOLDER] = {false, "images that take their folder's name as their caption, having none of their own"},
     [REPEATED] = {false, "folders whose number says how often an epoch has their images, unless --repeats is given"},
+    [NOT_REPEATED] = {false, "folders whose number is only a name, as repeats are from 1 to 999 with no leading zero"},
+    [SWITCHED_OFF] = {true, "images left out, as their folder's name gives them 0 repeats, unless --repeats is given"},
     [REGULARISING] = {true, "images that are trained on like the others; to regularise with them, name their folder "
                             "with --reg-data"},
     [OTHER_SPLIT] = {true, "images left out, as their folder is named for another split"},
@@ -136,6 +142,10 @@ static ow_status find_caption(lister *l, const char *name, const char **caption)
     return ow_read_caption(path, l->options->encoding, &l->list->strings, caption, l->error);
 }
 
+static bool counts_by_names(const lister *l) {
+    return l->options->use == OW_TRAINING_IMAGES && l->repeats == 0 && !l->options->by_first_rules;
+}
+
 // REMARK_COUNT if the file is for this option, and else why not.
 static remark reason_to_leave_out(const lister *l, const char *name) {
     for (size_t i = 0; i < l->elsewhere.count; i++) {
@@ -143,6 +153,8 @@ static remark reason_to_leave_out(const lister *l, const char *name) {
         if (ow_starts_with(name, other) && strchr("/", name[strlen(other)]))
             return ELSEWHERE;
     }
+    if (counts_by_names(l) && ow_is_switched_off(name))
+        return SWITCHED_OFF;
     const ow_split own = ow_folder_split(name);
     const bool suits =
         l->split == OW_SPLIT_UNNAMED || own == l->split || (own == OW_SPLIT_UNNAMED && l->split == OW_SPLIT_TRAIN);
@@ -163,6 +175,7 @@ static ow_status complete_caption(lister *l, const char *name, ow_slice subject,
                              l->error, "the folder of %s: ", name);
     } else if (options->has_trigger) {
         *caption = "";
+        remark_on(l, TRIGGER_ALONE, name);
     } else {
         remark_on(l, *caption ? EMPTY : UNCAPTIONED, name);
     }
@@ -170,12 +183,17 @@ static ow_status complete_caption(lister *l, const char *name, ow_slice subject,
 }
 
 // Once for each folder.
-static void remark_on_repeats(lister *l, ow_concept concept) {
-    const ow_names *named = &l->remarked[REPEATED];
+static void remark_on_repeats(lister *l, const char *name, ow_concept concept) {
+    const remark kind = concept.repeats > 0 ? REPEATED : NOT_REPEATED;
+    const ow_names *named = &l->remarked[kind];
+    const ow_slice numbered = ow_numbered_folder(l->top, name);
     char folder[256];
-    snprintf(folder, sizeof folder, "%d_%.*s", concept.repeats, (int)concept.subject.length, concept.subject.data);
-    if (named->count == 0 || strcmp(named->items[named->count - 1], folder) != 0)
-        remark_on(l, REPEATED, folder);
+    if (kind == REPEATED)
+        snprintf(folder, sizeof folder, "%d_%.*s", concept.repeats, (int)concept.subject.length, concept.subject.data);
+    else
+        snprintf(folder, sizeof folder, "%.*s", (int)numbered.length, numbered.data);
+    if (*folder && (named->count == 0 || strcmp(named->items[named->count - 1], folder) != 0))
+        remark_on(l, kind, folder);
 }
 
 // `caption` and `mask` are the metadata's, or NULL.
@@ -189,8 +207,8 @@ static ow_status add_image(lister *l, const char *name, const char *caption, con
     if (!caption)
         OW_TRY(find_caption(l, name, &caption));
     OW_TRY(complete_caption(l, name, concept.subject, &caption));
-    if (trains && concept.repeats > 1 && l->repeats == 0)
-        remark_on_repeats(l, concept);
+    if (counts_by_names(l) && concept.repeats != 1)
+        remark_on_repeats(l, name, concept);
     if (trains && ow_lies_in_reg_folder(name))
         remark_on(l, REGULARISING, name);
     mask = mask ? mask : take(l, name, ow_stem_length(name), MASK_ENDING);

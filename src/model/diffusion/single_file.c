@@ -104,15 +104,20 @@ ow_status ow_open_part_file(ow_weights *weights, const char *path, ow_part_file 
 
 // ---- Its pipeline ----
 
-static const char *published_as(const ow_diffusion_family *family, const ow_stored_tensor *tensor, const char *path) {
-    char name[NAME_BYTES];
-    snprintf(name, sizeof name, "%s", ow_path_name(path));
-    for (char *letter = name; *letter; letter++)
+ow_file_words ow_words_of_file(const char *path) {
+    ow_file_words words;
+    snprintf(words.text, sizeof words.text, "%s", ow_path_name(path));
+    for (char *letter = words.text; *letter; letter++)
         *letter = (char)(*letter >= 'A' && *letter <= 'Z' ? *letter - 'A' + 'a' : *letter);
+    return words;
+}
+
+static const char *published_as(const ow_diffusion_family *family, const ow_stored_tensor *tensor, const char *path) {
+    const ow_file_words name = ow_words_of_file(path);
     const int64_t width = tensor && tensor->dimensions > 0 ? tensor->shape[tensor->dimensions - 1] : 0;
     for (size_t i = 0; i < OW_COUNT(family->published) && family->published[i].name; i++) {
         const ow_published_pipeline *pipeline = &family->published[i];
-        if ((!pipeline->width || width <= pipeline->width) && (!pipeline->word || strstr(name, pipeline->word)))
+        if ((!pipeline->width || width <= pipeline->width) && (!pipeline->word || strstr(name.text, pipeline->word)))
             return pipeline->name;
     }
     return NULL;

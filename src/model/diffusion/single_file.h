@@ -14,6 +14,12 @@ ow_status ow_open_single_file(ow_model *model, const char *path, ow_error *error
 // Binds a text encoder to its file (single_file_encoder.c). The model's head must then not be run.
 ow_status ow_bind_text_encoder_file(ow_model *model, const char *path, const ow_callbacks *report, ow_error *error);
 
+typedef struct {
+    char text[256];
+} ow_file_words;
+
+// Its name in lower case. Only that tells some models apart.
+ow_file_words ow_words_of_file(const char *path);
 // The hub's name for the pipeline that a transformer's file belongs to.
 ow_status ow_published_pipeline_of(const char *path, const char **name, ow_error *error);
 

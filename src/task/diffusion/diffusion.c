@@ -6,13 +6,13 @@
 
 #include "data/images/caption_variants.h"
 #include "diffusion/sight.h"
+#include "model/diffusion/single_file.h"
 #include "options/table.h"
 #include "os/path.h"
 #include "os/system.h"
 #include "session/caps.h"
 
 #include <math.h>
-#include <stdio.h>
 
 // For a plan that has only the transformer's config: all real pipelines have patches of this side.
 enum { USUAL_SIDE = 16, USUAL_KEEP_EVERY = 250, USUAL_CAPTION = 64 };
@@ -87,10 +87,8 @@ static ow_status check_single_file(const ow_diffusion_task *self, ow_error *erro
     const ow_diffusion_family *family = self->pipeline.family;
     if (!options->transformer)
         return OW_OK;
-    char name[256];
-    snprintf(name, sizeof name, "%s", ow_path_name(options->transformer));
-    for (char *at = name; *at; at++)
-        *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+    const ow_file_words words = ow_words_of_file(options->transformer);
+    const char *name = words.text;
     if (!family->place_control && has_tensor(&self->session->model->weights, "__index_timestep_zero__"))
         return ow_refuse(error, "--transformer %s is an edit model, but --model is %s, which takes no control image",
                          options->transformer, family->title);
