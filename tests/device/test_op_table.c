@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include "base/numbers.h"
+#include "op/index.h"
 #include "support/op_check.h"
 
 static ow_executor *ref;
@@ -173,12 +174,34 @@ static void every_option_is_tried(void **state) {
     }
 }
 
+// The sums of the places that torch.topk gave on a CPU, and of their squares. Every device shares this selection.
+static void ties_are_decided_as_in_torch(void **state) {
+    (void)state;
+    static const struct {
+        int32_t count, wanted, finished, sum, squares;
+    } cases[] = {{11, 4, 9, 15, 71}, {43, 8, 12, 48, 412}, {200, 3, 150, 42, 830}, {700, 128, 140, 9074, 868680}};
+    for (size_t i = 0; i < OW_COUNT(cases); i++) {
+        ow_candidate all[700];
+        for (int32_t block = 0; block < cases[i].count; block++)
+            all[block] = (ow_candidate){block < cases[i].finished ? (float)OW_MAX(block * 7 % 11 - 6, 0) : -INFINITY, block};
+        ow_select_best(all, cases[i].count, cases[i].wanted);
+        int32_t sum = 0, squares = 0;
+        for (int32_t place = 0; place < cases[i].wanted; place++) {
+            sum += all[place].block;
+            squares += all[place].block * all[place].block;
+        }
+        assert_int_equal(sum, cases[i].sum);
+        assert_int_equal(squares, cases[i].squares);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_reference_keeps_the_invariants),
         cmocka_unit_test(planted_faults_are_found),
         cmocka_unit_test(planted_overruns_are_found),
         cmocka_unit_test(every_option_is_tried),
+        cmocka_unit_test(ties_are_decided_as_in_torch),
     };
     return cmocka_run_group_tests(tests, open_ref, close_ref);
 }

@@ -318,6 +318,15 @@ static void suppressed_tokens_are_never_drawn(void **state) {
     assert_refused(run(OW_GENERATE, (paths){folder}, "prompt=Hello"), "must be a list of token ids");
 }
 
+static void glm_is_read_with_llama_cpps_defaults(void **state) {
+    (void)state;
+    const char *path = exported("glm4_moe");
+    assert_close(loss(edited(path, "{'glm4moe.expert_gating_func': null, 'glm4moe.expert_weights_norm': null, "
+                                   "'glm4moe.expert_group_count': null, 'glm4moe.expert_group_used_count': null}")),
+                 loss(path));
+    assert_refused(try_model(edited(path, "{'glm4moe.expert_gating_func': 1}")), "has no sigmoid");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gemma3_1b_has_its_rope_and_no_cap),
@@ -325,6 +334,7 @@ int main(void) {
         cmocka_unit_test(gemma_gets_no_spaces_and_its_template),
         cmocka_unit_test(qwen35_and_gemma4_are_translated),
         cmocka_unit_test(gptoss_is_translated),
+        cmocka_unit_test(glm_is_read_with_llama_cpps_defaults),
         cmocka_unit_test(llama3_gets_its_pre_tokenizer),
         cmocka_unit_test(what_is_not_read_is_refused),
         cmocka_unit_test(newer_converters_are_read),

@@ -28,9 +28,22 @@ static double expected_loss(const char *folder) {
     return loss;
 }
 
-// Two of the models have a setting that llama.cpp lacks. This is the model, or a copy without that.
+static const char *with_equal_mscales(const char *model) {
+    assert_refused(export(model, NULL, test_path("never"), "format=gguf"), "mscale equal to mscale_all_dim");
+    const char *copy = test_path("equal-mscales");
+    assert_ok(export(model, NULL, copy, ""));
+    json_t *config = read_json(copy, "config.json"), *rope = json_object_get(config, "rope_parameters");
+    json_object_set(rope, "mscale", json_object_get(rope, "mscale_all_dim"));
+    assert_int_equal(json_dump_file(config, inside(copy, "config.json"), 0), 0);
+    json_decref(config);
+    return copy;
+}
+
+// Some of the models have a setting that llama.cpp lacks. This is the model, or a copy without that.
 static const char *as_llama_cpp_can(const char *name, const char *model) {
     const bool gpt2 = strcmp(name, "gpt2") == 0;
+    if (strcmp(name, "deepseek_v3") == 0)
+        return with_equal_mscales(model);
     if (!gpt2 && strcmp(name, "qwen3_moe") != 0)
         return model;
     assert_refused(export(model, NULL, test_path("never"), "format=gguf"), gpt2 ? "divides scores" : "norm_topk_prob");
@@ -57,6 +70,10 @@ static void each_family_merges_and_passes_through_gguf(void **state) {
         const char *back = test_path("%s/back", names[i]);
         assert_ok(export(model, adapter, merged, "type=f32"));
         assert_near(merged, loss_of(merged, NULL), expected_loss(folder), 1e-5);
+        if (ow_starts_with(names[i], "qwen4")) {
+            assert_refused(export(model, adapter, file, "format=gguf"), "is not supported in GGUF");
+            continue;
+        }
         const char *usual = as_llama_cpp_can(names[i], model);
         assert_ok(export(usual, adapter, file, "format=gguf type=f32"));
         assert_ok(export(file, NULL, back, ""));

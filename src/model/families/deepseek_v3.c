@@ -68,12 +68,13 @@ static deepseek read_deepseek(ow_config *config, ow_graph *graph) {
                                "\"n_routed_experts\": 256, \"n_shared_experts\": 1, \"num_experts_per_tok\": 8, "
                                "\"n_group\": 8, \"topk_group\": 4, \"routed_scaling_factor\": 2.5, "
                                "\"norm_topk_prob\": true, \"first_k_dense_replace\": 3, "
+                               "\"qk_nope_head_dim\": 128, \"qk_rope_head_dim\": 64, "
                                "\"rope_interleave\": true, \"max_position_embeddings\": 4096}");
     deepseek m = {ow_read_transformer(config, graph, "hidden_act")};
     m.query_rank = ow_config_count(config, "q_lora_rank", OW_MAX_WIDTH);
     m.kv_rank = ow_config_size(config, "kv_lora_rank", 512, OW_MAX_WIDTH);
-    m.plain_size = ow_config_size(config, "qk_nope_head_dim", 128, LARGEST_PART);
-    m.rotary_size = ow_config_size(config, "qk_rope_head_dim", 64, LARGEST_PART);
+    m.plain_size = ow_config_size(config, "qk_nope_head_dim", OW_REQUIRED, LARGEST_PART);
+    m.rotary_size = ow_config_size(config, "qk_rope_head_dim", OW_REQUIRED, LARGEST_PART);
     m.value_size = ow_config_size(config, "v_head_dim", 128, LARGEST_PART);
     m.interleaved = ow_config_flag(config, config->root, "rope_interleave", false);
     m.t.qkv_bias = m.t.output_bias = ow_config_flag(config, config->root, "attention_bias", false);

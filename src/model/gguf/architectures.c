@@ -8,6 +8,10 @@
 #define OLDER_GEMMA (GEMMA | OW_GGUF_NORMS_PLUS_ONE | OW_GGUF_QUERY_SCALAR)
 #define QWEN3_5 (OW_GGUF_ROPE | OW_GGUF_POST_NORM | OW_GGUF_NORMS_PLUS_ONE | OW_GGUF_DELTA)
 #define QWEN_EXPERTS (OW_GGUF_EXPERTS | OW_GGUF_QWEN_EXPERTS)
+#define GROUPED_EXPERTS (OW_GGUF_ROPE | OW_GGUF_EXPERTS | OW_GGUF_GROUPED_EXPERTS)
+#define UNGROUPED                                                                                        \
+    "{\"n_group\": 1, \"topk_group\": 1, \"first_k_dense_replace\": 0, \"routed_scaling_factor\": 1.0, " \
+    "\"num_nextn_predict_layers\": 0}"
 
 static const ow_gguf_architecture architectures[] = {
     {"llama", "llama", "LlamaForCausalLM", LLAMA, OW_SILU},
@@ -23,6 +27,10 @@ static const ow_gguf_architecture architectures[] = {
      .fixed = "{\"norm_topk_prob\": true}"},
     {"qwen35", "qwen3_5_text", "Qwen3_5ForCausalLM", QWEN3_5, OW_SILU, 4},
     {"qwen35moe", "qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", QWEN3_5 | QWEN_EXPERTS, OW_SILU, 4},
+    {"deepseek2", "deepseek_v3", "DeepseekV3ForCausalLM", GROUPED_EXPERTS | OW_GGUF_LATENT, OW_SILU,
+     .fixed = UNGROUPED},
+    {"glm4moe", "glm4_moe", "Glm4MoeForCausalLM", GROUPED_EXPERTS | OW_GGUF_POST_NORM | OW_GGUF_BIASES, OW_SILU,
+     .fixed = UNGROUPED},
     {"gemma2", "gemma2", "Gemma2ForCausalLM", OLDER_GEMMA | OW_GGUF_GEMMA2, OW_GELU_TANH, 2, 46},
     {"gemma3", "gemma3_text", "Gemma3ForCausalLM", OLDER_GEMMA | OW_GGUF_HEAD_NORMS | OW_GGUF_SLIDING_ROPE,
      OW_GELU_TANH, 6, 62},

@@ -157,6 +157,8 @@ static void read_implied(reader *in, int64_t vocabulary) {
     if (json_is_false(json_object_get(settings, "attention.causal")))
         ow_config_refuse(&in->problems, "its attention is not causal, so it is no language model");
     ow_gguf_rope_to_config(in->gguf, architecture, &in->problems, in->config);
+    if (architecture->traits & OW_GGUF_GROUPED_EXPERTS)
+        ow_gguf_deepseek_to_config(in->gguf, architecture, &in->problems, in->config);
 }
 
 static void read_config(reader *in) {

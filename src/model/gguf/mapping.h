@@ -31,6 +31,8 @@ typedef enum {
     OW_GGUF_MULTIPLIERS = 1 << 21, // of embeddings, scores, residuals and logits
     OW_GGUF_SKIPS_ROPE = 1 << 22,  // in every fourth layer
     OW_GGUF_TEMPERATURE = 1 << 23, // queries grow with their position
+    OW_GGUF_GROUPED_EXPERTS = 1 << 24, // DeepSeek-V3's: dense layers first, a sigmoid, a bias, groups, shared experts
+    OW_GGUF_LATENT = 1 << 25,          // its attention
 } ow_gguf_trait;
 
 typedef struct {
@@ -66,7 +68,10 @@ typedef struct {
     const ow_gguf_layer *full, *sliding; // the first with attention of each kind; where one kind is missing, the other
     int32_t layer_count, positions, hidden, feed_forward, heads, kv_heads, head_size, sliding_head_size, window;
     int32_t experts, chosen, expert_width, shared_expert_width;
-    int32_t taps, key_heads, key_size, value_heads, value_size; // of recurrent layers
+    int32_t taps, key_heads, key_size, value_heads, value_size;  // of recurrent layers
+    int32_t dense_layers, shared_experts, groups, chosen_groups; // of grouped experts
+    float routed_scale;
+    int32_t query_rank, kv_rank, plain_size, rotary_size, latent_value_size; // of latent attention
     int32_t shared_layers, per_layer_width;
     float epsilon, score_scale, score_cap, logit_cap;
     float embedding_scale, residual_scale, logit_divisor;
@@ -135,11 +140,15 @@ typedef struct {
     int32_t layer; // -1 outside the blocks
     ow_gguf_care care;
     bool takes_no_adapter; // llama.cpp would ignore one
+    bool has_halves;       // only older files have it so: see ow_gguf_half_of
 } ow_gguf_place;
 
 // `name` is the weight's own, or the head's where that is tied. Refuses a weight that llama.cpp has no place for.
 ow_status ow_gguf_place_of(const ow_gguf_outline *outline, const ow_value *weight, const char *name,
                            ow_gguf_place *place, ow_error *error);
+// Of latent attention's kv_b_proj, llama.cpp has each head's rows for keys (half 0) and for values (1) in a tensor of
+// their own, [heads, rows, cols], and the first with each head transposed. `rows` and `cols` are one head's there.
+ow_gguf_place ow_gguf_half_of(const ow_gguf_outline *outline, const ow_gguf_place *whole, int half);
 // The number of the expert that a weight's name holds, or -1. *rest then gets what follows it: "up_proj.weight".
 int32_t ow_expert_in_name(const char *name, const char **rest);
 
@@ -171,5 +180,10 @@ ow_status ow_gguf_config_of(const ow_gguf *gguf, const ow_callbacks *report, jso
 void ow_gguf_rope_to_settings(const ow_gguf_outline *outline, ow_config *problems, ow_gguf_settings *settings);
 void ow_gguf_rope_to_config(const ow_gguf *gguf, const ow_gguf_architecture *architecture, ow_config *problems,
                             json_t *config);
+// deepseek.c: the same for grouped experts and latent attention, and their part of ow_gguf_measure.
+void ow_gguf_deepseek_to_settings(const ow_gguf_outline *outline, ow_config *problems, json_t *values);
+void ow_gguf_deepseek_to_config(const ow_gguf *gguf, const ow_gguf_architecture *architecture, ow_config *problems,
+                                json_t *config);
+void ow_gguf_measure_deepseek(ow_gguf_outline *outline);
 // Takes over the value.
 void ow_gguf_set(ow_config *problems, json_t *object, const char *key, json_t *value);

@@ -50,6 +50,8 @@ static void measure_node(ow_gguf_outline *outline, ow_gguf_layer *layer, const o
         outline->experts = graph->values[node->operand[OW_ROUTE_LOGITS]].cols;
         outline->chosen = attributes->route.chosen;
         outline->raw_gates = !attributes->route.normalized;
+        outline->groups = OW_MAX(attributes->route.groups, 1);
+        outline->chosen_groups = OW_MAX(attributes->route.chosen_groups, 1);
         layer->has_experts = true;
         break;
     case OW_OP_CONVOLVE:
@@ -76,8 +78,14 @@ static void measure_weight(ow_gguf_outline *outline, const ow_gguf_place *place)
         outline->expert_width = place->cols;
     if (ow_ends_with(name, ".ffn_down_shexp.weight"))
         outline->shared_expert_width = place->cols;
-    if (ow_ends_with(name, ".attn_k.weight") || ow_ends_with(name, ".attn_qkv.weight"))
+    if (ow_ends_with(name, ".attn_k.weight") || ow_ends_with(name, ".attn_qkv.weight") || place->has_halves)
         outline->layers[place->layer].has_keys = true;
+    if (ow_ends_with(name, ".attn_q_a.weight"))
+        outline->query_rank = place->rows;
+    if (outline->traits & OW_GGUF_LATENT && ow_ends_with(name, ".attn_output.weight"))
+        outline->latent_value_size = place->cols / outline->heads;
+    if (place->has_halves)
+        outline->kv_rank = place->cols;
 }
 
 static void measure_multipliers(ow_gguf_outline *outline) {
@@ -121,6 +129,8 @@ ow_status ow_gguf_measure(const ow_model *model, ow_gguf_outline *outline, ow_er
         OW_TRY(ow_gguf_place_of(outline, value, value->name, &place, error));
         measure_weight(outline, &place);
     }
+    if (outline->traits & OW_GGUF_GROUPED_EXPERTS)
+        ow_gguf_measure_deepseek(outline);
     outline->feed_forward = outline->layers[0].feed_forward ? outline->layers[0].feed_forward : outline->expert_width;
     for (int32_t i = 0; i < outline->layer_count; i++)
         outline->shared_layers += outline->layers[i].head_size > 0 && !outline->layers[i].has_keys;

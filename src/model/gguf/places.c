@@ -22,6 +22,7 @@ typedef enum {
     FIRST_HALF = 1 << 9, // of each expert's part of the tensor
     SECOND_HALF = 1 << 10,
     NO_ADAPTER = 1 << 11,
+    HALVES = 1 << 15,
 } treatment;
 
 // A module, to both of whose names ".weight" or ".bias" is added; or else one tensor. The first row that fits counts.
@@ -52,6 +53,14 @@ static const rule inside_blocks[] = {
     {"pre_feedforward_layernorm", "ffn_norm", NORM},
     {"post_feedforward_layernorm", "post_ffw_norm", NORM},
 
+    {"q_proj", "attn_q", NO_ADAPTER, OW_GGUF_LATENT},
+    {"q_a_proj", "attn_q_a", NO_ADAPTER},
+    {"q_a_layernorm", "attn_q_a_norm"},
+    {"q_b_proj", "attn_q_b", NO_ADAPTER},
+    {"kv_a_proj_with_mqa", "attn_kv_a_mqa", NO_ADAPTER | SENSITIVE},
+    {"kv_a_layernorm", "attn_kv_a_norm"},
+    {"kv_b_proj", "attn_kv_b", NO_ADAPTER | SENSITIVE | HALVES},
+
     {"q_proj", "attn_q", MATRIX, OW_GGUF_HEAD_NORMS},
     {"q_proj", "attn_q", ROTATED | SCALES_SCORES},
     {"k_proj", "attn_k", ROTATED},
@@ -78,6 +87,10 @@ static const rule inside_blocks[] = {
     {"shared_expert.gate_proj", "ffn_gate_shexp"},
     {"shared_expert.up_proj", "ffn_up_shexp"},
     {"shared_expert.down_proj", "ffn_down_shexp"},
+    {"shared_experts.gate_proj", "ffn_gate_shexp"},
+    {"shared_experts.up_proj", "ffn_up_shexp"},
+    {"shared_experts.down_proj", "ffn_down_shexp"},
+    {"e_score_correction_bias", "exp_probs_b.bias"},
     {"shared_expert_gate", "ffn_gate_inp_shexp", EXACT},
 
     {"operator_norm", "attn_norm"},
@@ -214,7 +227,22 @@ ow_status ow_gguf_place_of(const ow_gguf_outline *outline, const ow_value *weigh
                   : r->treatment & SENSITIVE             ? OW_GGUF_SENSITIVE
                                                          : OW_GGUF_ORDINARY;
     place->takes_no_adapter = r->treatment & NO_ADAPTER;
+    place->has_halves = r->treatment & HALVES;
     return OW_OK;
+}
+
+ow_gguf_place ow_gguf_half_of(const ow_gguf_outline *outline, const ow_gguf_place *whole, int half) {
+    const int32_t rows = half ? outline->latent_value_size : outline->kv_rank,
+                  cols = half ? outline->kv_rank : outline->plain_size;
+    ow_gguf_place place = {rows,
+                           cols,
+                           .parts = 1,
+                           .dimensions = 3,
+                           .shape = {outline->heads, rows, cols},
+                           .layer = whole->layer,
+                           .care = whole->care};
+    snprintf(place.names[0], sizeof place.names[0], "blk.%d.attn_%s_b.weight", whole->layer, half ? "v" : "k");
+    return place;
 }
 
 void ow_gguf_change(const ow_gguf_changes *changes, float *values, int64_t count) {

@@ -151,7 +151,7 @@ void ow_gguf_rope_to_settings(const ow_gguf_outline *outline, ow_config *problem
         ow_gguf_set(problems, values, SCALE, json_real(scale));
     ow_gguf_set(problems, values, THETA, json_real(theta));
     ow_gguf_set(problems, values, ROTATED, json_integer(2 * pairs));
-    if (2 * pairs != outline->head_size && !(traits & OW_GGUF_DELTA) &&
+    if (2 * pairs != outline->head_size && !(traits & (OW_GGUF_DELTA | OW_GGUF_GROUPED_EXPERTS)) &&
         strcmp(outline->architecture->name, "phi3") != 0)
         ow_config_refuse(problems, "llama.cpp's %s has no partial_rotary_factor", outline->architecture->name);
     if (traits & OW_GGUF_DELTA) // pairs take their turn in following time, height and width, which text makes equal
@@ -299,7 +299,8 @@ void ow_gguf_rope_to_config(const ow_gguf *gguf, const ow_gguf_architecture *arc
     check_sliding_rope(architecture, problems, config, rotated, theta);
     json_t *rope = read_scaling(gguf, architecture, problems, OW_MAX(rotated / 2, 1), theta);
     ow_gguf_set(problems, rope, "rope_theta", json_real(theta));
-    if (rotated != head_size || architecture->traits & OW_GGUF_DELTA) {
+    if (!(architecture->traits & OW_GGUF_LATENT) &&
+        (rotated != head_size || architecture->traits & (OW_GGUF_DELTA | OW_GGUF_GROUPED_EXPERTS))) {
         ow_gguf_set(problems, rope, "partial_rotary_factor", json_real(share_of(rotated, head_size)));
         ow_gguf_set(problems, config, "partial_rotary_factor", json_real(share_of(rotated, head_size)));
     }

@@ -35,6 +35,14 @@ const ow_gguf_setting ow_gguf_setting_table[] = {
     {"attention.scale", "attention_multiplier", OW_GGUF_MULTIPLIERS, REAL(score_scale)},
     {"logit_scale", "logits_scaling", OW_GGUF_MULTIPLIERS, REAL(logit_divisor), true},
 
+    {"expert_count", "n_routed_experts", OW_GGUF_GROUPED_EXPERTS, WHOLE(experts), true},
+    {"expert_shared_count", "n_shared_experts", OW_GGUF_GROUPED_EXPERTS, WHOLE(shared_experts), true},
+    {"expert_group_count", "n_group", OW_GGUF_GROUPED_EXPERTS, WHOLE(groups)},
+    {"expert_group_used_count", "topk_group", OW_GGUF_GROUPED_EXPERTS, WHOLE(chosen_groups)},
+    {"expert_weights_scale", "routed_scaling_factor", OW_GGUF_GROUPED_EXPERTS, REAL(routed_scale)},
+    {DENSE_LAYERS, "first_k_dense_replace", OW_GGUF_GROUPED_EXPERTS, WHOLE(dense_layers)},
+    {"attention.kv_lora_rank", "kv_lora_rank", OW_GGUF_LATENT, WHOLE(kv_rank), true},
+
     {"block_count", "num_hidden_layers", OW_GGUF_ROPE, WHOLE(layer_count), true},
     {"context_length", "max_position_embeddings", OW_GGUF_ROPE, WHOLE(positions), true},
     {"embedding_length", "hidden_size", OW_GGUF_ROPE, WHOLE(hidden), true},
@@ -127,10 +135,11 @@ static void check_fit(const ow_gguf_outline *o, ow_config *problems) {
     const bool caps_scores = o->traits & OW_GGUF_GEMMA2;
     if (o->other_activation)
         ow_config_refuse(problems, "llama.cpp's %s has another activation function", name);
-    if (o->raw_gates)
+    if (o->raw_gates && !(o->traits & OW_GGUF_GROUPED_EXPERTS))
         ow_config_refuse(problems, "llama.cpp's %s always has norm_topk_prob", name);
     for (int32_t i = 0; i < o->layer_count; i++)
-        if (o->traits & OW_GGUF_EXPERTS && !(o->traits & OW_GGUF_GEMMA4) && !o->layers[i].has_experts)
+        if (o->traits & OW_GGUF_EXPERTS && !(o->traits & OW_GGUF_GEMMA4) && !o->layers[i].has_experts &&
+            i >= o->dense_layers)
             ow_config_refuse(problems, "llama.cpp's %s has experts in every layer", name);
     for (int32_t i = 0; o->traits & OW_GGUF_SKIPS_ROPE && i < o->layer_count; i++)
         if (!o->layers[i].rope != ((i + 1) % 4 == 0))
@@ -147,7 +156,7 @@ static void check_fit(const ow_gguf_outline *o, ow_config *problems) {
     if (o->key_size != o->value_size)
         ow_warn(problems->report,
                 "llama.cpp will not load this %s, since linear_key_head_dim is not linear_value_head_dim", name);
-    if (!(o->traits & (OW_GGUF_QUERY_SCALAR | OW_GGUF_GEMMA4 | OW_GGUF_MULTIPLIERS)) &&
+    if (!(o->traits & (OW_GGUF_QUERY_SCALAR | OW_GGUF_GEMMA4 | OW_GGUF_MULTIPLIERS | OW_GGUF_LATENT)) &&
         fabsf(o->score_scale * sqrtf((float)o->head_size) - 1) > 1e-5F)
         ow_config_refuse(problems, "llama.cpp's %s always divides scores by the root of the head's size", name);
     const bool whole =
@@ -179,5 +188,7 @@ ow_status ow_gguf_settings_of(const ow_gguf_outline *outline, const ow_callbacks
     put_layer_kinds(outline, &problems, values);
     if (outline->traits & OW_GGUF_ROPE && problems.status == OW_OK)
         ow_gguf_rope_to_settings(outline, &problems, settings);
+    if (outline->traits & OW_GGUF_GROUPED_EXPERTS)
+        ow_gguf_deepseek_to_settings(outline, &problems, values);
     return problems.status;
 }

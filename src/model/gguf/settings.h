@@ -9,6 +9,13 @@
 #define RECURRENT "attention.recurrent_layers"
 #define KV_HEADS "attention.head_count_kv"
 #define FEED_FORWARD "feed_forward_length"
+#define DENSE_LAYERS "leading_dense_block_count"
+#define GATING "expert_gating_func"
+#define NORMALIZED_GATES "expert_weights_norm"
+#define QUERY_RANK "attention.q_lora_rank"
+#define LATENT_KEY_SIZE "attention.key_length_mla"
+#define LATENT_VALUE_SIZE "attention.value_length_mla"
+#define SCORE_GROWTH "rope.scaling.yarn_log_multiplier"
 #define QUERY_SCALAR OW_GGUF_OWN "query_pre_attn_scalar"
 
 typedef struct {

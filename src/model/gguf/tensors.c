@@ -86,6 +86,47 @@ static ow_status read_view(void *context, uint64_t offset, void *data, size_t by
     return OW_OK;
 }
 
+// Latent attention's kv_b_proj in f32, from its halves: see ow_gguf_half_of.
+typedef struct {
+    int32_t rank, key_rows, value_rows; // the last two of one head
+    ow_source half[2];
+} joined_view;
+
+static ow_status deliver_half(const joined_view *v, const request *wanted, int64_t head, int half, ow_error *error) {
+    const ow_source *source = &v->half[half];
+    const int64_t rows = half ? v->value_rows : v->rank, cols = half ? v->rank : v->key_rows;
+    const int64_t start = (head * (v->key_rows + v->value_rows) + (half ? v->key_rows : 0)) * v->rank;
+    const size_t stored = ow_row_bytes(source->dtype, cols);
+    const int64_t at_once = (int64_t)(WINDOW_BYTES / stored);
+    char window[WINDOW_BYTES];
+    for (int64_t row = 0; row < rows; row++) {
+        if (row % at_once == 0)
+            OW_TRY(ow_file_read(source->file, source->offset + (uint64_t)(head * rows + row) * stored, window,
+                                (size_t)OW_MIN(at_once, rows - row) * stored, error));
+        for (int64_t col = 0; col < cols; col += VALUES_AT_ONCE) {
+            const int64_t count = OW_MIN(cols - col, VALUES_AT_ONCE);
+            float values[VALUES_AT_ONCE];
+            ow_row_to_f32(source->dtype, window + (size_t)(row % at_once) * stored, cols, col, count, values);
+            if (half)
+                deliver(wanted, (uint64_t)(start + row * cols + col) * sizeof(float), values,
+                        (size_t)count * sizeof(float));
+            for (int64_t i = 0; !half && i < count; i++)
+                deliver(wanted, (uint64_t)(start + (col + i) * rows + row) * sizeof(float), &values[i], sizeof(float));
+        }
+    }
+    return OW_OK;
+}
+
+static ow_status read_joined(void *context, uint64_t offset, void *data, size_t bytes, ow_error *error) {
+    const joined_view *v = context;
+    const request wanted = {offset, offset + bytes, data};
+    const uint64_t head_bytes = (uint64_t)(v->key_rows + v->value_rows) * ow_row_bytes(OW_F32, v->rank);
+    for (uint64_t head = offset / head_bytes; head * head_bytes < wanted.end; head++)
+        for (int half = 0; half < 2; half++)
+            OW_TRY(deliver_half(v, &wanted, (int64_t)head, half, error));
+    return OW_OK;
+}
+
 // Dimensions of 1 do not count.
 static bool has_shape(const ow_stored_tensor *tensor, const ow_gguf_place *place) {
     int own = 0, expected = 0;
@@ -162,13 +203,44 @@ static ow_status add_view(ow_weights *weights, view v, ow_source *source, ow_err
     return ow_weights_add_view(weights, path, (ow_view){read_view, kept}, &source->file, error);
 }
 
+static ow_status join_halves(ow_weights *weights, const ow_gguf_outline *outline, const ow_gguf_place *whole,
+                             ow_source *source, ow_error *error) {
+    const char *path = ow_file_path(weights->files[0]);
+    joined_view *v = ow_arena_alloc(&weights->strings, 1, sizeof *v);
+    if (!v)
+        return ow_out_of_memory(error);
+    *v = (joined_view){outline->kv_rank, outline->plain_size, outline->latent_value_size};
+    for (int half = 0; half < 2; half++) {
+        const ow_gguf_place place = ow_gguf_half_of(outline, whole, half);
+        OW_TRY(find_part(weights, &place, 0, &v->half[half], error));
+        if (ow_row_bytes(v->half[half].dtype, place.cols) > WINDOW_BYTES)
+            return ow_refuse(error, "%s: it has reordered rows of over %s", path, ow_size_label(WINDOW_BYTES).text);
+    }
+    *source = (ow_source){.dtype = OW_F32};
+    return ow_weights_add_view(weights, path, (ow_view){read_joined, v}, &source->file, error);
+}
+
+// Some files have kv_b_proj both whole and in halves.
+static void hide_halves(ow_weights *weights, const ow_gguf_outline *outline, const ow_gguf_place *whole) {
+    for (int half = 0; half < 2; half++) {
+        const ow_gguf_place place = ow_gguf_half_of(outline, whole, half);
+        const ow_stored_tensor *tensor = ow_weights_find(weights, place.names[0]);
+        if (tensor)
+            ow_weights_hide(weights, tensor);
+    }
+}
+
 static ow_status add_weight(ow_weights *weights, const ow_gguf_outline *outline, const ow_value *weight,
                             ow_error *error) {
     ow_gguf_place place;
     OW_TRY(ow_gguf_place_of(outline, weight, weight->name, &place, error));
     view v = {place.rows, place.cols, place.changes, .parts = place.parts};
+    const bool in_halves = place.has_halves && !ow_weights_find(weights, place.names[0]);
     for (int part = 0; part < place.parts; part++)
-        OW_TRY(find_part(weights, &place, part, &v.part[part], error));
+        OW_TRY(in_halves ? join_halves(weights, outline, &place, &v.part[part], error)
+                         : find_part(weights, &place, part, &v.part[part], error));
+    if (place.has_halves && !in_halves)
+        hide_halves(weights, outline, &place);
     ow_source source = v.part[0];
     if (v.changes.rows.unit || v.changes.cols.unit || ow_gguf_changes_values(&v.changes))
         OW_TRY(add_view(weights, v, &source, error));
@@ -218,7 +290,9 @@ ow_status ow_gguf_give_tensors(ow_gguf *gguf, ow_model *model, ow_error *error) 
     OW_TRY(ow_gguf_measure(model, &outline, error));
     const size_t stored_count = weights->tensor_count;
     outline.traits &= ~(uint32_t)OW_GGUF_FUSED_GATE_UP;
-    if (ow_weights_find(weights, "blk.0.ffn_gate_up_exps.weight"))
+    char fused[OW_GGUF_NAME_BYTES];
+    snprintf(fused, sizeof fused, "blk.%d.ffn_gate_up_exps.weight", outline.dense_layers);
+    if (ow_weights_find(weights, fused))
         outline.traits |= OW_GGUF_FUSED_GATE_UP;
     hide_needless(weights, &outline, has_later_layers(gguf, outline.architecture));
     for (size_t id = 0; id < graph->value_count; id++)

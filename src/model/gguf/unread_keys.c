@@ -36,6 +36,14 @@ static const accepted_key accepted[] = {
     {"rope.scaling.yarn_log_multiplier", OW_GGUF_TEMPERATURE},
     {"attention.temperature_scale", OW_GGUF_TEMPERATURE},
 
+    // And deepseek.c these.
+    {GATING, OW_GGUF_GROUPED_EXPERTS},
+    {NORMALIZED_GATES, OW_GGUF_GROUPED_EXPERTS},
+    {QUERY_RANK, OW_GGUF_LATENT},
+    {LATENT_KEY_SIZE, OW_GGUF_LATENT},
+    {LATENT_VALUE_SIZE, OW_GGUF_LATENT},
+    {SCORE_GROWTH, OW_GGUF_LATENT},
+
     // These repeat what the tensors' shapes or other keys say, or only describe.
     {"vocab_size"},
     {KV_HEADS},

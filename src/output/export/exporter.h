@@ -18,7 +18,8 @@ typedef struct {
     int32_t
         interleaves; // not 0: its columns are those of so many experts' matrices in turn, from weight `first_expert` on
     ow_id first_expert;
-    bool by_input; // it has a row for each of the layer's inputs, not outputs
+    int32_t first_output; // of the adapted layer's, if it has only some
+    bool by_input;        // it has a row for each of the layer's inputs, not outputs
     ow_gguf_changes changes;
     size_t tensor;     // of the export's
     int parts;         // its rows are shared out between so many tensors, from that one on

@@ -55,6 +55,28 @@ static ow_status add_tensor(ow_exporter *out, const char *name, int dimensions, 
     return ow_export_add_tensor(out, tensor, dtype);
 }
 
+// See ow_gguf_half_of. Each head of each half is a piece.
+static ow_status add_halves(packing *p, const ow_gguf_place *whole, ow_piece all) {
+    const ow_gguf_outline *outline = &p->outline;
+    for (int half = 0; half < 2; half++) {
+        const ow_gguf_place place = ow_gguf_half_of(outline, whole, half);
+        ow_piece piece = all;
+        piece.rows = place.rows;
+        piece.cols = place.cols;
+        piece.transposes = piece.by_input = half == 0;
+        piece.tensor = p->out->tensor_count;
+        OW_TRY(add_tensor(p->out, place.names[0], place.dimensions, place.shape, dtype_for(p, &place, &piece, false)));
+        for (int32_t head = 0; head < outline->heads; head++) {
+            piece.first_output = head * (outline->plain_size + outline->latent_value_size) + half * outline->plain_size;
+            piece.source.offset =
+                all.source.offset + (uint64_t)piece.first_output * ow_row_bytes(all.source.dtype, whole->cols);
+            piece.first_row = (int64_t)head * place.rows;
+            OW_TRY(ow_export_add_piece(p->out, piece));
+        }
+    }
+    return OW_OK;
+}
+
 // `head_name` is NULL for all but a head of its own.
 static ow_status add_weight(packing *p, ow_id id, const char *head_name, bool is_head) {
     ow_exporter *out = p->out;
@@ -69,6 +91,8 @@ static ow_status add_weight(packing *p, ow_id id, const char *head_name, bool is
     piece.changes = place.changes;
     piece.parts = place.parts;
     piece.first_row = place.first_row;
+    if (place.has_halves)
+        return add_halves(p, &place, piece);
     piece.tensor = ow_export_find_recent(out, place.names[0]);
     if (piece.tensor == out->tensor_count) {
         const ow_dtype dtype = dtype_for(p, &place, &piece, is_head);

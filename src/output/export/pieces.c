@@ -72,7 +72,10 @@ static ow_status load_factors(streamer *s) {
     s->left = s->piece->by_input ? by_input : by_output;
     s->right = s->piece->by_input ? by_output : by_input;
     OW_TRY(load_factor(s, a, true, by_input));
-    return load_factor(s, b, false, by_output);
+    ow_value own = *b;
+    own.rows = (int32_t)(s->piece->by_input ? s->piece->cols : s->piece->rows);
+    own.source.offset += (uint64_t)s->piece->first_output * ow_row_bytes(own.source.dtype, own.cols);
+    return load_factor(s, &own, false, by_output);
 }
 
 static ow_status read_trained(streamer *s, ow_id trained, uint64_t first, uint64_t count, char *values) {
