@@ -126,6 +126,10 @@ static bool check_row_alone(op_case *c, const ow_op *whole, int32_t index, int32
     c->op.operand[OW_ATTN_Q].data = ow_row(&op.operand[OW_ATTN_Q], row);
     for (int i = OW_ATTN_O; i <= OW_ATTN_Q; i++)
         c->op.operand[i].rows = 1;
+    if (op.operand[OW_ATTN_BLOCKS].cols) {
+        c->op.operand[OW_ATTN_BLOCKS].data = ow_row(&op.operand[OW_ATTN_BLOCKS], row);
+        c->op.operand[OW_ATTN_BLOCKS].rows = 1;
+    }
     ow_cuda_card *card = &((ow_cuda *)subject.device)->card;
     const int processors = card->processors;
     card->processors = 132;

@@ -183,7 +183,8 @@ static void ties_are_decided_as_in_torch(void **state) {
     for (size_t i = 0; i < OW_COUNT(cases); i++) {
         ow_candidate all[700];
         for (int32_t block = 0; block < cases[i].count; block++)
-            all[block] = (ow_candidate){block < cases[i].finished ? (float)OW_MAX(block * 7 % 11 - 6, 0) : -INFINITY, block};
+            all[block] =
+                (ow_candidate){block < cases[i].finished ? (float)OW_MAX(block * 7 % 11 - 6, 0) : -INFINITY, block};
         ow_select_best(all, cases[i].count, cases[i].wanted);
         int32_t sum = 0, squares = 0;
         for (int32_t place = 0; place < cases[i].wanted; place++) {
@@ -197,10 +198,8 @@ static void ties_are_decided_as_in_torch(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_reference_keeps_the_invariants),
-        cmocka_unit_test(planted_faults_are_found),
-        cmocka_unit_test(planted_overruns_are_found),
-        cmocka_unit_test(every_option_is_tried),
+        cmocka_unit_test(the_reference_keeps_the_invariants), cmocka_unit_test(planted_faults_are_found),
+        cmocka_unit_test(planted_overruns_are_found),         cmocka_unit_test(every_option_is_tried),
         cmocka_unit_test(ties_are_decided_as_in_torch),
     };
     return cmocka_run_group_tests(tests, open_ref, close_ref);

@@ -12,10 +12,10 @@
     "\"vocab_size\": 280, \"hidden_size\": 16, \"num_hidden_layers\": 3, \"num_attention_heads\": 2, "     \
     "\"num_key_value_heads\": 1, \"head_dim\": 8, \"intermediate_size\": 20, \"num_experts_per_tok\": 2, " \
     "\"moe_intermediate_size\": 12, \"sliding_window\": 5, "
-#define LATENT_SIZES \
-    "\"vocab_size\": 280, \"hidden_size\": 16, \"num_hidden_layers\": 3, \"num_attention_heads\": 2, " \
+#define LATENT_SIZES                                                                                                  \
+    "\"vocab_size\": 280, \"hidden_size\": 16, \"num_hidden_layers\": 3, \"num_attention_heads\": 2, "                \
     "\"intermediate_size\": 20, \"moe_intermediate_size\": 12, \"n_routed_experts\": 4, \"num_experts_per_tok\": 2, " \
-    "\"first_k_dense_replace\": 2, \"kv_lora_rank\": 5, \"qk_nope_head_dim\": 3, \"qk_rope_head_dim\": 2, " \
+    "\"first_k_dense_replace\": 2, \"kv_lora_rank\": 5, \"qk_nope_head_dim\": 3, \"qk_rope_head_dim\": 2, "           \
     "\"v_head_dim\": 6, "
 
 enum { VOCABULARY = 280, HIDDEN = 16, EXPERT_WIDTH = 12, MANY_EXPERTS = 32 };
@@ -190,12 +190,14 @@ static void maths_that_is_not_ours_is_refused_by_name(void **state) {
         {"{\"model_type\": \"mistral3\", \"text_config\": {\"model_type\": \"ministral9\"}}", "ministral9"},
         {"{\"model_type\": \"gpt2\", \"add_cross_attention\": true}", "add_cross_attention"},
         {"{" LATENT_SIZES "\"model_type\": \"deepseek_v3\"}", "n_group"},
-        {"{\"model_type\": \"deepseek_v3\", \"n_group\": 32, \"topk_group\": 1, \"num_experts_per_tok\": 9}", "topk_group"},
+        {"{\"model_type\": \"deepseek_v3\", \"n_group\": 32, \"topk_group\": 1, \"num_experts_per_tok\": 9}",
+         "topk_group"},
         {"{" SIZES "\"model_type\": \"glm4_moe\", \"scoring_func\": \"softmax\"}", "scoring_func"},
         {"{" SIZES "\"model_type\": \"qwen4_text\", \"indexer_budget\": 7}", "indexer_budget"},
         {"{" SIZES "\"model_type\": \"qwen4_text\", \"indexer_head_dim\": 4}", "indexer_head_dim"},
         {"{" SIZES "\"model_type\": \"qwen4_moe_text\", \"num_experts\": 3, \"shared_expert_intermediate_size\": 9, "
-         "\"ple_layer_ids\": [2]}", "ple_layer_ids"},
+         "\"ple_layer_ids\": [2]}",
+         "ple_layer_ids"},
         {"{" SIZES "\"model_type\": \"qwen2\", \"is_causal\": false}", "is_causal"},
         {"{" SIZES "\"model_type\": \"llama\", \"per_layer_config\": {\"1\": {\"hidden_act\": \"relu\"}}}",
          "per_layer_config"},
@@ -362,7 +364,8 @@ static void an_older_adapter_keeps_its_scales_and_sheds_an_idle_tower(void **sta
 static int write_inputs(void **state) {
     (void)state;
     static const int lengths[] = {13, 3, 19, 7};
-    static const char *const names[OW_COUNT(configs)] = {"gpt2", "gpt_oss", "gemma4", "qwen3_5_moe", "qwen4", "kimi_k2"};
+    static const char *const names[OW_COUNT(configs)] = {"gpt2",        "gpt_oss", "gemma4",
+                                                         "qwen3_5_moe", "qwen4",   "kimi_k2"};
     for (size_t i = 0; i < OW_COUNT(configs); i++)
         models[i] = write_model(names[i], configs[i], -1);
     records = tiny_records_write("records.jsonl", VOCABULARY, lengths, OW_COUNT(lengths));

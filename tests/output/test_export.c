@@ -44,7 +44,7 @@ static const char *as_llama_cpp_can(const char *name, const char *model) {
     const bool gpt2 = strcmp(name, "gpt2") == 0;
     if (strcmp(name, "deepseek_v3") == 0)
         return with_equal_mscales(model);
-    if (!gpt2 && strcmp(name, "qwen3_moe") != 0)
+    if (!gpt2 && !ow_starts_with(name, "qwen3_moe"))
         return model;
     assert_refused(export(model, NULL, test_path("never"), "format=gguf"), gpt2 ? "divides scores" : "norm_topk_prob");
     const char *copy = test_path("%s/copy", name);

@@ -25,12 +25,12 @@ typedef enum {
     OW_GGUF_FUSED_GATE_UP = 1 << 15, // one tensor holds each expert's gate, and then its up
     OW_GGUF_DELTA = 1 << 16,
     OW_GGUF_BIASES = 1 << 17,
-    OW_GGUF_WHOLE_WIDTH = 1 << 18, // its loader takes the heads together to be as wide as the model
-    OW_GGUF_GEMMA2 = 1 << 19,      // capped scores, and no head of its own
-    OW_GGUF_SHORT_CONV = 1 << 20,  // layers without key-value heads are gated convolutions
-    OW_GGUF_MULTIPLIERS = 1 << 21, // of embeddings, scores, residuals and logits
-    OW_GGUF_SKIPS_ROPE = 1 << 22,  // in every fourth layer
-    OW_GGUF_TEMPERATURE = 1 << 23, // queries grow with their position
+    OW_GGUF_WHOLE_WIDTH = 1 << 18,     // its loader takes the heads together to be as wide as the model
+    OW_GGUF_GEMMA2 = 1 << 19,          // capped scores, and no head of its own
+    OW_GGUF_SHORT_CONV = 1 << 20,      // layers without key-value heads are gated convolutions
+    OW_GGUF_MULTIPLIERS = 1 << 21,     // of embeddings, scores, residuals and logits
+    OW_GGUF_SKIPS_ROPE = 1 << 22,      // in every fourth layer
+    OW_GGUF_TEMPERATURE = 1 << 23,     // queries grow with their position
     OW_GGUF_GROUPED_EXPERTS = 1 << 24, // DeepSeek-V3's: dense layers first, a sigmoid, a bias, groups, shared experts
     OW_GGUF_LATENT = 1 << 25,          // its attention
 } ow_gguf_trait;
