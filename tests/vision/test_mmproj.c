@@ -9,8 +9,7 @@ static const char *golden(const char *name, const char *part) {
 
 static const float *values_of(const ow_weights *weights, const char *name) {
     const ow_stored_tensor *tensor = ow_weights_find(weights, name);
-    if (!tensor)
-        fail_msg("there is no tensor %s", name);
+    assert_non_null(tensor);
     float *values = ow_arena_alloc(&arena, tensor->bytes, 1);
     assert_string_equal(tensor->type, "F32");
     assert_ok(ow_file_read(tensor->file, tensor->offset, values, tensor->bytes, &test_error));

@@ -280,10 +280,9 @@ ow_status ow_mmproj_place_of(const ow_mmproj *mmproj, const ow_model *model, con
         .dimensions = weight->vector ? 1 : 2,         .exact = weight->vector || r->treatment & EXACT};
     place->shape[0] = place->rows / place->parts;
     place->shape[1] = place->cols;
-    static const char *const apart[] = {"attn_q", "attn_k", "attn_v"};
-    for (int part = 0; part < place->parts; part++)
-        snprintf(place->names[part], sizeof place->names[part], "%s%s%s", prefix,
-                 place->parts > 1 ? apart[part] : r->gguf_name, ending);
+    const char *const parts[] = {place->parts > 1 ? "attn_q" : r->gguf_name, "attn_k", "attn_v"};
+    for (size_t part = 0; part < OW_COUNT(parts) && (int)part < place->parts; part++)
+        snprintf(place->names[part], sizeof place->names[part], "%s%s%s", prefix, parts[part], ending);
     if (!weight->vector && r->treatment & (CONVOLUTION | FRAMES | COLOURS_LAST))
         shape_first_layer(r, ow_weights_find(&model->weights, weight->tensor),
                           (int32_t)json_integer_value(json_object_get(mmproj->settings, "clip.vision.patch_size")),
