@@ -322,7 +322,16 @@ static void an_answer_is_trained_after_the_prompt_that_it_will_get(void **state)
     check("d.jsonl", "{`prompt`: `q`, `chosen`: `a`, `rejected`: `b`}",
           "</think>⟦a</s>⟧\n- rejected:\n<u>\nq</s><a>\n<think></think>⟦b</s>⟧");
 
+    // As DeepSeek-V3.2's: a finished turn has only the end of that thought.
     options.use = OW_EXAMPLES;
+#define HALF_THOUGHTS \
+    "{% for m in messages %}<{{ m.role[0] }}>{{ '</think>' if m.role == 'assistant' }}{{ m.content }}</s>{% endfor %}"
+    use_template(HALF_THOUGHTS "{% if add_generation_prompt %}<a><think>{{ '</think>' if not thinking }}{% endif %}");
+    check("d.jsonl", CHAT(TWO_TURNS), "<a></think>y</s><u>q</s><a><think></think>⟦a</s>⟧\n\n2 records");
+    check("d.jsonl", "{`prompt`: `q`, `reasoning`: `r`, `completion`: `a`}", "!--template-arg thinking=true,");
+    use_template(HALF_THOUGHTS "{% if add_generation_prompt %}<a><think></think>{% endif %}");
+    check("d.jsonl", "{`prompt`: `q`, `reasoning`: `r`, `completion`: `a`}", "!give another with --chat-template");
+
     use_template("{% for m in messages[-2:] %}<{{ m.role[0] }}>{{ m.content }}</s>{% endfor %}");
     check("d.jsonl", CHAT(TWO_TURNS), "!the chat template drops message 1");
 }

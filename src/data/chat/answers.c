@@ -149,8 +149,13 @@ bool ow_prompts_otherwise(const ow_turn_format *turn_format, const ow_conversati
 }
 
 // Where the text goes on from the prompt: at the answer, or at spaces before it that the prompt leaves to the model.
+// A finished turn of DeepSeek-V3.2 starts with the end of a thought, which its prompt has already.
 static size_t find_seam(ow_slice text, size_t start, ow_slice prompt) {
     enum { COMPARED = 4 };
+    const ow_slice closing = ow_slice_part(prompt, ow_last_tag_start(prompt), SIZE_MAX);
+    if (ow_slice_starts_with(closing, ow_slice_of_string("</think>")) &&
+        ow_slice_starts_with(ow_slice_part(text, start, SIZE_MAX), closing))
+        return start + closing.length;
     const ow_slice ending = ow_slice_part(prompt, prompt.length - OW_MIN(prompt.length, COMPARED), SIZE_MAX);
     for (size_t seam = start; seam >= ending.length; seam--) {
         if (ow_slice_starts_with(ow_slice_part(text, seam - ending.length, seam), ending))
@@ -222,9 +227,13 @@ static void note_empty_thinking(const ow_answers *answers, ow_example *example) 
 // Of a trained answer that has some. Templates leave it out of earlier turns, as they do when the model is used.
 static ow_status check_reasoning(const search *self, size_t index, ow_answers *answers, ow_error *error) {
     const bool is_dropped = self->marks[index].at[OW_MARK_REASONING] == OW_NOT_FOUND;
+    const char *variable = self->turn_format->thought_switch;
     if (self->turn_format->closes_thought)
-        return ow_refuse(error, "an answer has reasoning, but the chat template prompts the model to skip that; give "
-                                "--template-arg enable_thinking=true, or to train without it, --columns reasoning=");
+        return ow_refuse(error,
+                         "an answer has reasoning, but the chat template prompts the model to skip that; give %s%s%s, "
+                         "or to train without it, --columns reasoning=",
+                         variable ? "--template-arg " : "another with --chat-template FILE", variable ? variable : "",
+                         variable ? "=true" : "");
     if (is_dropped && index + 1 == json_array_size(self->messages))
         return ow_refuse(error, "the chat template drops the answer's reasoning; give one that writes it with "
                                 "--chat-template FILE, or to train without it, --columns reasoning=");
