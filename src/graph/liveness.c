@@ -9,6 +9,7 @@ typedef struct {
     size_t last_node;
     ow_id becomes;
     bool written;
+    bool sums_experts; // a block's output must not take it over: spilled, it would travel for each slice of the loop
 } usage;
 
 static void merge_pairs(const ow_graph *graph, size_t index, usage *usages) {
@@ -19,7 +20,7 @@ static void merge_pairs(const ow_graph *graph, size_t index, usage *usages) {
         ow_id input = node->operand[signature->in_place[p].input];
         const bool shared = graph->values[input].shared || graph->values[output].shared; // the host knows its id
         if (output && !usages[output].written && usages[input].last_node == index && !shared &&
-            graph->values[input].dtype == graph->values[output].dtype)
+            !usages[input].sums_experts && graph->values[input].dtype == graph->values[output].dtype)
             usages[output].becomes = usages[input].becomes;
     }
 }
@@ -35,6 +36,8 @@ void ow_graph_work_in_place(ow_graph *graph) {
             usages[*id] = (usage){.last_node = n, .becomes = *id};
     for (size_t n = 0; n < graph->node_count; n++) {
         merge_pairs(graph, n, usages);
+        if (graph->nodes[n].kind == OW_OP_COMBINE && graph->nodes[n].phase == OW_FORWARD)
+            usages[graph->nodes[n].operand[OW_OUTPUT]].sums_experts = true;
         for (ow_id *id = graph->nodes[n].operand; id < graph->nodes[n].operand + OW_MAX_OPERANDS; id++) {
             usages[*id].written = true;
             *id = usages[*id].becomes;

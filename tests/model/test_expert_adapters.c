@@ -62,6 +62,23 @@ static void backward_reads_only_the_chosen_experts(void **state) {
     assert_int_equal(read[1], read[0]);
 }
 
+// Such rows would travel once for each slice of the loop.
+static void spilled_block_inputs_stay_out_of_the_forward_loops(void **state) {
+    (void)state;
+    run r;
+    ow_choices choices = by_block;
+    const ow_layout *layout = &r.session.layout;
+    run_prepare(&r, &(setting){&oss, "batch-size=4 pack-tokens=23"}, "", short_records());
+    run_force(&r, choices);
+    choices.spilled = layout->spillable_between_passes;
+    assert_true(choices.spilled > 0);
+    run_force(&r, choices);
+    for (const ow_stage *stage = layout->stages; stage < layout->stages + layout->phase_starts[OW_BACKWARD]; stage++)
+        for (int32_t use = stage->first_use; stage->order && use < stage->end_use; use++)
+            assert_false(layout->uses[use].per_span);
+    run_close(&r);
+}
+
 static ow_status command(ow_command kind, const char *model, const char *adapter, const char *key, const char *value,
                          const char *words, test_listener *listener) {
     ow_options *options = ow_options_new(kind);
@@ -197,10 +214,15 @@ static void what_cannot_work_is_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_schedule_gives_the_same_bytes),    cmocka_unit_test(a_resumed_run_is_the_unbroken_one),
-        cmocka_unit_test(backward_reads_only_the_chosen_experts), cmocka_unit_test(exports_keep_the_loss),
-        cmocka_unit_test(a_gguf_adapter_stacks_the_experts),      cmocka_unit_test(a_large_b_is_taken_apart),
-        cmocka_unit_test(the_config_is_one_that_peft_loads),      cmocka_unit_test(what_cannot_work_is_refused),
+        cmocka_unit_test(every_schedule_gives_the_same_bytes),
+        cmocka_unit_test(a_resumed_run_is_the_unbroken_one),
+        cmocka_unit_test(backward_reads_only_the_chosen_experts),
+        cmocka_unit_test(exports_keep_the_loss),
+        cmocka_unit_test(spilled_block_inputs_stay_out_of_the_forward_loops),
+        cmocka_unit_test(a_gguf_adapter_stacks_the_experts),
+        cmocka_unit_test(a_large_b_is_taken_apart),
+        cmocka_unit_test(the_config_is_one_that_peft_loads),
+        cmocka_unit_test(what_cannot_work_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
