@@ -324,13 +324,19 @@ static void an_answer_is_trained_after_the_prompt_that_it_will_get(void **state)
 
     // As DeepSeek-V3.2's: a finished turn has only the end of that thought.
     options.use = OW_EXAMPLES;
-#define HALF_THOUGHTS \
-    "{% for m in messages %}<{{ m.role[0] }}>{{ '</think>' if m.role == 'assistant' }}{{ m.content }}</s>{% endfor %}"
-    use_template(HALF_THOUGHTS "{% if add_generation_prompt %}<a><think>{{ '</think>' if not thinking }}{% endif %}");
+#define TURNS_AFTER(thought)                              \
+    "{% for m in messages %}<{{ m.role[0] }}>{{ " thought \
+    " + '</think>' if m.role == 'assistant' }}{{ m.content }}</s>{% endfor %}{% if add_generation_prompt %}<a>"
+#define IF_THINKING "('<think>' + (m.thinking or '') if thinking else '')"
+#define REASONS "{`prompt`: `q`, `reasoning`: `r`, `completion`: `a`}"
+    use_template(TURNS_AFTER(IF_THINKING) "<think>{{ '</think>' if not thinking }}{% endif %}");
     check("d.jsonl", CHAT(TWO_TURNS), "<a></think>y</s><u>q</s><a><think></think>⟦a</s>⟧\n\n2 records");
-    check("d.jsonl", "{`prompt`: `q`, `reasoning`: `r`, `completion`: `a`}", "!--template-arg thinking=true,");
-    use_template(HALF_THOUGHTS "{% if add_generation_prompt %}<a><think></think>{% endif %}");
-    check("d.jsonl", "{`prompt`: `q`, `reasoning`: `r`, `completion`: `a`}", "!give another with --chat-template");
+    check("d.jsonl", REASONS, "!skip that; give --template-arg thinking=true,");
+    use_template(TURNS_AFTER(IF_THINKING) "{{ '<think>' if thinking else '</think>' }}{% endif %}");
+    check("d.jsonl", REASONS, "!drops the answer's reasoning; give --template-arg thinking=true,");
+    // As V3.1's, which writes no reasoning even then.
+    use_template(TURNS_AFTER("''") "<think>{{ '</think>' if not thinking }}{% endif %}");
+    check("d.jsonl", REASONS, "!give one that writes it with --chat-template");
 
     use_template("{% for m in messages[-2:] %}<{{ m.role[0] }}>{{ m.content }}</s>{% endfor %}");
     check("d.jsonl", CHAT(TWO_TURNS), "!the chat template drops message 1");

@@ -152,9 +152,10 @@ bool ow_prompts_otherwise(const ow_turn_format *turn_format, const ow_conversati
 // A finished turn of DeepSeek-V3.2 starts with the end of a thought, which its prompt has already.
 static size_t find_seam(ow_slice text, size_t start, ow_slice prompt) {
     enum { COMPARED = 4 };
-    const ow_slice closing = ow_slice_part(prompt, ow_last_tag_start(prompt), SIZE_MAX);
-    if (ow_slice_starts_with(closing, ow_slice_of_string("</think>")) &&
-        ow_slice_starts_with(ow_slice_part(text, start, SIZE_MAX), closing))
+    const ow_slice closing = ow_slice_of_string("</think>");
+    if (ow_slice_starts_with(ow_slice_part(text, start, SIZE_MAX), closing) &&
+        ow_slice_starts_with(ow_slice_part(prompt, prompt.length - OW_MIN(prompt.length, closing.length), SIZE_MAX),
+                             closing))
         return start + closing.length;
     const ow_slice ending = ow_slice_part(prompt, prompt.length - OW_MIN(prompt.length, COMPARED), SIZE_MAX);
     for (size_t seam = start; seam >= ending.length; seam--) {
@@ -225,32 +226,55 @@ static void note_empty_thinking(const ow_answers *answers, ow_example *example) 
 }
 
 // Of a trained answer that has some. Templates leave it out of earlier turns, as they do when the model is used.
-static ow_status check_reasoning(const search *self, size_t index, ow_answers *answers, ow_error *error) {
-    const bool is_dropped = self->marks[index].at[OW_MARK_REASONING] == OW_NOT_FOUND;
-    const char *variable = self->turn_format->thought_switch;
-    if (self->turn_format->closes_thought)
-        return ow_refuse(error,
-                         "an answer has reasoning, but the chat template prompts the model to skip that; give %s%s%s, "
-                         "or to train without it, --columns reasoning=",
-                         variable ? "--template-arg " : "another with --chat-template FILE", variable ? variable : "",
-                         variable ? "=true" : "");
-    if (is_dropped && index + 1 == json_array_size(self->messages))
-        return ow_refuse(error, "the chat template drops the answer's reasoning; give one that writes it with "
-                                "--chat-template FILE, or to train without it, --columns reasoning=");
-    answers->lost_reasoning |= is_dropped;
-    return OW_OK;
+static bool can_train_reasoning(const ow_turn_format *turn_format, const ow_message_marks *marks, bool is_last) {
+    return !turn_format->closes_thought && (marks->at[OW_MARK_REASONING] != OW_NOT_FOUND || !is_last);
+}
+
+// Whether a message's reasoning can be trained once the template's variable of that name is true.
+static ow_status try_variable(const ow_chat *chat, ow_conversation changed, size_t index, const char *name, bool *helps,
+                              ow_error *error) {
+    json_auto_t *variables = changed.variables = changed.variables ? json_copy(changed.variables) : json_object();
+    OW_SCOPED(ow_turn_format_free) ow_turn_format format = {0};
+    OW_SCOPED(ow_rendering_free) ow_rendering rendering = {0};
+    OW_SCOPED(ow_marks_free) ow_marks marks = {0};
+    if (json_object_set_new(variables, name, json_true()) != 0)
+        return ow_out_of_memory(error);
+    OW_TRY(ow_turn_format_learn(chat, variables, &format, error));
+    const ow_status status = ow_render_and_mark(chat, &changed, &rendering, &marks, error);
+    *helps = status == OW_OK &&
+             can_train_reasoning(&format, &marks.messages[index], index + 1 == json_array_size(changed.messages));
+    return status == OW_REFUSED ? OW_OK : status;
+}
+
+static ow_status refuse_reasoning(const search *self, const ow_chat *chat, const ow_conversation *conversation,
+                                  size_t index, ow_error *error) {
+    static const char *const switches[] = {"enable_thinking", "thinking"}; // Qwen's and DeepSeek's
+    const char *problem = self->turn_format->closes_thought
+                              ? "an answer has reasoning, but the chat template prompts the model to skip that"
+                              : "the chat template drops the answer's reasoning";
+    const char *without = "or to train without it, --columns reasoning=";
+    for (size_t i = 0; i < OW_COUNT(switches); i++) {
+        bool helps = false;
+        OW_TRY(try_variable(chat, *conversation, index, switches[i], &helps, error));
+        if (helps)
+            return ow_refuse(error, "%s; give --template-arg %s=true, %s", problem, switches[i], without);
+    }
+    return ow_refuse(error, "%s; give one that writes it with --chat-template FILE, %s", problem, without);
 }
 
 // A system message or a tool's result that the template has no place for is missing when the model is used, too.
-static ow_status check_losses(const search *self, const ow_conversation *conversation, ow_answers *answers,
-                              ow_example *example, ow_error *error) {
+static ow_status check_losses(const search *self, const ow_chat *chat, const ow_conversation *conversation,
+                              ow_answers *answers, ow_example *example, ow_error *error) {
     answers->lost_reasoning = false;
     for (size_t i = 0; i < json_array_size(self->messages); i++) {
         const json_t *message = json_array_get(self->messages, i);
         const ow_message_marks *marks = &self->marks[i];
         const bool is_target = ow_message_is_from(message, "assistant") && is_trained(self, i);
-        if (is_target && marks->placed[OW_MARK_REASONING] && !conversation->drops_reasoning)
-            OW_TRY(check_reasoning(self, i, answers, error));
+        if (is_target && marks->placed[OW_MARK_REASONING] && !conversation->drops_reasoning) {
+            if (!can_train_reasoning(self->turn_format, marks, i + 1 == json_array_size(self->messages)))
+                return refuse_reasoning(self, chat, conversation, i, error);
+            answers->lost_reasoning |= marks->at[OW_MARK_REASONING] == OW_NOT_FOUND;
+        }
         if (!marks->placed[OW_MARK_END] || marks->at[OW_MARK_END] != OW_NOT_FOUND ||
             (self->turn_format->moves_system && ow_message_is_from(message, "system")))
             continue;
@@ -289,7 +313,7 @@ ow_status ow_find_answers(const ow_chat *chat, const ow_turn_format *turn_format
     OW_TRY(ow_find_dropped_tools(chat, conversation, self.text, &drops_tools, error));
     if (drops_tools)
         ow_example_note(example, OW_TOOLS_LEFT_OUT);
-    OW_TRY(check_losses(&self, conversation, answers, example, error));
+    OW_TRY(check_losses(&self, chat, conversation, answers, example, error));
     OW_TRY(find_spans(&self, chat, answers, example, error));
     if (self.prompted != OW_NOT_FOUND && self.prompted > 0 && ow_prompts_otherwise(turn_format, conversation))
         OW_TRY(put_after_prompt(&self, chat, conversation, answers, error));

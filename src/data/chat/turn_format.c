@@ -44,7 +44,8 @@ size_t ow_find_empty_thought(ow_slice text, size_t start) {
     return OW_NOT_FOUND;
 }
 
-size_t ow_last_tag_start(ow_slice text) {
+// Where the last tag starts, or 0.
+static size_t last_tag_start(ow_slice text) {
     size_t at = text.length;
     while (at > 0 && text.data[at - 1] != '<' && text.data[at - 1] != '[')
         at--;
@@ -80,7 +81,7 @@ static void learn_header(ow_turn_format *format, ow_slice ended, ow_slice prompt
     ow_slice lead = ow_slice_part(prompted, 0, common_start(prompted, answered));
     format->header = ow_slice_trim(ow_slice_part(lead, common_start(lead, ended), SIZE_MAX));
     if (format->header.length == 0) // it comes with the question, as "[/INST]" does
-        format->header = ow_slice_trim(ow_slice_part(lead, ow_last_tag_start(lead), SIZE_MAX));
+        format->header = ow_slice_trim(ow_slice_part(lead, last_tag_start(lead), SIZE_MAX));
     format->after_header =
         ow_slice_part(prompted, (size_t)(format->header.data - prompted.data) + format->header.length, SIZE_MAX);
 }
@@ -132,25 +133,6 @@ static ow_status learn_system(const ow_chat *chat, ow_turn_format *format, ow_er
     return OW_OK;
 }
 
-static bool closes_thought(ow_slice prompted) {
-    return ow_find_empty_thought(between(prompted, QUESTION_1, NULL), 0) != OW_NOT_FOUND;
-}
-
-// Qwen's name for it, and DeepSeek's.
-static ow_status learn_thought_switch(const ow_chat *chat, ow_turn_format *format, ow_error *error) {
-    static const char *const names[] = {"enable_thinking", "thinking"};
-    for (size_t i = 0; i < OW_COUNT(names) && !format->thought_switch; i++) {
-        OW_SCOPED(ow_rendering_free) ow_rendering prompted = {0};
-        json_auto_t *variables = format->variables ? json_copy(format->variables) : json_object();
-        if (json_object_set_new(variables, names[i], json_true()) != 0)
-            return ow_out_of_memory(error);
-        OW_TRY(ow_chat_probe_with(chat, "[" USER(QUESTION_1) "]", variables, true, &prompted, error));
-        if (prompted.text.length > 0 && !closes_thought(ow_slice_of_text(&prompted.text)))
-            format->thought_switch = names[i];
-    }
-    return OW_OK;
-}
-
 ow_status ow_turn_format_learn(const ow_chat *chat, json_t *variables, ow_turn_format *format, ow_error *error) {
     const ow_slice none = ow_slice_of_string("");
     const ow_slice eos = ow_slice_of_string(ow_tokenizer_special_text(chat->tokenizer, "eos_token"));
@@ -173,12 +155,10 @@ ow_status ow_turn_format_learn(const ow_chat *chat, json_t *variables, ow_turn_f
     learn_handing_over(format, turns);
     call = between(call, ANSWER_1, NULL);
     if (!format->hands_over && ow_turn_format_find_end(format, call, 0, false) == OW_NOT_FOUND)
-        format->call_end = ow_leading_tag(ow_slice_part(call, ow_last_tag_start(call), SIZE_MAX));
-    format->closes_thought = closes_thought(prompted);
+        format->call_end = ow_leading_tag(ow_slice_part(call, last_tag_start(call), SIZE_MAX));
+    format->closes_thought = ow_find_empty_thought(between(prompted, QUESTION_1, NULL), 0) != OW_NOT_FOUND;
     format->adds_thought =
         format->closes_thought && ow_find_empty_thought(between(turns, QUESTION_2, ANSWER_2), 0) == OW_NOT_FOUND;
-    if (format->closes_thought)
-        OW_TRY(learn_thought_switch(chat, format, error));
     return learn_system(chat, format, error);
 }
 

@@ -14,8 +14,7 @@ typedef struct {
     ow_slice ends[OW_TURN_ENDS]; // of the last turn, of an earlier one, and the tokenizer's EOS
     ow_slice call_end;           // of a turn that calls tools, if it has none of those
     bool closes_thought;         // the generation prompt has an empty think block, so no reasoning can follow
-    const char *thought_switch;  // the variable that opens that block again when it is true; NULL if none is known
-    bool adds_thought;           // a finished turn lacks that block, as in Gemma 4 31B
+    bool adds_thought;           // and a finished turn lacks that block, as in Gemma 4 31B
     bool moves_system; // a prompt has the system message in its last question, and no finished turn has it there
     bool hands_over;   // an answer ends with the next header, the user's or a tool's: ends[0] or ends[1]
     json_t *variables; // that it was learned with; owned
@@ -34,5 +33,3 @@ size_t ow_turn_format_find_end(const ow_turn_format *format, ow_slice text, size
 size_t ow_find_empty_thought(ow_slice text, size_t start);
 // The tag, such as "<|end|>" or "[/INST]", that `text` starts with after white space. Empty if there is none.
 ow_slice ow_leading_tag(ow_slice text);
-// Where the last tag starts, or 0.
-size_t ow_last_tag_start(ow_slice text);
