@@ -260,10 +260,10 @@ const char *ow_model_embedding_module(ow_model *model) {
 bool ow_model_may_be_text_part(const ow_model *model) {
     const json_t *stored_as = ow_config_get(model->text_config, "quantization_config");
     const char *method = json_string_value(json_object_get(stored_as, "quant_method"));
-    for (size_t i = 0; method && strcmp(method, "gguf") == 0 && i < OW_COUNT(multimodal); i++)
-        if (strcmp(model->family, multimodal[i].model_type) == 0 || strcmp(model->family, "ministral3") == 0)
-            return true;
-    return false;
+    bool has_multimodal_form = strcmp(model->family, "ministral3") == 0; // as "mistral3"
+    for (size_t i = 0; i < OW_COUNT(multimodal); i++)
+        has_multimodal_form |= strcmp(model->family, multimodal[i].model_type) == 0;
+    return has_multimodal_form && method && strcmp(method, "gguf") == 0;
 }
 
 const char *ow_model_obstacle_to_sharing(const ow_model *model, int32_t length) {
