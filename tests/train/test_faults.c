@@ -263,6 +263,19 @@ static void every_fault_with_images_is_survived(void **state) {
     sweep((scenario){&seeing, "targets=v_proj"}, ALLOCATION, ALLOCATION);
 }
 
+static void every_fault_with_experts_is_survived(void **state) {
+    (void)state;
+    const char *data = test_write("experts.jsonl", "{\"input_ids\": [3, 4, 5]}");
+    training latent = {SOURCE_FOLDER "/tests/golden/deepseek_v3/model", data, test_path("experts"), "steps=1"};
+    sweep((scenario){&latent, "rank=1 targets=down_proj,experts"}, ALLOCATION, ALLOCATION);
+    training packed = {SOURCE_FOLDER "/tests/model/quantized/integer_fixtures/awq/model", data, latent.output,
+                       "steps=1"};
+    sweep((scenario){&packed, "rank=1 targets=experts offload=simplex"}, ALLOCATION, ALLOCATION);
+    training stored = {SOURCE_FOLDER "/tests/golden/qwen3_moe/model", data, latent.output,
+                       "steps=1 adapter=" SOURCE_FOLDER "/tests/golden/qwen3_moe_lora_on_experts/adapter"};
+    sweep((scenario){&stored, ""}, ALLOCATION, ALLOCATION);
+}
+
 // *answers is a hash of the file that it wrote, which is then removed.
 static ow_status score_with_fault(const ow_options *options, long nth, call_stack *stacks, uint64_t *answers) {
     faults.calls = 0;
@@ -522,6 +535,7 @@ int main(void) {
         cmocka_unit_test(a_fault_while_overwriting_leaves_one_run_or_the_other),
         cmocka_unit_test(every_fault_in_reading_conversations_is_survived),
         cmocka_unit_test(every_fault_with_images_is_survived),
+        cmocka_unit_test(every_fault_with_experts_is_survived),
         cmocka_unit_test(scoring_gives_the_right_answers_or_none),
     };
     return cmocka_run_group_tests(tests, write_inputs, NULL);
