@@ -101,7 +101,8 @@ static void llama_factorys_data_sets_are_looked_up(void **state) {
     test_write("data/dataset_info.json",
                "{\"faq\": {\"file_name\": \"faq.json\", \"columns\": {\"prompt\": \"q\", \"response\": \"a\"}},"
                "\"web\": {\"hf_hub_url\": \"owner/web\", \"subset\": \"en\"},"
-               "\"photos\": {\"file_name\": \"p.json\", \"columns\": {\"images\": \"images\"}}}");
+               "\"photos\": {\"file_name\": \"p.json\", \"columns\": {\"images\": \"scans\"}},"
+               "\"clips\": {\"file_name\": \"c.json\", \"columns\": {\"videos\": \"videos\"}}}");
     char text[1024];
 #define FACTORY(sets, more)                                                                      \
     (snprintf(text, sizeof text,                                                                 \
@@ -118,10 +119,23 @@ static void llama_factorys_data_sets_are_looked_up(void **state) {
     assert_true(got->objective == OW_OBJECTIVE_ORPO && got->beta == 0.3);
     assert_string_equal(got->data, "owner/web:en");
     assert_refused(import(FACTORY("faq,web", ""), ""), "cannot honour dataset;");
-    assert_refused(import(FACTORY("photos,lost", ""), ""), "cannot honour dataset;");
-    assert_contains(heard.messages.data, "photos has images");
+    assert_refused(import(FACTORY("clips,lost", ""), ""), "cannot honour dataset;");
+    assert_contains(heard.messages.data, "clips has videos");
     assert_contains(heard.messages.data, "lost has no file_name");
     assert_ok(import(FACTORY("lost", ""), "data=mine.jsonl"));
+
+    assert_ok(import(FACTORY("photos", ", image_max_pixels: 262144, freeze_vision_tower: false"), ""));
+    assert_string_equal(got->columns, "images=scans");
+    assert_int_equal(got->max_pixels, 262144);
+    assert_string_equal(got->targets, "all-linear,vision");
+    assert_contains(heard.messages.data, "the projector is adapted");
+    assert_ok(import(FACTORY("photos", ", lora_target: q_proj, freeze_vision_tower: false"), ""));
+    assert_string_equal(got->targets, "q_proj,vision");
+    assert_ok(import(FACTORY("photos", ", lora_target: all, freeze_vision_tower: true"), ""));
+    assert_string_equal(got->targets, "all-linear");
+#define FULL ", finetuning_type: full, freeze_language_model: false, "
+    assert_ok(import(FACTORY("photos", FULL "freeze_vision_tower: true, freeze_multi_modal_projector: true"), ""));
+    assert_refused(import(FACTORY("photos", FULL "freeze_vision_tower: false"), ""), "honour freeze_vision_tower;");
 }
 
 static void all_that_cannot_be_honoured_is_listed_at_once(void **state) {

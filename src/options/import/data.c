@@ -46,7 +46,8 @@ static void name_column(ow_importer *im, const source *from, const char *field, 
     static const char *const found[][2] = {{"messages", "conversations|conversation"},
                                            {"prompt", "instruction|question|query"},
                                            {"completion", "output|response|answer"},
-                                           {"system", "system_prompt"}};
+                                           {"system", "system_prompt"},
+                                           {"images", "image"}};
     bool is_found = !column || strcmp(field, column) == 0;
     const bool is_alone = from->sets == 1 && strcmp(from->option, "data") == 0;
     for (size_t i = 0; !is_alone && i < OW_COUNT(found); i++)
@@ -162,7 +163,7 @@ static void read_description(ow_importer *im, const source *from, const char *fo
         const char *field = is_plain && strcmp(key, "prompt") == 0 ? "text" : key;
         for (size_t i = 0; i < OW_COUNT(fields); i++)
             field = strcmp(key, fields[i][0]) == 0 ? fields[i][1] : field;
-        if (ow_matches("prompt|query|response|history|messages|system|tools|chosen|rejected", key))
+        if (ow_matches("prompt|query|response|history|messages|system|tools|chosen|rejected|images", key))
             name_column(im, from, field, json_string_value(value));
         else
             cannot_read(im, from, name,

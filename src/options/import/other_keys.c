@@ -64,6 +64,8 @@ static const struct {
     {"tokens|added_tokens_overrides|add_tokens|add_special_tokens|new_special_tokens|eos_token", "",
      "the tokenizer is used as it is"},
     {"use_dora|peft_use_dora|loraplus_*|pissa_*|relora*", "", "the adapter is a plain LoRA"},
+    {"freeze_vision_tower|freeze_multi_modal_projector", "true|True",
+     "only a LoRA adapts the vision tower and its projector, both, by `vision` in --targets", "targets"},
     {"export_*", "", "this is what `oneway export` does"},
 };
 

@@ -126,6 +126,11 @@ static void import_grpo(ow_importer *im) {
 
 // ---- What is trained ----
 
+static bool adapts_tower(const ow_importer *im) {
+    const json_t *frozen = json_object_get(im->keys, "freeze_vision_tower");
+    return frozen && !json_is_null(frozen) && !ow_is_on(frozen);
+}
+
 // With the experts, if the config has them as parameters. There they get the same rank as the rest.
 static void give_targets(ow_importer *im, const char *key, const char *names, double rank) {
     const char *parameters_key = key_in(im, "lora_target_parameters", "lora_target_parameters", NULL);
@@ -134,9 +139,11 @@ static void give_targets(ow_importer *im, const char *key, const char *names, do
         ow_matches("mlp.experts.gate_up_proj,mlp.experts.down_proj|mlp.experts.down_proj,mlp.experts.gate_up_proj|"
                    "experts.gate_up_proj,experts.down_proj|experts.down_proj,experts.gate_up_proj",
                    ow_joined(im, parameters));
-    const json_t *frozen = ow_take(im, "freeze_vision_tower");
-    if (frozen && !ow_is_on(frozen))
+    if (adapts_tower(im) && ow_take(im, "freeze_vision_tower")) {
         names = ow_import_text(im, "%s,vision", names);
+        ow_take(im, "freeze_multi_modal_projector");
+        ow_differs(im, "freeze_vision_tower", "targets", "the projector is adapted together with the vision tower");
+    }
     ow_give(im, key, "targets", experts ? ow_import_text(im, "%s,experts", names) : names);
     if (experts && !isnan(rank))
         ow_give_number(im, parameters_key, "expert-rank", rank);
@@ -158,6 +165,8 @@ static void import_targets(ow_importer *im, double rank) {
         ow_cannot(im, key, "targets", "it is a regular expression; give the layers' names as --targets");
     else if (value)
         give_targets(im, key, names, rank);
+    else if (adapts_tower(im))
+        give_targets(im, "freeze_vision_tower", "all-linear", rank);
 
     key = key_in(im, "lora_modules_to_save", "lora_modules_to_save", "additional_target");
     if (!ow_take_switch(im, key))
