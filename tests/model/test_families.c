@@ -296,6 +296,36 @@ static void an_untrained_end_of_turn_is_named(void **state) {
     }
 }
 
+// Makes the table's first row the same as its second.
+static void repeat_row(const char *path, const char *table) {
+    ow_weights weights = {0};
+    OW_SCOPED(ow_free_at) char *bytes = NULL;
+    size_t size;
+    assert_ok(ow_weights_add_file(&weights, path, NULL, &test_error));
+    assert_ok(ow_read_whole_file(path, OW_MIB, &bytes, &size, &test_error));
+    const ow_stored_tensor *tensor = ow_weights_find(&weights, table);
+    const size_t row = (size_t)tensor->shape[1] * sizeof(float);
+    memcpy(bytes + tensor->offset, bytes + tensor->offset + row, row);
+    ow_weights_close(&weights);
+    assert_ok(ow_write_whole_file(path, bytes, size, &test_error));
+}
+
+static void a_marker_that_the_head_has_learnt_is_known(void **state) {
+    (void)state;
+    const char *chat = test_write("chat.jsonl", "{\"prompt\": \"ping\", \"completion\": \"pong\"}\n");
+    const char *model =
+        write_model("untied",
+                    "{\"model_type\": \"llama\", \"vocab_size\": 1024, \"hidden_size\": 16, \"num_hidden_layers\": 1, "
+                    "\"num_attention_heads\": 2, \"intermediate_size\": 8, \"tie_word_embeddings\": false}",
+                    -1);
+    copy_example("tokenizer.json", "untied");
+    copy_example("tokenizer_config.json", "untied");
+    repeat_row(test_path("untied/model.safetensors"), "model.embed_tokens.weight");
+    check_said(model, chat, "", OW_OK, "untrained", true);
+    repeat_row(test_path("untied/model.safetensors"), "lm_head.weight");
+    check_said(model, chat, "targets=all-linear,lm_head", OW_OK, "embedding rows for <|end|>", false);
+}
+
 // vLLM loads an adapter whose keys lack "language_model", and changes nothing.
 static void adapters_of_multimodal_models_keep_the_prefix(void **state) {
     (void)state;
@@ -381,6 +411,7 @@ int main(void) {
         cmocka_unit_test(a_run_says_what_it_leaves_out),
         cmocka_unit_test(lengths_follow_the_data_within_the_models_limit),
         cmocka_unit_test(an_untrained_end_of_turn_is_named),
+        cmocka_unit_test(a_marker_that_the_head_has_learnt_is_known),
         cmocka_unit_test(adapters_of_multimodal_models_keep_the_prefix),
         cmocka_unit_test(an_older_adapter_keeps_its_scales_and_sheds_an_idle_tower),
     };

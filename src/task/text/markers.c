@@ -14,6 +14,7 @@ typedef struct {
     const ow_value *table;
     void *stored;
     float *row, *other;
+    double usual; // a row's norm
     ow_error *error;
 } probe;
 
@@ -33,40 +34,54 @@ static double distance(const probe *p, const float *other) {
     return sqrt(sum);
 }
 
-static ow_status usual_norm(const probe *p, double *norm) {
-    *norm = 0;
+static ow_status open_probe(const ow_model *model, ow_table table, probe *p, ow_error *error) {
+    const ow_value *value = &model->graph.values[ow_table_weight(model, table)];
+    *p = (probe){value, ow_alloc(ow_row_bytes(value->source.dtype, value->cols), 1),
+                 ow_alloc(2 * (size_t)value->cols, sizeof *p->row), .error = error};
+    if (!p->stored || !p->row)
+        return ow_out_of_memory(error);
+    p->other = p->row + value->cols;
     for (int64_t i = 0; i < SAMPLED_ROWS; i++) {
-        OW_TRY(read_row(p, (2 * i + 1) * p->table->rows / (2L * SAMPLED_ROWS), p->row));
-        *norm += distance(p, NULL) / SAMPLED_ROWS;
+        OW_TRY(read_row(p, (2 * i + 1) * value->rows / (2L * SAMPLED_ROWS), p->row));
+        p->usual += distance(p, NULL) / SAMPLED_ROWS;
     }
     return OW_OK;
 }
 
+static void close_probe(probe *p) {
+    ow_free(p->stored);
+    ow_free(p->row);
+}
+
+typedef enum { TRAINED, LIKE_ANOTHER, NEARLY_ZERO } look;
+
 // Rows like it would be the spare rows at the table's end, or the reserved tokens beside it.
-static ow_status looks_untrained(const probe *p, int32_t id, double usual, bool *untrained) {
+static ow_status look_at(const probe *p, int32_t id, look *found) {
     const int32_t last = p->table->rows - 1;
     OW_TRY(read_row(p, id, p->row));
-    *untrained = distance(p, NULL) < least_norm * usual;
+    *found = distance(p, NULL) < least_norm * p->usual ? NEARLY_ZERO : TRAINED;
     for (int32_t near = OW_MAX(id - NEIGHBOURS, 0); near <= id + NEIGHBOURS + 1; near++) {
         const int32_t other = near > id + NEIGHBOURS ? last : OW_MIN(near, last);
         OW_TRY(read_row(p, other, p->other));
-        *untrained |= other != id && distance(p, p->other) < least_distance * usual;
+        if (*found == TRAINED && other != id && distance(p, p->other) < least_distance * p->usual)
+            *found = LIKE_ANOTHER;
     }
     return OW_OK;
 }
 
-// Lists the first few markers whose rows look untrained.
-static ow_status list_untrained(const probe *p, const ow_dataset *dataset, bool targets_only, ow_text *names) {
+// Lists the first few markers whose rows look untrained. `head` is NULL if `p` is the head's own. A model whose head
+// has learnt a marker has read it too, so it knows that row of the embedding, however little the row has moved. That is
+// so of SmolVLM's <end_of_utterance>: it lies 0.02 from the reserved rows in the embedding, and 0.31 in the head.
+static ow_status list_untrained(const probe *p, const probe *head, const ow_dataset *dataset, ow_text *names) {
     size_t count, found = 0;
     const ow_marker *markers = ow_dataset_markers(dataset, &count);
-    double usual = 0;
-    if (count > 0)
-        OW_TRY(usual_norm(p, &usual));
     for (size_t i = 0; i < count && found <= MOST_NAMED; i++) {
-        bool untrained = false;
-        if (markers[i].is_target || !targets_only)
-            OW_TRY(looks_untrained(p, markers[i].id, usual, &untrained));
-        if (untrained && found++ < MOST_NAMED)
+        look row = TRAINED;
+        if (markers[i].is_target || head)
+            OW_TRY(look_at(p, markers[i].id, &row));
+        if (head && row == LIKE_ANOTHER && markers[i].id < head->table->rows)
+            OW_TRY(look_at(head, markers[i].id, &row));
+        if (row != TRAINED && found++ < MOST_NAMED)
             ow_text_addf(names, "%s%s", found > 1 ? ", " : "", markers[i].text);
     }
     ow_text_add(names, found > MOST_NAMED ? " and more" : "");
@@ -95,16 +110,17 @@ static ow_status report_untrained(const ow_task *task, ow_table table, const cha
 }
 
 static ow_status check_table(const ow_task *task, ow_table table, ow_error *error) {
-    const ow_value *value = &task->pretrained.model.graph.values[ow_table_weight(&task->pretrained.model, table)];
-    if (value->trainable)
+    const ow_model *model = &task->pretrained.model;
+    size_t count;
+    ow_dataset_markers(task->data.dataset, &count);
+    if (count == 0 || model->graph.values[ow_table_weight(model, table)].trainable)
         return OW_OK;
     OW_SCOPED(ow_text_free) ow_text names = {0};
-    OW_SCOPED(ow_free_at) float *rows = ow_alloc(2 * (size_t)value->cols, sizeof *rows);
-    OW_SCOPED(ow_free_at) void *stored = ow_alloc(ow_row_bytes(value->source.dtype, value->cols), 1);
-    if (!rows || !stored)
-        return ow_out_of_memory(error);
-    const probe p = {value, stored, rows, rows + value->cols, error};
-    OW_TRY(list_untrained(&p, task->data.dataset, table == OW_HEAD, &names));
+    OW_SCOPED(close_probe) probe p = {0}, head = {0};
+    OW_TRY(open_probe(model, table, &p, error));
+    if (table != OW_HEAD)
+        OW_TRY(open_probe(model, OW_HEAD, &head, error));
+    OW_TRY(list_untrained(&p, table == OW_HEAD ? NULL : &head, task->data.dataset, &names));
     return names.length > 0 ? report_untrained(task, table, names.data, error) : OW_OK;
 }
 
