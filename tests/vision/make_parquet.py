@@ -1,4 +1,7 @@
-"""Writes images.parquet for test_image_records.c: the first and third golden records, as `datasets` stores them."""
+"""Writes the Parquet files of test_image_records.c.
+
+images.parquet has the first and third golden records, as `datasets` stores them. unmarked.parquet has text as bytes.
+"""
 
 import json
 from pathlib import Path
@@ -21,6 +24,8 @@ def main() -> None:
         for record in (records[0], records[2])
     ]
     pq.write_table(pa.Table.from_pylist(rows), HERE / "images.parquet", store_schema=False, write_statistics=False)
+    unmarked = pa.Table.from_pylist([{"prompt": b"BMW or not?", "completion": b"a dog."}])
+    pq.write_table(unmarked, HERE / "unmarked.parquet", store_schema=False, write_statistics=False)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,15 @@
 #include "base/base64.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "os/posix_or_windows.h"
 #include "support/folders.h"
 #include "support/tiny_model.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define GOLDENS SOURCE_FOLDER "/tests/vision/goldens"
+#define IDEFICS3 GOLDENS "/idefics3/model"
 #define QUESTION "what is in this picture?"
 #define ANSWER "{'role': 'assistant', 'content': 'a dog.'}"
 #define ASKING(content) "'messages': [{'role': 'user', 'content': " content "}, " ANSWER "]"
@@ -17,6 +20,7 @@
 
 enum { TIE_TOKENS = 20, WIDE_TOKENS = 12, VIEW_TOKENS = 4 };
 
+static const char *model = IDEFICS3;
 static test_listener heard;
 static json_t *expected;
 static ow_text tie_in_base64;
@@ -48,7 +52,7 @@ static ow_status inspect_path(const char *data, const char *words) {
     ow_options *options = ow_options_new(OW_INSPECT);
     test_listener_free(&heard);
     test_listen(&heard);
-    assert_ok(ow_options_set(options, "model", GOLDENS "/idefics3/model", &test_error));
+    assert_ok(ow_options_set(options, "model", model, &test_error));
     assert_ok(ow_options_set(options, "data", data, &test_error));
     test_set_options(options, words);
     const ow_status status = ow_run(options, &heard.callbacks, &test_error);
@@ -103,6 +107,8 @@ static void every_form_gives_the_ids_of_transformers(void **state) {
         "{'image': 'tie.png', " AFTER("{'type': 'image', 'text': null, 'image': null}") "}",
         "{'images': ['tie.png'], " ASKING("'" QUESTION "'") "}",
         "{'images': '[\\'tie.png\\']', 'prompt': '" QUESTION "', 'completion': 'a dog.'}",
+        "{'file_name': 'tie.png', 'question': '" QUESTION "', 'answer': 'a dog.'}",
+        "{'image': ' tie.png ', " ASKING("'" QUESTION "'") "}",
         "{'images': ['.\\\\tie.png'], " ASKING("'<image>" QUESTION "'") "}",
         "{'images': [{'path': 'gone.png', 'bytes': '@'}], " AFTER("{'type': 'image'}") "}",
         "{'image': 'tie.png', 'conversations': [{'from': 'human', 'value': '<image>" QUESTION
@@ -122,9 +128,19 @@ static void every_form_gives_the_ids_of_transformers(void **state) {
         "json"));
     assert_golden(0, 1, "two marks");
     assert_contains(heard.output.data, "\"images\":[{\"width\":61,\"height\":34,\"tokens\":12},{\"width\":7,");
-    assert_ok(inspect_path(SOURCE_FOLDER "/tests/vision/images.parquet", "json"));
+}
+
+static void bytes_in_parquet_are_images_or_text(void **state) {
+    (void)state;
+    const ow_status status = inspect_path(SOURCE_FOLDER "/tests/vision/images.parquet", "json");
+    if (status == OW_REFUSED && strstr(test_error.message, "needs DuckDB's") &&
+        OW_POSIX_OR_WINDOWS(!getenv("CI"), true))
+        skip(); // a machine without a network could not install it, and the build for Windows does not
+    assert_ok(status);
     assert_golden(0, 0, "Parquet");
     assert_golden(1, 2, "Parquet without an image");
+    assert_ok(inspect_path(SOURCE_FOLDER "/tests/vision/unmarked.parquet", ""));
+    assert_contains(heard.output.data, " or not?");
 }
 
 static void a_folder_of_captions_is_read(void **state) {
@@ -138,6 +154,32 @@ static void a_folder_of_captions_is_read(void **state) {
     test_write("captioned/essay.txt", "this is no caption, so these are documents.");
     assert_ok(inspect_path(test_path("captioned"), "json"));
     assert_null(strstr(heard.output.data, "images"));
+    test_write("captioned/b.txt", "a cat.\n");
+    test_copy_file(test_path("twin.png"), test_path("captioned/b.jfif"));
+    assert_ok(inspect_path(test_path("captioned"), ""));
+    assert_contains(heard.output.data, "2 different images");
+    assert_contains(heard.messages.data, "essay.txt");
+    assert_ok(inspect_path(test_path("captioned"), "json data-format=text"));
+    assert_null(strstr(heard.output.data, "images"));
+
+    test_write("captioned/metadata.jsonl",
+               "{\"file_name\": \"a.png\", \"prompt\": \"what?\", \"completion\": \"a dog.\"}");
+    assert_refused(inspect_path(test_path("captioned"), ""),
+                   "metadata.jsonl:1: \"completion\" is part of a conversation");
+}
+
+// The goldens' other families have marks of their own, so to them this one is text.
+static void a_mark_without_an_image_is_named(void **state) {
+    (void)state;
+    static const char record[] = "{'img': 'tie.png', " ASKING("'<image>'") "}";
+    model = GOLDENS "/qwen3_vl/model";
+    assert_ok(inspect(record, ""));
+    assert_contains(heard.messages.data, "1 record with <image> in a prompt but no image");
+    assert_ok(inspect(record, "columns=images=img"));
+    assert_null(strstr(heard.messages.data, "no image"));
+    assert_ok(inspect(record, "columns=images="));
+    assert_null(strstr(heard.messages.data, "no image"));
+    model = IDEFICS3;
 }
 
 static void what_is_wrong_is_named_with_its_line(void **state) {
@@ -154,6 +196,9 @@ static void what_is_wrong_is_named_with_its_line(void **state) {
         {"{" AFTER("{'type': 'image'}") "}", "lists 0 images"},
         {"{" ASKING("'<image>'") "}", "the record has none"},
         {"{'images': ['tie.png'], 'text': 'a'}", "no conversation"},
+        {"{'file_name': 'tie.png', 'text': 'a'}", "no conversation"},
+        {"{'images': ['tie.png'], " AFTER("{'type': 'image', 'image': 'tie.png'}") "}", "name their own"},
+        {"{'images': '[\\u0027tie.png\\u0027]', " ASKING("'a'") "}", "as Python prints it"},
         {"{'videos': ['a.mp4'], " ASKING("'a'") "}", "\"videos\""},
         {"{'messages': [{'role': 'user', 'content': 'a'}, {'role': 'assistant', 'content': 'b', 'images': "
          "['tie.png']}]}",
@@ -213,7 +258,9 @@ static void images_are_never_targets_and_max_pixels_bounds_them(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_form_gives_the_ids_of_transformers),
+        cmocka_unit_test(bytes_in_parquet_are_images_or_text),
         cmocka_unit_test(a_folder_of_captions_is_read),
+        cmocka_unit_test(a_mark_without_an_image_is_named),
         cmocka_unit_test(what_is_wrong_is_named_with_its_line),
         cmocka_unit_test(an_image_is_kept_whole_or_left_out),
         cmocka_unit_test(images_are_never_targets_and_max_pixels_bounds_them),

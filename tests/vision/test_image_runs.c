@@ -98,6 +98,26 @@ static void a_run_goes_on_only_with_its_own_images(void **state) {
     assert_refused(training_run(&t, "overwrite targets=vision"), "the data has no images");
 }
 
+static void held_out_captions_are_not_trained_on(void **state) {
+    (void)state;
+    static const char *const layouts[][3] = {{"split/train", "split/test", "split"},
+                                             {"nested", "nested/own", "nested/own"}};
+    for (size_t i = 0; i < OW_COUNT(layouts); i++) {
+        for (int held_out = 0; held_out < 2; held_out++) {
+            OW_SCOPED(ow_free_at) char *caption = ow_format("%s/a.txt", layouts[i][held_out]);
+            test_write(caption, held_out ? "not a dog at all." : "a dog.");
+            test_copy_file(GOLDENS "/tie.png", test_path("%s/a.png", layouts[i][held_out]));
+        }
+        OW_SCOPED(ow_free_at)
+        char *words = ow_format("eval-data=%s rank=1 epochs=1 overwrite", test_path("%s", layouts[i][2]));
+        training t = {MODEL, test_path(i == 0 ? "split" : "nested"), test_path("held"), words};
+        assert_ok(training_run(&t, ""));
+        json_auto_t *own = run(OW_EVAL, MODEL, NULL, test_path("%s", layouts[0][0]), NULL, "json");
+        assert_within(figure_of(&t, 1, "loss"), test_number(own, "loss"), 1e-5); // after the first held-out loss
+        assert_null(strstr(t.said, "nothing is really held out"));
+    }
+}
+
 // An adapter starts as its reference, so each pair's loss is log 2. Its answers share their prompt, with its image.
 static void pairs_are_learnt(void **state) {
     (void)state;
@@ -170,6 +190,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(results_depend_on_neither_the_schedule_nor_a_resume),
         cmocka_unit_test(a_run_goes_on_only_with_its_own_images),
+        cmocka_unit_test(held_out_captions_are_not_trained_on),
         cmocka_unit_test(pairs_are_learnt),
         cmocka_unit_test(grpo_samples_from_the_images),
         cmocka_unit_test(a_test_set_gets_the_answers_of_transformers),

@@ -29,6 +29,15 @@ bool ow_conversation_has_images(const ow_conversation *conversation) {
     return false;
 }
 
+bool ow_has_lone_mark(const ow_conversation *conversation) {
+    for (size_t i = 0; i < json_array_size(conversation->messages); i++) {
+        const json_t *message = json_array_get(conversation->messages, i);
+        if (!ow_message_is_from(message, "assistant") && count_in(content_of(message), TEXT_MARK) > 0)
+            return true;
+    }
+    return false;
+}
+
 // Sources that have no place in their message go before its text, as Ollama has them. A mark takes one of those if
 // there is any, and else is left for the column.
 static ow_status mark_places(json_t *message, ow_error *error) {
@@ -93,6 +102,8 @@ ow_status ow_place_images(ow_conversation *conversation, const json_t *column, b
     const json_t *messages = conversation->messages;
     if (!has_column && !column && !ow_conversation_has_images(conversation))
         return OW_OK;
+    if (ow_starts_with(ow_slice_of_json(column).data, "['"))
+        return ow_refuse(error, "its images are a list as Python prints it; write it as JSON, with double quotes");
     json_auto_t *given = as_list(column);
     if (!given)
         return ow_out_of_memory(error);
@@ -104,6 +115,9 @@ ow_status ow_place_images(ow_conversation *conversation, const json_t *column, b
     const size_t open = fill_places(messages, given);
     if (open == count)
         return OW_OK;
+    if (open == 0)
+        return ow_refuse(error, "the record has a column of images, but its messages name their own; to leave the "
+                                "column out, give --columns images=");
     return ow_refuse(error,
                      "the record lists %zu image%s, but its messages have %zu place%s for one; each image needs one "
                      "mark, " TEXT_MARK ", or one part, {\"type\": \"image\"}",

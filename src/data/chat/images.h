@@ -13,6 +13,8 @@
 // user's first message. Wrong counts are refused.
 ow_status ow_place_images(ow_conversation *conversation, const json_t *column, bool has_column, ow_error *error);
 bool ow_conversation_has_images(const ow_conversation *conversation);
+// After that: whether a prompt still has "<image>" as text.
+bool ow_has_lone_mark(const ow_conversation *conversation);
 // The content of a message that has images, as a list of parts. NULL if memory ran out.
 json_t *ow_parts_with_images(const json_t *message);
 

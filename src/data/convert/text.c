@@ -261,6 +261,8 @@ static ow_status convert_text(ow_text_worker *self, const ow_fields *fields, ow_
     OW_TRY(ow_conversation_of(fields, &conversation, error));
     if (self->options->images)
         OW_TRY(ow_place_images(&conversation, values[OW_FIELD_IMAGES], fields->has_image_column, error));
+    if (self->options->images && !(fields->columns->unread & OW_HAS(IMAGES)) && ow_has_lone_mark(&conversation))
+        ow_example_note(example, OW_MARK_WITHOUT_IMAGE);
     if (!self->origin.file && ow_conversation_has_images(&conversation))
         return ow_refuse(error, "its images must wait for those of the records before it");
     OW_TRY(check_messages(fields, conversation.messages, example, error));

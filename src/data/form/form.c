@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "data/form/values.h"
+#include "data/images/list.h"
 
 #include <string.h>
 
@@ -187,6 +188,20 @@ static ow_status refuse_unread_subject(json_t *record, const ow_fields *fields, 
                      name, name, ow_field_name(field));
 }
 
+// As the metadata of an image folder has it. Other data has its documents' names there.
+static void take_file_name(json_t *record, ow_fields *fields) {
+    const ow_column_map *columns = fields->columns;
+    const char *name = "file_name";
+    if (!columns->takes_images || fields->values[OW_FIELD_IMAGES] || columns->given[OW_FIELD_IMAGES] ||
+        columns->unread & OW_HAS(IMAGES))
+        return;
+    json_t *value = ow_find_column(record, &name, NULL);
+    if (json_is_string(value) && ow_has_image_ending(json_string_value(value)) && !is_taken(fields, name)) {
+        fields->names[OW_FIELD_IMAGES] = name;
+        fields->values[OW_FIELD_IMAGES] = value;
+    }
+}
+
 static ow_status complete(json_t *record, ow_field_set optional, ow_fields *fields, ow_error *error) {
     const ow_column_map *columns = fields->columns;
     OW_TRY(weigh_instruction(record, fields, error));
@@ -195,6 +210,7 @@ static ow_status complete(json_t *record, ow_field_set optional, ow_fields *fiel
          !ow_slice_spells(ow_slice_of_string(fields->names[OW_FIELD_PROMPT]), "instruction")))
         optional &= ~OW_HAS(QUESTION);
     take_all(record, fields, optional | QUALIFIERS);
+    take_file_name(record, fields);
     for (ow_field field = 0; field < OW_FIELD_COUNT; field++)
         OW_TRY(ow_decode_field(fields, field, error));
     OW_TRY(refuse_unread_subject(record, fields, OW_FIELD_QUESTION, error));

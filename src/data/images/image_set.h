@@ -42,6 +42,7 @@ typedef struct {
     // As in release 0.1.0, for its runs: folders' names say nothing, colour profiles are not applied, and images that
     // are not JPEG, PNG or WebP are left out.
     bool by_first_rules;
+    bool for_language_model; // which has no --caption, and whose metadata may hold more than captions
 } ow_image_set_options;
 
 typedef struct {

@@ -246,6 +246,11 @@ static ow_status take_named(lister *l, const char *column, const char *given, co
 static ow_status add_row(void *context, const ow_metadata_row *row) {
     lister *l = context;
     const char *name, *mask = NULL;
+    if (l->options->for_language_model && row->conversation_column)
+        return ow_refuse(
+            l->error,
+            "\"%s\" is part of a conversation, and a folder gives only captions; name this file in place of its folder",
+            row->conversation_column);
     OW_TRY(take_named(l, "file_name", row->image, &name));
     if (row->mask)
         OW_TRY(take_named(l, row->mask_column, row->mask, &mask));
@@ -429,9 +434,10 @@ static ow_status conclude(const lister *l, const char *path, size_t added) {
             path, ow_names_listed(lacking).text);
     if (lacking->count > 0)
         return ow_refuse(l->error,
-                         "%s: give --caption, or write a caption in a .txt file of the same name or under \"text\" in "
+                         "%s: %swrite a caption in a .txt file of the same name or under \"text\" in "
                          "the metadata, for %s",
-                         path, ow_names_listed(lacking).text);
+                         path, l->options->for_language_model ? "" : "give --caption, or ",
+                         ow_names_listed(lacking).text);
     return OW_OK;
 }
 

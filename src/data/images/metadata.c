@@ -9,6 +9,8 @@
 #define ROOM (32 * OW_MIB)
 
 static const char *const caption_columns[] = {"text", "caption", "prompt"};
+static const char *const conversation_columns[] = {"messages",   "conversations", "question", "instruction", "answer",
+                                                   "completion", "response",      "output",   "chosen"};
 
 // *name is NULL if the row has no such column, or nothing in it.
 static ow_status read_name(const json_t *record, const char *column, const char **name, ow_error *error) {
@@ -36,6 +38,8 @@ static ow_status read_row(const json_t *record, const ow_metadata_sink *sink, ow
         else if (text && !json_is_null(text))
             return ow_refuse(error, "\"%s\" must be one text", caption_columns[i]);
     }
+    for (size_t i = 0; !row.conversation_column && i < OW_COUNT(conversation_columns); i++)
+        row.conversation_column = json_object_get(record, conversation_columns[i]) ? conversation_columns[i] : NULL;
     return sink->take(sink->context, &row);
 }
 

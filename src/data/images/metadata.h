@@ -8,6 +8,7 @@ typedef struct {
     const char *image, *mask; // file names as it has them, until the next row; the second may be NULL
     const char *caption;      // or NULL
     const char *mask_column;
+    const char *conversation_column; // one that holds a question, an answer or messages; or NULL
 } ow_metadata_row;
 
 typedef struct {

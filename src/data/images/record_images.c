@@ -100,7 +100,11 @@ static ow_status load(const json_t *source, const char *beside, uint64_t memory,
                          text.data);
     if (ow_starts_with(text.data, "iVBORw0KGgo") || ow_starts_with(text.data, "/9j/")) // a PNG or a JPEG
         return decode_embedded(text, image, error);
-    OW_TRY(find_file(text.data, beside, &image->path, error));
+    const ow_slice trimmed = ow_slice_trim(text); // a table that is typed has spaces after its commas
+    OW_SCOPED(ow_free_at) char *name = ow_format("%.*s", (int)trimmed.length, trimmed.data);
+    if (!name)
+        return ow_out_of_memory(error);
+    OW_TRY(find_file(name, beside, &image->path, error));
     const uint64_t size = ow_path_size(image->path);
     if (memory > 0 && size > memory / 4)
         return ow_refuse(error, "%.300s has %s, which is over a quarter of the memory; raise --memory, or shrink it",

@@ -303,7 +303,7 @@ static ow_status find_files(loader *self, ow_error *error) {
         const size_t first = files->count;
         const char *path = i == 0 ? options->path : options->more_paths[i - 1];
         bool has_captions = false;
-        if (options->images)
+        if (options->images && rule == OW_FOLDER_BY_CONTENTS && !(self->columns.unread & OW_HAS(IMAGES)))
             OW_TRY(ow_holds_captioned_images(path, &has_captions, error));
         if (has_captions && !ow_names_add(files, path))
             return ow_out_of_memory(error);
@@ -349,8 +349,9 @@ static ow_status start(loader *self, ow_error *error) {
     if (options->keeps_rows)
         OW_TRY(open_rows(self, error));
     const uint64_t room = ow_room_for_data(options);
-    self->reading = (ow_reader_options){&self->columns,          room,          self->report, options->encoding,
-                                        options->unnamed_format, options->sheet};
+    self->reading =
+        (ow_reader_options){&self->columns,          room,           self->report,         options->encoding,
+                            options->unnamed_format, options->sheet, options->is_held_out, options->held_out_path};
     self->threads = (int)OW_MAX(OW_MIN((uint64_t)OW_MAX(options->threads, 1), room / ROOM_PER_THREAD), 1);
     self->large_bytes = room / 4 / OW_ROOM_PER_RECORD_BYTE / (uint64_t)self->threads;
     self->chunk_capacity = (size_t)self->threads * CHUNKS_PER_THREAD;

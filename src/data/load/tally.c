@@ -28,6 +28,8 @@ static const char *const warnings[] = {
     [OW_RECORDS_AS_TEXT] = "of plain text that starts like JSON (if the file holds records, end its name in .jsonl)",
     [OW_MESSAGES_AS_TEXT] = ("with a list of messages inside a string, which is used as that text "
                              "(if they are meant as messages, save them as lists, in JSON or Parquet)"),
+    [OW_MARK_WITHOUT_IMAGE] = ("with <image> in a prompt but no image, so the mark is read as text (name the images' "
+                               "column with --columns images=NAME, or if there is none, give --columns images=)"),
     [OW_EMPTY_THINKING_TRAINED] =
         ("with an empty think block that is trained, which teaches the model to skip its reasoning "
          "(--template-arg enable_thinking=false makes it part of the prompt, in most templates)"),

@@ -39,7 +39,13 @@ ow_status ow_read_as_captions(ow_reader *reader, ow_error *error) {
         return ow_out_of_memory(error);
     reader->free_format = free_captions;
     reader->next = next_image;
-    const char *path = reader->path;
-    return ow_list_images(0, &(ow_image_set_options){{&path, 1}, .encoding = reader->options->encoding},
-                          reader->options->report, &self->list, error);
+    const ow_reader_options *options = reader->options;
+    const char *path = reader->path, *held_out = options->is_held_out ? NULL : options->held_out_path;
+    const ow_image_set_options listing = {{&path, 1},
+                                          options->is_held_out ? OW_HELD_OUT_IMAGES : OW_TRAINING_IMAGES,
+                                          .repeats = &(double){1},
+                                          .elsewhere = {&held_out, held_out != NULL},
+                                          .encoding = options->encoding,
+                                          .for_language_model = true};
+    return ow_list_images(0, &listing, options->report, &self->list, error);
 }

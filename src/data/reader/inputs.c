@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/slice.h"
+#include "data/images/list.h"
 #include "data/reader/choice.h"
 #include "data/reader/gitignore.h"
 #include "data/reader/reader.h"
@@ -351,13 +352,6 @@ ow_status ow_find_inputs(const char *given, bool held_out, ow_folder_rule rule, 
     return OW_OK;
 }
 
-static bool is_image_file(const char *name) {
-    const char *dot = strrchr(name, '.');
-    const ow_slice ending = ow_slice_of_string(dot ? dot + 1 : "");
-    return ow_slice_spells(ending, "png") || ow_slice_spells(ending, "jpg") || ow_slice_spells(ending, "jpeg") ||
-           ow_slice_spells(ending, "webp");
-}
-
 // The names are sorted, so those that start as a file's does, up to its ending, lie around it.
 static bool has_image_of_its_name(const ow_names *files, size_t index) {
     const char *name = files->items[index];
@@ -365,7 +359,8 @@ static bool has_image_of_its_name(const ow_names *files, size_t index) {
     while (index > 0 && strncmp(files->items[index - 1], name, stem) == 0)
         index--;
     for (; index < files->count && strncmp(files->items[index], name, stem) == 0; index++)
-        if (is_image_file(files->items[index]) && (!files->items[index][stem] || files->items[index][stem] == '.'))
+        if (ow_has_image_ending(files->items[index]) &&
+            (!files->items[index][stem] || files->items[index][stem] == '.'))
             return true;
     return false;
 }
@@ -375,13 +370,19 @@ ow_status ow_holds_captioned_images(const char *given, bool *holds, ow_error *er
     if (ow_path_is_folder(given))
         OW_TRY(ow_folder_tree(given, &files, error));
     ow_drop_runs(&files);
-    *holds =
-        count_of(&files, is_image_file) > 0 && count_of(&files, is_own_code) == 0 && count_of(&files, is_workbook) == 0;
-    for (size_t i = 0; *holds && i < files.count; i++) {
+    size_t captions = 0, documents = 0, tables = 0;
+    for (size_t i = 0; i < files.count; i++) {
         const char *name = files.items[i];
-        if (is_data_file(name) && !ow_starts_with(ow_path_name(name), "metadata."))
-            *holds = !has_records(name) && has_image_of_its_name(&files, i);
+        if (ow_starts_with(ow_path_name(name), "metadata."))
+            continue;
+        if (has_records(name) || is_workbook(name))
+            tables++;
+        else if (is_data_file(name) && has_image_of_its_name(&files, i))
+            captions++;
+        else
+            documents += is_data_file(name) || is_own_code(name);
     }
+    *holds = count_of(&files, ow_has_image_ending) > 0 && tables == 0 && (documents == 0 || captions > documents);
     return OW_OK;
 }
 

@@ -24,7 +24,7 @@ typedef enum {
 // split, or else the test split, instead of the training one.
 ow_status ow_find_inputs(const char *given, bool held_out, ow_folder_rule rule, const ow_callbacks *report,
                          ow_names *files, ow_error *error);
-// Whether it is a folder of images whose only other data is their captions, or a metadata file.
+// Whether it is a folder of images that has no records but a metadata file, and whose text is mostly their captions.
 ow_status ow_holds_captioned_images(const char *given, bool *holds, ow_error *error);
 // Removes those of the files from `first` on that `held_out`, a local --eval-data, gives too, unless that is all of
 // them.

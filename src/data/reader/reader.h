@@ -20,6 +20,8 @@ typedef struct {
     const char *encoding;           // as for ow_text_source_open
     ow_named_format unnamed_format; // of a file whose name says nothing; JSON if this says nothing either
     const char *sheet;              // of a workbook; NULL for the one that has records
+    bool is_held_out; // this and the next are as in a data set's options, and are for a folder of captioned images
+    const char *held_out_path;
 } ow_reader_options;
 
 typedef enum {

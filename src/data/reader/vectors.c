@@ -98,15 +98,20 @@ static long long integer_at(const ow_vector *vector, uint64_t row) {
     }
 }
 
+// Text may start as an image does, as "BMW" does, but it has no zeros.
+static bool is_image(const char *bytes, size_t length) {
+    bool is_readable;
+    return ow_image_format(bytes, length, &is_readable) && memchr(bytes, 0, length);
+}
+
 static void append_string(const ow_vector *vector, uint64_t row, size_t limit, ow_text *text) {
     const duckdb_string *string = (const duckdb_string *)vector->data + row;
     const char *bytes = string->length <= DUCKDB_INLINE_BYTES ? (const char *)string + offsetof(duckdb_string, prefix)
                                                               : string->pointer;
     const size_t length = string->length <= limit ? string->length : limit + 1;
-    bool is_readable;
     if (vector->is_json) {
         ow_text_append(text, bytes, length);
-    } else if (vector->type == DUCKDB_BLOB && ow_image_format(bytes, length, &is_readable)) {
+    } else if (vector->type == DUCKDB_BLOB && is_image(bytes, length)) {
         ow_text_add(text, "\"data:;base64,");
         ow_add_base64(text, bytes, length);
         ow_text_add(text, "\"");

@@ -161,7 +161,7 @@ static ow_status read_data(ow_task *task, ow_error *error) {
             answers ? options->reward_command != NULL : use == OW_PROMPTS && !ow_option_given(options, "reward"),
         .is_test_set = answers,
         .unscored = options->command == OW_GENERATE,
-        .images = ow_images_of(task),
+        .images = task->data.by_first_rules ? NULL : ow_images_of(task),
     };
     OW_TRY(ow_dataset_open(&reading, task->report, &task->data.dataset, error));
     if (options->eval_data)
