@@ -39,6 +39,7 @@ def against_f32(low: str, model: str, work: Path) -> Figures:
             output=work / precision,
             precision=precision,
             steps=UPDATES,
+            lr=2e-4,
             batch_size=batch_size,
             **job,
         )

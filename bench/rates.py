@@ -7,7 +7,6 @@ from pathlib import Path
 from harness import HERE, Figures, oneway, print_table
 from inputs import LARGER_REAL_MODEL, REAL_MODEL, real_model
 
-# The first is the default.
 RATES_AND_ALPHAS = [(2e-4, 32), (2e-4, 64), (5e-4, 32), (1e-3, 32)]
 JOB = {"steps": 48, "eval_every": 48, "batch_size": 1, "max_length": 192, "eval_split": 12, "precision": "int8"}
 

@@ -114,7 +114,7 @@ static inline bool ow_options_hold_out(const ow_options *self) {
 }
 
 static inline double ow_peak_rate(const ow_options *self) {
-    return self->lr >= 0 ? self->lr : self->method == OW_METHOD_FULL ? 2e-5 : 2e-4;
+    return self->lr >= 0 ? self->lr : self->method == OW_METHOD_FULL ? 2e-5 : 5e-4;
 }
 
 // True for UTF-8, as every option but a path is.

@@ -45,14 +45,16 @@ static bool is_replaced(const ow_options *given, const ow_option_file *file, con
     return ow_is_replaced_by_flag(given, name);
 }
 
-// A run.yaml holds what the defaults came to. LoRA's rate is ten times too high for full fine-tuning, or for pairs.
+// A run.yaml holds what the defaults came to. LoRA's rate is far too high for full fine-tuning, or for pairs.
+// So is 2e-4, which most trainers give a LoRA, and which stored runs may hold.
 static bool is_default_of_another_run(const char *name, const ow_options *alone, const ow_options *merged) {
     ow_options usual = *alone;
     usual.lr = usual.beta = -1;
     ow_options_suit_objective(&usual);
     const bool other_objective = merged->objective != alone->objective;
     if (strcmp(name, "lr") == 0)
-        return (other_objective || merged->method != alone->method) && alone->lr == ow_peak_rate(&usual);
+        return (other_objective || merged->method != alone->method) &&
+               (alone->lr == ow_peak_rate(&usual) || (alone->lr == 2e-4 && alone->lr < ow_peak_rate(&usual)));
     return strcmp(name, "beta") == 0 && other_objective && alone->beta == usual.beta;
 }
 

@@ -133,7 +133,7 @@ const ow_option ow_option_table[] = {
      BATCHING, REAL(beta, 0, MILLION), .negative_if_absent = true, FOR_TEXT},
     {{"optimizer", "adamw|sgd", "as in torch.optim", learning, "adamw"},
      TRAINING, CHOICE(optimizer)},
-    {{"lr", "X", "the peak learning rate (default: 2e-4 for LoRA, 2e-5 for full; a tenth of that unless --objective is sft; 1e-4 for images)", learning},
+    {{"lr", "X", "the peak learning rate (default: 5e-4 for LoRA, 2e-5 for full; 2e-5 and 2e-6 unless --objective is sft; 1e-4 for images)", learning},
      TRAINING, REAL(lr, 0, MILLION), .negative_if_absent = true},
     {{"schedule", "constant|linear|cosine", "how the rate falls after the warm-up", learning, "cosine"},
      TRAINING, CHOICE(schedule)},

@@ -272,6 +272,10 @@ static void a_file_gives_options_and_flags_win(void **state) {
     assert_ok(complete_with(OW_TRAIN, "method=full", "config", FILE_JOB "lr: 2e-4\n"));
     assert_contains(heard.messages.data, "run.yaml:4: lr is left out");
     assert_true(complete->lr < 0);
+    assert_ok(complete_with(OW_TRAIN, "method=full", "config", FILE_JOB "lr: 5e-4\n"));
+    assert_true(ow_peak_rate(complete) == 2e-5);
+    assert_ok(complete_with(OW_TRAIN, "", "config", FILE_JOB));
+    assert_true(ow_peak_rate(complete) == 5e-4);
     assert_ok(complete_with(OW_TRAIN, "objective=grpo reward=exact", "config", FILE_JOB "objective: dpo\nbeta: 0.1\n"));
     assert_true(complete->beta < 0);
     assert_ok(complete_with(OW_TRAIN, "method=full", "config", FILE_JOB "lr: 3e-4\n"));
