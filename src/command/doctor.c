@@ -158,7 +158,7 @@ static int set_activations(ow_graph *graph, const ow_node *node, ow_dtype dtype)
 // none of those, is the same at every precision, and passes untried.
 static ow_status examine_node(examination *e, const ow_node *node, ow_precision precision, ow_verdict *verdict,
                               ow_error *error) {
-    const bool rounds = e->device->bf16_activations >> precision & 1;
+    const bool rounds = ow_holds_bf16(e->device, precision);
     const int rounded = set_activations(&e->graph, node, rounds ? OW_BF16 : OW_F32);
     const bool differs =
         node->attributes.precision == precision || (rounded > 0 && rounds && precision == OW_PRECISION_BF16);

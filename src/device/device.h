@@ -133,6 +133,10 @@ static inline bool ow_has_own_memory(const ow_device *device) {
     return device->free_bytes != NULL;
 }
 
+static inline bool ow_holds_bf16(const ow_device *device, ow_precision precision) {
+    return device->bf16_activations >> precision & 1;
+}
+
 // How far past a page's start a read of a file at `offset` lands. The CPU reads whole pages straight into place. A GPU
 // passes them through the host, so a tensor arrives aligned wherever it lies in its file.
 static inline size_t ow_read_lead(const ow_device *device, uint64_t offset) {

@@ -86,7 +86,7 @@ static bool uses_bf16(const ow_job *job) {
     const ow_node *layer = job->forward->nodes, *last = layer + job->forward->node_count - 1;
     while (layer < last && !layer->is_layer)
         layer++;
-    return job->device->bf16_activations >> layer->attributes.precision & 1;
+    return ow_holds_bf16(job->device, layer->attributes.precision);
 }
 
 void ow_job_graph(const ow_job *job, const ow_backward_options *backward, ow_graph *graph) {

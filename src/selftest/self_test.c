@@ -248,7 +248,7 @@ ow_status ow_test_attention(ow_device *device, const ow_graph *graph, const ow_n
     // The graph is a forward one, so this gives the operands the dtypes that a run will.
     enum { O = 1, LSE, Q, K, V, BLOCKS, DK, DV, VALUES };
     const ow_id blocks = node->operand[OW_ATTN_BLOCKS] ? BLOCKS : 0;
-    const bool rounds = device->bf16_activations >> node->attributes.precision & 1;
+    const bool rounds = ow_holds_bf16(device, node->attributes.precision);
     ow_value values[VALUES] = {0};
     for (int id = O; id < VALUES; id++) {
         values[id] = graph->values[node->operand[id - O - (id >= DK ? DK - K : 0)]];

@@ -174,7 +174,7 @@ ow_status ow_test_shared_launches(ow_device *device, ow_precision precision, con
         return out_of_device_memory(error);
     ow_status status = OW_OK;
     for (size_t i = 0; i < OW_COUNT(sequences) && status == OW_OK && !*differing; i++) {
-        sequence s = {device->bf16_activations >> precision & 1, memory, values};
+        sequence s = {ow_holds_bf16(device, precision), memory, values};
         bool same = true;
         sequences[i].make(&s);
         status = compare(device, &s, &same, error);

@@ -30,8 +30,7 @@ static bool needs_testing(const ow_device *device) {
 }
 
 static void use_attention(ow_session *session, bool nested, ow_attention backend) {
-    const bool in_bf16 =
-        session->precision == OW_PRECISION_BF16 || session->device->bf16_activations >> session->precision & 1;
+    const bool in_bf16 = session->precision == OW_PRECISION_BF16 || ow_holds_bf16(session->device, session->precision);
     session->attention = backend;
     ow_graph_set_arithmetic(&session->model->graph, session->precision, in_bf16 ? OW_PRECISION_BF16 : OW_PRECISION_F32,
                             backend, nested);
@@ -164,7 +163,7 @@ void ow_suit_attention_to_job(ow_session *session) {
 
 // The back end has passed ow_test_attention, whose operands have one dtype, and which does not decode.
 static bool was_tested(const ow_device *device, const ow_graph *graph, const ow_node *node) {
-    const ow_dtype usual = device->bf16_activations >> node->attributes.precision & 1 ? OW_BF16 : OW_F32;
+    const ow_dtype usual = ow_holds_bf16(device, node->attributes.precision) ? OW_BF16 : OW_F32;
     bool tested = ow_attends(node->kind) && !node->attributes.decodes;
     for (int i = 0; i < OW_MAX_OPERANDS; i++)
         tested &= !ow_may_be_bf16(node->kind, i) || graph->values[node->operand[i]].dtype == usual;
