@@ -24,8 +24,8 @@ def modelled(work: Path) -> Figures:
         lines = sorted(runs[threads], key=lambda line: -line["on_equal_cores"])
         total = {key: sum(line[key] for line in lines) for key in lines[0] if key != "operation"}
         print_table(
-            f"A model of one update of four blocks of 1b in f32 on {threads} threads. Imbalance is what dealing out the "
-            "tasks adds to an even share; efficiency is against one thread.",
+            f"A model of one update of four blocks of 1b in f32 on {threads} threads. Imbalance is what dealing out "
+            "the tasks adds to an even share; efficiency is against one thread.",
             ["operation", "barriers", "tasks", "time", "imbalance", "efficiency", "if half the cores are half as fast"],
             [
                 [

@@ -108,7 +108,7 @@ static void attend(const ow_cudnn_shape *shape, void *const *host, int sequence,
                 .attributes = {shape->scale, .attention = {.head_size = shape->head_size, .window = shape->window}}};
     const int *buffers = operands + (shape->backward ? 0 : OW_ATTN_BACK_O);
     const ow_op_signature *signature = ow_op_signature_of(op.kind);
-    for (int i = 0; i < signature->operands; i++) {
+    for (int i = 0; buffers + i < operands + OW_COUNT(operands); i++) {
         op.operand[i] = op_random_tensor(room, rows, cols_of(shape, buffers[i]), OW_F32, 1);
         convert(shape, host, buffers[i], sequence, &op.operand[i], false);
     }

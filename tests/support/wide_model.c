@@ -11,11 +11,18 @@
 
 enum { HIDDEN = OW_CELL_ROWS + 32, PIECE = 4096 };
 
+static json_int_t head_size_of(const json_t *config) {
+    if (json_object_get(config, "n_heads"))
+        return json_integer_value(json_object_get(config, "dim")) /
+               json_integer_value(json_object_get(config, "n_heads"));
+    const json_t *size = json_object_get(config, "head_dim");
+    return json_integer_value(size ? size : json_object_get(config, "attention_head_dim"));
+}
+
 // Keys that the config does not have are left out.
 static void widen(json_t *config, const wide_model *model) {
-    const json_t *head_size = json_object_get(config, "head_dim");
-    const json_int_t heads =
-        HIDDEN / json_integer_value(head_size ? head_size : json_object_get(config, "attention_head_dim"));
+    const json_int_t heads = HIDDEN / head_size_of(config);
+    const bool shares_keys = !json_object_get(config, "kv_lora_rank"); // latent attention does not
     const struct {
         const char *key;
         json_int_t value;
@@ -24,7 +31,10 @@ static void widen(json_t *config, const wide_model *model) {
         {"n_embd", HIDDEN},
         {"num_attention_heads", heads},
         {"n_head", heads},
-        {"num_key_value_heads", heads / 3},
+        {"num_key_value_heads", shares_keys ? heads / 3 : heads},
+        {"dim", HIDDEN},
+        {"n_heads", heads},
+        {"n_kv_heads", heads},
         {"intermediate_size", model->feed_forward},
         {"n_inner", model->feed_forward},
         {"moe_intermediate_size", HIDDEN},

@@ -6,9 +6,9 @@
 enum {
     // Each block reads and writes C again, so it is as deep as lets a strip of A (18 KiB) stay in the level-1 cache.
     DEPTH = 4608 / OW_MAX(TILE_ROWS, 6),
-    THIN = 64,                       // an m, n or k up to this is taken for an adapter's rank
-    THIN_DEPTH = 1024,               // under a thin B, A is read in long runs
-    STREAMED_DEPTH = 64,             // a block of a streamed operand, and the next one, stay in the level-2 cache
+    THIN = 64,           // an m, n or k up to this is taken for an adapter's rank
+    THIN_DEPTH = 1024,   // under a thin B, A is read in long runs
+    STREAMED_DEPTH = 64, // a block of a streamed operand, and the next one, stay in the level-2 cache
     STREAMED_WIDTH = 384,
     FEW_ROWS = 12, // for so few, each panel is used as soon as it is packed, from the level-1 cache
 };

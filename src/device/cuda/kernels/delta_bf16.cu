@@ -211,14 +211,22 @@ struct scan {
         const ow_delta_gates &gates = stage.gates;
         ow_delta_head &own = head_of(args, c.slot, head);
         tile recalled[outputs ? 4 : 2], misses[2] = {}, o[2];
-        factor unsolved[2], written[2], decayed[2];
+        factor written[2], decayed[2];
         recall(recalled, stage, outputs ? nullptr : own.states[0]);
         FOR_UNROLLED(i, 2) {
             tile sums = scaled_by_column(recalled[i], gates.reach + 16 * i);
             const tile values = widened(load_transposed(stage.values[warp_in_block()][i]));
             FOR_TILE(n) sums[n] += values[n];
-            unsolved[i] = rounded(sums);
-            FOR_UNROLLED(j, i + 1) add_product(misses[i], unsolved[j], load_transposed(stage.triangles.solver[j + i]));
+            // Where keys are alike the solver's terms cancel, so what rounding takes from its input is solved too.
+            const factor high = rounded(sums);
+            const tile kept = widened(high);
+            FOR_TILE(n) sums[n] -= kept[n];
+            const factor low = rounded(sums);
+            FOR_UNROLLED(later, 2 - i) {
+                const factor solver = load_transposed(stage.triangles.solver[2 * i + later]);
+                add_product(misses[i + later], high, solver);
+                add_product(misses[i + later], low, solver);
+            }
             sums = scaled_by_column(misses[i], gates.beta + 16 * i);
             decayed[i] = rounded(scaled_by_column(sums, gates.to_end + 16 * i));
             if constexpr (outputs) {
