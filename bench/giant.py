@@ -23,7 +23,7 @@ MACHINES: dict[str, Figures] = {
     "4 GiB of RAM": {"memory": "4G"},
     "RTX 3060, 16 GiB of RAM": {"memory": "16G", "device": None, "gpu": "rtx3060", "device_memory": "12G"},
 }
-UPDATES = [(2, "all-linear"), (8, "all-linear,experts")]  # records, and targets
+UPDATES = [(2, "all-linear"), (16, "all-linear"), (8, "all-linear,experts")]  # records, and targets
 
 
 def gibibytes(count: float) -> str:
@@ -78,14 +78,14 @@ def deepseek_v3(work: Path, experts: int = 256) -> Figures:
     shape = config_folder(work / "shape", ONE_BLOCK | {"n_routed_experts": experts})
     run(BUILD / "bench_make_inputs", "like", model, shape)
     os.sync()
-    runs = {targets: update_on(work, model, records, targets) for records, targets in UPDATES}
+    runs = [{"targets": targets} | update_on(work, model, records, targets) for records, targets in UPDATES]
     print_table(
         f"One update in f32 on one block with {experts} experts in fp8, under a cap of 4 GiB. "
         "Each figure in brackets is the plan's.",
         ["targets", "tokens", "peak", "weights read", "update", "waiting", "disk needs", "reads"],
         [
             [
-                targets,
+                done["targets"],
                 f"{done['update']['tokens']:,}",
                 f"{mebibytes(done['peak_bytes'])} ({mebibytes(done['plan']['peak_bytes'])})",
                 f"{mebibytes(done['update']['bytes_in'])} ({mebibytes(done['plan']['bytes_in'])})",
@@ -94,7 +94,7 @@ def deepseek_v3(work: Path, experts: int = 256) -> Figures:
                 f"{mebibytes(done['plan']['needed_bytes_per_second'])}/s",
                 f"{mebibytes(done['plan']['disk_bytes_per_second'])}/s",
             ]
-            for targets, done in runs.items()
+            for done in runs
         ],
     )
     return {"runs": runs, "plans_for_61_blocks": plans}

@@ -146,7 +146,8 @@ static void write_and_open(ow_stored_tensor *tensors, size_t count, const char *
     for (const ow_stored_tensor *t = tensors; t < tensors + count; t++) {
         uint8_t *data = room(t->bytes);
         for (uint64_t i = 0; i < t->bytes; i++)
-            data[i] = strstr(t->name, "quant_state") ? (uint8_t)state[i] : (uint8_t)ow_mix(t->offset, i) & 0xbe;
+            data[i] =
+                state && strstr(t->name, "quant_state") ? (uint8_t)state[i] : (uint8_t)ow_mix(t->offset, i) & 0xbe;
         assert_ok(ow_file_write(file, t->offset, data, t->bytes, &test_error));
     }
     assert_ok(ow_file_commit(file, &test_error));
