@@ -37,6 +37,10 @@ ow_status ow_pool_new(int threads, ow_pool **pool, ow_error *error) {
     return OW_OK;
 }
 
+ow_status ow_reader_pool_new(int threads, ow_pool **pool, ow_error *error) {
+    return ow_pool_new(threads, pool, error);
+}
+
 void ow_pool_free(ow_pool *pool) {
     ow_free(pool);
 }

@@ -242,6 +242,11 @@ ow_id ow_sum_runs(ow_graph *graph, ow_id x, int32_t width) {
     return emit(graph, x, width, (ow_node){OW_OP_REPEAT, .attributes = {.repeat = {width, true}}, .operand = {0, x}});
 }
 
+ow_id ow_sum_groups(ow_graph *graph, ow_id x, int32_t group) {
+    return emit(graph, x, ow_cols_of(graph, x) / group,
+                (ow_node){OW_OP_REPEAT, .attributes = {.repeat = {1, true}}, .operand = {0, x}});
+}
+
 ow_id ow_side_by_side(ow_graph *graph, const ow_id *parts, int count) {
     int32_t cols = 0, first = 0;
     for (int i = 0; i < count; i++)
@@ -310,9 +315,10 @@ ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape s
                           .operand = {0, ow_graph_add_rows(graph, q, heads), o, lse, shape.sinks}});
 }
 
-ow_id ow_convolve(ow_graph *graph, const char *module, ow_id x, int32_t taps) {
+ow_id ow_convolve(ow_graph *graph, const char *module, ow_id x, int32_t taps, int32_t dilation) {
     ow_id w = matrix(graph, module, (ow_value){.rows = ow_cols_of(graph, x), .cols = taps});
-    return emit(graph, x, ow_cols_of(graph, x), (ow_node){OW_OP_CONVOLVE, .operand = {0, 0, x, w}});
+    return emit(graph, x, ow_cols_of(graph, x),
+                (ow_node){OW_OP_CONVOLVE, .attributes = {.convolve = {dilation - 1}}, .operand = {0, 0, x, w}});
 }
 
 ow_id ow_moving_mean(ow_graph *graph, ow_id x, int32_t count) {

@@ -80,6 +80,8 @@ ow_id ow_widen_heads(ow_graph *graph, ow_id x, int32_t heads, int32_t first, int
 ow_id ow_repeat(ow_graph *graph, ow_id x, int32_t width, int32_t times);
 // The sum of the runs of `width` columns that x consists of.
 ow_id ow_sum_runs(ow_graph *graph, ow_id x, int32_t width);
+// The sum of each group of so many consecutive columns.
+ow_id ow_sum_groups(ow_graph *graph, ow_id x, int32_t group);
 ow_id ow_side_by_side(ow_graph *graph, const ow_id *parts, int count);
 
 // `frequencies` must last as long as the graph. If `long_after` is not 0, `count` more follow, for longer records.
@@ -111,7 +113,7 @@ typedef struct {
 
 ow_id ow_attend(ow_graph *graph, ow_id q, ow_id k, ow_id v, ow_attention_shape shape);
 // Each column on its own, over a row and those before it in its record.
-ow_id ow_convolve(ow_graph *graph, const char *module, ow_id x, int32_t taps);
+ow_id ow_convolve(ow_graph *graph, const char *module, ow_id x, int32_t taps, int32_t dilation);
 // The mean of a row and the `count` - 1 before it, where those before its record are zeros.
 ow_id ow_moving_mean(ow_graph *graph, ow_id x, int32_t count);
 // Each row is the one so many before it in its record, or zeros.

@@ -117,6 +117,8 @@ typedef struct {
     ow_id d_outputs;   // from the host: the loss's derivative by each log-probability, or by each number of that output
     ow_id sum_squares; // of all gradients
     ow_id embedding;   // the table of tokens; 0 if there is none
+    struct ow_ngram_table *ngram_tables; // whose rows are the first inputs: see graph/ngrams.h
+    int32_t ngram_table_count;
     int64_t cell_elements; // see ow_graph_use_bf16
     ow_arena names;
     bool failed;

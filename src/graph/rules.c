@@ -76,7 +76,8 @@ static void emit_up_gradient(ow_walk *w, const layer_back *layer) {
 // In bf16, dB follows du at once, and what it needs is made before them.
 static void emit_adapter_gradients(ow_walk *w, layer_back *layers, int count) {
     const bool bf16 = layers->node.attributes.bf16_adapter;
-    for (layer_back *layer = layers; layer < layers + count; layer++) {
+    for (int i = 0; i < count; i++) {
+        layer_back *layer = &layers[i];
         const ow_id u = layer->node.operand[OW_LINEAR_U], b = layer->node.operand[OW_LINEAR_B];
         if (!u)
             continue;
@@ -84,12 +85,12 @@ static void emit_adapter_gradients(ow_walk *w, layer_back *layers, int count) {
             ow_need(w, layer->down.operand[OW_LINEAR_X]);
             ow_need(w, u);
         }
-        const bool adds = layer > layers && share_adapter_input(&layer->node, &layer[-1].node);
+        const bool adds = i > 0 && share_adapter_input(&layer->node, &layers[i - 1].node);
         layer->du = ow_graph_add_node(
             w->graph, (ow_node){OW_OP_LINEAR_BACK, .add = adds, .attributes = layer->down.attributes,
-                                .operand = {adds ? layer[-1].du : ow_rows_like(w, u), layer->factor, b}});
+                                .operand = {adds ? layers[i - 1].du : ow_rows_like(w, u), layer->factor, b}});
         if (adds)
-            layer[-1].du = 0;
+            layers[i - 1].du = 0;
         if (bf16)
             emit_up_gradient(w, layer);
     }

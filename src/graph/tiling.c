@@ -15,8 +15,10 @@ bool ow_graph_can_be_tiled(const ow_graph *graph) {
 
 ow_value ow_state_of(const ow_graph *graph, const ow_node *node) {
     const int32_t cols = ow_cols_of(graph, node->operand[OW_OUTPUT]);
-    if (node->kind == OW_OP_CONVOLVE)
-        return (ow_value){OW_TILE_ROWS, .rows = ow_cols_of(graph, node->operand[OW_CONVOLVE_W]) - 1, .cols = cols};
+    if (node->kind == OW_OP_CONVOLVE) {
+        const int32_t taps = ow_cols_of(graph, node->operand[OW_CONVOLVE_W]);
+        return (ow_value){OW_TILE_ROWS, .rows = ow_reach_of_taps(&node->attributes, taps), .cols = cols};
+    }
     const int32_t heads = OW_MAX(ow_cols_of(graph, node->operand[OW_DELTA_A]), 1);
     return (ow_value){OW_TILE_ROWS, .rows = heads * node->attributes.delta.key_size, .cols = cols / heads};
 }

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "graph/build.h"
 #include "graph/rewrite.h"
+#include "model/ngrams.h"
 #include "model/vision/vision.h"
 #include "model/weights.h"
 
@@ -200,6 +201,7 @@ ow_status ow_model_bind(ow_model *model, const ow_callbacks *report, ow_error *e
     OW_TRY(ow_bind_tower(model, &model->graph, error));
     OW_SCOPED(ow_free_at) bool *used = model->graph.failed ? NULL : ow_alloc(model->weights.tensor_count, sizeof *used);
     OW_TRY(used ? bind_weights(model, used, error) : ow_out_of_memory(error));
+    OW_TRY(ow_bind_ngram_tables(model, used, error));
     warn_of_unused(model, used, report);
     return OW_OK;
 }

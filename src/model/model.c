@@ -40,6 +40,7 @@ static const family families[] = {
     {"glm4_moe", ow_glm4_moe, next_layer},
     {"qwen4", ow_qwen4, "mtp."},
     {"qwen4_moe", ow_qwen4_moe, "mtp."},
+    {"qwen4_exp", ow_qwen4_moe, "mtp.", .kin = "qwen4_moe"}, // its preview, Qwen3.8-Flash-Next
     {"smollm3", ow_smollm3},
     {"granite", ow_granite},
     {"ministral3", ow_ministral3},
@@ -66,6 +67,7 @@ static const struct {
     {"gemma4_unified", "gemma4_unified"},
     {"qwen4", "qwen4"},
     {"qwen4_moe", "qwen4_moe"},
+    {"qwen4_exp", "qwen4_moe"},
     {"kimi_k25", "deepseek_v3"},
 };
 

@@ -78,11 +78,12 @@ OW_EVERYWHERE float *ow_state_row(const ow_tensor *states, float *state, int64_t
     return state ? (float *)((char *)state + row * states->stride) : NULL;
 }
 
-// A segment's index-th row of a convolution's X, where the index may be as low as 1 - J. NULL stands for zeros.
-// `x` is among the operands, where W and BEFORE follow it.
-OW_EVERYWHERE const float *ow_convolved_row(const ow_tensor *x, const ow_segment *segment, int64_t index) {
-    const ow_tensor *before = x + 2;
-    const int64_t reach = x[1].cols - 1;
+// A segment's index-th row of a convolution's X, where the index may be as low as minus its reach. NULL stands for
+// zeros.
+OW_EVERYWHERE const float *ow_convolved_row(const ow_op *op, const ow_segment *segment, int64_t index) {
+    const ow_tensor *x = &op->operand[op->kind == OW_OP_CONVOLVE ? (int)OW_CONVOLVE_X : (int)OW_CONVOLVE_BACK_X];
+    const ow_tensor *before = x + (OW_CONVOLVE_BEFORE - OW_CONVOLVE_X);
+    const int64_t reach = ow_convolution_reach(op);
     if (index >= 0)
         return (const float *)ow_row(x, segment->first_row + index);
     return ow_state_row(before, ow_state_before(before, segment, reach), reach + index);
@@ -91,14 +92,14 @@ OW_EVERYWHERE const float *ow_convolved_row(const ow_tensor *x, const ow_segment
 // The gradient that this row of X has as a part of AFTER, or NULL.
 OW_EVERYWHERE const float *ow_convolved_row_d_after(const ow_op *op, const ow_segment *segment, int64_t index) {
     const ow_tensor *d_after = &op->operand[OW_CONVOLVE_BACK_D_AFTER];
-    const int64_t reach = op->operand[OW_CONVOLVE_BACK_W].cols - 1, row = index - (segment->rows - reach);
+    const int64_t reach = ow_convolution_reach(op), row = index - (segment->rows - reach);
     return row < 0 ? NULL : ow_state_row(d_after, ow_state_after(d_after, segment, reach), row);
 }
 
 // Where its whole gradient goes: into DX or D_BEFORE. NULL for nowhere.
 OW_EVERYWHERE float *ow_convolved_row_gradient(const ow_op *op, const ow_segment *segment, int64_t index) {
     const ow_tensor *dx = &op->operand[OW_CONVOLVE_BACK_DX], *d_before = &op->operand[OW_CONVOLVE_BACK_D_BEFORE];
-    const int64_t reach = op->operand[OW_CONVOLVE_BACK_W].cols - 1;
+    const int64_t reach = ow_convolution_reach(op);
     if (index >= 0)
         return dx->cols > 0 ? (float *)ow_row(dx, segment->first_row + index) : NULL;
     return ow_state_row(d_before, ow_state_before(d_before, segment, reach), reach + index);

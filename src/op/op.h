@@ -69,9 +69,11 @@ typedef enum {
     OW_CLAMPED_SILU, // g * sigmoid(1.702 g) with g = min(GATE, 7); and UP counts as 1 + UP, clamped to [-7, 7] first
     OW_GELU,         // exact: GATE times the normal distribution's function at it
     OW_CLAMP,        // GATE, kept between glu.low and glu.high
+    OW_ROOT_SIGMOID, // sigmoid(sign(GATE) * sqrt(max(|GATE|, OW_ROOT_FLOOR)))
 } ow_activation;
 
 #define OW_GLU_LIMIT 7.0F
+#define OW_ROOT_FLOOR 1e-6F
 #define OW_CLAMPED_SILU_GAIN 1.702F
 // The normal distribution's tail beyond x >= 0, over its density there, to 7.5e-8 (Abramowitz and Stegun, 26.2.17).
 #define OW_TAIL_STEP(x) (1 / (1 + 0.2316419F * (x)))
@@ -148,6 +150,9 @@ typedef struct {
             int32_t column_step; // from one of a run's experts to the next
         } expert;
         struct {
+            int32_t gap; // the rows that are skipped between two taps: the dilation, less 1
+        } convolve;
+        struct {
             int32_t key_heads, key_size;
         } delta;
         struct {
@@ -201,14 +206,12 @@ typedef enum {
     // With BLOCKS?[T,B], as OW_OP_INDEX makes them, a row sees only the keys of those blocks and of its unfinished one.
     OW_OP_ATTENTION,
     // DQ, and DK+ and DV+ (both or neither), from DO, O, LSE, Q, K, V and BLOCKS?. The pack's rows are the last of its
-    // keys, and
-    // no two share one.
+    // keys, and no two share one.
     OW_OP_ATTENTION_BACK,
     // A record's positions are cut into blocks of index.block. Each has one key: the row of K[keys,D] at its last
     // position. A row scores those that are finished by its own position, each by the sum over the heads of
     // Q[T,heads*D] of max(q . key, 0). BLOCKS[T,B] lists the best in ascending order, or 0 to B - 1 if there are no
-    // more.
-    // Ties are decided as op/index.h says. Segments have no parents, and no gradient passes through it.
+    // more. Ties are decided as op/index.h says. Segments have no parents, and no gradient passes through it.
     OW_OP_INDEX,
     // Gives each head's softmax one more key, with the score SINKS[1,heads] (stored) and a value of zeros:
     // NEW_LSE = log(exp(LSE) + exp(SINKS)), and NEW_O = O * exp(LSE - NEW_LSE). Each may be its input. Given these two
@@ -216,8 +219,8 @@ typedef enum {
     OW_OP_SINK,
     // DSINKS[1,heads]+ = -(the sum over rows of exp(SINKS - LSE) * (DO . O, over the head)), from the new O and LSE.
     OW_OP_SINK_GRAD,
-    // Y[T,C]: Y[t,c] = the sum over j of W[c,j] * X[t - (J - 1) + j, c], with W[C,J] stored. It is recurrent, and a
-    // segment's state is its last J - 1 rows of X. AFTER may be BEFORE.
+    // Y[T,C]: Y[t,c] = the sum over j of W[c,j] * X[t - (J - 1 - j) * (convolve.gap + 1), c], with W[C,J] stored. It
+    // is recurrent, and a segment's state is as many of its last rows of X as that reaches back. AFTER may be BEFORE.
     OW_OP_CONVOLVE,
     // DX[T,C]+?, DW[C,J]+? and D_BEFORE?, from DY, X, W, BEFORE? and D_AFTER?.
     OW_OP_CONVOLVE_BACK,
@@ -234,8 +237,7 @@ typedef enum {
     // best first. NaN counts as infinite, so they are always distinct. GATES[R,E] is 0 for the others, and for these
     // their softmax, over all E or if route.normalized over the chosen, times SCALES?[1,E] (stored).
     // BIAS?[1,E] (stored) is added to LOGITS for the choice alone, in f32. With route.groups, consecutive experts form
-    // so
-    // many groups, each worth its two best, and those outside the route.chosen_groups best count as -infinity.
+    // so many groups, each worth its two best, and those outside the route.chosen_groups best count as -infinity.
     OW_OP_ROUTE,
     // DLOGITS[R,E] and DSCALES[1,E]+?, from DGATES, LOGITS, SCALES? and BIAS?.
     OW_OP_ROUTE_BACK,
@@ -248,8 +250,7 @@ typedef enum {
     // gains X[R,G*width] at those columns, and overwriting makes its other columns zeros. Groups do not overlap.
     OW_OP_COLUMNS,
     // Y[R,N*C] has each run of repeat.width columns of X[R,C] N times in a row. With repeat.inverse it is the
-    // transpose:
-    // Y[R,C]+ is the sum of those N runs of X[R,N*C].
+    // transpose: Y[R,C]+ is the sum of those N runs of X[R,N*C].
     OW_OP_REPEAT,
     // Each segment's rows of X[T,C] are copied to the last of its keys in CACHE[keys,C].
     OW_OP_CACHE_WRITE,
@@ -414,6 +415,16 @@ static inline bool ow_attends(ow_op_kind kind) {
 // Where O, LSE, Q, K, V and BLOCKS begin among the operands of attention: its backward ends with them.
 static inline int ow_forward_operands_at(ow_op_kind kind) {
     return kind == OW_OP_ATTENTION_BACK ? OW_ATTN_BACK_O : 0;
+}
+
+// How many rows back a convolution reads.
+OW_EVERYWHERE int32_t ow_reach_of_taps(const ow_attributes *attributes, int32_t taps) {
+    return (taps - 1) * (attributes->convolve.gap + 1);
+}
+
+OW_EVERYWHERE int32_t ow_convolution_reach(const ow_op *op) {
+    const ow_tensor *w = &op->operand[op->kind == OW_OP_CONVOLVE ? (int)OW_CONVOLVE_W : (int)OW_CONVOLVE_BACK_W];
+    return ow_reach_of_taps(&op->attributes, w->cols);
 }
 
 // The G of a norm, or of its backward.

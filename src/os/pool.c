@@ -23,6 +23,7 @@ struct ow_pool {
     void *context;
     int64_t count;
     int size;
+    bool polls;
     worker *workers;
     ow_monitor *monitor;
     atomic_int sleepers;
@@ -45,6 +46,12 @@ static void relax(int attempt) {
 #endif
 }
 
+static void wake_all(ow_pool *pool) {
+    ow_monitor_enter(pool->monitor);
+    ow_monitor_wake_all(pool->monitor);
+    ow_monitor_leave(pool->monitor);
+}
+
 static bool run_one_task(ow_pool *pool, int worker_index) {
     if (atomic_load(&pool->unclaimed) <= 0)
         return false;
@@ -53,7 +60,8 @@ static bool run_one_task(ow_pool *pool, int worker_index) {
         return false;
     if (!ow_pool_is_skipping(pool))
         pool->task(pool->context, pool->count - left, worker_index);
-    atomic_fetch_sub(&pool->unfinished, 1);
+    if (atomic_fetch_sub(&pool->unfinished, 1) == 1 && !pool->polls)
+        wake_all(pool);
     return true;
 }
 
@@ -71,7 +79,7 @@ static void work(void *argument) {
     for (int idle = 0; !atomic_load(&self->pool->closing);) {
         if (run_one_task(self->pool, self->index)) {
             idle = 0;
-        } else if (idle < SPINS_BEFORE_YIELD + YIELDS_BEFORE_SLEEP) {
+        } else if (self->pool->polls && idle < SPINS_BEFORE_YIELD + YIELDS_BEFORE_SLEEP) {
             relax(idle++);
         } else {
             sleep_until_needed(self->pool);
@@ -81,19 +89,24 @@ static void work(void *argument) {
 }
 
 static void wake_sleepers(ow_pool *pool) {
-    if (atomic_load(&pool->sleepers) == 0)
-        return;
+    if (atomic_load(&pool->sleepers) > 0)
+        wake_all(pool);
+}
+
+static void sleep_until_finished(ow_pool *pool) {
     ow_monitor_enter(pool->monitor);
-    ow_monitor_wake_all(pool->monitor);
+    while (atomic_load(&pool->unfinished) > 0)
+        ow_monitor_wait(pool->monitor);
     ow_monitor_leave(pool->monitor);
 }
 
-ow_status ow_pool_new(int threads, ow_pool **result, ow_error *error) {
+static ow_status new_pool(int threads, bool polls, ow_pool **result, ow_error *error) {
     *result = NULL;
     ow_pool *pool = ow_alloc(1, sizeof *pool);
     if (!pool)
         return ow_out_of_memory(error);
     pool->size = threads;
+    pool->polls = polls;
     pool->workers = ow_alloc((size_t)threads, sizeof *pool->workers);
     pool->monitor = ow_monitor_new();
     ow_status status = pool->workers && pool->monitor ? OW_OK : ow_out_of_memory(error);
@@ -106,6 +119,14 @@ ow_status ow_pool_new(int threads, ow_pool **result, ow_error *error) {
     else
         ow_pool_free(pool);
     return status;
+}
+
+ow_status ow_pool_new(int threads, ow_pool **pool, ow_error *error) {
+    return new_pool(threads, true, pool, error);
+}
+
+ow_status ow_reader_pool_new(int threads, ow_pool **pool, ow_error *error) {
+    return new_pool(threads, false, pool, error);
 }
 
 void ow_pool_free(ow_pool *pool) {
@@ -146,6 +167,8 @@ void ow_pool_run(ow_pool *pool, int64_t count, ow_pool_task *task, void *context
     wake_sleepers(pool);
     while (run_one_task(pool, 0))
         continue;
+    if (!pool->polls)
+        sleep_until_finished(pool);
     for (int attempt = 0; atomic_load(&pool->unfinished) > 0; attempt += attempt < SPINS_BEFORE_YIELD)
         relax(attempt);
 }

@@ -30,6 +30,8 @@ typedef void ow_pool_task(void *context, int64_t index, int worker);
 
 // `threads` counts the caller of ow_pool_run, who works too.
 ow_status ow_pool_new(int threads, ow_pool **pool, ow_error *error);
+// For tasks that wait for a disk, beside a pool that computes: its idle threads sleep at once, and never poll.
+ow_status ow_reader_pool_new(int threads, ow_pool **pool, ow_error *error);
 void ow_pool_free(ow_pool *pool);
 int ow_pool_size(const ow_pool *pool);
 // While this is set, tasks that have not begun are dropped. Any thread may set it.
@@ -38,3 +40,6 @@ bool ow_pool_is_skipping(const ow_pool *pool);
 // Runs task 0 to count - 1, handed out in that order to whichever thread is free, and returns when all have ended.
 // Results must not depend on which worker ran what. One caller at a time, and not from inside a task.
 void ow_pool_run(ow_pool *pool, int64_t count, ow_pool_task *task, void *context);
+// The same for tasks that can fail. The result is that of the first in their order that does.
+typedef ow_status ow_fallible_task(void *context, int64_t index, int worker, ow_error *error);
+ow_status ow_pool_try(ow_pool *pool, int64_t count, ow_fallible_task *task, void *context, ow_error *error);

@@ -218,7 +218,7 @@ ow_op ow_small_op(const ow_graph *graph, const ow_node *node) {
     shrink_attributes(op.kind, &op.attributes);
     if (op.kind == OW_OP_CONVOLVE || op.kind == OW_OP_CONVOLVE_BACK) {
         const ow_tensor *w = &op.operand[op.kind == OW_OP_CONVOLVE ? OW_CONVOLVE_W : OW_CONVOLVE_BACK_W];
-        shape_states(&op, w->cols - 1, w->rows);
+        shape_states(&op, ow_convolution_reach(&op), w->rows);
     }
     if (op.kind == OW_OP_LINEAR_BACK && op.operand[OW_LINEAR_BACK_DX].dtype == OW_BF16) // it must stay one cell
         op.total_rows = op.operand[OW_LINEAR_BACK_W].rows = op.operand[OW_LINEAR_BACK_DY].cols =

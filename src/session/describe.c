@@ -20,6 +20,7 @@ static void describe_model(const ow_session *session, const ow_adapter *adapter,
     const ow_model *model = session->model;
     uint64_t by_dtype[OW_DTYPE_COUNT] = {0};
     int32_t experts = 0, chosen = 0;
+    const bool takes_images = session->job.feed && !session->ngram_feed;
     for (const ow_value *value = model->graph.values; value < model->graph.values + model->graph.value_count; value++)
         by_dtype[value->dtype] += value->name && !value->adapter ? (uint64_t)value->rows * (uint64_t)value->cols : 0;
     for (const ow_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++) {
@@ -30,11 +31,12 @@ static void describe_model(const ow_session *session, const ow_adapter *adapter,
     for (int dtype = 0; dtype < OW_DTYPE_COUNT; dtype++)
         commonest = by_dtype[dtype] > by_dtype[commonest] ? (ow_dtype)dtype : commonest;
     ow_text_addf(text, "model: %s%s, %d blocks, %s weights %sin %s", model->family,
-                 model->multimodal && !session->job.feed ? " (its text model)" : "", model->graph.block_count,
+                 model->multimodal && !takes_images ? " (its text model)" : "", model->graph.block_count,
                  count_label(model->parameters).text,
                  by_dtype[commonest] < model->parameters / 100 * 99 ? "mostly " : "", ow_dtype_name(commonest));
     if (session->job.full)
-        ow_text_add(text, ", all trained");
+        ow_text_add(text,
+                    model->graph.ngram_table_count > 0 ? ", all trained but the table of n-grams" : ", all trained");
     if (adapter->layers > 0)
         ow_text_addf(text, "; LoRA of %s weights on %d layers", count_label(adapter->parameters).text, adapter->layers);
     if (adapter->lokrs)

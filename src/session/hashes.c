@@ -80,17 +80,17 @@ typedef struct {
     uint64_t start; // of the first
     char *buffers;
     uint32_t checksums[PIECES_AT_ONCE];
-    ow_error errors[MOST_READERS]; // empty unless that worker has failed
 } piece_reader;
 
-static void checksum_piece(void *context, int64_t index, int worker) {
+static ow_status checksum_piece(void *context, int64_t index, int worker, ow_error *error) {
     piece_reader *reader = context;
     const ow_stored_tensor *tensor = reader->tensor;
     const uint64_t start = reader->start + (uint64_t)index * PIECE_BYTES, offset = tensor->offset + start;
     const size_t bytes = OW_MIN(tensor->bytes - start, PIECE_BYTES), lead = offset % OW_PAGE;
     char *buffer = reader->buffers + (size_t)worker * BUFFER_BYTES;
-    if (ow_file_read_pages(tensor->file, offset - lead, buffer, lead + bytes, &reader->errors[worker]) == OW_OK)
-        reader->checksums[index] = ow_crc32(0, buffer + lead, bytes);
+    OW_TRY(ow_file_read_pages(tensor->file, offset - lead, buffer, lead + bytes, error));
+    reader->checksums[index] = ow_crc32(0, buffer + lead, bytes);
+    return OW_OK;
 }
 
 static ow_status hash_every_byte(const ow_weights *weights, ow_pool *pool, piece_reader *reader,
@@ -103,10 +103,7 @@ static ow_status hash_every_byte(const ow_weights *weights, ow_pool *pool, piece
             const uint64_t bytes = OW_MIN(reader->tensor->bytes - reader->start, PIECES_AT_ONCE * PIECE_BYTES);
             const int64_t pieces = ow_ceil_div((int64_t)bytes, PIECE_BYTES);
             OW_TRY(ow_check_stop(report, error));
-            ow_pool_run(pool, pieces, checksum_piece, reader);
-            for (int worker = 0; worker < MOST_READERS; worker++)
-                if (reader->errors[worker].message[0])
-                    return ow_fail(error, "%s", reader->errors[worker].message);
+            OW_TRY(ow_pool_try(pool, pieces, checksum_piece, reader, error));
             *hash = ow_hash(*hash, reader->checksums, (size_t)pieces * sizeof *reader->checksums);
             done += bytes;
             ow_progress(report, "checksumming the weights", done, total);
@@ -125,7 +122,7 @@ ow_status ow_hash_weights(const ow_weights *weights, int threads, const ow_callb
     const int readers = ow_mappable_bytes() == UINT64_MAX ? OW_MIN(threads, MOST_READERS) : 1;
     piece_reader reader = {.buffers = ow_pages_alloc((size_t)readers * BUFFER_BYTES)};
     ow_pool *pool = NULL;
-    ow_status status = reader.buffers ? ow_pool_new(readers, &pool, error) : ow_out_of_memory(error);
+    ow_status status = reader.buffers ? ow_reader_pool_new(readers, &pool, error) : ow_out_of_memory(error);
     if (status == OW_OK)
         status = hash_every_byte(weights, pool, &reader, report, &hashes->whole, error);
     ow_pool_free(pool);

@@ -9,6 +9,7 @@
 #include "os/system.h"
 #include "session/arithmetic.h"
 #include "session/caps.h"
+#include "session/ngram_feed.h"
 #include "session/pretrained.h"
 
 static ow_status open_device(ow_session *session, ow_error *error) {
@@ -78,6 +79,8 @@ static size_t output_count(const ow_session *session) {
 
 ow_status ow_session_plan(ow_session *session, ow_error *error) {
     session->needs.reserved += (has_reference(session) ? 3 : 2) * output_count(session) * sizeof(float);
+    if (session->model->graph.ngram_table_count > 0)
+        OW_TRY(ow_ngram_feed_open(&session->job, &session->ngram_feed, &session->needs.reserved, error));
     ow_suit_attention_to_job(session);
     OW_TRY(ow_test_operations(session, error));
     OW_TRY(ow_fit_schedule(session, error));
@@ -106,6 +109,7 @@ ow_status ow_session_start(ow_session *session, ow_error *error) {
 
 void ow_session_close(ow_session *session) {
     ow_engine_close(session->engine);
+    ow_ngram_feed_close(session->ngram_feed);
     ow_free(session->outputs);
     ow_layout_free(&session->layout);
     if (session->device)

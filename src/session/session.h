@@ -40,6 +40,7 @@ typedef struct {
     ow_layout layout;
 
     ow_weights quantized;
+    struct ow_ngram_feed *ngram_feed;
     ow_engine *engine;
     bool weights_are_mixed;                         // with their averages, by a failure: they are of no more use
     float *outputs, *d_outputs, *reference_outputs; // host copies of the graph's; the last is NULL without a reference

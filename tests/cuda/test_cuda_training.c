@@ -35,8 +35,8 @@ static void f32_runs_match_the_goldens(void **state) {
     golden_for_one("lfm2", golden_check_decoding, "device=cuda");
     golden_for_one("ministral3", golden_check_decoding, "device=cuda");
     golden_for_one("deepseek_v3", golden_check_training, "device=cuda");
-    golden_for_one("qwen4", golden_check_training, "device=cuda");
-    golden_for_one("qwen4", golden_check_decoding, "device=cuda");
+    golden_for_one("qwen4_ngrams", golden_check_training, "device=cuda");
+    golden_for_one("qwen4_ngrams", golden_check_decoding, "device=cuda");
     golden_for_one("qwen2", golden_check_decoding, "device=cuda");
     golden_for_one("llama", golden_check_evaluation, "device=cuda pack-tokens=64 batch-size=3 offload=simplex");
     golden_for_one("llama3_tied", golden_check_decoding, "device=cuda attention=math");

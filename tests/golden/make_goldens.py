@@ -136,6 +136,18 @@ QWEN4_EXPERTS = {
     "indexer_compress_ratio": 2,
     "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 0.5},
 }
+NGRAMS = {  # as the published Qwen3.8-Flash-Next has them, and so as llama.cpp can
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "linear_value_head_dim": 6,
+    "indexer_kv_heads": 1,
+    "ple_layer_ids": [2],
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 30,
+    "make_ngram_vocab_size_divisible_by": 8,
+    "split_ngram_parts": 3,
+    "eos_token_id": SYMBOLS.index("u"),
+}
 SHORT_CONVOLUTIONS = {
     "num_hidden_layers": 3,
     "layer_types": ["conv", "full_attention", "conv"],
@@ -205,7 +217,16 @@ CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
         QWEN4 | EXPERTS | QWEN4_EXPERTS,
         {"target_modules": r".*(_attn\.[a-z]+_proj|_weight_up)"},
     ),
+    "qwen4_ngrams": (
+        "qwen4_exp_text",
+        torch.float32,
+        QWEN4 | EXPERTS | QWEN4_EXPERTS | NGRAMS,
+        {"target_modules": r".*(ple\.[a-z]+_proj|out_proj|index_qk_proj|_weight_down)"},
+    ),
 }
+
+# The n-grams' gate takes the root of a score, so one that is nearly 0 magnifies PyTorch's own rounding. This draw has none.
+SEEDS = {"qwen4_ngrams": 20}
 
 # One step of SGD changes each weight by its gradient. The rate is large so that rounding the result hides little.
 GRADIENT = {
@@ -309,7 +330,7 @@ def as_stored(model: Any) -> dict[str, torch.Tensor]:
 def train(case: Path, name: str, options: Settings, records: list[Record]) -> Settings:
     lora = options["method"] == "lora"
     model = load(case, with_adapter=lora)
-    weights = {key: weight for key, weight in model.named_parameters() if weight.requires_grad}
+    weights = {key: weight for key, weight in model.named_parameters() if weight.requires_grad and "ngram" not in key}
     kind = torch.optim.SGD if options["optimizer"] == "sgd" else torch.optim.AdamW
     optimizer = kind(weights.values(), lr=options["lr"], weight_decay=options.get("weight-decay", 0))
     schedule = get_scheduler(options["schedule"], optimizer, options["warmup"], options["steps"])
@@ -331,12 +352,12 @@ def train(case: Path, name: str, options: Settings, records: list[Record]) -> Se
 
 
 def greedy_tokens(model: Any) -> list[int]:
-    """Without a cache. It ends before a near tie, which rounding could decide either way."""
+    """Without a cache. It ends before a near tie, which rounding could decide either way, and before the end token."""
     prompt = make_tokenizer().encode(PROMPT).ids
     made: list[int] = []
     while len(made) < 24:
         best = model(input_ids=torch.tensor([prompt + made]), use_cache=False).logits[0, -1].topk(2)
-        if best.values[0] - best.values[1] < 1e-3:
+        if best.values[0] - best.values[1] < 1e-3 or best.indices[0] == model.config.get_text_config().eos_token_id:
             break
         made.append(int(best.indices[0]))
     return made
@@ -351,7 +372,7 @@ def main() -> None:
             continue
         case = HERE / name
         shutil.rmtree(case, ignore_errors=True)
-        torch.manual_seed(0)
+        torch.manual_seed(SEEDS.get(name, 0))
         save_model(case / "model", model_type, dtype, config)
         save_adapter(case, adapter_config)
         runs = {run: options for run, options in RUNS.items() if "lora" in run or "lora" not in name}

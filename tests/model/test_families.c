@@ -1,6 +1,7 @@
 // What every family must do beyond matching transformers, which the goldens check.
 #include "base/numbers.h"
 #include "generate/decoder.h"
+#include "session/ngram_feed.h"
 #include "support/forced_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
@@ -17,6 +18,9 @@
     "\"intermediate_size\": 20, \"moe_intermediate_size\": 12, \"n_routed_experts\": 4, \"num_experts_per_tok\": 2, " \
     "\"first_k_dense_replace\": 2, \"kv_lora_rank\": 5, \"qk_nope_head_dim\": 3, \"qk_rope_head_dim\": 2, "           \
     "\"v_head_dim\": 6, "
+#define NGRAMS                                                                                                     \
+    "\"ple_layer_ids\": [3, 1], \"heads_per_ngram\": 2, \"ngram_vocab_size_base\": 20, \"split_ngram_parts\": 3, " \
+    "\"eos_token_id\": [279, 1], \"num_experts\": 3, \"shared_expert_intermediate_size\": 9, "
 
 enum { VOCABULARY = 280, HIDDEN = 16, EXPERT_WIDTH = 12, MANY_EXPERTS = 32 };
 
@@ -32,9 +36,10 @@ static const char *const configs[] = {
     "{" SIZES "\"model_type\": \"qwen3_5_moe_text\", \"num_experts\": 7, \"shared_expert_intermediate_size\": 9, "
     "\"full_attention_interval\": 2, \"linear_num_key_heads\": 1, \"linear_num_value_heads\": 2, "
     "\"linear_key_head_dim\": 6, \"linear_value_head_dim\": 5}",
-    "{" SIZES "\"model_type\": \"qwen4_text\", \"full_attention_interval\": 2, \"linear_num_key_heads\": 1, "
+    "{" SIZES NGRAMS "\"model_type\": \"qwen4_moe_text\", \"full_attention_interval\": 2, \"linear_num_key_heads\": 1, "
     "\"linear_num_value_heads\": 1, \"linear_key_head_dim\": 4, \"linear_value_head_dim\": 4, \"hc_count\": 2, "
-    "\"hc_lowrank\": 3, \"indexer_head_dim\": 8, \"indexer_budget\": 4, \"indexer_compress_ratio\": 2}",
+    "\"hc_lowrank\": 3, \"indexer_n_heads\": 16, \"indexer_head_dim\": 8, \"indexer_budget\": 4, "
+    "\"indexer_compress_ratio\": 2}",
     "{" LATENT_SIZES "\"model_type\": \"kimi_k2\", \"n_group\": 2, \"topk_group\": 1, \"q_lora_rank\": null}",
 };
 
@@ -146,6 +151,10 @@ static void check_decoding(const char *model, const ow_choices *choices) {
     ow_session *session = &r.session;
     ow_decoder decoder = {session};
     assert_ok(ow_decoder_reserve(&decoder, OW_COUNT(tokens), 2, &test_error));
+    if (session->ngram_feed) { // it was made for the job as that was planned, without a cache
+        ow_ngram_feed_close(session->ngram_feed);
+        assert_ok(ow_ngram_feed_open(&session->job, &session->ngram_feed, &(uint64_t){0}, &test_error));
+    }
     run_force(&r, *choices);
     assert_ok(ow_session_start(session, &test_error));
     ow_update update;
@@ -196,8 +205,13 @@ static void maths_that_is_not_ours_is_refused_by_name(void **state) {
         {"{" SIZES "\"model_type\": \"qwen4_text\", \"indexer_budget\": 7}", "indexer_budget"},
         {"{" SIZES "\"model_type\": \"qwen4_text\", \"indexer_head_dim\": 4}", "indexer_head_dim"},
         {"{" SIZES "\"model_type\": \"qwen4_moe_text\", \"num_experts\": 3, \"shared_expert_intermediate_size\": 9, "
-         "\"ple_layer_ids\": [2]}",
-         "ple_layer_ids"},
+         "\"ple_layer_ids\": [1]}",
+         "needs an \"eos_token_id\""},
+        {"{" SIZES NGRAMS "\"model_type\": \"qwen4_moe_text\", \"ngram_size\": 4}", "divide ple_embed_dim"},
+        {"{" SIZES NGRAMS "\"model_type\": \"qwen4_moe_text\", \"ngram_size\": 1}", "divide ple_embed_dim"},
+        {"{" SIZES "\"model_type\": \"qwen4_moe_text\", \"num_experts\": 3, \"shared_expert_intermediate_size\": 9, "
+         "\"ple_layer_ids\": [4]}",
+         "from 1 to 3"},
         {"{" SIZES "\"model_type\": \"qwen2\", \"is_causal\": false}", "is_causal"},
         {"{" SIZES "\"model_type\": \"llama\", \"per_layer_config\": {\"1\": {\"hidden_act\": \"relu\"}}}",
          "per_layer_config"},
@@ -394,8 +408,8 @@ static void an_older_adapter_keeps_its_scales_and_sheds_an_idle_tower(void **sta
 static int write_inputs(void **state) {
     (void)state;
     static const int lengths[] = {13, 3, 19, 7};
-    static const char *const names[OW_COUNT(configs)] = {"gpt2",        "gpt_oss", "gemma4",
-                                                         "qwen3_5_moe", "qwen4",   "kimi_k2"};
+    static const char *const names[OW_COUNT(configs)] = {"gpt2",        "gpt_oss",   "gemma4",
+                                                         "qwen3_5_moe", "qwen4_moe", "kimi_k2"};
     for (size_t i = 0; i < OW_COUNT(configs); i++)
         models[i] = write_model(names[i], configs[i], -1);
     records = tiny_records_write("records.jsonl", VOCABULARY, lengths, OW_COUNT(lengths));

@@ -58,6 +58,12 @@ static void add_tensor(const char *name) {
 }
 
 // Keys that start with `old` get `new` instead.
+static void put_wide_numbers(ow_gguf_writer *writer, const char *key, const json_t *list) {
+    ow_gguf_put_list(writer, key, OW_GGUF_U64, json_array_size(list));
+    for (size_t i = 0; i < json_array_size(list); i++)
+        ow_gguf_put_number(writer, OW_GGUF_U64, json_number_value(json_array_get(list, i)));
+}
+
 static const char *finish_renaming(const char *old, const char *new) {
     static int number;
     const char *path = test_path("sha256-%d", ++number), *key;
@@ -73,6 +79,8 @@ static const char *finish_renaming(const char *old, const char *new) {
     json_object_foreach(draft.values, key, value) {
         if (json_is_array(value) && json_array_size(value) == 0) // of merges
             ow_gguf_put_list(&writer, key, OW_GGUF_TEXT, 0);
+        else if (ow_ends_with(key, "_multipliers"))
+            put_wide_numbers(&writer, key, value);
         else
             ow_gguf_put(&writer, old && ow_starts_with(key, old) ? FORMAT("%s%s", new, key + strlen(old)) : key,
                         json_incref(value));
@@ -327,6 +335,20 @@ static void glm_is_read_with_llama_cpps_defaults(void **state) {
     assert_refused(try_model(edited(path, "{'glm4moe.expert_gating_func': 1}")), "has no sigmoid");
 }
 
+static void qwen4_is_read_as_llama_cpp_converts_it(void **state) {
+    (void)state;
+    const char *path = exported("qwen4_ngrams");
+    begin(path);
+    ow_file *stacked =
+        stack("blk.1.hc_ffn_down.weight", "blk.1.hc_ffn_inject.weight", "blk.1.hc_ffn_down_inject.weight");
+    edit("{'qwen4exp.oneway1.ple.seed': null, 'qwen4exp.ple.image_token_id': 5, 'tokenizer.ggml.eos_token_id': 3}");
+    assert_close(loss(finish()), loss(path));
+    ow_file_close(stacked);
+    assert_refused(try_model(edited(path, "{'qwen4exp.ple.layer_multipliers': [3, 5, 7]}")), "hashes its n-grams");
+    assert_refused(try_model(edited(path, "{'qwen4exp.ple.layers': [0, 1]}")), "needs one layer");
+    assert_refused(try_model(edited(path, "{'qwen4exp.attention.compress_ratios': [0, 0, 0]}")), "above 0");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gemma3_1b_has_its_rope_and_no_cap),
@@ -337,6 +359,7 @@ int main(void) {
         cmocka_unit_test(glm_is_read_with_llama_cpps_defaults),
         cmocka_unit_test(llama3_gets_its_pre_tokenizer),
         cmocka_unit_test(what_is_not_read_is_refused),
+        cmocka_unit_test(qwen4_is_read_as_llama_cpp_converts_it),
         cmocka_unit_test(newer_converters_are_read),
         cmocka_unit_test(suppressed_tokens_are_never_drawn),
     };

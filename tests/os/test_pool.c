@@ -22,9 +22,9 @@ static void count_run(void *context, int64_t index, int worker) {
     work->tasks_by_worker[worker]++;
 }
 
-static void stress(int threads) {
+static void stress(int threads, ow_status (*make)(int, ow_pool **, ow_error *)) {
     ow_pool *pool;
-    assert_ok(ow_pool_new(threads, &pool, &test_error));
+    assert_ok(make(threads, &pool, &test_error));
     assert_int_equal(ow_pool_size(pool), threads);
     job jobs[2] = {0}; // taking turns shows a worker that runs a task of the job before
     int64_t total = 0;
@@ -50,9 +50,27 @@ static void stress(int threads) {
 
 static void every_task_runs_once(void **state) {
     (void)state;
-    stress(1);
-    stress(2);
-    stress(MOST_THREADS);
+    stress(1, ow_pool_new);
+    stress(2, ow_pool_new);
+    stress(MOST_THREADS, ow_pool_new);
+    stress(MOST_THREADS, ow_reader_pool_new);
+}
+
+// The first to fail is the last to end.
+static ow_status fail_from_the_third(void *context, int64_t index, int worker, ow_error *error) {
+    (void)context, (void)worker;
+    if (index == 2)
+        ow_sleep(0.01);
+    return index < 2 ? OW_OK : index == 2 ? ow_refuse(error, "the third") : ow_fail(error, "a later one");
+}
+
+static void the_first_failure_in_order_is_reported(void **state) {
+    (void)state;
+    ow_pool *pool;
+    assert_ok(ow_reader_pool_new(MOST_THREADS, &pool, &test_error));
+    assert_refused(ow_pool_try(pool, MOST_TASKS, fail_from_the_third, NULL, &test_error), "the third");
+    assert_ok(ow_pool_try(pool, 2, fail_from_the_third, NULL, &test_error));
+    ow_pool_free(pool);
 }
 
 typedef struct {
@@ -136,6 +154,7 @@ static void a_monitor_excludes_and_a_bounded_wait_ends(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_task_runs_once),
+        cmocka_unit_test(the_first_failure_in_order_is_reported),
         cmocka_unit_test(every_thread_works_even_after_a_pause),
         cmocka_unit_test(a_pool_can_be_freed_at_once),
         cmocka_unit_test(a_monitor_excludes_and_a_bounded_wait_ends),

@@ -70,8 +70,9 @@ static void each_family_merges_and_passes_through_gguf(void **state) {
         const char *back = test_path("%s/back", names[i]);
         assert_ok(export(model, adapter, merged, "type=f32"));
         assert_near(merged, loss_of(merged, NULL), expected_loss(folder), 1e-5);
-        if (ow_starts_with(names[i], "qwen4")) {
-            assert_refused(export(model, adapter, file, "format=gguf"), "is not supported in GGUF");
+        if (strcmp(names[i], "qwen4") == 0 || strcmp(names[i], "qwen4_moe") == 0) {
+            assert_refused(export(model, adapter, file, "format=gguf"),
+                           ow_ends_with(names[i], "_moe") ? "in every Nth layer" : "is not supported in GGUF");
             continue;
         }
         const char *usual = as_llama_cpp_can(names[i], model);

@@ -107,6 +107,9 @@ def randomize(module: torch.nn.Module) -> None:
             tensor.normal_(0, (tensor[0].numel() / frames) ** -0.5)
             if tensor.numel() > 100_000:  # Z-Image fixes one size; with mostly zeros, git stores it small
                 tensor.mul_(4 * (torch.rand(tensor.shape) < 1 / 32)).add_(0)
+    for norm in module.modules():
+        if type(norm).__name__ == "Krea2RMSNorm":  # it adds 1, and a softmax that is too sharp magnifies rounding
+            norm.weight.sub_(1)
 
 
 class Family(ABC):

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "device/executor.h"
-#include "format/safetensors.h"
+#include "model/model.h"
 #include "os/path.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
@@ -101,8 +101,14 @@ static void check_weights(const golden *g, const char *run, bool lora, const cha
     const char *path = ow_arena_format(&arena, "%s/%s.safetensors", g->folder, run);
     assert_ok(ow_weights_add_file(&expected, path, NULL, &test_error));
     assert_int_equal(actual.tensor_count, expected.tensor_count);
-    for (size_t i = 0; i < expected.tensor_count; i++)
-        check_tensor(g, &start, &expected, &actual, &expected.tensors[i]);
+    for (const ow_stored_tensor *t = expected.tensors; t < expected.tensors + expected.tensor_count; t++) {
+        bool same = true;
+        if (strcmp(t->type, "I64") == 0)
+            assert_ok(ow_same_contents(t, ow_weights_find(&actual, t->name), &same, &test_error));
+        else
+            check_tensor(g, &start, &expected, &actual, t);
+        assert_true(same);
+    }
     ow_weights_close(&start);
     ow_weights_close(&expected);
     ow_weights_close(&actual);

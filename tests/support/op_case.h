@@ -42,7 +42,7 @@ typedef struct {
     int32_t heads, kv_heads; // of attention; the delta rule's H and G
     int32_t frequencies;     // F
     int32_t chosen;          // of a router; or the blocks that a row attends to
-    int32_t taps;            // J
+    int32_t taps, gap;       // J, and the rows between two
     bool large;              // takes long in an emulator
     bool real;               // of a real model, and too large for `ref`: the CPU's f32 kernels stand in for it
 } op_shape;

@@ -152,15 +152,17 @@ static void carry_state_back(op_case *c, int32_t rows, int32_t cols, double erro
 
 void op_convolve(op_case *c, int32_t rows, int32_t cols) {
     const int32_t taps = c->shape.taps;
+    c->op.attributes.convolve.gap = c->shape.gap;
     output(c, OW_CONVOLVE_Y, rows, cols, product_error(OW_PRECISION_F32, taps, 1));
     input(c, OW_CONVOLVE_X, rows, cols, 1);
     stored(c, OW_CONVOLVE_W, cols, taps, variant_dtype(c), 1);
     c->pack_rows = 1U << OW_CONVOLVE_Y | 1U << OW_CONVOLVE_X;
-    carry_state(c, taps - 1, cols, 0);
+    carry_state(c, ow_convolution_reach(&c->op), cols, 0);
 }
 
 void op_convolve_back(op_case *c, int32_t rows, int32_t cols) {
     const int32_t taps = c->shape.taps;
+    c->op.attributes.convolve.gap = c->shape.gap;
     if (c->variant % 3 != 1)
         summed(c, OW_CONVOLVE_BACK_DX, rows, cols, product_error(OW_PRECISION_F32, taps, 1), taps, coin(c));
     if (c->variant % 3 != 2)
@@ -169,7 +171,7 @@ void op_convolve_back(op_case *c, int32_t rows, int32_t cols) {
     input(c, OW_CONVOLVE_BACK_X, rows, cols, 1);
     stored(c, OW_CONVOLVE_BACK_W, cols, taps, variant_dtype(c), 1);
     c->pack_rows = 1U << OW_CONVOLVE_BACK_DX | 1U << OW_CONVOLVE_BACK_DY | 1U << OW_CONVOLVE_BACK_X;
-    carry_state_back(c, taps - 1, cols, product_error(OW_PRECISION_F32, taps, 1));
+    carry_state_back(c, ow_convolution_reach(&c->op), cols, product_error(OW_PRECISION_F32, taps, 1));
 }
 
 static void shift(const ow_tensor *tensor, int32_t cols, float by) {

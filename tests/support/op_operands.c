@@ -138,9 +138,16 @@ static void push_past_limit(const ow_tensor *tensor, int32_t every) {
         values[i] = copysignf(OW_GLU_LIMIT + 0.5F, values[i]);
 }
 
+// Near 0 a root's slope has no bound, which neither an absolute error nor a finite difference could follow.
+static void avoid_steep_root(const ow_tensor *gate) {
+    float *values = gate->data;
+    for (int32_t i = 0; i < gate->rows * gate->cols; i++)
+        values[i] += copysignf(0.25F, values[i]);
+}
+
 // Returns the error of an activation or its slope: a few steps at the size of the gate.
 static double glu_inputs(op_case *c, int gate, int up, int32_t rows, int32_t cols) {
-    c->op.attributes.glu.activation = (ow_activation)(c->variant % (OW_CLAMP + 1));
+    c->op.attributes.glu.activation = (ow_activation)(c->variant % (OW_ROOT_SIGMOID + 1));
     c->op.attributes.glu.low = -OW_GLU_LIMIT;
     c->op.attributes.glu.high = OW_GLU_LIMIT - 1;
     c->extreme = op_random(c) % 3 == 0;
@@ -150,6 +157,8 @@ static double glu_inputs(op_case *c, int gate, int up, int32_t rows, int32_t col
         input(c, up, rows, cols, 1);
     if (c->op.attributes.glu.activation == OW_CLAMP)
         push_past_limit(&c->op.operand[gate], 3);
+    if (c->op.attributes.glu.activation == OW_ROOT_SIGMOID)
+        avoid_steep_root(&c->op.operand[gate]);
     if (c->op.attributes.glu.activation != OW_CLAMPED_SILU)
         return 4 * f32_step * amplitude;
     push_past_limit(&c->op.operand[gate], 7);

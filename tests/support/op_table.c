@@ -145,6 +145,9 @@ static const op_shape convolutions[] = {
     {OP_LONG_RECORDS, .cols = 300, .taps = 4, .large = true},
     {OP_TILE_OF_RECORDS, .cols = 19, .taps = 4},
     {OP_SHORT_TILE, .cols = 5, .taps = 4},
+    {OP_RECORDS, .cols = 9, .taps = 4, .gap = 2},
+    {OP_TILE_OF_RECORDS, .cols = 11, .taps = 3, .gap = 1},
+    {OP_SHORT_TILE, .cols = 7, .taps = 4, .gap = 2},
     {OP_DECODING_RECORDS, .cols = 21, .taps = 4},
 };
 
@@ -200,8 +203,8 @@ static const family families[OW_OP_COUNT] = {
     [OW_OP_BIAS_GRAD] = {elementwise, OW_COUNT(elementwise), 2, 2},
     [OW_OP_ROPE_TABLE] = {rotations, OW_COUNT(rotations), 8, 4},
     [OW_OP_ROPE] = {rotations, OW_COUNT(rotations), 4, 2},
-    [OW_OP_GLU] = {elementwise, OW_COUNT(elementwise), 12, 2},
-    [OW_OP_GLU_BACK] = {elementwise, OW_COUNT(elementwise), 12, 2},
+    [OW_OP_GLU] = {elementwise, OW_COUNT(elementwise), 14, 2},
+    [OW_OP_GLU_BACK] = {elementwise, OW_COUNT(elementwise), 14, 2},
     [OW_OP_ATTENTION] = {attentions, OW_COUNT(attentions), 8, 8},
     [OW_OP_ATTENTION_BACK] = {attentions, OW_COUNT(attentions) - 7, 8, 8},
     [OW_OP_INDEX] = {indexers, OW_COUNT(indexers), 3, 1},

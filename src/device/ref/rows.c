@@ -139,6 +139,10 @@ static activated activate(const ow_op *op, double x) {
     }
     case OW_CLAMP:
         return x < low ? (activated){low, 0} : x > high ? (activated){high, 0} : (activated){x, 1};
+    case OW_ROOT_SIGMOID: {
+        const double root = sqrt(fmax(fabs(x), OW_ROOT_FLOOR)), value = 1 / (1 + exp(x == 0 ? 0 : -copysign(root, x)));
+        return (activated){value, fabs(x) < OW_ROOT_FLOOR ? 0 : value * (1 - value) / (2 * root)};
+    }
     default:
         return x > limit ? (activated){swish(limit, gain * limit, gain).value, 0} : swish(x, gain * x, gain);
     }

@@ -52,6 +52,12 @@ void ow_gguf_put_list(ow_gguf_writer *writer, const char *key, ow_gguf_type type
     put_bits(writer, count, sizeof count);
 }
 
+void ow_gguf_put_u64_list(ow_gguf_writer *writer, const char *key, const uint64_t *items, size_t count) {
+    ow_gguf_put_list(writer, key, OW_GGUF_U64, count);
+    for (size_t i = 0; i < count; i++)
+        put_bits(writer, items[i], sizeof *items);
+}
+
 static ow_gguf_type type_of(const json_t *value, ow_gguf_type whole) {
     if (json_is_string(value))
         return OW_GGUF_TEXT;

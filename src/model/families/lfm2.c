@@ -13,7 +13,7 @@ static ow_id short_convolution(const ow_transformer *t, ow_id x, ow_id residual)
     ow_id input_gate = ow_columns(graph, all, 0, t->hidden);
     ow_id output_gate = ow_columns(graph, all, t->hidden, t->hidden);
     ow_id y = ow_product(graph, input_gate, ow_columns(graph, all, 2 * t->hidden, t->hidden));
-    y = ow_convolve(graph, ow_part(t, "conv.conv"), y, taps);
+    y = ow_convolve(graph, ow_part(t, "conv.conv"), y, taps, 1);
     if (bias)
         y = ow_add_bias(graph, ow_part(t, "conv.conv"), y);
     return ow_project(t, "conv.out_proj", ow_product(graph, output_gate, y),

@@ -6,7 +6,7 @@ ow_id ow_qwen_delta_net(const ow_qwen_hybrid *m, ow_id x, ow_id residual) {
     ow_graph *graph = t->graph;
     const int32_t keys = m->key_heads * m->key_size, values = m->value_heads * m->value_size;
     ow_id qkv = ow_project(t, "linear_attn.in_proj_qkv", x, (ow_linear_shape){2 * keys + values});
-    qkv = ow_glu(graph, t->activation, ow_convolve(graph, ow_part(t, "linear_attn.conv1d"), qkv, m->taps), 0);
+    qkv = ow_glu(graph, t->activation, ow_convolve(graph, ow_part(t, "linear_attn.conv1d"), qkv, m->taps, 1), 0);
     ow_id a = ow_project(t, "linear_attn.in_proj_a", x,
                          (ow_linear_shape){m->value_heads, .bias_name = ow_part(t, "linear_attn.dt_bias")});
     ow_id b = ow_project(t, "linear_attn.in_proj_b", x, (ow_linear_shape){m->value_heads});

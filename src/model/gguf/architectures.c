@@ -27,6 +27,8 @@ static const ow_gguf_architecture architectures[] = {
      .fixed = "{\"norm_topk_prob\": true}"},
     {"qwen35", "qwen3_5_text", "Qwen3_5ForCausalLM", QWEN3_5, OW_SILU, 4},
     {"qwen35moe", "qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", QWEN3_5 | QWEN_EXPERTS, OW_SILU, 4},
+    {"qwen4exp", "qwen4_moe_text", "Qwen4MoeForCausalLM", QWEN3_5 | QWEN_EXPERTS | OW_GGUF_QWEN4, OW_SILU, 4,
+     .fixed = "{\"norm_topk_prob\": true, \"output_gate_type\": \"sigmoid\"}"},
     {"deepseek2", "deepseek_v3", "DeepseekV3ForCausalLM", GROUPED_EXPERTS | OW_GGUF_LATENT, OW_SILU,
      .fixed = UNGROUPED},
     {"glm4moe", "glm4_moe", "Glm4MoeForCausalLM", GROUPED_EXPERTS | OW_GGUF_POST_NORM | OW_GGUF_BIASES, OW_SILU,

@@ -159,6 +159,8 @@ static void read_implied(reader *in, int64_t vocabulary) {
     ow_gguf_rope_to_config(in->gguf, architecture, &in->problems, in->config);
     if (architecture->traits & OW_GGUF_GROUPED_EXPERTS)
         ow_gguf_deepseek_to_config(in->gguf, architecture, &in->problems, in->config);
+    if (architecture->traits & OW_GGUF_QWEN4)
+        ow_gguf_qwen4_to_config(in->gguf, &in->problems, in->config);
 }
 
 static void read_config(reader *in) {

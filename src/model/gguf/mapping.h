@@ -33,6 +33,7 @@ typedef enum {
     OW_GGUF_TEMPERATURE = 1 << 23,     // queries grow with their position
     OW_GGUF_GROUPED_EXPERTS = 1 << 24, // DeepSeek-V3's: dense layers first, a sigmoid, a bias, groups, shared experts
     OW_GGUF_LATENT = 1 << 25,          // its attention
+    OW_GGUF_QWEN4 = 1 << 26,           // residual streams, an indexer, and n-grams
 } ow_gguf_trait;
 
 typedef struct {
@@ -71,7 +72,8 @@ typedef struct {
     int32_t taps, key_heads, key_size, value_heads, value_size;  // of recurrent layers
     int32_t dense_layers, shared_experts, groups, chosen_groups; // of grouped experts
     float routed_scale;
-    int32_t query_rank, kv_rank, plain_size, rotary_size, latent_value_size; // of latent attention
+    int32_t query_rank, kv_rank, plain_size, rotary_size, latent_value_size;        // of latent attention
+    int32_t streams, gate_rank, index_heads, index_size, index_block, index_budget; // Qwen4's
     int32_t shared_layers, per_layer_width;
     float epsilon, score_scale, score_cap, logit_cap;
     float embedding_scale, residual_scale, logit_divisor;
@@ -126,17 +128,20 @@ typedef enum {
 } ow_gguf_care;
 
 enum { OW_GGUF_NAME_BYTES = 64 };
+#define OW_GGUF_NGRAM_TABLE "per_layer_token_embd.weight"
 
-// A weight counts as a matrix [outputs, inputs], and a vector as one column. Once changed, its rows are cut into equal
-// parts, each of which lies in its own tensor, from row `first_row`. The experts of a layer share their tensors.
+// A weight counts as a matrix [outputs, inputs], and a vector as one column. Once changed, its rows are cut into
+// parts, each of which lies in its own tensor, from row `first_row`. The experts of a layer share their tensors, and so
+// do the shards of a table.
 typedef struct {
     int32_t rows, cols;
     ow_gguf_changes changes;
     int parts;
+    int32_t part_rows; // of the first part; the second has no more
     char names[2][OW_GGUF_NAME_BYTES];
     int64_t first_row;
     int dimensions; // of each of those tensors
-    int64_t shape[3];
+    int64_t shapes[2][3];
     int32_t layer; // -1 outside the blocks
     ow_gguf_care care;
     bool takes_no_adapter; // llama.cpp would ignore one
@@ -185,5 +190,12 @@ void ow_gguf_deepseek_to_settings(const ow_gguf_outline *outline, ow_config *pro
 void ow_gguf_deepseek_to_config(const ow_gguf *gguf, const ow_gguf_architecture *architecture, ow_config *problems,
                                 json_t *config);
 void ow_gguf_measure_deepseek(ow_gguf_outline *outline);
+// qwen4.c: the two halves for Qwen4.
+void ow_gguf_qwen4_to_settings(const ow_gguf_outline *outline, ow_config *problems, json_t *values);
+void ow_gguf_qwen4_to_config(const ow_gguf *gguf, ow_config *problems, json_t *config);
+// The constants that hash n-grams, if the model has any. They are only final once its weights are bound.
+void ow_gguf_put_ngram_hash(ow_gguf_writer *writer, const ow_gguf_outline *outline);
+// Refuses a file whose constants are not those that its config gives.
+ow_status ow_gguf_check_ngram_hash(const ow_gguf *gguf, const ow_model *model, ow_error *error);
 // Takes over the value.
 void ow_gguf_set(ow_config *problems, json_t *object, const char *key, json_t *value);

@@ -42,9 +42,9 @@ static void measure_node(ow_gguf_outline *outline, ow_gguf_layer *layer, const o
         outline->epsilon = attributes->norm.epsilon;
         break;
     case OW_OP_GLU:
-        outline->other_activation |= attributes->glu.activation != OW_SIGMOID &&
-                                     attributes->glu.activation != OW_CLAMP &&
-                                     attributes->glu.activation != outline->architecture->activation;
+        outline->other_activation |=
+            attributes->glu.activation != OW_SIGMOID && attributes->glu.activation != OW_ROOT_SIGMOID &&
+            attributes->glu.activation != OW_CLAMP && attributes->glu.activation != outline->architecture->activation;
         break;
     case OW_OP_ROUTE:
         outline->experts = graph->values[node->operand[OW_ROUTE_LOGITS]].cols;
@@ -54,8 +54,11 @@ static void measure_node(ow_gguf_outline *outline, ow_gguf_layer *layer, const o
         outline->chosen_groups = OW_MAX(attributes->route.chosen_groups, 1);
         layer->has_experts = true;
         break;
-    case OW_OP_CONVOLVE:
-        outline->taps = graph->values[node->operand[OW_CONVOLVE_W]].cols;
+    case OW_OP_INDEX:
+        outline->index_size = graph->values[node->operand[OW_INDEX_K]].cols;
+        outline->index_heads = graph->values[node->operand[OW_INDEX_Q]].cols / outline->index_size;
+        outline->index_block = attributes->index.block;
+        outline->index_budget = graph->values[node->operand[OW_INDEX_BLOCKS]].cols * outline->index_block;
         break;
     case OW_OP_DELTA:
         outline->key_heads = attributes->delta.key_heads;
@@ -72,6 +75,12 @@ static void measure_weight(ow_gguf_outline *outline, const ow_gguf_place *place)
     const char *name = place->names[0];
     if (strcmp(name, "per_layer_proj_norm.weight") == 0)
         outline->per_layer_width = place->rows;
+    if (ow_ends_with(name, ".ssm_conv1d.weight") || ow_ends_with(name, ".shortconv.conv.weight"))
+        outline->taps = place->cols;
+    if (strcmp(name, "output_hc_up.weight") == 0) {
+        outline->streams = place->rows / outline->hidden;
+        outline->gate_rank = place->cols;
+    }
     if (ow_ends_with(name, ".ffn_down.weight"))
         outline->layers[place->layer].feed_forward = place->cols;
     if (ow_ends_with(name, ".ffn_down_exps.weight"))

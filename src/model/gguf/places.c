@@ -2,6 +2,7 @@
 #include "model/gguf/mapping.h"
 
 #include "base/numbers.h"
+#include "graph/ngrams.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -22,7 +23,8 @@ typedef enum {
     FIRST_HALF = 1 << 9, // of each expert's part of the tensor
     SECOND_HALF = 1 << 10,
     NO_ADAPTER = 1 << 11,
-    HALVES = 1 << 15,
+    HALVES = 1 << 12,
+    INDEXER = 1 << 13, // its two parts are the queries' rows and the key's, not the even and the odd ones
 } treatment;
 
 // A module, to both of whose names ".weight" or ".bias" is added; or else one tensor. The first row that fits counts.
@@ -30,7 +32,7 @@ typedef struct {
     const char *name_end; // "#" is an expert's number
     const char *gguf_name;
     uint32_t treatment, traits;
-    const char *odd_rows; // the name under which llama.cpp has them, apart from the even ones
+    const char *second_part; // the name under which llama.cpp has its odd rows, apart from the even ones
 } rule;
 
 static const rule outside_blocks[] = {
@@ -44,6 +46,9 @@ static const rule outside_blocks[] = {
     {"embed_tokens_per_layer", "per_layer_token_embd"},
     {"per_layer_model_projection", "per_layer_model_proj", SENSITIVE | NO_ADAPTER},
     {"per_layer_projection_norm", "per_layer_proj_norm"},
+    {"hc_norm", "output_hc_norm", NORM},
+    {"input_mix_weight_down", "output_hc_down", SENSITIVE},
+    {"input_mix_weight_up", "output_hc_up", SENSITIVE},
 };
 
 static const rule inside_blocks[] = {
@@ -82,7 +87,7 @@ static const rule inside_blocks[] = {
     {"experts.#.up_proj", "ffn_gate_up_exps", SECOND_HALF, OW_GGUF_FUSED_GATE_UP},
     {"experts.#.gate_proj", "ffn_gate_exps"},
     {"experts.#.up_proj", "ffn_up_exps"},
-    {"experts.#.gate_up_proj", "ffn_gate_exps", .odd_rows = "ffn_up_exps"},
+    {"experts.#.gate_up_proj", "ffn_gate_exps", .second_part = "ffn_up_exps"},
     {"experts.#.down_proj", "ffn_down_exps"},
     {"shared_expert.gate_proj", "ffn_gate_shexp"},
     {"shared_expert.up_proj", "ffn_up_shexp"},
@@ -92,6 +97,24 @@ static const rule inside_blocks[] = {
     {"shared_experts.down_proj", "ffn_down_shexp"},
     {"e_score_correction_bias", "exp_probs_b.bias"},
     {"shared_expert_gate", "ffn_gate_inp_shexp", EXACT},
+
+    {"attn_hyper_connection.hc_norm", "hc_attn_norm", NORM},
+    {"attn_hyper_connection.input_mix_weight_down", "hc_attn_down", SENSITIVE},
+    {"attn_hyper_connection.input_mix_weight_up", "hc_attn_up", SENSITIVE},
+    {"attn_hyper_connection.block_inject_weight", "hc_attn_inject", SENSITIVE},
+    {"mlp_hyper_connection.hc_norm", "hc_ffn_norm", NORM},
+    {"mlp_hyper_connection.input_mix_weight_down", "hc_ffn_down", SENSITIVE},
+    {"mlp_hyper_connection.input_mix_weight_up", "hc_ffn_up", SENSITIVE},
+    {"mlp_hyper_connection.block_inject_weight", "hc_ffn_inject", SENSITIVE},
+    {"indexer.index_qk_proj", "indexer.q_proj", INDEXER | SENSITIVE, .second_part = "indexer.k_proj"},
+    {"indexer.q_layernorm", "indexer.q_norm", NORM},
+    {"indexer.k_layernorm", "indexer.k_norm", NORM},
+    {"ple.key_proj", "ple_key"},
+    {"ple.value_proj", "ple_value"},
+    {"ple.norm_key", "ple_norm_key", NORM},
+    {"ple.norm_query", "ple_norm_query", NORM},
+    {"ple.norm_conv", "ple_norm_conv", NORM},
+    {"ple.conv1d", "ple_conv1d", EXACT},
 
     {"operator_norm", "attn_norm"},
     {"ffn_norm", "ffn_norm"},
@@ -181,7 +204,7 @@ static ow_gguf_changes changes_of(const ow_gguf_outline *outline, const rule *r,
                                .minus_exp = r->treatment & MINUS_EXP};
     if (r->treatment & ROTATED && outline->traits & OW_GGUF_NEIGHBOURS_ROTATE)
         changes.rows = (ow_order){0, 2, outline->head_size / 2, 1};
-    if (r->odd_rows)
+    if (r->second_part && !(r->treatment & INDEXER))
         changes.rows = (ow_order){0, rows / 2, 2, 1};
     if (r->treatment & (VALUE_ROWS | HEAD_ROWS))
         changes.rows = dealt_heads(outline, rows, r->treatment & VALUE_ROWS ? outline->value_size : 1);
@@ -192,10 +215,29 @@ static ow_gguf_changes changes_of(const ow_gguf_outline *outline, const rule *r,
     return changes;
 }
 
+// llama.cpp has one table of n-grams, which is whole.
+static ow_gguf_place place_of_shard(const ow_gguf_outline *outline, const ow_value *weight, const char *number) {
+    const ow_ngram_table *table = outline->model->graph.ngram_tables;
+    return (ow_gguf_place){weight->rows,
+                           weight->cols,
+                           .parts = 1,
+                           .part_rows = weight->rows,
+                           .names = {OW_GGUF_NGRAM_TABLE},
+                           .first_row = strtol(number, NULL, 10) * (int64_t)table->shard_rows,
+                           .dimensions = 2,
+                           .shapes = {{table->rows, table->cols}},
+                           .layer = -1,
+                           .care = OW_GGUF_ORDINARY};
+}
+
 ow_status ow_gguf_place_of(const ow_gguf_outline *outline, const ow_value *weight, const char *name,
                            ow_gguf_place *place, ow_error *error) {
     const char *ending = ow_ends_with(name, ".weight") ? ".weight" : ow_ends_with(name, ".bias") ? ".bias" : "";
-    const char *rest = name;
+    const char *rest = name, *shard = strstr(name, ".shard_");
+    if (shard) {
+        *place = place_of_shard(outline, weight, shard + strlen(".shard_"));
+        return OW_OK;
+    }
     *place = (ow_gguf_place){.layer = number_in(name, &rest)};
     const int32_t expert = ow_expert_in_name(name, &rest);
     char module[128], block[32] = "";
@@ -209,20 +251,21 @@ ow_status ow_gguf_place_of(const ow_gguf_outline *outline, const ow_value *weigh
     place->rows = turned ? weight->cols : weight->rows;
     place->cols = turned ? weight->rows : weight->cols;
     place->changes = changes_of(outline, r, place->rows, place->cols);
-    place->parts = r->odd_rows ? 2 : 1;
+    place->parts = r->second_part ? 2 : 1;
+    place->part_rows = r->treatment & INDEXER ? place->rows - outline->index_size : place->rows / place->parts;
     if (place->layer >= 0)
         snprintf(block, sizeof block, "blk.%d.", place->layer);
     for (int part = 0; part < place->parts; part++)
-        snprintf(place->names[part], sizeof place->names[part], "%s%s%s", block, part ? r->odd_rows : r->gguf_name,
+        snprintf(place->names[part], sizeof place->names[part], "%s%s%s", block, part ? r->second_part : r->gguf_name,
                  ending);
 
-    const int64_t rows = place->rows / place->parts * (r->treatment & (FIRST_HALF | SECOND_HALF) ? 2 : 1);
+    const int64_t rows = (int64_t)place->part_rows * (r->treatment & (FIRST_HALF | SECOND_HALF) ? 2 : 1);
     place->first_row = OW_MAX(expert, 0) * rows + (r->treatment & SECOND_HALF ? place->rows : 0);
-    if (expert >= 0)
-        place->shape[place->dimensions++] = outline->experts;
-    place->shape[place->dimensions++] = rows;
-    if (!weight->vector)
-        place->shape[place->dimensions++] = place->cols;
+    place->dimensions = 1 + (expert >= 0) + !weight->vector;
+    for (int part = 0; part < place->parts; part++) {
+        const int64_t all[] = {outline->experts, part ? place->rows - place->part_rows : rows, place->cols};
+        memcpy(place->shapes[part], all + (expert < 0), (size_t)place->dimensions * sizeof *all);
+    }
     place->care = weight->vector || r->treatment & EXACT ? OW_GGUF_EXACT
                   : r->treatment & SENSITIVE             ? OW_GGUF_SENSITIVE
                                                          : OW_GGUF_ORDINARY;
@@ -237,8 +280,9 @@ ow_gguf_place ow_gguf_half_of(const ow_gguf_outline *outline, const ow_gguf_plac
     ow_gguf_place place = {rows,
                            cols,
                            .parts = 1,
+                           .part_rows = rows,
                            .dimensions = 3,
-                           .shape = {outline->heads, rows, cols},
+                           .shapes = {{outline->heads, rows, cols}},
                            .layer = whole->layer,
                            .care = whole->care};
     snprintf(place.names[0], sizeof place.names[0], "blk.%d.attn_%s_b.weight", whole->layer, half ? "v" : "k");

@@ -66,6 +66,12 @@ const ow_gguf_setting ow_gguf_setting_table[] = {
     {"ssm.group_count", "linear_num_key_heads", OW_GGUF_DELTA, WHOLE(key_heads), true},
     {"ssm.state_size", "linear_key_head_dim", OW_GGUF_DELTA, WHOLE(key_size), true},
     {"ssm.time_step_rank", "linear_num_value_heads", OW_GGUF_DELTA, WHOLE(value_heads), true},
+
+    {"hyper_connection.count", "hc_count", OW_GGUF_QWEN4, WHOLE(streams), true},
+    {"hyper_connection.low_rank", "hc_lowrank", OW_GGUF_QWEN4, WHOLE(gate_rank), true},
+    {"attention.indexer.head_count", "indexer_n_heads", OW_GGUF_QWEN4, WHOLE(index_heads), true},
+    {"attention.indexer.key_length", "indexer_head_dim", OW_GGUF_QWEN4, WHOLE(index_size), true},
+    {"attention.indexer.top_k", "indexer_budget", OW_GGUF_QWEN4, WHOLE(index_budget), true},
     {NULL},
 };
 
@@ -190,5 +196,7 @@ ow_status ow_gguf_settings_of(const ow_gguf_outline *outline, const ow_callbacks
         ow_gguf_rope_to_settings(outline, &problems, settings);
     if (outline->traits & OW_GGUF_GROUPED_EXPERTS)
         ow_gguf_deepseek_to_settings(outline, &problems, values);
+    if (outline->traits & OW_GGUF_QWEN4)
+        ow_gguf_qwen4_to_settings(outline, &problems, values);
     return problems.status;
 }

@@ -16,6 +16,17 @@
 #define LATENT_KEY_SIZE "attention.key_length_mla"
 #define LATENT_VALUE_SIZE "attention.value_length_mla"
 #define SCORE_GROWTH "rope.scaling.yarn_log_multiplier"
+#define INDEX_BLOCKS "attention.compress_ratios"
+#define NGRAM_LAYERS "ple.layers"
+#define NGRAM_LENGTH "ple.ngram_size"
+#define NGRAM_HEADS "ple.heads_per_ngram"
+#define NGRAM_TAPS "ple.conv_kernel"
+#define NGRAM_END "ple.eos_token_id"
+#define NGRAM_COLS "embedding_length_per_layer_input"
+#define NGRAM_MULTIPLIERS "ple.layer_multipliers"
+#define NGRAM_HEAD_ROWS "ple.head_vocab_sizes"
+#define NGRAM_HEAD_STARTS "ple.head_offsets"
+#define NGRAM_SEED OW_GGUF_OWN "ple.seed"
 #define QUERY_SCALAR OW_GGUF_OWN "query_pre_attn_scalar"
 
 typedef struct {

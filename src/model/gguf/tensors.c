@@ -16,6 +16,7 @@ typedef struct {
     ow_gguf_changes changes;
     bool widened; // to f32; else it keeps the file's blocks
     int parts;
+    int32_t part_rows;
     ow_source part[2];
 } view;
 
@@ -61,7 +62,7 @@ static ow_status read_view(void *context, uint64_t offset, void *data, size_t by
     const size_t row_bytes = view_row_bytes(v);
     const int64_t first = (int64_t)(offset / row_bytes);
     const int64_t end = OW_MIN((int64_t)((wanted.end + row_bytes - 1) / row_bytes), v->rows);
-    const int64_t part_rows = v->rows / v->parts;
+    const int64_t part_rows = v->part_rows;
     const ow_order back = ow_order_inverse(v->changes.rows);
     char window[WINDOW_BYTES];
     for (int64_t next = 0, left = end - first; left > 0;) {
@@ -72,7 +73,8 @@ static ow_status read_view(void *context, uint64_t offset, void *data, size_t by
         }
         const ow_source *part = &v->part[next / part_rows];
         const size_t stored = ow_row_bytes(part->dtype, v->cols);
-        const int64_t count = OW_MIN((int64_t)(sizeof window / stored), part_rows - next % part_rows);
+        const int64_t count =
+            OW_MIN((int64_t)(sizeof window / stored), OW_MIN(part_rows - next % part_rows, v->rows - next));
         OW_TRY(ow_file_read(part->file, part->offset + (uint64_t)(next % part_rows) * stored, window,
                             (size_t)count * stored, error));
         for (int64_t i = 0; i < count; i++, next++) {
@@ -128,31 +130,33 @@ static ow_status read_joined(void *context, uint64_t offset, void *data, size_t 
 }
 
 // Dimensions of 1 do not count.
-static bool has_shape(const ow_stored_tensor *tensor, const ow_gguf_place *place) {
+static bool has_shape(const ow_stored_tensor *tensor, const ow_gguf_place *place, int part) {
+    const int64_t *shape = place->shapes[part];
     int own = 0, expected = 0;
     for (;; own++, expected++) {
         while (own < tensor->dimensions && tensor->shape[own] == 1)
             own++;
-        while (expected < place->dimensions && place->shape[expected] == 1)
+        while (expected < place->dimensions && shape[expected] == 1)
             expected++;
         if (own == tensor->dimensions || expected == place->dimensions)
             return own == tensor->dimensions && expected == place->dimensions;
-        if (tensor->shape[own] != place->shape[expected])
+        if (tensor->shape[own] != shape[expected])
             return false;
     }
 }
 
-// Newer converters stack the rows of two matrices of a recurrent layer that take the same input. Describes the place's
+// Newer converters stack the rows of two matrices that take the same input. Describes the place's
 // own rows in *half, and returns the stacked tensor; or NULL.
 static const ow_stored_tensor *find_stacked(const ow_weights *weights, const ow_gguf_place *place,
                                             ow_stored_tensor *half) {
     static const struct {
         const char *own, *stacked;
         bool comes_last;
-    } halves[] = {{".attn_qkv.weight", "attn_qkv_gate", false},
-                  {".attn_gate.weight", "attn_qkv_gate", true},
-                  {".ssm_beta.weight", "ssm_beta_alpha", false},
-                  {".ssm_alpha.weight", "ssm_beta_alpha", true}};
+    } halves[] = {
+        {".attn_qkv.weight", "attn_qkv_gate", false},           {".attn_gate.weight", "attn_qkv_gate", true},
+        {".ssm_beta.weight", "ssm_beta_alpha", false},          {".ssm_alpha.weight", "ssm_beta_alpha", true},
+        {".hc_attn_down.weight", "hc_attn_down_inject", false}, {".hc_attn_inject.weight", "hc_attn_down_inject", true},
+        {".hc_ffn_down.weight", "hc_ffn_down_inject", false},   {".hc_ffn_inject.weight", "hc_ffn_down_inject", true}};
     for (size_t i = 0; i < OW_COUNT(halves); i++) {
         if (!ow_ends_with(place->names[0], halves[i].own))
             continue;
@@ -178,7 +182,7 @@ static ow_status find_part(ow_weights *weights, const ow_gguf_place *place, int 
     const ow_stored_tensor *whole = ow_weights_find(weights, place->names[part]), *tensor = whole ? whole : &half;
     if (!whole && !(whole = find_stacked(weights, place, &half)))
         return ow_refuse(error, "%s: its metadata calls for the tensor %s, which it lacks", path, place->names[part]);
-    if (!has_shape(tensor, place) || place->cols % ow_block_values(tensor->dtype) != 0 ||
+    if (!has_shape(tensor, place, part) || place->cols % ow_block_values(tensor->dtype) != 0 ||
         (place->cols == 1 && ow_has_blocks(tensor->dtype)))
         return ow_refuse(error, "%s: the shape or type of %s is not what its metadata calls for", path, tensor->name);
     *source = (ow_source){tensor->file,
@@ -234,7 +238,7 @@ static ow_status add_weight(ow_weights *weights, const ow_gguf_outline *outline,
                             ow_error *error) {
     ow_gguf_place place;
     OW_TRY(ow_gguf_place_of(outline, weight, weight->name, &place, error));
-    view v = {place.rows, place.cols, place.changes, .parts = place.parts};
+    view v = {place.rows, place.cols, place.changes, .parts = place.parts, .part_rows = place.part_rows};
     const bool in_halves = place.has_halves && !ow_weights_find(weights, place.names[0]);
     for (int part = 0; part < place.parts; part++)
         OW_TRY(in_halves ? join_halves(weights, outline, &place, &v.part[part], error)
@@ -242,7 +246,7 @@ static ow_status add_weight(ow_weights *weights, const ow_gguf_outline *outline,
     if (place.has_halves && !in_halves)
         hide_halves(weights, outline, &place);
     ow_source source = v.part[0];
-    if (v.changes.rows.unit || v.changes.cols.unit || ow_gguf_changes_values(&v.changes))
+    if (v.parts > 1 || v.changes.rows.unit || v.changes.cols.unit || ow_gguf_changes_values(&v.changes))
         OW_TRY(add_view(weights, v, &source, error));
     ow_stored_tensor tensor = {weight->name, .file = source.file, .offset = source.offset};
     if (!weight->vector)
@@ -288,6 +292,7 @@ ow_status ow_gguf_give_tensors(ow_gguf *gguf, ow_model *model, ow_error *error) 
     gguf->weights = (ow_weights){0};
     OW_SCOPED(ow_gguf_outline_free) ow_gguf_outline outline;
     OW_TRY(ow_gguf_measure(model, &outline, error));
+    OW_TRY(ow_gguf_check_ngram_hash(gguf, model, error));
     const size_t stored_count = weights->tensor_count;
     outline.traits &= ~(uint32_t)OW_GGUF_FUSED_GATE_UP;
     char fused[OW_GGUF_NAME_BYTES];

@@ -44,6 +44,18 @@ static const accepted_key accepted[] = {
     {LATENT_VALUE_SIZE, OW_GGUF_LATENT},
     {SCORE_GROWTH, OW_GGUF_LATENT},
 
+    // And qwen4.c these.
+    {INDEX_BLOCKS, OW_GGUF_QWEN4},
+    {NGRAM_LAYERS, OW_GGUF_QWEN4},
+    {NGRAM_LENGTH, OW_GGUF_QWEN4},
+    {NGRAM_HEADS, OW_GGUF_QWEN4},
+    {NGRAM_TAPS, OW_GGUF_QWEN4},
+    {NGRAM_END, OW_GGUF_QWEN4},
+    {NGRAM_COLS, OW_GGUF_QWEN4},
+    {NGRAM_MULTIPLIERS, OW_GGUF_QWEN4},
+    {NGRAM_HEAD_ROWS, OW_GGUF_QWEN4},
+    {NGRAM_HEAD_STARTS, OW_GGUF_QWEN4},
+
     // These repeat what the tensors' shapes or other keys say, or only describe.
     {"vocab_size"},
     {KV_HEADS},
@@ -60,6 +72,7 @@ static const accepted_key accepted[] = {
     {"audio."},
     {"mm."},
     {"image_token_id"},
+    {"ple.image_token_id"},
     {"vision_start_token_id"},
     {"vision_end_token_id"},
     {"rope.dimension_sections"},

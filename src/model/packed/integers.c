@@ -1,5 +1,5 @@
 // AWQ and GPTQ store a matrix transposed, so each row is spread over all of its bytes. A read therefore goes by tiles,
-// in the file's order, and scatters their blocks over the rows that are wanted.
+// in the file's order, and scatters their blocks over the rows that are wanted. Several threads take a tile each.
 #include "model/packed/integers.h"
 
 #include "base/numbers.h"
@@ -30,7 +30,8 @@ typedef struct {
 struct ow_integer_reader {
     uint8_t *memory;
     size_t memory_bytes;
-    window windows[PARTS];
+    ow_pool *pool;
+    window windows[OW_PACKED_READERS][PARTS];
     // Rows made ahead for a caller that takes few at a time, which would otherwise pass over the matrix for each.
     uint8_t *panel;
     const ow_packed *panel_tensor;
@@ -343,17 +344,38 @@ static ow_status read_tile(const request *r, tile t) {
     return OW_OK;
 }
 
-static ow_status read_tiles(const request *r) {
+// The tiles of some rows of one matrix.
+typedef struct {
+    ow_integer_reader *reader;
+    const request *whole;
+    tile first;
+    int64_t bottom, across;
+} tile_grid;
+
+static ow_status read_tile_of_grid(void *context, int64_t index, int worker, ow_error *error) {
+    const tile_grid *grid = context;
+    request own = *grid->whole;
+    own.windows = grid->reader->windows[worker];
+    own.error = error;
+    tile t = grid->first;
+    t.row += index / grid->across * t.rows;
+    t.col = index % grid->across * t.cols;
+    t.rows = OW_MIN(t.rows, grid->bottom - t.row);
+    t.cols = OW_MIN(t.cols, own.tensor->cols - t.col);
+    return read_tile(&own, t);
+}
+
+static ow_status read_tiles(ow_integer_reader *reader, const request *r) {
     const ow_packed *tensor = r->tensor;
     const int64_t first = (int64_t)(r->start / r->row_bytes), end = (int64_t)((r->end - 1) / r->row_bytes) + 1;
     for (int64_t matrix = first / tensor->rows; matrix * tensor->rows < end; matrix++) {
         const int64_t top = OW_MAX(first - matrix * tensor->rows, 0) / STEP * STEP;
         const int64_t bottom = OW_MIN(ow_ceil_div(end - matrix * tensor->rows, STEP) * STEP, tensor->rows);
         const tile size = choose_size(tensor, bottom - top);
-        for (int64_t row = top; row < bottom; row += size.rows)
-            for (int64_t col = 0; col < tensor->cols; col += size.cols)
-                OW_TRY(read_tile(r, (tile){matrix, row, OW_MIN(size.rows, bottom - row), col,
-                                           OW_MIN(size.cols, tensor->cols - col)}));
+        tile_grid grid = {
+            reader, r, {matrix, top, size.rows, 0, size.cols}, bottom, ow_ceil_div(tensor->cols, size.cols)};
+        OW_TRY(ow_pool_try(reader->pool, ow_ceil_div(bottom - top, size.rows) * grid.across, read_tile_of_grid, &grid,
+                           r->error));
     }
     return OW_OK;
 }
@@ -361,23 +383,16 @@ static ow_status read_tiles(const request *r) {
 ow_status ow_read_integers(ow_integer_reader *reader, const ow_packed *tensor, uint64_t offset, uint8_t *to,
                            size_t bytes, ow_error *error) {
     const ow_dtype dtype = ow_integers_dtype(tensor);
-    request r = {tensor,
-                 reader->windows,
-                 dtype,
-                 ow_row_bytes(dtype, tensor->cols),
-                 ow_row_bytes(dtype, STEP),
-                 offset,
-                 offset + bytes,
-                 to,
-                 error};
+    request r = {tensor,         NULL, dtype, ow_row_bytes(dtype, tensor->cols), ow_row_bytes(dtype, STEP), offset,
+                 offset + bytes, to,   error};
     const uint64_t size = (uint64_t)(tensor->matrices * tensor->rows) * r.row_bytes;
     if (tensor != reader->panel_tensor || offset < reader->panel_start || r.end > reader->panel_end) {
         if (2 * bytes > PANEL_BYTES || r.end == size)
-            return read_tiles(&r);
+            return read_tiles(reader, &r);
         r.end = OW_MIN(offset + PANEL_BYTES, size);
         r.to = reader->panel;
         reader->panel_tensor = NULL;
-        OW_TRY(read_tiles(&r));
+        OW_TRY(read_tiles(reader, &r));
         reader->panel_tensor = tensor;
         reader->panel_start = offset;
         reader->panel_end = r.end;
@@ -386,22 +401,23 @@ ow_status ow_read_integers(ow_integer_reader *reader, const ow_packed *tensor, u
     return OW_OK;
 }
 
-ow_integer_reader *ow_integer_reader_new(void) {
+ow_integer_reader *ow_integer_reader_new(ow_pool *pool) {
     ow_integer_reader *reader = ow_alloc(1, sizeof *reader);
     if (!reader)
         return NULL;
+    reader->pool = pool;
     reader->memory_bytes = PANEL_BYTES;
     for (int i = 0; i < PARTS; i++)
-        reader->memory_bytes += window_bytes[i] + OW_PAGE;
+        reader->memory_bytes += OW_PACKED_READERS * (window_bytes[i] + OW_PAGE);
     reader->memory = ow_pages_alloc(reader->memory_bytes);
     if (!reader->memory) {
         ow_free(reader);
         return NULL;
     }
     reader->panel = memset(reader->memory, 0, reader->memory_bytes);
-    for (int i = 0; i < PARTS; i++) {
-        reader->windows[i].pages = reader->panel;
-        reader->panel += window_bytes[i] + OW_PAGE;
+    for (int i = 0; i < OW_PACKED_READERS * PARTS; i++) {
+        reader->windows[i / PARTS][i % PARTS].pages = reader->panel;
+        reader->panel += window_bytes[i % PARTS] + OW_PAGE;
     }
     return reader;
 }

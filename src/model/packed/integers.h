@@ -2,15 +2,16 @@
 #pragma once
 
 #include "model/packed/packed.h"
+#include "os/thread.h"
 
 // A reordered matrix needs the scales of all its groups at once.
 enum { OW_MAX_REORDERED_GROUPS = 4096 };
 
-// Working memory, for one thread at a time.
+// Working memory, for one caller at a time.
 typedef struct ow_integer_reader ow_integer_reader;
 
-// NULL if there is no memory. All of it is touched.
-ow_integer_reader *ow_integer_reader_new(void);
+// NULL if there is no memory. All of it is touched. The pool has OW_PACKED_READERS threads, and must outlast it.
+ow_integer_reader *ow_integer_reader_new(ow_pool *pool);
 void ow_integer_reader_free(ow_integer_reader *reader);
 
 ow_dtype ow_integers_dtype(const ow_packed *tensor);

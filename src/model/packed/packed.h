@@ -37,7 +37,7 @@ typedef enum {
     OW_SCALES_E4M3,     // a byte, to be divided by `divisor`
 } ow_scale_kind;
 
-enum { OW_MAX_PACKED_COLS = 1 << 20, OW_NESTED_LEVELS = 256, OW_NVFP4_BLOCK = 16 };
+enum { OW_MAX_PACKED_COLS = 1 << 20, OW_NESTED_LEVELS = 256, OW_NVFP4_BLOCK = 16, OW_PACKED_READERS = 4 };
 
 typedef struct {
     ow_file *file;

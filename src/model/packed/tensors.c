@@ -147,7 +147,9 @@ static bool fit_grid(const ow_scheme *scheme, const ow_stored_tensor *scales, in
 // Both names of the scales mean a factor: `scale_inv` is the inverse of the one that quantized.
 static ow_status describe_fp8(finder *f, const ow_stored_tensor *found, ow_packed *packed, ow_stored_tensor *logical) {
     const ow_stored_tensor *scales = take(f, "_scale_inv");
+    const char *shard = strstr(f->name.data, ".shard_"); // those of a table of n-grams share one
     scales = scales ? scales : take(f, "_scale");
+    scales = scales || !shard ? scales : take_beside(f, (size_t)(shard - f->name.data), ".weight_scale");
     *logical = *found;
     if (!scales)
         return refuse_tensor(f, found, "has neither a _scale_inv nor a _scale");

@@ -1,4 +1,5 @@
 // Reading packed tensors: each part passes through a window of whole pages, from which rows are assembled.
+// A long read is shared out among several readers, so that the disk stays busy while rows are being assembled.
 #include "model/packed/packed.h"
 #include "os/pages.h"
 
@@ -15,6 +16,13 @@ typedef struct {
     uint64_t start, end; // what it holds of the file
 } window;
 
+// What one thread works in.
+typedef struct {
+    window codes, scales, factors;
+    float *wide_scales;
+    uint8_t *row; // for one that is wanted in part
+} reader;
+
 struct ow_packed_view {
     ow_weights *weights; // only while tensors are added
     ow_file *file;
@@ -27,9 +35,8 @@ struct ow_packed_view {
     ow_monitor *monitor; // guards the rest
     uint8_t *memory;
     size_t memory_bytes;
-    window codes, scales, factors;
-    float *wide_scales;
-    uint8_t *row; // for one that is wanted in part
+    ow_pool *pool;
+    reader readers[OW_PACKED_READERS];
     ow_integer_reader *integers;
 };
 
@@ -66,16 +73,16 @@ static span scales_of(const ow_packed *tensor, int64_t row) {
     return (span){(uint64_t)first, (uint64_t)(first + count)};
 }
 
-static ow_status widen_nested(ow_packed_view *view, const ow_packed *tensor, const uint8_t *stored, span numbers,
-                              uint64_t limit, ow_error *error) {
+static ow_status widen_nested(reader *own, const ow_packed *tensor, const uint8_t *stored, span numbers, uint64_t limit,
+                              ow_error *error) {
     const uint64_t block = (uint64_t)tensor->nested.block, last_block = (limit - 1) / block;
     const float *levels = tensor->nested.levels, offset = tensor->nested.offset;
-    float *wide = view->wide_scales;
+    float *wide = own->wide_scales;
     for (uint64_t number = numbers.first; number < numbers.end;) {
         const uint64_t outer = number / block, end = OW_MIN(numbers.end, (outer + 1) * block);
         const uint8_t *bytes;
         float factor;
-        OW_TRY(fetch(&view->factors, tensor->nested.factors, (span){outer * sizeof factor, (outer + 1) * sizeof factor},
+        OW_TRY(fetch(&own->factors, tensor->nested.factors, (span){outer * sizeof factor, (outer + 1) * sizeof factor},
                      (last_block + 1) * sizeof factor, &bytes, error));
         memcpy(&factor, bytes, sizeof factor);
         for (; number < end; number++)
@@ -84,46 +91,69 @@ static ow_status widen_nested(ow_packed_view *view, const ow_packed *tensor, con
     return OW_OK;
 }
 
-static ow_status read_scales(ow_packed_view *view, const ow_packed *tensor, span numbers, uint64_t limit,
-                             const uint8_t **stored, ow_error *error) {
+static ow_status read_scales(reader *own, const ow_packed *tensor, span numbers, uint64_t limit, const uint8_t **stored,
+                             ow_error *error) {
     const uint64_t size = tensor->scale_kind == OW_SCALES_FLOAT ? ow_row_bytes(tensor->scale_dtype, 1) : 1;
     const int64_t count = (int64_t)(numbers.end - numbers.first);
-    OW_TRY(fetch(&view->scales, tensor->scales, (span){numbers.first * size, numbers.end * size}, limit * size, stored,
+    OW_TRY(fetch(&own->scales, tensor->scales, (span){numbers.first * size, numbers.end * size}, limit * size, stored,
                  error));
     if (tensor->scale_kind == OW_SCALES_NESTED)
-        return widen_nested(view, tensor, *stored, numbers, limit, error);
+        return widen_nested(own, tensor, *stored, numbers, limit, error);
     if (tensor->scale_kind == OW_SCALES_FLOAT)
-        ow_row_to_f32(tensor->scale_dtype, *stored, count, 0, count, view->wide_scales);
+        ow_row_to_f32(tensor->scale_dtype, *stored, count, 0, count, own->wide_scales);
     else if (tensor->scale_kind == OW_SCALES_E4M3)
         for (int64_t i = 0; i < count; i++)
-            view->wide_scales[i] = ow_e4m3_to_f32((*stored)[i]) / tensor->divisor;
+            own->wide_scales[i] = ow_e4m3_to_f32((*stored)[i]) / tensor->divisor;
     else if (tensor->packing != OW_PACKED_MXFP4)
         for (int64_t i = 0; i < count; i++)
-            view->wide_scales[i] = ow_f32_from_bits((*stored)[i] ? (uint32_t)(*stored)[i] << 23 : 0x400000U);
+            own->wide_scales[i] = ow_f32_from_bits((*stored)[i] ? (uint32_t)(*stored)[i] << 23 : 0x400000U);
     return OW_OK;
 }
 
 // `wanted` is in bytes from the tensor's start, and within it.
-static ow_status read_rows(ow_packed_view *view, const ow_packed *tensor, span wanted, uint8_t *to, ow_error *error) {
+static ow_status read_rows(reader *own, const ow_packed *tensor, span wanted, uint8_t *to, ow_error *error) {
     const size_t row_bytes = ow_row_bytes(ow_packed_dtype(tensor), tensor->cols);
     const int64_t last = (int64_t)((wanted.end - 1) / row_bytes);
     const uint64_t code_limit = codes_of(tensor, last).end, scale_limit = scales_of(tensor, last).end;
-    view->codes.end = view->scales.end = view->factors.end = 0;
+    own->codes.end = own->scales.end = own->factors.end = 0;
     for (int64_t number = (int64_t)(wanted.first / row_bytes); number <= last; number++) {
         const int64_t before = number * tensor->cols;
         ow_packed_row row = {.odd = before % 2 != 0,
-                             .scales = view->wide_scales,
+                             .scales = own->wide_scales,
                              .lead = tensor->block_rows == 0 ? before % tensor->block : 0};
-        OW_TRY(fetch(&view->codes, tensor->codes, codes_of(tensor, number), code_limit, &row.codes, error));
-        OW_TRY(read_scales(view, tensor, scales_of(tensor, number), scale_limit, &row.stored, error));
+        OW_TRY(fetch(&own->codes, tensor->codes, codes_of(tensor, number), code_limit, &row.codes, error));
+        OW_TRY(read_scales(own, tensor, scales_of(tensor, number), scale_limit, &row.stored, error));
         const uint64_t start = (uint64_t)number * row_bytes, first = OW_MAX(start, wanted.first);
         const size_t bytes = (size_t)(OW_MIN(start + row_bytes, wanted.end) - first);
-        ow_assemble_row(tensor, &row, bytes == row_bytes ? to : view->row);
+        ow_assemble_row(tensor, &row, bytes == row_bytes ? to : own->row);
         if (bytes < row_bytes)
-            memcpy(to, view->row + (first - start), bytes);
+            memcpy(to, own->row + (first - start), bytes);
         to += bytes;
     }
     return OW_OK;
+}
+
+typedef struct {
+    reader *readers;
+    const ow_packed *tensor;
+    span wanted;
+    uint8_t *to;
+    uint64_t share; // the bytes of one task: whole rows, whose codes fit a window
+} request;
+
+static ow_status read_share(void *context, int64_t index, int worker, ow_error *error) {
+    const request *r = context;
+    const uint64_t start = (r->wanted.first / r->share + (uint64_t)index) * r->share;
+    const span own = {OW_MAX(start, r->wanted.first), OW_MIN(start + r->share, r->wanted.end)};
+    return read_rows(&r->readers[worker], r->tensor, own, r->to + (own.first - r->wanted.first), error);
+}
+
+static ow_status read_in_shares(ow_packed_view *view, const ow_packed *tensor, span wanted, uint8_t *to,
+                                ow_error *error) {
+    const uint64_t rows = (view->readers->codes.capacity - OW_PAGE) / codes_of(tensor, 0).end;
+    request r = {view->readers, tensor, wanted, to, rows * ow_row_bytes(ow_packed_dtype(tensor), tensor->cols)};
+    return ow_pool_try(view->pool, (int64_t)((wanted.end - 1) / r.share - wanted.first / r.share) + 1, read_share, &r,
+                       error);
 }
 
 static uint64_t bytes_of(const ow_packed *tensor) {
@@ -157,7 +187,7 @@ static ow_status read_view(void *context, uint64_t offset, void *data, size_t by
         if (at < tensor_end && tensor->packing == OW_PACKED_INTEGERS)
             status = ow_read_integers(view->integers, tensor, at - tensor->start, to, (size_t)(stop - at), error);
         else if (at < tensor_end)
-            status = read_rows(view, tensor, (span){at - tensor->start, stop - tensor->start}, to, error);
+            status = read_in_shares(view, tensor, (span){at - tensor->start, stop - tensor->start}, to, error);
         else
             memset(to, 0, stop - at);
         at = stop;
@@ -170,6 +200,7 @@ static void free_view(void *context) {
     ow_packed_view *view = context;
     if (view->monitor)
         ow_monitor_free(view->monitor);
+    ow_pool_free(view->pool);
     ow_pages_free(view->memory, view->memory_bytes);
     ow_integer_reader_free(view->integers);
     ow_free(view->tensors);
@@ -194,30 +225,36 @@ ow_status ow_packed_view_add(ow_packed_view *view, ow_packed tensor, ow_stored_t
     view->size += ow_round_up(bytes_of(&tensor), OW_PAGE);
     view->tensors[view->count++] = tensor;
     view->has_integers |= tensor.packing == OW_PACKED_INTEGERS;
-    view->most_codes = OW_MAX(view->most_codes, (size_t)tensor.cols);
+    if (tensor.packing != OW_PACKED_INTEGERS)
+        view->most_codes = OW_MAX(view->most_codes, (size_t)tensor.cols);
     view->most_scales = OW_MAX(view->most_scales, (size_t)(tensor.cols / tensor.block) + 2);
     view->most_row_bytes = OW_MAX(view->most_row_bytes, ow_row_bytes(dtype, tensor.cols));
     return ow_weights_add_tensor(view->weights, logical, dtype, error);
 }
 
 ow_status ow_packed_view_finish(ow_packed_view *view, ow_error *error) {
-    const size_t scale_bytes = ow_round_up(view->most_scales * sizeof(float), OW_PAGE);
-    view->codes.capacity = OW_MAX(code_window_bytes, ow_round_up(view->most_codes, OW_PAGE) + OW_PAGE);
-    view->scales.capacity = OW_MAX(scale_window_bytes, scale_bytes + OW_PAGE);
-    view->factors.capacity = factor_window_bytes;
-    view->memory_bytes =
-        view->codes.capacity + view->scales.capacity + view->factors.capacity + scale_bytes + view->most_row_bytes;
+    const size_t wide_bytes = ow_round_up(view->most_scales * sizeof(float), OW_PAGE);
+    const size_t code_bytes = OW_MAX(code_window_bytes, ow_round_up(view->most_codes, OW_PAGE) + OW_PAGE);
+    const size_t scale_bytes = OW_MAX(scale_window_bytes, wide_bytes + OW_PAGE);
+    const size_t reader_bytes =
+        code_bytes + scale_bytes + factor_window_bytes + wide_bytes + ow_round_up(view->most_row_bytes, OW_PAGE);
+    OW_TRY(ow_reader_pool_new(OW_PACKED_READERS, &view->pool, error));
     view->weights = NULL;
     view->monitor = ow_monitor_new();
+    view->memory_bytes = OW_PACKED_READERS * reader_bytes;
     view->memory = ow_pages_alloc(view->memory_bytes);
-    view->integers = view->has_integers ? ow_integer_reader_new() : NULL;
+    view->integers = view->has_integers ? ow_integer_reader_new(view->pool) : NULL;
     if (!view->monitor || !view->memory || (view->has_integers && !view->integers))
         return ow_out_of_memory(error);
-    memset(view->memory, 0, view->memory_bytes);
-    view->codes.pages = view->memory;
-    view->scales.pages = view->codes.pages + view->codes.capacity;
-    view->factors.pages = view->scales.pages + view->scales.capacity;
-    view->wide_scales = (float *)(view->factors.pages + view->factors.capacity);
-    view->row = (uint8_t *)view->wide_scales + scale_bytes;
+    if (view->most_codes > 0) // else all are integers, and these pages are never touched
+        memset(view->memory, 0, view->memory_bytes);
+    for (size_t i = 0; i < OW_PACKED_READERS; i++) {
+        reader *own = &view->readers[i];
+        own->codes = (window){view->memory + i * reader_bytes, code_bytes};
+        own->scales = (window){own->codes.pages + code_bytes, scale_bytes};
+        own->factors = (window){own->scales.pages + scale_bytes, factor_window_bytes};
+        own->wide_scales = (float *)(own->factors.pages + factor_window_bytes);
+        own->row = (uint8_t *)own->wide_scales + wide_bytes;
+    }
     return OW_OK;
 }

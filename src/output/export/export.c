@@ -49,7 +49,7 @@ static ow_source base_of(const ow_model *model, const ow_value *value) {
 ow_piece ow_export_piece_of(const ow_exporter *out, ow_id weight, bool as_head) {
     const ow_value *value = &out->model->graph.values[weight];
     const ow_adapter *adapter = &out->pretrained->adapter;
-    ow_piece piece = {value->name, value->source, value->rows, value->cols, .by_input = value->transposed, .parts = 1};
+    ow_piece piece = {value->name, value->source, value->rows, value->cols, .by_input = value->transposed};
     for (const ow_adapted_layer *layer = adapter->adapted; layer && layer < adapter->adapted + adapter->layers; layer++)
         if (weight >= layer->weight && weight < layer->weight + OW_MAX(layer->experts, 1) &&
             (as_head || weight != ow_model_embedding(out->model)))

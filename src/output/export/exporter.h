@@ -22,7 +22,7 @@ typedef struct {
     bool by_input;        // it has a row for each of the layer's inputs, not outputs
     ow_gguf_changes changes;
     size_t tensor;     // of the export's
-    int parts;         // its rows are shared out between so many tensors, from that one on
+    int64_t part_rows; // not 0: its rows are shared out, so many each, among the tensors from that one on
     int64_t first_row; // within each of them
     bool verbatim;     // the tensor's bytes are copied, whatever they are
     ow_id trained;     // not 0: its f32 values are this one's in the engine, and `source` has no file

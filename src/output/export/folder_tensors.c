@@ -59,7 +59,7 @@ static ow_status add_weight(ow_exporter *out, ow_id id, int32_t experts, const c
 
 // One that the graph does not use, such as a vision tower's.
 static ow_status add_other(ow_exporter *out, ow_stored_tensor tensor, bool quantized) {
-    ow_piece piece = {tensor.name, {tensor.file, tensor.offset, tensor.dtype}, .tensor = out->tensor_count, .parts = 1};
+    ow_piece piece = {tensor.name, {tensor.file, tensor.offset, tensor.dtype}, .tensor = out->tensor_count};
     piece.verbatim = !tensor.described || tensor.dtype <= OW_BF16;
     if (quantized && !tensor.described && (strcmp(tensor.type, "U8") == 0 || ow_starts_with(tensor.type, "F8")))
         return ow_refuse(out->error, "%s: %s is quantized in a way that is not read", ow_file_path(tensor.file),

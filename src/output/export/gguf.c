@@ -63,9 +63,11 @@ static ow_status add_halves(packing *p, const ow_gguf_place *whole, ow_piece all
         ow_piece piece = all;
         piece.rows = place.rows;
         piece.cols = place.cols;
+        piece.part_rows = 0;
         piece.transposes = piece.by_input = half == 0;
         piece.tensor = p->out->tensor_count;
-        OW_TRY(add_tensor(p->out, place.names[0], place.dimensions, place.shape, dtype_for(p, &place, &piece, false)));
+        OW_TRY(
+            add_tensor(p->out, place.names[0], place.dimensions, place.shapes[0], dtype_for(p, &place, &piece, false)));
         for (int32_t head = 0; head < outline->heads; head++) {
             piece.first_output = head * (outline->plain_size + outline->latent_value_size) + half * outline->plain_size;
             piece.source.offset =
@@ -89,7 +91,7 @@ static ow_status add_weight(packing *p, ow_id id, const char *head_name, bool is
     piece.transposes = weight->transposed;
     piece.by_input = false;
     piece.changes = place.changes;
-    piece.parts = place.parts;
+    piece.part_rows = place.part_rows;
     piece.first_row = place.first_row;
     if (place.has_halves)
         return add_halves(p, &place, piece);
@@ -97,7 +99,7 @@ static ow_status add_weight(packing *p, ow_id id, const char *head_name, bool is
     if (piece.tensor == out->tensor_count) {
         const ow_dtype dtype = dtype_for(p, &place, &piece, is_head);
         for (int part = 0; part < place.parts; part++)
-            OW_TRY(add_tensor(out, place.names[part], place.dimensions, place.shape, dtype));
+            OW_TRY(add_tensor(out, place.names[part], place.dimensions, place.shapes[part], dtype));
     }
     return ow_export_add_piece(out, piece);
 }
@@ -151,13 +153,13 @@ static void tell_of_tensors(const packing *p) {
                 p->fallbacks, ow_block_values(out->type), ow_dtype_name(out->type));
 }
 
-// Its rows are shared out between the tensors with so many of these names. Experts are stacked, as their weights are.
-static ow_status add_factor(ow_exporter *out, char (*names)[OW_GGUF_NAME_BYTES], int parts, const char *ending,
+// Its rows are shared out, so many each, among the tensors with these names. Experts are stacked, as their weights are.
+static ow_status add_factor(ow_exporter *out, char (*names)[OW_GGUF_NAME_BYTES], int32_t part_rows, const char *ending,
                             ow_id id, ow_gguf_changes changes) {
     const ow_value *factor = &out->model->graph.values[id];
-    const int64_t shape[] = {factor->experts, factor->rows / parts, factor->cols};
     const size_t tensor = out->tensor_count;
-    for (int part = 0; part < parts; part++) {
+    for (int part = 0; part * part_rows < factor->rows; part++) {
+        const int64_t shape[] = {factor->experts, OW_MIN(part_rows, factor->rows - part * part_rows), factor->cols};
         char name[2 * OW_GGUF_NAME_BYTES];
         snprintf(name, sizeof name, "%s.%s", names[part], ending);
         OW_TRY(add_tensor(out, name, factor->experts ? 3 : 2, shape + !factor->experts,
@@ -167,8 +169,8 @@ static ow_status add_factor(ow_exporter *out, char (*names)[OW_GGUF_NAME_BYTES],
         ow_piece piece = ow_export_piece_of(out, id + e, false);
         piece.changes = changes;
         piece.tensor = tensor;
-        piece.parts = parts;
-        piece.first_row = e * shape[1];
+        piece.part_rows = part_rows;
+        piece.first_row = (int64_t)e * part_rows;
         OW_TRY(ow_export_add_piece(out, piece));
     }
     return OW_OK;
@@ -201,9 +203,9 @@ static ow_status add_adapter(packing *p, float *alpha) {
         *alpha = *alpha != 0 ? *alpha : layer->scale * rank;
         const float factor = layer->scale * rank / *alpha * (place.changes.factor != 0 ? place.changes.factor : 1);
         for (int part = 0; part < place.parts; part++)
-            OW_TRY(add_factor(out, place.names + part, 1, "lora_a", layer->a,
+            OW_TRY(add_factor(out, place.names + part, (int32_t)rank, "lora_a", layer->a,
                               (ow_gguf_changes){.cols = place.changes.cols}));
-        OW_TRY(add_factor(out, place.names, place.parts, "lora_b", layer->b,
+        OW_TRY(add_factor(out, place.names, place.part_rows, "lora_b", layer->b,
                           (ow_gguf_changes){place.changes.rows, .factor = factor}));
     }
     return OW_OK;
@@ -255,6 +257,7 @@ static void put_settings(packing *p) {
         snprintf(whole, sizeof whole, "%s.%s", p->outline.architecture->name, key);
         ow_gguf_put(&p->writer, whole, json_incref(value));
     }
+    ow_gguf_put_ngram_hash(&p->writer, &p->outline);
 }
 
 static ow_status put_tokenizer(packing *p) {

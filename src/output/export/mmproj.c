@@ -55,7 +55,7 @@ static ow_status add_weight(ow_exporter *out, const ow_tower_export *tower, cons
                             .adapted = adaptable ? ow_export_piece_of(out, adaptable, false).adapted : NULL,
                             .changes = place.changes,
                             .tensor = out->tensor_count,
-                            .parts = place.parts};
+                            .part_rows = place.rows / place.parts};
     for (int part = 0; part < place.parts; part++) {
         ow_stored_tensor tensor = {place.names[part], NULL, place.dimensions};
         memcpy(tensor.shape, place.shape, sizeof place.shape);

@@ -245,7 +245,7 @@ static int compare_targets(const void *first, const void *second) {
 // Rows that end up together are written together.
 static ow_status write_rows(streamer *s) {
     const ow_piece *piece = s->piece;
-    const int64_t part_rows = piece->rows / piece->parts;
+    const int64_t part_rows = piece->part_rows ? piece->part_rows : piece->rows;
     const size_t bytes = ow_row_bytes(s->dtype, piece->cols);
     if (s->sums.overflows) {
         s->out->too_large = piece->name;

@@ -208,6 +208,27 @@ static void reads_start_and_end_anywhere_on_any_thread(void **state) {
     assert_failed(ow_file_read(all.view, all.size, room(2 * OW_PAGE), 2 * OW_PAGE, &test_error), "past the last");
 }
 
+// Each is long enough for several readers.
+static void the_shards_of_a_table_share_a_scale(void **state) {
+    (void)state;
+    enum { ROWS = 20011, COLS = 160 };
+    ow_stored_tensor tensors[] = {MATRIX("t.shard_0.weight", "F8_E4M3", ROWS, COLS, 1),
+                                  MATRIX("t.shard_1.weight", "F8_E4M3", ROWS, COLS, 1),
+                                  FLAT("t.weight_scale", "F32", 1, 4)};
+    write_and_open(tensors, OW_COUNT(tensors), NULL);
+    const uint8_t *codes = contents(find("t.shard_1.weight", ""));
+    const float scale = *(const float *)contents(find("t.weight_scale", ""));
+    assert_true(isnormal(scale));
+    assert_ok(present());
+    assert_int_equal(files.tensor_count, 2);
+    const uint8_t *rows = contents(find("t.shard_1.weight", ""));
+    for (int64_t row = 0; row < ROWS; row++) {
+        float value;
+        ow_row_to_f32(OW_FP8, rows + (size_t)row * ow_row_bytes(OW_FP8, COLS), COLS, row % COLS, 1, &value);
+        assert_true(value == scale * ow_e4m3_to_f32(codes[row * COLS + row % COLS]));
+    }
+}
+
 static void a_nan_in_fp8_shows(void **state) {
     (void)state;
     ow_stored_tensor tensors[] = {MATRIX("w", "F8_E4M3", 1, 130, 1), FLAT("w_scale", "F32", 1, 4)};
@@ -365,6 +386,7 @@ int main(void) {
         cmocka_unit_test(operations_read_every_block_type),
         cmocka_unit_test_teardown(packed_tensors_have_their_libraries_values, close_files),
         cmocka_unit_test_teardown(reads_start_and_end_anywhere_on_any_thread, close_files),
+        cmocka_unit_test_teardown(the_shards_of_a_table_share_a_scale, close_files),
         cmocka_unit_test_teardown(a_nan_in_fp8_shows, close_files),
         cmocka_unit_test_teardown(parts_that_do_not_fit_are_refused, close_files),
         cmocka_unit_test_teardown(integers_have_exactly_their_libraries_values, close_files),

@@ -41,13 +41,13 @@ OW_INLINE void multiply(float *to, const float *a, const float *b, int64_t count
 
 static void convolve_rows(const ow_op *op, void *context, int64_t first, int64_t end) {
     const filter *f = context;
-    const int64_t channels = f->w->rows, reach = f->w->cols - 1;
+    const int64_t channels = f->w->rows, last = f->w->cols - 1, step = op->attributes.convolve.gap + 1;
     for (int64_t row = first; row < end; row++) {
         const ow_segment *segment = ow_segment_of_row(op->pack, row);
-        for (int64_t back = 0; back <= reach; back++) {
-            const float *x = ow_convolved_row(&op->operand[OW_CONVOLVE_X], segment, row - segment->first_row - back);
+        for (int64_t back = 0; back <= last; back++) {
+            const float *x = ow_convolved_row(op, segment, row - segment->first_row - back * step);
             if (x)
-                multiply(ow_row(&op->operand[OW_CONVOLVE_Y], row), f->taps + (reach - back) * channels, x, channels,
+                multiply(ow_row(&op->operand[OW_CONVOLVE_Y], row), f->taps + (last - back) * channels, x, channels,
                          back > 0);
         }
     }
@@ -57,11 +57,11 @@ static void convolve_rows(const ow_op *op, void *context, int64_t first, int64_t
 static void keep_histories(const ow_op *op, void *context, int64_t first, int64_t end) {
     (void)context;
     const ow_tensor *after = &op->operand[OW_CONVOLVE_AFTER];
-    const int64_t reach = op->operand[OW_CONVOLVE_W].cols - 1;
+    const int64_t reach = ow_convolution_reach(op);
     for (const ow_segment *segment = op->pack->segments + first; segment < op->pack->segments + end; segment++) {
         float *state = ow_state_after(after, segment, reach);
         for (int64_t j = 0; state && j < reach; j++) {
-            const float *x = ow_convolved_row(&op->operand[OW_CONVOLVE_X], segment, segment->rows - reach + j);
+            const float *x = ow_convolved_row(op, segment, segment->rows - reach + j);
             if (x)
                 memmove(ow_state_row(after, state, j), x, float_bytes(after->cols));
             else
@@ -86,17 +86,18 @@ static size_t convolve_workspace_bytes(const ow_cpu *cpu, const ow_op *op, const
 
 // For a segment's index-th row of X, which may lie in BEFORE. `dtaps` is [J,C], or NULL.
 static void back_row(const ow_op *op, const filter *f, const ow_segment *segment, int64_t index, float *dtaps) {
-    const int64_t channels = f->w->rows, reach = f->w->cols - 1;
-    const float *x = ow_convolved_row(&op->operand[OW_CONVOLVE_BACK_X], segment, index),
-                *d_after = ow_convolved_row_d_after(op, segment, index);
+    const int64_t channels = f->w->rows, last = f->w->cols - 1, step = op->attributes.convolve.gap + 1;
+    const float *x = ow_convolved_row(op, segment, index), *d_after = ow_convolved_row_d_after(op, segment, index);
     float *dx = ow_convolved_row_gradient(op, segment, index);
     if (dx && !(index >= 0 && ow_op_adds(op, OW_CONVOLVE_BACK_DX)))
         memset(dx, 0, float_bytes(channels));
     if (dx && d_after)
         floats_add(dx, d_after, channels);
-    for (int64_t reader = OW_MAX(index, 0); reader <= index + reach && reader < segment->rows; reader++) {
+    for (int64_t back = 0, reader = index; back <= last && reader < segment->rows; back++, reader += step) {
+        if (reader < 0)
+            continue;
         const float *dy = ow_row(&op->operand[OW_CONVOLVE_BACK_DY], segment->first_row + reader);
-        const int64_t tap = (reach - (reader - index)) * channels;
+        const int64_t tap = (last - back) * channels;
         if (dx)
             multiply(dx, f->taps + tap, dy, channels, true);
         if (dtaps && x)
@@ -109,7 +110,7 @@ static void back_rows(const ow_op *op, void *context, int64_t first, int64_t end
     for (int64_t row = first; row < end; row++) {
         const ow_segment *segment = ow_segment_of_row(op->pack, row);
         const int64_t own = row - segment->first_row;
-        for (int64_t index = own > 0 ? own : 1 - f->w->cols; index <= own; index++)
+        for (int64_t index = own > 0 ? own : -ow_convolution_reach(op); index <= own; index++)
             back_row(op, f, segment, index, dtaps);
     }
 }

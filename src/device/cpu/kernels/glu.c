@@ -14,10 +14,19 @@ OW_INLINE activated exact_gelu(vec x) {
     return (activated){x * below, vec_fma(x, density, below)};
 }
 
+OW_INLINE activated root_sigmoid(vec x) {
+    const vec size = vec_max(x, -x), root = vec_sqrt(vec_max(vec_splat(OW_ROOT_FLOOR), size));
+    const vec signed_root = vec_select(x < 0, -root, vec_select(x == 0, x, root));
+    const vec value = 1 / (1 + vec_exp2(signed_root * -OW_LOG2_E));
+    return (activated){value, vec_select(size < OW_ROOT_FLOOR, (vec){0}, value * (1 - value) / (2 * root))};
+}
+
 // The others are sigmoid(z), or x times that: z is a cubic in x for GELU's approximation, and else linear.
 OW_INLINE activated activate(const ow_op *op, vec gate, ow_activation activation) {
     if (activation == OW_GELU)
         return exact_gelu(gate);
+    if (activation == OW_ROOT_SIGMOID)
+        return root_sigmoid(gate);
     if (activation == OW_CLAMP) {
         const vec kept = vec_max(vec_splat(op->attributes.glu.low), vec_min(vec_splat(op->attributes.glu.high), gate));
         return (activated){kept, vec_select(kept == gate, vec_splat(1), (vec){0})};
@@ -95,6 +104,8 @@ static void activate_rows(const ow_op *op, void *context, int64_t first, int64_t
             activate_row(op, row, OW_GELU);
         else if (activation == OW_CLAMP)
             activate_row(op, row, OW_CLAMP);
+        else if (activation == OW_ROOT_SIGMOID)
+            activate_row(op, row, OW_ROOT_SIGMOID);
         else
             activate_row(op, row, OW_CLAMPED_SILU);
     }

@@ -13,9 +13,9 @@ OW_DEVICE ow_tensor state_row(const float *row, const ow_tensor &like) {
 }
 
 // Of the row that ow_convolved_row names.
-OW_DEVICE octet convolved_octet(const ow_tensor &x, const ow_segment *own, int index, int col) {
+OW_DEVICE octet convolved_octet(const ow_op &op, const ow_tensor &x, const ow_segment *own, int index, int col) {
     const ow_tensor row = index >= 0 ? ow_tensor{ow_row(&x, own->first_row + index), 0, 1, x.cols, x.dtype}
-                                     : state_row(ow_convolved_row(&x, own, index), x);
+                                     : state_row(ow_convolved_row(&op, own, index), x);
     return load_octet(row, 0, col);
 }
 
@@ -53,13 +53,13 @@ template <class F> OW_DEVICE void each_own_row(const ow_pack &pack, int start, F
 
 OW_ROW_KERNEL(ow_convolve) {
     const ow_tensor *operand = args.op.operand;
-    const int taps = operand[OW_CONVOLVE_W].cols, col = own_col();
+    const int taps = operand[OW_CONVOLVE_W].cols, step = args.op.attributes.convolve.gap + 1, col = own_col();
     take_weights(operand[OW_CONVOLVE_W]);
     each_own_row(args.pack, 0, [&](const ow_segment *own, int index) {
         octet sum = {};
         OW_NO_UNROLL
         for (int j = 0; j < taps; j++)
-            add_tap(sum, j, convolved_octet(operand[OW_CONVOLVE_X], own, index - (taps - 1) + j, col));
+            add_tap(sum, j, convolved_octet(args.op, operand[OW_CONVOLVE_X], own, index - (taps - 1 - j) * step, col));
         store_octet(operand[OW_CONVOLVE_Y], own->first_row + index, col, sum);
     });
 }
@@ -68,26 +68,27 @@ OW_ROW_KERNEL(ow_convolve) {
 OW_ROW_KERNEL(ow_keep_history) {
     const ow_tensor &after = args.op.operand[OW_CONVOLVE_AFTER];
     const ow_segment *own = args.pack.segments + blockIdx.y;
-    const int reach = args.op.operand[OW_CONVOLVE_W].cols - 1;
+    const int reach = ow_convolution_reach(&args.op);
     float *state = ow_state_after(&after, own, reach);
     for (int j = 0; state && j < reach; j++)
         store_octet(state_row(ow_state_row(&after, state, j), after), 0, own_col(),
-                    convolved_octet(args.op.operand[OW_CONVOLVE_X], own, own->rows - reach + j, own_col()));
+                    convolved_octet(args.op, args.op.operand[OW_CONVOLVE_X], own, own->rows - reach + j, own_col()));
 }
 
 // Its rows begin with those of D_BEFORE. Only a tile's first segment can have a state before it.
 OW_ROW_KERNEL(ow_convolve_back) {
     const ow_op &op = args.op;
     const ow_tensor &dx = op.operand[OW_CONVOLVE_BACK_DX], &dy = op.operand[OW_CONVOLVE_BACK_DY];
-    const int taps = op.operand[OW_CONVOLVE_BACK_W].cols, col = own_col();
+    const int taps = op.operand[OW_CONVOLVE_BACK_W].cols, step = op.attributes.convolve.gap + 1, col = own_col();
     take_weights(op.operand[OW_CONVOLVE_BACK_W]);
     each_own_row(args.pack, -op.operand[OW_CONVOLVE_BACK_D_BEFORE].rows, [&](const ow_segment *own, int index) {
-        if (index <= -taps)
+        if (index < -ow_convolution_reach(&op))
             return;
         octet sum = load_octet(state_row(ow_convolved_row_d_after(&op, own, index), dy), 0, col);
         OW_NO_UNROLL
-        for (int reader = OW_MAX(index, 0); reader < index + taps && reader < own->rows; reader++)
-            add_tap(sum, taps - 1 - (reader - index), load_octet(dy, own->first_row + reader, col));
+        for (int back = 0, reader = index; back < taps && reader < own->rows; back++, reader += step)
+            if (reader >= 0)
+                add_tap(sum, taps - 1 - back, load_octet(dy, own->first_row + reader, col));
         const ow_tensor to = index >= 0 ? ow_tensor{ow_row(&dx, own->first_row + index), 0, 1, dx.cols, dx.dtype}
                                         : state_row(ow_convolved_row_gradient(&op, own, index), dy);
         if (index >= 0 && ow_op_adds(&op, OW_CONVOLVE_BACK_DX)) {
@@ -104,10 +105,11 @@ OW_ROW_KERNEL(ow_convolve_parts) {
     const int taps = args.op.operand[OW_CONVOLVE_BACK_W].cols, part = (int)blockIdx.y, col = own_col();
     const auto start_of = [&](int64_t index) { return (int)(dy.rows * index / args.extra.rows); };
     for (int tap = (int)threadIdx.x / OW_WARP; tap < taps; tap += OW_ROW_WARPS) {
+        const int back = (taps - 1 - tap) * (args.op.attributes.convolve.gap + 1);
         octet sum = {};
         each_row(args.pack, start_of(part), start_of(part + 1), [&](const ow_segment *own, int index) {
             const fetched_octet fetched = fetch_octet(dy, own->first_row + index, col);
-            const octet x = convolved_octet(args.op.operand[OW_CONVOLVE_BACK_X], own, index - (taps - 1) + tap, col);
+            const octet x = convolved_octet(args.op, args.op.operand[OW_CONVOLVE_BACK_X], own, index - back, col);
             const octet gradient = fetched.widened();
             FOR_OCTET(i) sum[i] = fmaf(gradient[i], x[i], sum[i]);
         });

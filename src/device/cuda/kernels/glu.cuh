@@ -20,11 +20,17 @@ OW_DEVICE activated activate(ow_activation activation, float gate) {
     return {x * sigmoid, clamped ? 0 : sigmoid + x * sigmoid * (1 - sigmoid) * (linear + 3 * cubic * x * x)};
 }
 
-// Also those that only towers have, which decoding's products do not take into their launch.
+// Also the rarer ones, which decoding's products do not take into their launch.
 OW_DEVICE activated activate(const ow_op &op, ow_activation activation, float x) {
     if (activation == OW_CLAMP) {
         const float low = op.attributes.glu.low, high = op.attributes.glu.high;
         return x < low ? activated{low, 0} : x > high ? activated{high, 0} : activated{x, 1};
+    }
+    if (activation == OW_ROOT_SIGMOID) {
+        const bool floored = fabsf(x) < OW_ROOT_FLOOR;
+        const float root = sqrtf(floored ? OW_ROOT_FLOOR : fabsf(x));
+        const activated sigmoid = activate(OW_SIGMOID, x == 0 ? 0 : copysignf(root, x));
+        return {sigmoid.value, floored ? 0 : sigmoid.slope * fast_reciprocal(2 * root)};
     }
     if (activation != OW_GELU)
         return activate(activation, x);

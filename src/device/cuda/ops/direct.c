@@ -53,8 +53,8 @@ bool ow_direct_joins(const ow_cuda *cuda, const ow_op *held, int count, const ow
 }
 
 bool ow_direct_takes_glu(const ow_cuda *cuda, const ow_op *held, int count, const ow_op *glu) {
-    bool takes = count == 2 && glu->attributes.glu.activation != OW_GELU &&
-                 glu->attributes.glu.activation != OW_CLAMP && tiling_of(cuda, held, count).parts == OW_DIRECT_SEGMENTS;
+    bool takes = count == 2 && glu->attributes.glu.activation <= OW_CLAMPED_SILU &&
+                 tiling_of(cuda, held, count).parts == OW_DIRECT_SEGMENTS;
     for (int i = 0; takes && i < count; i++)
         takes = ow_same_tensor(&held[i].operand[OW_LINEAR_Y], &glu->operand[OW_GLU_GATE + i]) &&
                 held[i].operand[OW_LINEAR_W].rows == held[i].total_rows &&
