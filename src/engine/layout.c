@@ -92,6 +92,7 @@ static bool uses_bf16(const ow_job *job) {
 void ow_job_graph(const ow_job *job, const ow_backward_options *backward, ow_graph *graph) {
     const ow_cuts cuts = ow_job_cuts(job, &(ow_choices){0});
     ow_graph_copy(job->forward, graph);
+    graph->is_trial = job->is_trial;
     if (uses_bf16(job))
         ow_graph_use_bf16(graph, job->device->cell_elements, !ow_has_own_memory(job->device));
     if (job->reference && !graph->failed)

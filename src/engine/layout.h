@@ -54,6 +54,7 @@ typedef struct {
     int64_t decoding_passes;   // the most that a record takes, where an update samples its own
     ow_decoding_work answers;  // a usual batch of a test set; zeros if none is answered
     double answers_per_update; // how many such batches there are
+    bool is_trial;             // of the planner's: see ow_graph
     const ow_feed *feed;       // NULL if batches bring their own inputs
 } ow_job;
 

@@ -100,8 +100,10 @@ static outcome try_choices(search *s, const ow_choices *choices) {
             return s->known[i];
     if (s->status == OW_OK && s->budget->report)
         s->status = ow_check_stop(s->budget->report, s->error);
+    ow_job trial = *s->job;
+    trial.is_trial = true;
     if (s->status == OW_OK)
-        s->status = ow_layout_make(s->job, choices, &layout, s->error);
+        s->status = ow_layout_make(&trial, choices, &layout, s->error);
     if (s->status != OW_OK)
         return (outcome){.bytes = SIZE_MAX};
     outcome result = {*choices,

@@ -121,6 +121,7 @@ typedef struct {
     int32_t ngram_table_count;
     int64_t cell_elements; // see ow_graph_use_bf16
     ow_arena names;
+    bool is_trial; // it is only priced, and never run, so ow_graph_verify spends no time on it
     bool failed;
     char fault[160]; // why it failed; empty if memory ran out
 } ow_graph;

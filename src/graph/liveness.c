@@ -47,7 +47,7 @@ void ow_graph_work_in_place(ow_graph *graph) {
     ow_graph_verify(graph, "working in place");
 }
 
-enum { LONG_LIVED = 128 }; // nodes
+enum { LONG_LIVED = 128, SHORT_PERIOD = 32, LONG_PERIOD = 512 }; // nodes
 
 // Large buffers first leaves the small ones to fill gaps. But one that outlives many others would split the space
 // that those could share, so the long-lived go below them all.
@@ -84,33 +84,43 @@ static uint64_t first_gap(const ow_lifetime *next, const ow_lifetime *lists, siz
     return offset;
 }
 
-// The planner calls this for every schedule that it tries. So the many short lifetimes are chained by the period of
-// LONG_LIVED nodes in which they begin, and each is compared with those of a few periods only.
+// Buffers that live for less than a period, chained by the period in which they begin. Links are an index plus one.
+typedef struct {
+    int32_t period;
+    size_t *newest; // for each period
+} chains;
+
+// The planner calls this for every schedule that it tries. So a buffer is compared with those of a few periods only,
+// and with the few that outlive even the longer period.
 bool ow_place_lifetimes(ow_lifetime *lifetimes, size_t count, uint64_t *total) {
-    int32_t end = 0;
+    size_t periods = 0, long_ones = 0;
     for (size_t n = 0; n < count; n++)
-        end = OW_MAX(end, lifetimes[n].last);
+        periods = OW_MAX(periods, (size_t)lifetimes[n].last / SHORT_PERIOD + 1);
     OW_SCOPED(ow_free_at) ow_lifetime *others = ow_alloc(count, sizeof *others); // the long ones, and then those nearby
-    OW_SCOPED(ow_free_at) size_t *earlier = ow_alloc(count + (size_t)end / LONG_LIVED + 1, sizeof *earlier);
+    OW_SCOPED(ow_free_at) size_t *earlier = ow_alloc(count + 2 * periods, sizeof *earlier);
     if (!others || !earlier)
         return false;
-    size_t *newest = earlier + count, long_ones = 0; // both hold an index plus one
+    const chains levels[] = {{LONG_PERIOD, earlier + count}, {SHORT_PERIOD, earlier + count + periods}};
     qsort(lifetimes, count, sizeof *lifetimes, compare_urgency);
     *total = 0;
     for (size_t n = 0; n < count; n++) {
         ow_lifetime *next = &lifetimes[n];
+        const chains *own = NULL;
         size_t nearby = 0;
-        for (int32_t period = OW_MAX(next->first / LONG_LIVED - 1, 0); period <= next->last / LONG_LIVED; period++)
-            for (size_t i = newest[period]; i > 0; i = earlier[i - 1])
-                if (meet(&lifetimes[i - 1], next))
-                    insert_by_offset(others + long_ones, nearby++, &lifetimes[i - 1]);
+        for (const chains *level = levels; level < levels + OW_COUNT(levels); level++) {
+            own = next->last - next->first < level->period ? level : own;
+            for (int32_t p = OW_MAX(next->first / level->period - 1, 0); p <= next->last / level->period; p++)
+                for (size_t i = level->newest[p]; i > 0; i = earlier[i - 1])
+                    if (meet(&lifetimes[i - 1], next))
+                        insert_by_offset(others + long_ones, nearby++, &lifetimes[i - 1]);
+        }
         next->offset = first_gap(next, others, long_ones, long_ones + nearby);
         *total = OW_MAX(*total, next->offset + next->bytes);
-        if (next->last - next->first >= LONG_LIVED) {
-            insert_by_offset(others, long_ones++, next);
+        if (own) {
+            earlier[n] = own->newest[next->first / own->period];
+            own->newest[next->first / own->period] = n + 1;
         } else {
-            earlier[n] = newest[next->first / LONG_LIVED];
-            newest[next->first / LONG_LIVED] = n + 1;
+            insert_by_offset(others, long_ones++, next);
         }
     }
     return true;

@@ -94,6 +94,8 @@ static void check_gradients(ow_graph *graph, bool *matters) {
 }
 
 void ow_graph_verify(ow_graph *graph, const char *after) {
+    if (graph->is_trial)
+        return;
     bool *marks = graph->failed ? NULL : ow_alloc(2 * graph->value_count, sizeof *marks);
     graph->failed |= !marks;
     if (marks)

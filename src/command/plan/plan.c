@@ -247,6 +247,16 @@ static ow_pack_bounds largest_update(const ow_task *task, ow_pack_bounds of_data
     return task->options->media == OW_IMAGES ? of_data : *planned;
 }
 
+// Empties the text.
+static ow_status print(const ow_session *session, ow_text *text, ow_error *error) {
+    if (text->failed)
+        return ow_out_of_memory(error);
+    if (text->length > 0)
+        ow_output(session->report, text->data, text->length);
+    ow_text_truncate(text, 0);
+    return OW_OK;
+}
+
 ow_status ow_explain_plan(ow_task *task, ow_error *error) {
     const ow_session *session = &task->session;
     if (task->options->data)
@@ -263,10 +273,9 @@ ow_status ow_explain_plan(ow_task *task, ow_error *error) {
     (session->options->json ? explain_in_json : explain_in_words)(task, &f, &text);
     if (!session->options->json) {
         OW_TRY(explain_disk_use(task, &text, error));
+        OW_TRY(
+            print(session, &text, error)); // the advice plans several more runs, which takes a while on a large model
         OW_TRY(ow_advise(task, &f.time, &text, error));
     }
-    if (text.failed)
-        return ow_out_of_memory(error);
-    ow_output(session->report, text.data, text.length);
-    return OW_OK;
+    return print(session, &text, error);
 }
