@@ -274,6 +274,8 @@ static void every_fault_with_experts_is_survived(void **state) {
     training stored = {SOURCE_FOLDER "/tests/golden/qwen3_moe/model", data, latent.output,
                        "steps=1 adapter=" SOURCE_FOLDER "/tests/golden/qwen3_moe_lora_on_experts/adapter"};
     sweep((scenario){&stored, ""}, ALLOCATION, ALLOCATION);
+    training hashed = {SOURCE_FOLDER "/tests/golden/qwen4_ngrams/model", data, latent.output, "steps=1"};
+    sweep((scenario){&hashed, "rank=1 targets=key_proj"}, ALLOCATION, READ);
 }
 
 // *answers is a hash of the file that it wrote, which is then removed.

@@ -223,7 +223,7 @@ static ow_status read_variables(const ow_fields *fields, json_t **variables, ow_
                    ? OW_OK
                    : ow_refuse(error, "\"%s\" must be true or false", fields->names[OW_FIELD_ENABLE_THINKING]);
     }
-    *variables = json_pack("{s:b}", "enable_thinking", thinks == 1);
+    *variables = json_pack("{s:b s:b}", "enable_thinking", thinks == 1, "thinking", thinks == 1); // DeepSeek's name
     return *variables && (!given || json_object_update(*variables, given) == 0) ? OW_OK : ow_out_of_memory(error);
 }
 
