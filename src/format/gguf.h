@@ -92,7 +92,7 @@ void ow_gguf_put_u64_list(ow_gguf_writer *writer, const char *key, const uint64_
 // Exactly `count` items must follow.
 void ow_gguf_put_list(ow_gguf_writer *writer, const char *key, ow_gguf_type type, uint64_t count);
 void ow_gguf_put_text(ow_gguf_writer *writer, const char *text, size_t length);
-// `type` is F32, BOOL or a whole number's.
+// `type` is U32, I32, F32 or BOOL.
 void ow_gguf_put_number(ow_gguf_writer *writer, ow_gguf_type type, double number);
 // Ends the header with these tensors, whose name, shape, dtype and bytes are set; sets their file and offset, and
 // claims their room. The caller then writes their data. It frees `pending`; a caller that gives up earlier does so

@@ -54,6 +54,8 @@ ow_status ow_weights_add_view(ow_weights *weights, const char *path, ow_view vie
 // Takes the tensor's name (a copy), shape, file and offset; its last dimension is a row of `dtype`. The caller has
 // checked that the file holds it. Tensors may move in memory.
 ow_status ow_weights_add_tensor(ow_weights *weights, ow_stored_tensor tensor, ow_dtype dtype, ow_error *error);
+// The same for one whose type and bytes are set too, and need be no dtype's.
+ow_status ow_weights_add_as_stored(ow_weights *weights, ow_stored_tensor tensor, ow_error *error);
 void ow_weights_hide(ow_weights *weights, const ow_stored_tensor *tensor);
 // As ow_weights_add_file, for one of many. The caller releases `metadata` even if this fails.
 ow_status ow_weights_add_unsettled(ow_weights *weights, const char *path, json_t **metadata, ow_error *error);

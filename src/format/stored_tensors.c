@@ -53,7 +53,6 @@ ow_status ow_weights_add_view(ow_weights *weights, const char *path, ow_view vie
 }
 
 ow_status ow_weights_add_tensor(ow_weights *weights, ow_stored_tensor tensor, ow_dtype dtype, ow_error *error) {
-    tensor.name = ow_arena_format(&weights->strings, "%s", tensor.name);
     tensor.type = dtype <= OW_BF16 ? float_types[dtype] : ow_dtype_name(dtype);
     tensor.described = true;
     tensor.hidden = false;
@@ -61,6 +60,11 @@ ow_status ow_weights_add_tensor(ow_weights *weights, ow_stored_tensor tensor, ow
     tensor.bytes = ow_row_bytes(dtype, tensor.dimensions > 0 ? tensor.shape[tensor.dimensions - 1] : 1);
     for (int i = 0; i < tensor.dimensions - 1; i++)
         tensor.bytes *= (uint64_t)tensor.shape[i];
+    return ow_weights_add_as_stored(weights, tensor, error);
+}
+
+ow_status ow_weights_add_as_stored(ow_weights *weights, ow_stored_tensor tensor, ow_error *error) {
+    tensor.name = ow_arena_format(&weights->strings, "%s", tensor.name);
     if (!tensor.name || !OW_GROW(weights->tensors, weights->tensor_capacity, weights->tensor_count + 1))
         return ow_out_of_memory(error);
     weights->tensors[weights->tensor_count++] = tensor;

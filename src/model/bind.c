@@ -17,9 +17,10 @@ static ow_status refuse_shape(const ow_stored_tensor *tensor, const int64_t *wan
         ow_text_addf(&has, "%s%lld", i ? " x " : "", (long long)tensor->shape[i]);
     for (int i = 0; i < count; i++)
         ow_text_addf(&needs, "%s%lld", i ? " x " : "", (long long)wanted[i]);
-    return ow_refuse(error, "%s: %s is %s, but the model's config.json calls for %s; they belong to different models",
-                     ow_file_path(tensor->file), tensor->name, has.data ? has.data : "one number",
-                     needs.data ? needs.data : "");
+    const char *cause =
+        strstr(tensor->name, ".shard_") ? "check its split_ngram_parts" : "they belong to different models";
+    return ow_refuse(error, "%s: %s is %s, but the model's config.json calls for %s; %s", ow_file_path(tensor->file),
+                     tensor->name, has.data ? has.data : "one number", needs.data ? needs.data : "", cause);
 }
 
 // A quantized row cannot be told from one of another length, so there the last dimension counts even if it is 1.

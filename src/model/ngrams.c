@@ -106,9 +106,9 @@ ow_status ow_bind_ngram_tables(ow_model *model, bool *used, ow_error *error) {
     for (int32_t i = 0; i < model->graph.ngram_table_count; i++) {
         ow_ngram_table *table = &model->graph.ngram_tables[i];
         const int32_t heads = ow_ngram_heads(table);
-        OW_TRY(read_constants(model, table, "layer_multipliers", table->multipliers, table->longest, used, error));
-        OW_TRY(read_constants(model, table, "ngram_heads_vocab_sizes", table->head_rows, heads, used, error));
-        OW_TRY(read_constants(model, table, "ngram_heads_offsets", table->head_starts, heads, used, error));
+        OW_TRY(read_constants(model, table, OW_NGRAM_MULTIPLIERS, table->multipliers, table->longest, used, error));
+        OW_TRY(read_constants(model, table, OW_NGRAM_HEAD_ROWS, table->head_rows, heads, used, error));
+        OW_TRY(read_constants(model, table, OW_NGRAM_HEAD_STARTS, table->head_starts, heads, used, error));
         if (!hashes_within(table, model->vocabulary))
             return ow_refuse(
                 error, "%s: the stored constants of %s do not fit its config.json; they belong to different models",

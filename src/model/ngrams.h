@@ -5,6 +5,11 @@
 #include "model/config.h"
 #include "model/model.h"
 
+// The tensors of a table's module that hold its hash's constants.
+#define OW_NGRAM_MULTIPLIERS "layer_multipliers"
+#define OW_NGRAM_HEAD_ROWS "ngram_heads_vocab_sizes"
+#define OW_NGRAM_HEAD_STARTS "ngram_heads_offsets"
+
 // The model's index-th, but for its `module`. If the config is refused, it is a harmless one.
 ow_ngram_table ow_configured_ngram_table(ow_config *config, int32_t vocabulary, int32_t hidden, int32_t index);
 

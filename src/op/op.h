@@ -67,6 +67,7 @@ typedef enum {
     OW_GELU_TANH,
     OW_SIGMOID,
     OW_CLAMPED_SILU, // g * sigmoid(1.702 g) with g = min(GATE, 7); and UP counts as 1 + UP, clamped to [-7, 7] first
+    // A GPU's decoding products can take in those above, and not those below.
     OW_GELU,         // exact: GATE times the normal distribution's function at it
     OW_CLAMP,        // GATE, kept between glu.low and glu.high
     OW_ROOT_SIGMOID, // sigmoid(sign(GATE) * sqrt(max(|GATE|, OW_ROOT_FLOOR)))

@@ -295,6 +295,9 @@ static void the_run_says_whether_empty_thinking_is_trained(void **state) {
     (void)state;
     use_template("{% if thinking %}deep{% endif %}" THINKING);
     assert_contains(shown("{\"prompt\": \"a\", \"completion\": \"b\", \"enable_thinking\": true}"), "deep<user>");
+    assert_contains(
+        shown("{\"prompt\": \"a\", \"completion\": \"b\", \"chat_template_kwargs\": {\"enable_thinking\": true}}"),
+        "deep<user>");
     use_template(THINKING);
     assert_contains(shown(CHAT(U("a") "," A("b"))), "<assistant>⟦<think>\n</think>b</s>⟧");
     assert_contains(heard.messages.data, "empty think block that is trained");

@@ -415,6 +415,9 @@ static void glm_ends_an_answer_with_the_next_header(void **state) {
     use_template("[gMASK]{% for m in messages %}<|{{ 'observation' if m.role == 'tool' else m.role }}|>{{ m.content }}"
                  "{% for c in m.tool_calls or [] %}<c>{{ c.function.name }}</c>{% endfor %}{% endfor %}"
                  "{% if add_generation_prompt %}<|assistant|>{% endif %}");
+    check("d.jsonl", CHAT(U("q") "," A("a")), "q<|assistant|>⟦a⟧\n"); // this model has no such token
+    test_write("model/tokenizer_config.json", "{\"additional_special_tokens\": [\"<|user|>\"]}");
+    options.vocabulary++;
     check("d.jsonl", CHAT(U("x") "," A("y") "," U("q") "," A("a")), "⟦y<|user|>⟧q<|assistant|>⟦a<|user|>⟧\n");
     check("d.jsonl", CHAT(U("q") "," CALL("f", "") "," SAYS("tool", "`1`", "") "," CALL("g", "")),
           "⟦<c>f</c><|observation|>⟧1<|assistant|>⟦<c>g</c><|observation|>⟧\n");

@@ -58,10 +58,12 @@ static void add_tensor(const char *name) {
 }
 
 // Keys that start with `old` get `new` instead.
-static void put_wide_numbers(ow_gguf_writer *writer, const char *key, const json_t *list) {
-    ow_gguf_put_list(writer, key, OW_GGUF_U64, json_array_size(list));
-    for (size_t i = 0; i < json_array_size(list); i++)
-        ow_gguf_put_number(writer, OW_GGUF_U64, json_number_value(json_array_get(list, i)));
+// They are copied, since a double would round them.
+static void put_wide_numbers(ow_gguf_writer *writer, const char *key) {
+    const ow_gguf_list *list = ow_gguf_find_list(&draft, key);
+    uint64_t *items = ow_arena_alloc(&arena, list->count, sizeof *items);
+    assert_ok(ow_file_read(draft.header, list->offset, items, list->count * sizeof *items, &test_error));
+    ow_gguf_put_u64_list(writer, key, items, list->count);
 }
 
 static const char *finish_renaming(const char *old, const char *new) {
@@ -79,8 +81,8 @@ static const char *finish_renaming(const char *old, const char *new) {
     json_object_foreach(draft.values, key, value) {
         if (json_is_array(value) && json_array_size(value) == 0) // of merges
             ow_gguf_put_list(&writer, key, OW_GGUF_TEXT, 0);
-        else if (ow_ends_with(key, "_multipliers"))
-            put_wide_numbers(&writer, key, value);
+        else if (strstr(key, ".ple.") && json_array_size(value) > 2)
+            put_wide_numbers(&writer, key);
         else
             ow_gguf_put(&writer, old && ow_starts_with(key, old) ? FORMAT("%s%s", new, key + strlen(old)) : key,
                         json_incref(value));
@@ -341,10 +343,10 @@ static void qwen4_is_read_as_llama_cpp_converts_it(void **state) {
     begin(path);
     ow_file *stacked =
         stack("blk.1.hc_ffn_down.weight", "blk.1.hc_ffn_inject.weight", "blk.1.hc_ffn_down_inject.weight");
-    edit("{'qwen4exp.oneway1.ple.seed': null, 'qwen4exp.ple.image_token_id': 5, 'tokenizer.ggml.eos_token_id': 3}");
+    edit("{'qwen4exp.ple.image_token_id': 5, 'tokenizer.ggml.eos_token_id': 3}");
     assert_close(loss(finish()), loss(path));
     ow_file_close(stacked);
-    assert_refused(try_model(edited(path, "{'qwen4exp.ple.layer_multipliers': [3, 5, 7]}")), "hashes its n-grams");
+    assert_refused(try_model(edited(path, "{'qwen4exp.ple.layer_multipliers': null}")), "64-bit numbers");
     assert_refused(try_model(edited(path, "{'qwen4exp.ple.layers': [0, 1]}")), "needs one layer");
     assert_refused(try_model(edited(path, "{'qwen4exp.attention.compress_ratios': [0, 0, 0]}")), "above 0");
 }

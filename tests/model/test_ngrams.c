@@ -46,18 +46,37 @@ static void stored_constants_count_before_the_config(void **state) {
     assert_contains(config, "\"seed\": 1234");
     put_text(folder, "config.json", replaced(config, "\"seed\": 1234", "\"seed\": 7"));
     assert_close(loss(folder), loss(MODEL));
+    const char *file = test_path("reseeded.gguf"), *back = test_path("back");
+    assert_ok(run(OW_EXPORT, (paths){folder, .output = file}, "format=gguf type=f32"));
+    assert_ok(run(OW_EXPORT, (paths){file, .output = back}, ""));
+    assert_close(loss(back), loss(MODEL));
 }
 
-// A copy of the model, with one byte of the tensor's first number changed.
-static const char *damaged(const char *tensor, int byte) {
+static void the_table_is_not_widened_with_what_was_trained(void **state) {
+    (void)state;
+    const char *narrow = test_path("narrow"), *trained = test_path("trained");
+    assert_ok(run(OW_EXPORT, (paths){MODEL, .output = narrow}, "type=bf16"));
+    assert_ok(
+        run(OW_TRAIN, (paths){narrow, .data = RECORDS, .output = trained}, "method=full lr=1e-6 steps=1 warmup=0"));
+    ow_weights saved = {0};
+    assert_ok(ow_weights_add_model(&saved, trained, &test_error));
+    assert_string_equal(ow_weights_find(&saved, "model.layers.1.ple.key_proj.weight")->type, "F32");
+    assert_string_equal(ow_weights_find(&saved, CONSTANT("ngram_embedding.shard_2.weight"))->type, "BF16");
+    ow_weights_close(&saved);
+}
+
+// A copy of the model, in which the tensor's first number is another.
+static const char *damaged(const char *tensor, uint64_t number) {
     const char *folder = copy_of(MODEL, "damaged");
     ow_weights weights = {0};
     assert_ok(ow_weights_add_model(&weights, folder, &test_error));
     const ow_stored_tensor *found = ow_weights_find(&weights, tensor);
     const char *path = FORMAT("%s", ow_file_path(found->file));
-    const int64_t offset = (int64_t)found->offset + byte;
+    const uint64_t offset = found->offset;
     ow_weights_close(&weights);
-    test_flip_byte(path, offset);
+    OW_SCOPED(ow_file_close_at) ow_file *file = NULL;
+    assert_ok(ow_file_create(path, true, &file, &test_error));
+    assert_ok(ow_file_write(file, offset, &number, sizeof number, &test_error));
     return folder;
 }
 
@@ -65,9 +84,10 @@ static void constants_that_lead_out_of_the_table_are_refused(void **state) {
     (void)state;
     static const char *const tensors[] = {CONSTANT("layer_multipliers"), CONSTANT("ngram_heads_vocab_sizes"),
                                           CONSTANT("ngram_heads_offsets")};
-    assert_true(loss(damaged(tensors[0], 0)) != loss(MODEL));
+    assert_true(loss(damaged(tensors[0], 3)) != loss(MODEL));
     for (size_t i = 0; i < OW_COUNT(tensors); i++)
-        assert_refused(run(OW_EVAL, (paths){damaged(tensors[i], 7), .data = RECORDS}, ""), "do not fit its config");
+        assert_refused(run(OW_EVAL, (paths){damaged(tensors[i], 1ULL << 62), .data = RECORDS}, ""),
+                       "do not fit its config");
 }
 
 int main(void) {
@@ -75,6 +95,7 @@ int main(void) {
         cmocka_unit_test(the_second_table_of_a_real_size_has_transformers_constants),
         cmocka_unit_test(no_ngram_reaches_past_an_end_token_or_the_start),
         cmocka_unit_test(stored_constants_count_before_the_config),
+        cmocka_unit_test(the_table_is_not_widened_with_what_was_trained),
         cmocka_unit_test(constants_that_lead_out_of_the_table_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, release_all);

@@ -273,8 +273,8 @@ ow_status ow_explain_plan(ow_task *task, ow_error *error) {
     (session->options->json ? explain_in_json : explain_in_words)(task, &f, &text);
     if (!session->options->json) {
         OW_TRY(explain_disk_use(task, &text, error));
-        OW_TRY(
-            print(session, &text, error)); // the advice plans several more runs, which takes a while on a large model
+        // The advice plans several more runs, which takes a while on a large model.
+        OW_TRY(print(session, &text, error));
         OW_TRY(ow_advise(task, &f.time, &text, error));
     }
     return print(session, &text, error);

@@ -217,13 +217,15 @@ static ow_status read_variables(const ow_fields *fields, json_t **variables, ow_
     const double thinks = ow_number_of(thinking);
     if (given && !json_is_object(given))
         return ow_refuse(error, "\"%s\" must be an object", fields->names[OW_FIELD_TEMPLATE_VARIABLES]);
-    if (thinks != 0 && thinks != 1) {
+    if (thinks != 0 && thinks != 1 && !ow_is_empty(thinking))
+        return ow_refuse(error, "\"%s\" must be true or false", fields->names[OW_FIELD_ENABLE_THINKING]);
+    const json_t *own = json_object_get(given, "enable_thinking");
+    if (!json_is_boolean(own) && thinks != 0 && thinks != 1) {
         *variables = json_incref(given);
-        return ow_is_empty(thinking)
-                   ? OW_OK
-                   : ow_refuse(error, "\"%s\" must be true or false", fields->names[OW_FIELD_ENABLE_THINKING]);
+        return OW_OK;
     }
-    *variables = json_pack("{s:b s:b}", "enable_thinking", thinks == 1, "thinking", thinks == 1); // DeepSeek's name
+    const bool is_on = json_is_boolean(own) ? json_is_true(own) : thinks == 1;
+    *variables = json_pack("{s:b s:b}", "enable_thinking", is_on, "thinking", is_on); // the second is DeepSeek's name
     return *variables && (!given || json_object_update(*variables, given) == 0) ? OW_OK : ow_out_of_memory(error);
 }
 

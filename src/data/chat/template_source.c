@@ -25,12 +25,16 @@ static ow_status encode(const ow_tokenizer *tokenizer, const char *text, bool ad
     return OW_OK;
 }
 
-ow_status ow_has_chatml_end(const ow_tokenizer *tokenizer, bool *found, ow_error *error) {
+ow_status ow_has_special_token(const ow_tokenizer *tokenizer, const char *text, bool *found, ow_error *error) {
     int32_t id;
     size_t count;
-    OW_TRY(encode(tokenizer, END_OF_TURN, false, &id, &count, error));
+    OW_TRY(encode(tokenizer, text, false, &id, &count, error));
     *found = count == 1 && ow_tokenizer_is_special(tokenizer, id);
     return OW_OK;
+}
+
+ow_status ow_has_chatml_end(const ow_tokenizer *tokenizer, bool *found, ow_error *error) {
+    return ow_has_special_token(tokenizer, END_OF_TURN, found, error);
 }
 
 static ow_status write_chatml(const ow_tokenizer *tokenizer, ow_text *source, ow_error *error) {

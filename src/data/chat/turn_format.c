@@ -1,6 +1,7 @@
 #include "data/chat/turn_format.h"
 
 #include "base/numbers.h"
+#include "data/chat/template_source.h"
 
 #include <string.h>
 
@@ -100,14 +101,17 @@ static void learn_ends(ow_turn_format *format, ow_slice last, ow_slice earlier) 
 }
 
 // GLM has no end of turn. It stops by writing the header of whoever speaks next, which a finished conversation lacks.
-static void learn_handing_over(ow_turn_format *format, ow_slice turns) {
-    format->hands_over = ow_slice_starts_with(ow_slice_trim(turns), ow_slice_of_string("[gMASK]")) &&
-                         format->ends[0].length == 0 &&
-                         ow_slice_spells(ow_leading_tag(between(turns, ANSWER_1, QUESTION_2)), "<|user|>");
+// To a model that has no token for that header, it is ordinary text and stops nothing.
+static ow_status learn_handing_over(const ow_chat *chat, ow_turn_format *format, ow_slice turns, ow_error *error) {
+    if (chat->tokenizer && ow_slice_starts_with(ow_slice_trim(turns), ow_slice_of_string("[gMASK]")) &&
+        format->ends[0].length == 0 &&
+        ow_slice_spells(ow_leading_tag(between(turns, ANSWER_1, QUESTION_2)), "<|user|>"))
+        OW_TRY(ow_has_special_token(chat->tokenizer, "<|user|>", &format->hands_over, error));
     if (!format->hands_over)
-        return;
+        return OW_OK;
     format->ends[0] = ow_slice_of_string("<|user|>");
     format->ends[1] = ow_slice_of_string("<|observation|>");
+    return OW_OK;
 }
 
 static ow_status probe(const ow_chat *chat, const char *messages, bool prompt_answer, ow_turn_format *format,
@@ -152,7 +156,7 @@ ow_status ow_turn_format_learn(const ow_chat *chat, json_t *variables, ow_turn_f
     learn_header(format, between(ended, QUESTION_1, NULL), between(prompted, QUESTION_1, NULL),
                  answered.length ? answered : between(turns, QUESTION_2, ANSWER_2));
     learn_ends(format, between(turns, ANSWER_2, NULL), between(turns, ANSWER_1, QUESTION_2));
-    learn_handing_over(format, turns);
+    OW_TRY(learn_handing_over(chat, format, turns, error));
     call = between(call, ANSWER_1, NULL);
     if (!format->hands_over && ow_turn_format_find_end(format, call, 0, false) == OW_NOT_FOUND)
         format->call_end = ow_leading_tag(ow_slice_part(call, last_tag_start(call), SIZE_MAX));

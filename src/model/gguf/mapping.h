@@ -195,7 +195,7 @@ void ow_gguf_qwen4_to_settings(const ow_gguf_outline *outline, ow_config *proble
 void ow_gguf_qwen4_to_config(const ow_gguf *gguf, ow_config *problems, json_t *config);
 // The constants that hash n-grams, if the model has any. They are only final once its weights are bound.
 void ow_gguf_put_ngram_hash(ow_gguf_writer *writer, const ow_gguf_outline *outline);
-// Refuses a file whose constants are not those that its config gives.
-ow_status ow_gguf_check_ngram_hash(const ow_gguf *gguf, const ow_model *model, ow_error *error);
+// Adds the file's to the model's weights, as the tensors that transformers has for them.
+ow_status ow_gguf_give_ngram_hash(const ow_gguf *gguf, ow_model *model, ow_error *error);
 // Takes over the value.
 void ow_gguf_set(ow_config *problems, json_t *object, const char *key, json_t *value);

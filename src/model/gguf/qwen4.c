@@ -24,8 +24,6 @@ static void put_ngrams(const ow_gguf_outline *o, ow_config *problems, json_t *va
                 json_integer(ow_config_size(problems, "ple_conv_kernel_size", 4, INT32_MAX)));
     ow_gguf_set(problems, values, NGRAM_END, json_integer(table->end_token));
     ow_gguf_set(problems, values, NGRAM_COLS, json_integer(table->cols));
-    if (ow_config_get(problems->root, "seed"))
-        ow_gguf_set(problems, values, NGRAM_SEED, json_integer(ow_config_count(problems, "seed", INT32_MAX)));
 }
 
 void ow_gguf_qwen4_to_settings(const ow_gguf_outline *outline, ow_config *problems, json_t *values) {
@@ -64,7 +62,8 @@ static void read_index_block(ow_config *problems, json_t *config) {
             continue;
         if (own <= 0 || (found > 0 && own != found))
             ow_config_refuse(problems,
-                             WHOLE_KEY(INDEX_BLOCKS) " must be one number above 0 for all layers with attention");
+                             WHOLE_KEY(INDEX_BLOCKS) " must be one number above 0 for all layers with attention; "
+                                                     "convert the original model with `oneway export --format gguf`");
         found = own;
     }
     ow_gguf_set(problems, config, "indexer_compress_ratio", json_integer(found));
@@ -104,8 +103,6 @@ static void read_ngrams(const ow_gguf *gguf, ow_config *problems, json_t *config
     ow_gguf_set(problems, config, "make_ngram_vocab_size_divisible_by", json_integer(table->shape[0]));
     ow_gguf_set(problems, config, "split_ngram_parts",
                 json_integer(table->shape[0] % USUAL_SHARDS == 0 ? USUAL_SHARDS : 1));
-    if (json_object_get(problems->root, NGRAM_SEED))
-        ow_gguf_set(problems, config, "seed", json_integer(ow_config_count(problems, NGRAM_SEED, INT32_MAX)));
 }
 
 void ow_gguf_qwen4_to_config(const ow_gguf *gguf, ow_config *problems, json_t *config) {
@@ -114,21 +111,24 @@ void ow_gguf_qwen4_to_config(const ow_gguf *gguf, ow_config *problems, json_t *c
         read_ngrams(gguf, problems, config);
 }
 
-// The reader has rounded the file's numbers to doubles.
-static bool lists(const ow_gguf *gguf, const char *key, const uint64_t *numbers, int32_t count) {
-    const json_t *listed = json_object_get(gguf->values, key);
-    bool same = json_array_size(listed) == (size_t)count;
-    for (int32_t i = 0; same && i < count; i++)
-        same = json_number_value(json_array_get(listed, (size_t)i)) == (double)numbers[i];
-    return same;
-}
-
-ow_status ow_gguf_check_ngram_hash(const ow_gguf *gguf, const ow_model *model, ow_error *error) {
+ow_status ow_gguf_give_ngram_hash(const ow_gguf *gguf, ow_model *model, ow_error *error) {
+    static const char *const constants[][2] = {{WHOLE_KEY(NGRAM_MULTIPLIERS), OW_NGRAM_MULTIPLIERS},
+                                               {WHOLE_KEY(NGRAM_HEAD_ROWS), OW_NGRAM_HEAD_ROWS},
+                                               {WHOLE_KEY(NGRAM_HEAD_STARTS), OW_NGRAM_HEAD_STARTS}};
     const ow_ngram_table *table = model->graph.ngram_tables;
-    if (!table || (lists(gguf, WHOLE_KEY(NGRAM_MULTIPLIERS), table->multipliers, table->longest) &&
-                   lists(gguf, WHOLE_KEY(NGRAM_HEAD_ROWS), table->head_rows, ow_ngram_heads(table)) &&
-                   lists(gguf, WHOLE_KEY(NGRAM_HEAD_STARTS), table->head_starts, ow_ngram_heads(table))))
-        return OW_OK;
-    return ow_refuse(error, "%s hashes its n-grams in a way that no config.json can state; use the original model",
-                     gguf->path);
+    for (size_t i = 0; table && i < OW_COUNT(constants); i++) {
+        const ow_gguf_list *list = ow_gguf_find_list(gguf, constants[i][0]);
+        if (!list || list->type != OW_GGUF_U64)
+            return ow_refuse(error, "%s: %s must be a list of 64-bit numbers; use the original model", gguf->path,
+                             constants[i][0]);
+        const ow_stored_tensor tensor = {ow_within(&model->graph, table->module, constants[i][1]),
+                                         "I64",
+                                         1,
+                                         {(int64_t)list->count},
+                                         gguf->header,
+                                         list->offset,
+                                         list->count * sizeof(uint64_t)};
+        OW_TRY(ow_weights_add_as_stored(&model->weights, tensor, error));
+    }
+    return table ? ow_graph_status(&model->graph, error) : OW_OK;
 }

@@ -26,7 +26,6 @@
 #define NGRAM_MULTIPLIERS "ple.layer_multipliers"
 #define NGRAM_HEAD_ROWS "ple.head_vocab_sizes"
 #define NGRAM_HEAD_STARTS "ple.head_offsets"
-#define NGRAM_SEED OW_GGUF_OWN "ple.seed"
 #define QUERY_SCALAR OW_GGUF_OWN "query_pre_attn_scalar"
 
 typedef struct {

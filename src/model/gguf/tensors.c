@@ -292,7 +292,6 @@ ow_status ow_gguf_give_tensors(ow_gguf *gguf, ow_model *model, ow_error *error) 
     gguf->weights = (ow_weights){0};
     OW_SCOPED(ow_gguf_outline_free) ow_gguf_outline outline;
     OW_TRY(ow_gguf_measure(model, &outline, error));
-    OW_TRY(ow_gguf_check_ngram_hash(gguf, model, error));
     const size_t stored_count = weights->tensor_count;
     outline.traits &= ~(uint32_t)OW_GGUF_FUSED_GATE_UP;
     char fused[OW_GGUF_NAME_BYTES];
@@ -304,5 +303,6 @@ ow_status ow_gguf_give_tensors(ow_gguf *gguf, ow_model *model, ow_error *error) 
         if (graph->values[id].name)
             OW_TRY(add_weight(weights, &outline, &graph->values[id], error));
     OW_TRY(refuse_unused(weights, stored_count, error));
+    OW_TRY(ow_gguf_give_ngram_hash(gguf, model, error));
     return ow_weights_settle(weights, error);
 }

@@ -149,7 +149,12 @@ static ow_status describe_fp8(finder *f, const ow_stored_tensor *found, ow_packe
     const ow_stored_tensor *scales = take(f, "_scale_inv");
     const char *shard = strstr(f->name.data, ".shard_"); // those of a table of n-grams share one
     scales = scales ? scales : take(f, "_scale");
-    scales = scales || !shard ? scales : take_beside(f, (size_t)(shard - f->name.data), ".weight_scale");
+    if (!scales && shard) {
+        scales = take_beside(f, (size_t)(shard - f->name.data), ".weight_scale");
+        for (int i = 0; scales && i < scales->dimensions; i++)
+            if (scales->shape[i] != 1)
+                return refuse_tensor(f, found, "shares a weight_scale that is not one number");
+    }
     *logical = *found;
     if (!scales)
         return refuse_tensor(f, found, "has neither a _scale_inv nor a _scale");

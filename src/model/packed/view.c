@@ -13,7 +13,8 @@ static const size_t code_window_bytes = OW_MIB, scale_window_bytes = 128 * OW_KI
 typedef struct {
     uint8_t *pages;
     size_t capacity;
-    uint64_t start, end; // what it holds of the file
+    const ow_file *file;
+    uint64_t start, end; // what it holds of that
 } window;
 
 // What one thread works in.
@@ -21,6 +22,7 @@ typedef struct {
     window codes, scales, factors;
     float *wide_scales;
     uint8_t *row; // for one that is wanted in part
+    bool busy;
 } reader;
 
 struct ow_packed_view {
@@ -32,11 +34,12 @@ struct ow_packed_view {
     bool has_integers;
     size_t most_codes, most_scales, most_row_bytes; // of one row
 
-    ow_monitor *monitor; // guards the rest
     uint8_t *memory;
     size_t memory_bytes;
-    ow_pool *pool;
+    ow_monitor *lending; // guards which readers are busy
     reader readers[OW_PACKED_READERS];
+    ow_monitor *sharing; // held by the one read that uses these two
+    ow_pool *pool;
     ow_integer_reader *integers;
 };
 
@@ -48,7 +51,8 @@ typedef struct {
 static ow_status fetch(window *w, ow_packed_part part, span needed, uint64_t limit, const uint8_t **bytes,
                        ow_error *error) {
     const uint64_t first = part.offset + needed.first, end = part.offset + needed.end;
-    if (first < w->start || end > w->end) {
+    if (part.file != w->file || first < w->start || end > w->end) {
+        w->file = part.file;
         w->start = w->end = first / OW_PAGE * OW_PAGE;
         const size_t size = (size_t)OW_MIN(part.offset + OW_MAX(limit, needed.end) - w->start, w->capacity);
         OW_TRY(ow_file_read_pages(part.file, w->start, w->pages, size, error));
@@ -115,7 +119,6 @@ static ow_status read_rows(reader *own, const ow_packed *tensor, span wanted, ui
     const size_t row_bytes = ow_row_bytes(ow_packed_dtype(tensor), tensor->cols);
     const int64_t last = (int64_t)((wanted.end - 1) / row_bytes);
     const uint64_t code_limit = codes_of(tensor, last).end, scale_limit = scales_of(tensor, last).end;
-    own->codes.end = own->scales.end = own->factors.end = 0;
     for (int64_t number = (int64_t)(wanted.first / row_bytes); number <= last; number++) {
         const int64_t before = number * tensor->cols;
         ow_packed_row row = {.odd = before % 2 != 0,
@@ -133,8 +136,28 @@ static ow_status read_rows(reader *own, const ow_packed *tensor, span wanted, ui
     return OW_OK;
 }
 
+static reader *borrow_reader(ow_packed_view *view) {
+    reader *found = NULL;
+    for (ow_monitor_enter(view->lending); !found;) {
+        for (size_t i = 0; !found && i < OW_PACKED_READERS; i++)
+            found = view->readers[i].busy ? NULL : &view->readers[i];
+        if (!found)
+            ow_monitor_wait(view->lending);
+    }
+    found->busy = true;
+    ow_monitor_leave(view->lending);
+    return found;
+}
+
+static void return_reader(ow_packed_view *view, reader *own) {
+    ow_monitor_enter(view->lending);
+    own->busy = false;
+    ow_monitor_wake_all(view->lending);
+    ow_monitor_leave(view->lending);
+}
+
 typedef struct {
-    reader *readers;
+    ow_packed_view *view;
     const ow_packed *tensor;
     span wanted;
     uint8_t *to;
@@ -142,18 +165,37 @@ typedef struct {
 } request;
 
 static ow_status read_share(void *context, int64_t index, int worker, ow_error *error) {
+    (void)worker;
     const request *r = context;
     const uint64_t start = (r->wanted.first / r->share + (uint64_t)index) * r->share;
     const span own = {OW_MAX(start, r->wanted.first), OW_MIN(start + r->share, r->wanted.end)};
-    return read_rows(&r->readers[worker], r->tensor, own, r->to + (own.first - r->wanted.first), error);
+    reader *borrowed = borrow_reader(r->view);
+    const ow_status status = read_rows(borrowed, r->tensor, own, r->to + (own.first - r->wanted.first), error);
+    return_reader(r->view, borrowed);
+    return status;
 }
 
+// Short reads, as of single rows, need no pool, so several threads can make them at once.
 static ow_status read_in_shares(ow_packed_view *view, const ow_packed *tensor, span wanted, uint8_t *to,
                                 ow_error *error) {
     const uint64_t rows = (view->readers->codes.capacity - OW_PAGE) / codes_of(tensor, 0).end;
-    request r = {view->readers, tensor, wanted, to, rows * ow_row_bytes(ow_packed_dtype(tensor), tensor->cols)};
-    return ow_pool_try(view->pool, (int64_t)((wanted.end - 1) / r.share - wanted.first / r.share) + 1, read_share, &r,
-                       error);
+    request r = {view, tensor, wanted, to, rows * ow_row_bytes(ow_packed_dtype(tensor), tensor->cols)};
+    const int64_t shares = (int64_t)((wanted.end - 1) / r.share - wanted.first / r.share) + 1;
+    if (shares == 1)
+        return read_share(&r, 0, 0, error);
+    ow_monitor_enter(view->sharing);
+    const ow_status status = ow_pool_try(view->pool, shares, read_share, &r, error);
+    ow_monitor_leave(view->sharing);
+    return status;
+}
+
+static ow_status read_integers(ow_packed_view *view, const ow_packed *tensor, span wanted, uint8_t *to,
+                               ow_error *error) {
+    ow_monitor_enter(view->sharing);
+    const ow_status status =
+        ow_read_integers(view->integers, tensor, wanted.first, to, (size_t)(wanted.end - wanted.first), error);
+    ow_monitor_leave(view->sharing);
+    return status;
 }
 
 static uint64_t bytes_of(const ow_packed *tensor) {
@@ -178,28 +220,26 @@ static ow_status read_view(void *context, uint64_t offset, void *data, size_t by
     if (offset > view->size || bytes > view->size - offset)
         return ow_fail(error, "cannot read past the last tensor of %s", ow_file_path(view->file));
     ow_status status = OW_OK;
-    ow_monitor_enter(view->monitor);
     for (uint64_t at = offset, end = offset + bytes; status == OW_OK && at < end;) {
         const ow_packed *tensor = tensor_at(view, at);
         const uint64_t tensor_end = tensor->start + bytes_of(tensor);
         const uint64_t stop = OW_MIN(end, at < tensor_end ? tensor_end : ow_round_up(tensor_end, OW_PAGE));
         uint8_t *to = (uint8_t *)data + (at - offset);
-        if (at < tensor_end && tensor->packing == OW_PACKED_INTEGERS)
-            status = ow_read_integers(view->integers, tensor, at - tensor->start, to, (size_t)(stop - at), error);
-        else if (at < tensor_end)
-            status = read_in_shares(view, tensor, (span){at - tensor->start, stop - tensor->start}, to, error);
+        const span wanted = {at - tensor->start, stop - tensor->start};
+        if (at < tensor_end)
+            status = (tensor->packing == OW_PACKED_INTEGERS ? read_integers : read_in_shares)(view, tensor, wanted, to,
+                                                                                              error);
         else
             memset(to, 0, stop - at);
         at = stop;
     }
-    ow_monitor_leave(view->monitor);
     return status;
 }
 
 static void free_view(void *context) {
     ow_packed_view *view = context;
-    if (view->monitor)
-        ow_monitor_free(view->monitor);
+    ow_monitor_free(view->lending);
+    ow_monitor_free(view->sharing);
     ow_pool_free(view->pool);
     ow_pages_free(view->memory, view->memory_bytes);
     ow_integer_reader_free(view->integers);
@@ -240,11 +280,12 @@ ow_status ow_packed_view_finish(ow_packed_view *view, ow_error *error) {
         code_bytes + scale_bytes + factor_window_bytes + wide_bytes + ow_round_up(view->most_row_bytes, OW_PAGE);
     OW_TRY(ow_reader_pool_new(OW_PACKED_READERS, &view->pool, error));
     view->weights = NULL;
-    view->monitor = ow_monitor_new();
+    view->lending = ow_monitor_new();
+    view->sharing = ow_monitor_new();
     view->memory_bytes = OW_PACKED_READERS * reader_bytes;
     view->memory = ow_pages_alloc(view->memory_bytes);
     view->integers = view->has_integers ? ow_integer_reader_new(view->pool) : NULL;
-    if (!view->monitor || !view->memory || (view->has_integers && !view->integers))
+    if (!view->lending || !view->sharing || !view->memory || (view->has_integers && !view->integers))
         return ow_out_of_memory(error);
     if (view->most_codes > 0) // else all are integers, and these pages are never touched
         memset(view->memory, 0, view->memory_bytes);

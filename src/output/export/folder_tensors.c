@@ -53,7 +53,10 @@ static ow_status add_weight(ow_exporter *out, ow_id id, int32_t experts, const c
         memcpy(tensor.shape, stored->shape, sizeof tensor.shape);
     }
     piece.tensor = out->tensor_count;
-    OW_TRY(ow_export_add_tensor(out, tensor, ow_export_dtype(out, ow_piece_stored_dtype(&piece))));
+    const ow_dtype own = ow_piece_stored_dtype(&piece);
+    const bool stays =
+        weight->fixed && !weight->vector && !out->has_type; // a table of n-grams gains nothing from widening
+    OW_TRY(ow_export_add_tensor(out, tensor, !stays ? ow_export_dtype(out, own) : own <= OW_BF16 ? own : OW_F16));
     return ow_export_add_piece(out, piece);
 }
 
@@ -100,7 +103,7 @@ ow_status ow_export_list_folder_tensors(ow_exporter *out) {
                           : nested    ? "language_model.lm_head.weight"
                                       : "lm_head.weight"));
     const json_t *quantized = ow_config_get(model->text_config, "quantization_config");
-    for (size_t i = 0; i < weights->tensor_count && !ow_is_unpacked_gguf(model); i++)
+    for (size_t i = 0; i < weights->tensor_count; i++)
         if (!used[i] && &weights->tensors[i] != stored_head)
             OW_TRY(add_other(out, weights->tensors[i], quantized != NULL));
     return OW_OK;

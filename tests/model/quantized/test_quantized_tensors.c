@@ -260,13 +260,16 @@ static void parts_that_do_not_fit_are_refused(void **state) {
         {"neither", NULL, {MATRIX("w", "F8_E4M3", 8, 256, 1), FLAT("v", "U8", 1, 1), other}},
         {"do not fit", NULL, {MATRIX("w", "F8_E4M3", 8, 256, 1), MATRIX("w_scale_inv", "F32", 2, 4, 4), other}},
         {"do not fit", NULL, {MATRIX("w", "F8_E4M3", 8, 256, 1), MATRIX("w_scale_inv", "F32", 0, 2, 4), other}},
+        {"not one number",
+         NULL,
+         {MATRIX("w.shard_0.weight", "F8_E4M3", 8, 64, 1), MATRIX("w.weight_scale", "F32", 2, 1, 4), other}},
         {"blocks of 16", NULL, {MATRIX("w_blocks", "U8", 2, 16, 1), FLAT("w_scales", "U8", 2, 1), other}},
         {"lacks _scales", NULL, {{"w_blocks", "U8", 3, {2, 1, 16}, .bytes = 32}, FLAT("w_scales", "U8", 1, 1), other}},
     };
     for (size_t i = 0; i < OW_COUNT(cases); i++) {
         write_and_open(cases[i].tensors, 3, cases[i].state);
         assert_refused(present(), cases[i].cause);
-        assert_contains(test_error.message, "made.safetensors: the quantized tensor w ");
+        assert_contains(test_error.message, "made.safetensors: the quantized tensor w");
         close_files(state);
     }
 }
