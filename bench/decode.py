@@ -9,18 +9,22 @@ from harness import Figures, Skipped, oneway, print_table, script, write_jsonl
 from inputs import LARGER_REAL_MODEL, real_model
 
 # By the number of sequences: how often the sides take turns, and each sequence's tokens.
-ROUNDS, TOKENS = {1: 2, 64: 1}, {1: 128, 64: 32}
+ROUNDS, TOKENS = {1: 2, 64: 1}, {1: 256, 64: 32}
 
 
-def own_speed(model: Path, sequences: int, work: Path) -> float:
-    """Leaves out the time of a run that only loads the model and reads the prompts."""
+def own_speed(model: Path, sequences: int, work: Path, precision: str) -> float:
+    """Leaves out the time of a run that only loads the model and reads the prompts.
+
+    That is the faster of two, since a slow one would flatter the result.
+    """
     prompts = ({"prompt": ", ".join(map(str, range(n, n + 4))) + ","} for n in range(10, 10 + sequences))
     job = {"model": model, "data": write_jsonl(work / "prompts.jsonl", prompts), "batch_size": sequences}
-    short, long = (
-        oneway("generate", raw=True, temperature=0, json=True, max_new_tokens=tokens, **job)
-        for tokens in [1, 1 + TOKENS[sequences]]
+    before, long, after = (
+        oneway("generate", raw=True, temperature=0, json=True, max_new_tokens=tokens, precision=precision, **job)
+        for tokens in [1, 1 + TOKENS[sequences], 1]
     )
-    return (sum(len(line["token_ids"]) for line in long.json_lines()) - sequences) / (long.seconds - short.seconds)
+    made = sum(len(line["token_ids"]) for line in long.json_lines()) - sequences
+    return made / (long.seconds - min(before.seconds, after.seconds))
 
 
 def peer_speed(peer: str, model: Path, sequences: int) -> float:
@@ -39,8 +43,11 @@ def against_peers(work: Path) -> Figures:
     rows: list[tuple[str, int, str, float, float]] = []
 
     def compare(name: str, model: Path, sequences: int, peer: str) -> None:
+        precision = "f32" if peer == "transformers" else "auto"  # as that peer has it
         speeds = race(
-            lambda: own_speed(model, sequences, work), lambda: peer_speed(peer, model, sequences), ROUNDS[sequences]
+            lambda: own_speed(model, sequences, work, precision),
+            lambda: peer_speed(peer, model, sequences),
+            ROUNDS[sequences],
         )
         rows.append((name, sequences, peer, *speeds))
 

@@ -37,16 +37,19 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_low_precision_kernels(avx2 avx2 "vpmaddwd %ymm0, %ymm0, %ymm0" ${avx2_flags})
   add_low_precision_kernels(avx_vnni avx2 "{vex} vpdpbusd %ymm0, %ymm0, %ymm0" ${avx2_flags} -mavxvnni)
   # A build with sanitizers is for this machine, and slow to make, so it leaves out kernels that cannot run here.
+  # Threads do the same on any of them.
   if(ONEWAY_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
     check_c_source_runs("int main(void) { return __builtin_cpu_supports(\"avx512f\") != 0; }" ONEWAY_LACKS_AVX512)
   endif()
-  if((ONEWAY_SANITIZE AND ONEWAY_LACKS_AVX512) OR CMAKE_BUILD_TYPE STREQUAL "Quick") # see windows.cmake
+  if((ONEWAY_SANITIZE AND ONEWAY_LACKS_AVX512) OR ONEWAY_SANITIZE STREQUAL "thread"
+     OR CMAKE_BUILD_TYPE STREQUAL "Quick") # see windows.cmake
     set_property(SOURCE src/device/cpu/cpu.c APPEND PROPERTY COMPILE_DEFINITIONS ow_kernels_avx512=ow_kernels_avx2)
     return()
   endif()
   add_kernels(avx512 ${avx512_flags})
   add_low_precision_kernels(avx512_vnni avx512 "vpdpbusd %zmm0, %zmm0, %zmm0" ${avx512_flags} -mavx512vnni)
   add_low_precision_kernels(avx512_bf16 avx512 "vdpbf16ps %zmm0, %zmm0, %zmm0" ${avx512_flags} -mavx512bf16)
+  target_compile_definitions(kernels_avx512 PRIVATE $<$<BOOL:${OW_HAS_AVX512_BF16}>:OW_HAS_AVX512_BF16>) # for gemv.c
   add_low_precision_kernels(amx avx512 "tilerelease" ${avx512_flags} -mamx-tile -mamx-bf16 -mamx-int8)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_kernels(neon)

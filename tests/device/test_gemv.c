@@ -47,6 +47,17 @@ static void check(const ow_executor *executor, const ow_op *op, const float *exp
         assert_memory_equal(run_rows(executor, *op, 9, count), all + 9 * cols, (size_t)(count * cols) * sizeof *all);
 }
 
+// The same values, rounded to bf16.
+static ow_tensor rounded(const ow_tensor *tensor) {
+    ow_tensor result = random_tensor(0, tensor->rows, tensor->cols, OW_BF16);
+    float *values = ow_arena_alloc(&arena, (size_t)tensor->cols, sizeof *values);
+    for (int64_t row = 0; row < tensor->rows; row++) {
+        ow_row_to_f32(tensor->dtype, ow_row(tensor, row), tensor->cols, 0, tensor->cols, values);
+        ow_row_from_f32(OW_BF16, values, tensor->cols, ow_row(&result, row));
+    }
+    return result;
+}
+
 static void a_row_is_right_and_has_the_same_bits_in_any_company(void **state) {
     (void)state;
     ow_executor *reference, *executor;
@@ -57,15 +68,22 @@ static void a_row_is_right_and_has_the_same_bits_in_any_company(void **state) {
             const bool ragged = i >= OW_DTYPE_COUNT;
             const ow_dtype dtype = (ow_dtype)(i % OW_DTYPE_COUNT);
             const int32_t cols = ragged ? 67 : 12, depth = ragged ? 1031 : 1280;
-            const ow_op op = {OW_OP_LINEAR, .total_rows = cols, .attributes = {0.5F, .decodes = true},
-                              .operand = {{0},
-                                          random_tensor(1, ROWS, depth, i % 2 ? OW_BF16 : OW_F32),
-                                          random_tensor(2, cols, depth, dtype),
-                                          random_tensor(3, ROWS, RANK, OW_F32),
-                                          random_tensor(4, cols, RANK, OW_F32),
-                                          random_tensor(5, 1, cols, OW_BF16),
-                                          random_tensor(6, ROWS, cols, OW_F32)}};
+            ow_op op = {OW_OP_LINEAR, .total_rows = cols, .attributes = {0.5F, .decodes = true},
+                        .operand = {{0},
+                                    random_tensor(1, ROWS, depth, i % 2 ? OW_BF16 : OW_F32),
+                                    random_tensor(2, cols, depth, dtype),
+                                    random_tensor(3, ROWS, RANK, OW_F32),
+                                    random_tensor(4, cols, RANK, OW_F32),
+                                    random_tensor(5, 1, cols, OW_BF16),
+                                    random_tensor(6, ROWS, cols, OW_F32)}};
             check(executor, &op, run_rows(reference, op, 0, ROWS));
+            ow_op exact = op;
+            if (strcmp(ow_cpu_isa_at(isa), "avx512-bf16") == 0) { // the others keep f32
+                exact.operand[OW_LINEAR_X] = rounded(&op.operand[OW_LINEAR_X]);
+                exact.operand[OW_LINEAR_W] = rounded(&op.operand[OW_LINEAR_W]);
+            }
+            op.attributes.precision = OW_PRECISION_BF16;
+            check(executor, &op, run_rows(reference, exact, 0, ROWS));
         }
         executor->close(executor);
     }

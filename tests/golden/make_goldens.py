@@ -225,7 +225,7 @@ CASES: dict[str, tuple[str, torch.dtype, Settings, Settings]] = {
     ),
 }
 
-# The n-grams' gate takes the root of a score, so one that is nearly 0 magnifies PyTorch's own rounding. This draw has none.
+# The n-grams' gate takes the root of a score, so one near 0 magnifies PyTorch's own rounding. This draw has none.
 SEEDS = {"qwen4_ngrams": 20}
 
 # One step of SGD changes each weight by its gradient. The rate is large so that rounding the result hides little.

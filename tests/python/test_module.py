@@ -162,6 +162,7 @@ class ModuleTest(unittest.TestCase):
             if metrics.step == 15:
                 thread.join()
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
         thread = threading.Thread(target=interrupt)
         thread.start()
         with self.assertRaises(KeyboardInterrupt):

@@ -35,7 +35,8 @@ size_t OW_ISA_NAME(ow_gemm_workspace_bytes)(const ow_cpu *cpu, const ow_gemm *ge
 void OW_ISA_NAME(ow_low_precision_gemm_run)(const ow_cpu *cpu, const ow_gemm *gemm, void *workspace);
 size_t OW_ISA_NAME(ow_low_precision_gemm_workspace_bytes)(const ow_cpu *cpu, const ow_gemm *gemm);
 
-// For decoding: every B is transposed, C may be bf16, and the precision is ignored. Its sums have another order.
+// For decoding: every B is transposed, C may be bf16, and the precision may be raised to f32. Its sums have another
+// order.
 void OW_ISA_NAME(ow_gemv_run)(const ow_cpu *cpu, const ow_gemm *gemm, void *workspace);
 size_t OW_ISA_NAME(ow_gemv_workspace_bytes)(const ow_gemm *gemm);
 

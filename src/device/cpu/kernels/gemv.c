@@ -1,12 +1,16 @@
 // The product for decoding, whose few rows cannot pay for packing: each stored weight is read once, as it lies.
 //
-// Each element is a dot product in f32, whatever the precision. Within a chunk of k each lane sums its own values in
-// order; then the lanes are added up, and then the chunks. That order is the same for any number of rows. A lone row
-// takes its weights straight from memory. More rows share them from a widened copy in the first-level cache.
+// Each element is a dot product. Within a chunk of k each lane sums its own values in order; then the lanes are added
+// up, and then the chunks. That order is the same for any number of rows. A lone row takes its weights straight from
+// memory. More rows share them from a widened copy in the first-level cache.
+//
+// The factors are f32, whatever the precision, but for bf16 on AVX-512's own instructions for it. There a lane holds a
+// pair of them, which halves the arithmetic.
 #include "device/cpu/kernels/gemm.h"
 #include "device/cpu/kernels/panel.h"
 #include "device/cpu/kernels/rows.h"
 #include "device/cpu/kernels/stored_blocks.h"
+#include "device/cpu/low_precision/low_precision.h"
 #include "op/subtensor.h"
 
 enum {
@@ -18,12 +22,13 @@ enum {
     LINE = 64,
     TASKS_PER_THREAD = 4,
     LEAST_TASK = 32 << 10, // multiply-adds
+    LONG_TASK = 4 << 20,   // likewise: long enough to hide the wait for its first weights, which nothing has prefetched
 };
 
 typedef float quad __attribute__((vector_size(16)));
 
 typedef struct {
-    ow_gemm gemm; // of one band. Each A is f32, and padded with zeros to whole vectors
+    ow_gemm gemm; // of one band. Each A is f32, or bf16 if it goes in pairs, and is padded with zeros to whole vectors
     int64_t task_cols;
 } band_job;
 
@@ -51,26 +56,99 @@ OW_INLINE void prefetch(const void *from, int64_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)offset)); // NOLINT(performance-no-int-to-ptr)
 }
 
+// ---- Pairs ----
+
+// The processor is asked at run time, so the compiler is not told of these instructions.
+#ifdef OW_HAS_AVX512_BF16
+static bool goes_in_pairs(const ow_cpu *cpu, const ow_gemm *gemm) {
+    return gemm->precision == OW_PRECISION_BF16 && cpu->bf16 == &ow_bf16_8x32_avx512_bf16;
+}
+
+OW_INLINE bool has_pairs(const ow_gemm_term *term) {
+    return term->a.dtype == OW_BF16;
+}
+
+OW_INLINE vec round_to_pairs(vec first, vec second) {
+    __asm__("vcvtne2ps2bf16 %0, %1, %0" : "+v"(first) : "v"(second));
+    return first;
+}
+
+OW_INLINE vec add_products(bool pairs, vec weights, vec values, vec sum) {
+    if (!pairs)
+        return vec_fma_in_place(weights, values, sum);
+    __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(values));
+    return sum;
+}
+#else
+#define goes_in_pairs(cpu, gemm) false
+#define has_pairs(term) false
+#define round_to_pairs(first, second) (first)
+#define add_products(pairs, weights, values, sum) ((void)(pairs), vec_fma_in_place(weights, values, sum))
+#endif
+
 // ---- One row ----
+
+#if defined(__AVX512F__)
+// A vector holds all 16 values that a block's codes can stand for, so one permutation looks them up.
+OW_INLINE vec q4_0_levels(const uint8_t *unit) {
+    return splat_f16(unit) * (vec){-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
+}
+
+OW_INLINE vec q4_0_lanes(const uint8_t *unit, int first) {
+    return _mm512_permutexvar_ps((__m512i)(stored_bytes(unit + 2) >> (first / 4)), q4_0_levels(unit));
+}
+
+// The levels are there twice, since this permutation heeds a fifth bit.
+OW_INLINE vec q4_0_pairs(const uint8_t *unit) {
+    const __m512i bytes = _mm512_cvtepu8_epi16(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(unit + 2))));
+    const vec levels = q4_0_levels(unit);
+    return (vec)_mm512_permutexvar_epi16(_mm512_mask_srli_epi16(bytes, 0xffff0000, bytes, 4),
+                                         (__m512i)round_to_pairs(levels, levels));
+}
+#else
+// A high half is left where it is, 16 times too large.
+OW_INLINE vec q4_0_lanes(const uint8_t *unit, int first) {
+    const ivec codes = stored_bytes(unit + 2 + first % 16) & (first < 16 ? 0x0f : 0xf0);
+    const vec scale = splat_f16(unit);
+    return vec_fma(first < 16 ? scale : scale * 0x1p-4F, __builtin_convertvector(codes, vec), scale * -8);
+}
+
+#define q4_0_pairs(unit) ((vec){0})
+#endif
 
 // The values that ow_widen gives, but for the sign of a zero.
 OW_INLINE void stored_unit(ow_dtype dtype, const uint8_t *unit, vec values[UNIT / LANES]) {
-    const vec scale = ow_has_blocks(dtype) ? splat_f16(unit) : (vec){0};
     UNROLLED
-    for (int i = 0; i < UNIT; i += LANES) {
-        if (dtype == OW_Q8_0) {
-            values[i / LANES] = scale * __builtin_convertvector(stored_bytes(unit + 2 + i), vec);
-        } else if (dtype == OW_Q4_0) { // a high half is left where it is, 16 times too large
-            const ivec codes = stored_bytes(unit + 2 + i % 16) & (i < 16 ? 0x0f : 0xf0);
-            values[i / LANES] =
-                vec_fma(i < 16 ? scale : scale * 0x1p-4F, __builtin_convertvector(codes, vec), scale * -8);
-        } else {
-            values[i / LANES] = stored_floats(dtype, (const char *)unit, i);
-        }
-    }
+    for (int i = 0; i < UNIT; i += LANES)
+        values[i / LANES] = dtype == OW_Q8_0
+                                ? splat_f16(unit) * __builtin_convertvector(stored_bytes(unit + 2 + i), vec)
+                            : dtype == OW_Q4_0 ? q4_0_lanes(unit, i)
+                                               : stored_floats(dtype, (const char *)unit, i);
 }
 
-OW_INLINE void multiply_row_as(ow_dtype dtype, const ow_gemm_term *term, int64_t first, int64_t count, float *totals) {
+OW_INLINE vec stored_pairs(ow_dtype dtype, const uint8_t *unit) {
+    vec values[UNIT / LANES];
+    if (dtype == OW_BF16) {
+        memcpy(values, unit, sizeof *values);
+        return values[0];
+    }
+    stored_unit(dtype, unit, values);
+    return dtype == OW_Q4_0 ? q4_0_pairs(unit) : round_to_pairs(values[0], values[1]);
+}
+
+OW_INLINE vec add_unit(bool pairs, ow_dtype dtype, const uint8_t *unit, const float *a, vec sum) {
+    vec values[UNIT / LANES];
+    if (pairs)
+        return add_products(true, stored_pairs(dtype, unit), vec_load(a), sum);
+    stored_unit(dtype, unit, values);
+    UNROLLED
+    for (int64_t v = 0; v < UNIT / LANES; v++)
+        sum = vec_fma(values[v], vec_load(a + v * LANES), sum);
+    return sum;
+}
+
+OW_INLINE void multiply_row_as(bool pairs, ow_dtype dtype, const ow_gemm_term *term, int64_t first, int64_t count,
+                               float *totals) {
     const int64_t unit_bytes = ow_has_blocks(dtype) ? ow_shape_of_block(dtype).bytes : UNIT * 2;
     const int64_t stride = term->b.stride, depth = term->b.cols,
                   lead = OW_MAX(FOUR, ow_ceil_div(8192, FOUR * stride) * FOUR) * stride;
@@ -86,13 +164,8 @@ OW_INLINE void multiply_row_as(ow_dtype dtype, const ow_gemm_term *term, int64_t
                      byte += LINE) // later rows, in the order in which they lie
                     prefetch(later, lead + byte);
                 UNROLLED
-                for (int i = 0; i < FOUR; i++) {
-                    vec values[UNIT / LANES];
-                    stored_unit(dtype, unit + i * stride, values);
-                    UNROLLED
-                    for (int64_t v = 0; v < UNIT / LANES; v++)
-                        sums[i] = vec_fma(values[v], vec_load(a + k + v * LANES), sums[i]);
-                }
+                for (int i = 0; i < FOUR; i++)
+                    sums[i] = add_unit(pairs, dtype, unit + i * stride, a + (k >> pairs), sums[i]);
             }
             add_four(totals + col, sums, term->scale);
         }
@@ -100,17 +173,17 @@ OW_INLINE void multiply_row_as(ow_dtype dtype, const ow_gemm_term *term, int64_t
 }
 
 // False if the shape or the dtype has no such code.
-static bool multiply_row(const ow_gemm_term *term, int64_t first, int64_t count, float *totals) {
+OW_INLINE bool multiply_row(bool pairs, const ow_gemm_term *term, int64_t first, int64_t count, float *totals) {
     if (term->a.rows != 1 || count % FOUR != 0 || term->b.cols % UNIT != 0)
         return false;
     if (term->b.dtype == OW_BF16)
-        multiply_row_as(OW_BF16, term, first, count, totals);
+        multiply_row_as(pairs, OW_BF16, term, first, count, totals);
     else if (term->b.dtype == OW_F16)
-        multiply_row_as(OW_F16, term, first, count, totals);
+        multiply_row_as(pairs, OW_F16, term, first, count, totals);
     else if (term->b.dtype == OW_Q8_0)
-        multiply_row_as(OW_Q8_0, term, first, count, totals);
+        multiply_row_as(pairs, OW_Q8_0, term, first, count, totals);
     else if (term->b.dtype == OW_Q4_0)
-        multiply_row_as(OW_Q4_0, term, first, count, totals);
+        multiply_row_as(pairs, OW_Q4_0, term, first, count, totals);
     else
         return false;
     return true;
@@ -120,8 +193,9 @@ static bool multiply_row(const ow_gemm_term *term, int64_t first, int64_t count,
 
 typedef float widened_rows[FOUR][CHUNK + 16]; // padded, so that the rows fall into different cache sets
 
-OW_INLINE void multiply_tile(int rows, const ow_gemm_term *term, const float *a, widened_rows b, int64_t depth,
-                             float *totals) {
+// `depth` counts lanes' values, so a pair counts once.
+OW_INLINE void multiply_tile(bool pairs, int rows, const ow_gemm_term *term, const float *a, widened_rows b,
+                             int64_t depth, float *totals) {
     const int64_t stride = term->a.stride / (int64_t)sizeof(float);
     vec sums[TILE][FOUR];
     UNROLLED
@@ -141,7 +215,7 @@ OW_INLINE void multiply_tile(int rows, const ow_gemm_term *term, const float *a,
             const vec weights = vec_load(b[i] + k);
             UNROLLED
             for (int row = 0; row < rows; row++)
-                sums[row][i] = vec_fma_in_place(weights, values[row], sums[row][i]);
+                sums[row][i] = add_products(pairs, weights, values[row], sums[row][i]);
         }
     }
     UNROLLED
@@ -152,42 +226,63 @@ OW_INLINE void multiply_tile(int rows, const ow_gemm_term *term, const float *a,
 // Its loop needs every register, so none may be held for a caller's values.
 static __attribute__((noinline)) void multiply_whole_tile(const ow_gemm_term *term, const float *a, widened_rows b,
                                                           int64_t depth, float *totals) {
-    multiply_tile(TILE, term, a, b, depth, totals);
+    if (has_pairs(term))
+        multiply_tile(true, TILE, term, a, b, depth, totals);
+    else
+        multiply_tile(false, TILE, term, a, b, depth, totals);
 }
 
-static void widen_four(const ow_tensor *b, int64_t first, int64_t count, int64_t k, int64_t depth, widened_rows to) {
+OW_INLINE void widen_row(bool pairs, const ow_tensor *b, int64_t row, int64_t k, int64_t depth, float *to) {
+    const int64_t last = (depth - 1) / (LANES << pairs) * (LANES << pairs);
+    if (pairs && b->dtype == OW_BF16) {
+        vec_store(to + last / 2, (vec){0});
+        memcpy(to, (const char *)ow_row(b, row) + byte_of(b, k), (size_t)depth * sizeof(uint16_t));
+        return;
+    }
+    memset(to + last, 0, sizeof(vec) << pairs);
+    OW_ISA_NAME(ow_widen)(b, row, k, depth, to);
+    for (int64_t at = 0; pairs && at < depth; at += 2L * LANES)
+        vec_store(to + at / 2, round_to_pairs(vec_load(to + at), vec_load(to + at + LANES)));
+}
+
+OW_INLINE void widen_four(bool pairs, const ow_tensor *b, int64_t first, int64_t count, int64_t k, int64_t depth,
+                          widened_rows to) {
     const int64_t start = byte_of(b, k), end = byte_of(b, k + depth);
     for (int64_t i = 0; i < FOUR; i++) {
         const int64_t row = first + OW_MIN(i, count - 1);
         for (int64_t byte = start; byte < end + LINE; byte += LINE)
             prefetch(ow_row(b, row), 2L * FOUR * b->stride + byte);
-        vec_store(to[i] + (depth - 1) / LANES * LANES, (vec){0});
-        OW_ISA_NAME(ow_widen)(b, row, k, depth, to[i]);
+        widen_row(pairs, b, row, k, depth, to[i]);
     }
 }
 
-static void multiply_rows(const ow_gemm_term *term, int64_t first, int64_t count, float *totals) {
+OW_INLINE void multiply_rows(bool pairs, const ow_gemm_term *term, int64_t first, int64_t count, float *totals) {
     _Alignas(LINE) widened_rows b;
     for (int64_t k = 0; k < term->b.cols; k += CHUNK) {
-        const int64_t depth = OW_MIN(CHUNK, term->b.cols - k);
+        const int64_t depth = OW_MIN(CHUNK, term->b.cols - k), lanes = (depth + pairs) >> pairs;
         for (int64_t col = 0; col < count; col += FOUR) {
-            widen_four(&term->b, first + col, count - col, k, depth, b);
+            widen_four(pairs, &term->b, first + col, count - col, k, depth, b);
             for (int64_t row = 0, rows; row < term->a.rows; row += rows) {
                 const int64_t left = term->a.rows - row;
-                const float *a = float_at(&term->a, row, k);
+                const float *a = float_at(&term->a, row, k >> pairs);
                 rows = left >= TILE && left != TILE + 1 ? TILE : OW_MIN(left, 2); // one alone keeps too few sums going
                 if (rows == TILE)
-                    multiply_whole_tile(term, a, b, depth, totals + row * STRIP + col);
+                    multiply_whole_tile(term, a, b, lanes, totals + row * STRIP + col);
                 else if (rows == 2)
-                    multiply_tile(2, term, a, b, depth, totals + row * STRIP + col);
+                    multiply_tile(pairs, 2, term, a, b, lanes, totals + row * STRIP + col);
                 else
-                    multiply_tile(1, term, a, b, depth, totals + row * STRIP + col);
+                    multiply_tile(pairs, 1, term, a, b, lanes, totals + row * STRIP + col);
             }
         }
     }
 }
 
 // ---- Tasks ----
+
+OW_INLINE void add_term(bool pairs, const ow_gemm_term *term, int64_t first, int64_t count, float *totals) {
+    if (!multiply_row(pairs, term, first, count, totals))
+        multiply_rows(pairs, term, first, count, totals);
+}
 
 static void run_strip(const ow_gemm *gemm, int64_t first, int64_t count) {
     _Alignas(LINE) float totals[BAND][STRIP], bias[STRIP] = {0};
@@ -199,9 +294,12 @@ static void run_strip(const ow_gemm *gemm, int64_t first, int64_t count) {
         if (gemm->start.data)
             floats_add(totals[row], float_at(&gemm->start, row, first), count);
     }
-    for (const ow_gemm_term *term = gemm->terms; term < gemm->terms + gemm->term_count; term++)
-        if (!multiply_row(term, first, count, totals[0]))
-            multiply_rows(term, first, count, totals[0]);
+    for (const ow_gemm_term *term = gemm->terms; term < gemm->terms + gemm->term_count; term++) {
+        if (has_pairs(term))
+            add_term(true, term, first, count, totals[0]);
+        else
+            add_term(false, term, first, count, totals[0]);
+    }
     for (int64_t row = 0; row < gemm->c.rows; row++)
         view_copy(view_at(&gemm->c, row, first), view_of_floats(totals[row]), count);
 }
@@ -219,26 +317,33 @@ static int64_t band_stride(const ow_tensor *a) {
 }
 
 // Replaces A by a copy of some of its rows, and returns the copy's end.
-static char *copy_band(ow_tensor *a, int64_t first, int64_t rows, char *to) {
-    const ow_tensor copy = {to, band_stride(a), (int32_t)rows, a->cols};
+static char *copy_band(ow_tensor *a, ow_dtype dtype, int64_t first, int64_t rows, char *to) {
+    const ow_tensor copy = {to, band_stride(a), (int32_t)rows, a->cols, dtype};
+    const size_t used = ow_row_bytes(dtype, a->cols);
     for (int64_t row = 0; row < rows; row++) {
-        memset(float_at(&copy, row, a->cols), 0, (size_t)copy.stride - float_bytes(a->cols));
+        memset((char *)ow_row(&copy, row) + used, 0, (size_t)copy.stride - used);
         view_copy(view_at(&copy, row, 0), view_at(a, first + row, 0), a->cols);
     }
     *a = copy;
     return to + copy.rows * copy.stride;
 }
 
+static int64_t task_count(int64_t work, int64_t threads) {
+    const int64_t each = OW_MIN(ow_ceil_div(work, LONG_TASK * threads), TASKS_PER_THREAD);
+    return OW_MAX(OW_MIN(work / LEAST_TASK, each * threads), 1);
+}
+
 void OW_ISA_NAME(ow_gemv_run)(const ow_cpu *cpu, const ow_gemm *gemm, void *workspace) {
     for (int64_t row = 0; row < gemm->c.rows && gemm->c.cols > 0; row += BAND) {
         const int64_t rows = OW_MIN(BAND, gemm->c.rows - row), work = rows * gemm->c.cols * gemm->terms[0].b.cols;
-        const int64_t tasks = OW_MAX(OW_MIN(work / LEAST_TASK, TASKS_PER_THREAD * ow_pool_size(cpu->pool)), 1);
+        const int64_t tasks = task_count(work, ow_pool_size(cpu->pool));
         band_job job = {*gemm, round_up(ow_ceil_div(gemm->c.cols, tasks), 8)};
         job.gemm.c = subtensor_rows(gemm->c, row, rows);
         job.gemm.start = subtensor_rows(gemm->start, row, rows);
         char *room = workspace;
         for (ow_gemm_term *term = job.gemm.terms; term < job.gemm.terms + gemm->term_count; term++)
-            room = copy_band(&term->a, row, rows, room);
+            room = copy_band(&term->a, term == job.gemm.terms && goes_in_pairs(cpu, gemm) ? OW_BF16 : OW_F32, row, rows,
+                             room);
         ow_pool_run(cpu->pool, ow_ceil_div(gemm->c.cols, job.task_cols), run_task, &job);
     }
 }
