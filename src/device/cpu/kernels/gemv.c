@@ -239,6 +239,12 @@ OW_INLINE void widen_row(bool pairs, const ow_tensor *b, int64_t row, int64_t k,
         memcpy(to, (const char *)ow_row(b, row) + byte_of(b, k), (size_t)depth * sizeof(uint16_t));
         return;
     }
+    if (pairs && b->dtype == OW_Q4_0) {
+        const uint8_t *unit = (const uint8_t *)ow_row(b, row) + byte_of(b, k);
+        for (int64_t at = 0; at < depth; at += UNIT, unit += ow_shape_of_block(OW_Q4_0).bytes)
+            vec_store(to + at / 2, q4_0_pairs(unit));
+        return;
+    }
     memset(to + last, 0, sizeof(vec) << pairs);
     OW_ISA_NAME(ow_widen)(b, row, k, depth, to);
     for (int64_t at = 0; pairs && at < depth; at += 2L * LANES)
