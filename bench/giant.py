@@ -78,7 +78,9 @@ def deepseek_v3(work: Path, experts: int = 256) -> Figures:
     shape = config_folder(work / "shape", ONE_BLOCK | {"n_routed_experts": experts})
     run(BUILD / "bench_make_inputs", "like", model, shape)
     os.sync()
-    runs: list[Figures] = [{"targets": targets} | update_on(work, model, records, targets) for records, targets in UPDATES]
+    runs: list[Figures] = [
+        {"targets": targets} | update_on(work, model, records, targets) for records, targets in UPDATES
+    ]
     print_table(
         f"One update in f32 on one block with {experts} experts in fp8, under a cap of 4 GiB. "
         "Each figure in brackets is the plan's.",
