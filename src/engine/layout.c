@@ -61,6 +61,8 @@ ow_op ow_layout_op(const ow_layout *layout, const ow_stage *stage, const ow_node
             tensor->rows = (int32_t)rows.tokens;
         }
     }
+    if (layout->job.measures_in_f32 && node->is_layer && node->phase == OW_DECODE)
+        ow_use_f32_products(&op);
     const int folded = ow_folded_operand(&layout->graph, node);
     if (folded >= 0) {
         ow_tensor *narrow = &op.operand[folded];

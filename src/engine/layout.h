@@ -48,7 +48,7 @@ typedef struct {
     bool duplex;          // frozen weights that stream are written back too
     bool reference;       // the reference model runs too: see graph/reference.h
     bool averages;        // trainable weights have moving averages
-    bool measures_in_f32; // a batch may ask for `f32_products`
+    bool measures_in_f32; // decoding has `f32_products`, and a batch may ask for them
     ow_cache_size cache;
     int32_t draws;             // the most tokens that are drawn from one row of logits; 0 stands for 1
     int64_t decoding_passes;   // the most that a record takes, where an update samples its own

@@ -43,7 +43,8 @@ ow_status ow_session_open(ow_session *session, ow_error *error) {
 static bool measures_in_f32(const ow_session *session) {
     const ow_options *options = session->options;
     const bool saves_bf16 = options->type && ow_slice_spells(ow_slice_of_string(options->type), "bf16");
-    return ow_options_train(options) && options->method == OW_METHOD_FULL && ow_options_hold_out(options) &&
+    const bool measures = ow_options_hold_out(options) || options->sample_prompts.count > 0;
+    return ow_options_train(options) && options->method == OW_METHOD_FULL && measures &&
            options->objective != OW_OBJECTIVE_GRPO && session->precision != OW_PRECISION_F32 &&
            !(saves_bf16 && session->precision == OW_PRECISION_BF16);
 }

@@ -2,7 +2,9 @@
 #include "base/numbers.h"
 #include "command/score/confusion.h"
 #include "command/score/interval.h"
+#include "format/safetensors.h"
 #include "os/path.h"
+#include "support/folders.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
@@ -68,11 +70,12 @@ static void each_record_is_answered_as_it_is_alone(void **state) {
     for (size_t i = 0; i < OW_COUNT(questions); i++) // marks that keep a record from being learnt do not count here
         rows = FORMAT("%s{\"question\": \"%s\", \"answer\": \"a\", \"label\": false}\n", rows, questions[i]);
     const char *data = test_write("questions.jsonl", rows);
-    static const char *const samplings[] = {"temperature=0", "temperature=3 top-p=0.9 seed=5"},
+    static const char *const samplings[] = {"temperature=0", "temperature=3 top-p=0.9 seed=5",
+                                            "temperature=3 precision=bf16"},
                              *const schedules[] = {"", "batch-size=2 pack-tokens=20 offload=simplex threads=2"};
     for (size_t s = 0; s < OW_COUNT(samplings); s++) {
         const char *words = FORMAT("model=" MODEL " json max-new-tokens=12 %s", samplings[s]);
-        assert_ok(RUN(OW_GENERATE, "%s data=%s %s", words, data, schedules[s]));
+        assert_ok(RUN(OW_GENERATE, "%s data=%s %s", words, data, schedules[s > 0]));
         json_auto_t *together = lines_of(heard.output.data);
         assert_int_equal(json_array_size(together), OW_COUNT(questions));
         assert_string_not_equal(string_at(together, 0, "text"), string_at(together, 2, "text"));
@@ -196,6 +199,32 @@ static void a_runs_best_goes_by_its_score(void **state) {
     assert_contains(heard.messages.data, "held-out score 0.5000 after update 41");
     assert_refused(RUN(OW_TRAIN, "%s %s train-on=all output=%s overwrite", words, scoring, folder), "has no prompt");
     assert_refused(RUN(OW_TRAIN, LEARNING "data=%s metric=exact output=%s", held, folder), "without --eval-data");
+}
+
+// All tokens get one embedding, so they tie. A step far below bf16's breaks the tie, but only in unrounded weights.
+static void a_full_run_in_bf16_answers_as_what_it_saves(void **state) {
+    (void)state;
+    const char *model = test_path("tie"), *weights = test_path("tie/model.safetensors"), *folder = test_path("untied");
+    OW_SCOPED(ow_free_at) char *bytes = NULL;
+    OW_SCOPED(ow_weights_close) ow_weights stored = {0};
+    size_t size;
+    test_copy_folder(MODEL, model);
+    assert_ok(ow_read_whole_file(weights, OW_MIB, &bytes, &size, &test_error));
+    assert_ok(ow_weights_add_model(&stored, MODEL, &test_error));
+    const ow_stored_tensor *embedding = ow_weights_find(&stored, "model.embed_tokens.weight");
+    memset(bytes + embedding->offset, 0x3f, embedding->bytes);
+    test_write_bytes("tie/model.safetensors", bytes, size);
+
+    const char *data = test_write("z.jsonl", "{\"prompt\": \"Hi\", \"completion\": \"zzz\"}\n"),
+               *words = FORMAT("model=%s data=%s output=%s overwrite method=full precision=bf16 steps=1 lr=1e-4 "
+                               "optimizer=sgd warmup=0 schedule=constant",
+                               model, data, folder);
+    assert_ok(RUN(OW_TRAIN, "%s eval-data=%s metric=exact max-new-tokens=3", words, data));
+    assert_contains(heard.messages.data, "held-out score 0.0000 before training");
+    assert_contains(heard.messages.data, "held-out score 1.0000 after update 1");
+    assert_ok(RUN(OW_TRAIN, "%s sample-prompt=Hi sample-tokens=1", words));
+    json_auto_t *samples = lines_in(test_path("untied/samples.jsonl"));
+    assert_string_equal(string_at(samples, json_array_size(samples) - 1, "text"), "z");
 }
 
 // Its reward is the record's "points". It is given what is wrong with it by `fault`.
@@ -347,6 +376,7 @@ int main(void) {
         cmocka_unit_test(every_form_of_record_gives_its_answer),
         cmocka_unit_test(an_adapter_is_compared_with_its_base),
         cmocka_unit_test(a_runs_best_goes_by_its_score),
+        cmocka_unit_test(a_full_run_in_bf16_answers_as_what_it_saves),
         cmocka_unit_test(a_callback_rewards_a_batch_at_once),
         cmocka_unit_test(intervals_are_the_textbooks),
         cmocka_unit_test(a_confusion_table_is_for_a_few_labels),
