@@ -25,6 +25,13 @@ static ow_tensor random_tensor(uint64_t key, int32_t rows, int32_t cols, ow_dtyp
     return tensor;
 }
 
+// The product keeps widened weights on the stack, where padding that it failed to clear is then NaN.
+static __attribute__((noinline)) void poison_stack(void) {
+    volatile uint32_t words[32 << 10];
+    for (size_t i = 0; i < OW_COUNT(words); i++)
+        words[i] = UINT32_MAX;
+}
+
 // On some of its rows, into a Y of its own.
 static const float *run_rows(const ow_executor *executor, ow_op op, int32_t first, int32_t count) {
     static const int by_row[] = {OW_LINEAR_X, OW_LINEAR_U, OW_LINEAR_RESIDUAL};
@@ -33,6 +40,7 @@ static const float *run_rows(const ow_executor *executor, ow_op op, int32_t firs
     op.operand[OW_LINEAR_Y] = random_tensor(0, count, op.total_rows, OW_F32);
     const size_t bytes = executor->workspace_bytes(executor, &op, &(ow_pack_bounds){0}) + 1;
     void *workspace = memset(ow_pages_alloc(bytes), 0xff, bytes);
+    poison_stack();
     executor->run(executor, &op, workspace);
     ow_pages_free(workspace, bytes);
     return op.operand[OW_LINEAR_Y].data;
@@ -60,14 +68,15 @@ static ow_tensor rounded(const ow_tensor *tensor) {
 
 static void a_row_is_right_and_has_the_same_bits_in_any_company(void **state) {
     (void)state;
+    static const int32_t ragged_depths[] = {17, 33, 1031};
     ow_executor *reference, *executor;
     assert_ok(ow_ref_executor_open(&reference, &test_error));
     for (size_t isa = 0; ow_cpu_isa_at(isa); isa++) {
         assert_ok(ow_cpu_executor_open(ow_cpu_isa_at(isa), 2, &executor, &test_error));
-        for (int i = 0; i < OW_DTYPE_COUNT + 3; i++, ow_arena_free(&arena)) {
-            const bool ragged = i >= OW_DTYPE_COUNT;
-            const ow_dtype dtype = (ow_dtype)(i % OW_DTYPE_COUNT);
-            const int32_t cols = ragged ? 67 : 12, depth = ragged ? 1031 : 1280;
+        for (int i = 0; i < OW_DTYPE_COUNT + 3 * (int)OW_COUNT(ragged_depths); i++, ow_arena_free(&arena)) {
+            const int ragged = i - OW_DTYPE_COUNT; // for the three dtypes that have no blocks
+            const ow_dtype dtype = (ow_dtype)(ragged < 0 ? i : ragged % 3);
+            const int32_t cols = ragged < 0 ? 12 : 67, depth = ragged < 0 ? 1280 : ragged_depths[ragged / 3];
             ow_op op = {OW_OP_LINEAR, .total_rows = cols, .attributes = {0.5F, .decodes = true},
                         .operand = {{0},
                                     random_tensor(1, ROWS, depth, i % 2 ? OW_BF16 : OW_F32),

@@ -69,7 +69,7 @@ OW_INLINE bool has_pairs(const ow_gemm_term *term) {
 }
 
 OW_INLINE vec round_to_pairs(vec first, vec second) {
-    __asm__("vcvtne2ps2bf16 %0, %1, %0" : "+v"(first) : "v"(second));
+    __asm__ volatile("vcvtne2ps2bf16 %0, %1, %0" : "+v"(first) : "v"(second));
     return first;
 }
 
