@@ -26,7 +26,8 @@ typedef struct {
     int stop_token_count;
     int32_t *suppressed; // suppress_tokens: ids that are never generated
     size_t suppressed_count;
-    uint64_t parameters, stored_bytes; // by the config
+    uint64_t parameters, stored_bytes;      // by the config, without a vision tower
+    uint64_t tower_parameters, tower_bytes; // 0 until a run has built the tower
 } ow_model;
 
 // Reads the config alone: weights get the dtype that it names, and no source. `folder` must outlast the model, which

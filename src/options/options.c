@@ -295,7 +295,7 @@ const char *ow_option_obstacle(const ow_options *options, const char *name) {
          "with --raw, which uses no template"},
         {options->command == OW_PLAN && !options->data,
          {"columns", "chat-template", "template-arg", "system", "raw", "train-on", "eval-data", "eval-split", "caption",
-          "prompt-format", "completion-format", "sheet"},
+          "prompt-format", "completion-format", "sheet", "encoding", "data-format"},
          "without --data: it says how records are read"},
     };
     for (size_t i = 0; i < OW_COUNT(rules); i++)

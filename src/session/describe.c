@@ -32,7 +32,7 @@ static void describe_model(const ow_session *session, const ow_adapter *adapter,
         commonest = by_dtype[dtype] > by_dtype[commonest] ? (ow_dtype)dtype : commonest;
     ow_text_addf(text, "model: %s%s, %d blocks, %s weights %sin %s", model->family,
                  model->multimodal && !takes_images ? " (its text model)" : "", model->graph.block_count,
-                 count_label(model->parameters).text,
+                 count_label(model->parameters + model->tower_parameters).text,
                  by_dtype[commonest] < model->parameters / 100 * 99 ? "mostly " : "", ow_dtype_name(commonest));
     if (session->job.full)
         ow_text_add(text,

@@ -100,6 +100,7 @@ ow_status ow_size_tower(ow_vision_run *self, ow_error *error) {
     OW_SCOPED(close_encoder) encoder *e = NULL;
     ow_caps caps;
     OW_TRY(open_encoder(self, false, &e, error));
+    ow_count_tower(self->session->model, &e->model.graph);
     OW_TRY(plan_encoder(e, error));
     OW_TRY(ow_session_minimum(&e->session, &caps, error));
     needs->most_elsewhere = ow_session_peak(&e->session);

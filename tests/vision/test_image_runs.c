@@ -3,6 +3,8 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "format/safetensors.h"
+#include "os/path.h"
 #include "support/tiny_model.h"
 #include "support/training.h"
 
@@ -52,6 +54,24 @@ static double loss_of(const char *model, const char *adapter) {
 static double figure_of(const training *t, size_t update, const char *key) {
     json_auto_t *lines = test_read_metrics(t->output);
     return test_number(json_array_get(lines, update), key);
+}
+
+static void the_plan_counts_the_tower_among_the_weights_to_come(void **state) {
+    (void)state;
+    const char *bare = test_path("bare");
+    OW_SCOPED(ow_weights_close) ow_weights weights = {0};
+    double stored = 0;
+    assert_ok(ow_weights_add_model(&weights, MODEL, &test_error));
+    for (size_t i = 0; i < weights.tensor_count; i++)
+        stored += 2 * (double)weights.tensors[i].bytes; // they are in bf16, but the config says f32
+    test_copy_folder(MODEL, bare);
+    assert_ok(ow_path_remove(test_path("bare/model.safetensors"), &test_error));
+    for (size_t i = 0; i < OW_COUNT(targets); i++) {
+        OW_SCOPED(ow_free_at) char *words = ow_format("json %s", targets[i]);
+        json_auto_t *without = run(OW_PLAN, bare, NULL, RECORDS, NULL, words),
+                    *with = run(OW_PLAN, MODEL, NULL, RECORDS, NULL, words);
+        assert_within(test_number(without, "disk_bytes") - test_number(with, "disk_bytes"), stored, 0);
+    }
 }
 
 // The first run fills the cache, and the others find it.
@@ -188,6 +208,7 @@ static void a_full_fine_tune_keeps_its_tower(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_plan_counts_the_tower_among_the_weights_to_come),
         cmocka_unit_test(results_depend_on_neither_the_schedule_nor_a_resume),
         cmocka_unit_test(a_run_goes_on_only_with_its_own_images),
         cmocka_unit_test(held_out_captions_are_not_trained_on),

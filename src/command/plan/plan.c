@@ -67,6 +67,16 @@ static void explain_time(const ow_task *task, const ow_forecast *f, ow_text *tex
                 task->session.device->data_sheet ? "; an estimate from the card's data sheet, never measured\n" : "\n");
 }
 
+static uint64_t bytes_to_download(const ow_task *task) {
+    return task->pretrained.has_weights ? 0 : task->session.model->stored_bytes + task->session.model->tower_bytes;
+}
+
+static const char *uncounted_weights(const ow_model *model) {
+    if (model->is_diffusion)
+        return " beside the encoders'";
+    return model->multimodal && model->tower_bytes == 0 ? " beside the vision tower's" : "";
+}
+
 static void explain_in_words(const ow_task *task, const findings *f, ow_text *text) {
     const ow_session *session = &task->session;
     const ow_layout *layout = &session->layout;
@@ -78,7 +88,8 @@ static void explain_in_words(const ow_task *task, const findings *f, ow_text *te
                  ow_size_label(layout->workspace_offset - layout->activation_bytes).text);
     ow_text_addf(text, "  activations                 %s", ow_size_label(layout->activation_bytes).text);
     if (layout->choices.spilled > 0)
-        ow_text_addf(text, "; %d more are spilled", layout->choices.spilled);
+        ow_text_addf(text, "; %d tensor%s spilled to scratch", layout->choices.spilled,
+                     layout->choices.spilled == 1 ? " is" : "s are");
     ow_text_addf(text, "\n  rings                       %s", ow_size_label(rings).text);
     if (rings > 0)
         ow_text_addf(text, ", %d deep", layout->choices.ring_depth);
@@ -111,8 +122,7 @@ static void explain_in_words(const ow_task *task, const findings *f, ow_text *te
     explain_time(task, &f->time, text);
     if (!task->pretrained.has_weights)
         ow_text_addf(text, "files: about %s of weights%s, %s; %s is free where they go\n",
-                     ow_size_label(session->model->stored_bytes).text,
-                     session->model->is_diffusion ? " beside the encoders'" : "",
+                     ow_size_label(bytes_to_download(task)).text, uncounted_weights(session->model),
                      ow_path_is_folder(session->options->model) ? "which are not in the folder yet"
                                                                 : "to download unless they are cached",
                      ow_size_label(ow_disk_free(task->pretrained.folder)).text);
@@ -157,7 +167,7 @@ typedef struct {
 static uint64_t add_up_disk(const ow_task *task, ow_text *text) {
     const ow_session *session = &task->session;
     const disk_part parts[] = {
-        {"weights to download", task->pretrained.has_weights ? 0 : session->model->stored_bytes},
+        {"weights to download", bytes_to_download(task)},
         {"their quantized copy", ow_quantize_cache_bytes(session->model)},
         {"encoded images", task->type->cached_bytes ? task->type->cached_bytes(task) : 0},
         {"scratch", ow_machine_scratch_bytes(session)},
@@ -184,7 +194,7 @@ static ow_status explain_disk_use(const ow_task *task, ow_text *text, ow_error *
     explain_cache(text, ow_quantize_cache_bytes(&pretrained->model), "quantized weights", path);
     if (ow_folder_has(pretrained->folder, OW_GGUF_CHECKSUM_FILE))
         OW_TRY(explain_unpacked_gguf(pretrained->folder, text, error));
-    if (!task->type->cached_bytes || (!task->session.model->is_diffusion && task->type->cached_bytes(task) == 0))
+    if (!task->type->cached_bytes || task->type->cached_bytes(task) == 0)
         return OW_OK;
     OW_TRY(ow_features_folder(task->options->scratch, &path, error));
     explain_cache(text, task->type->cached_bytes(task),

@@ -177,12 +177,21 @@ ow_status ow_vision_build_tower(const ow_vision *vision, const ow_model *model, 
     return ow_graph_status(tower, error);
 }
 
+void ow_count_tower(ow_model *model, const ow_graph *graph) {
+    model->tower_parameters = model->tower_bytes = 0;
+    for (const ow_value *value = graph->values; value < graph->values + graph->value_count; value++) {
+        model->tower_parameters += value->in_tower ? (uint64_t)value->rows * (uint64_t)value->cols : 0;
+        model->tower_bytes += value->in_tower ? ow_value_bytes(value) : 0;
+    }
+}
+
 ow_status ow_vision_join_tower(const ow_vision *vision, ow_model *model, ow_error *error) {
     builder self = builder_of(vision, model, error);
     ow_graph_take_images(&model->graph, vision->depth);
     ow_graph_join_tower(&model->graph, vision->merge, build, &self);
     OW_TRY(self.config.status);
     OW_TRY(ow_graph_status(&model->graph, error));
+    ow_count_tower(model, &model->graph);
     return model->weights.tensor_count > 0 ? ow_bind_tower(model, &model->graph, error) : OW_OK;
 }
 

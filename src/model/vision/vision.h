@@ -30,7 +30,9 @@ void ow_vision_fill(const ow_vision *vision, const ow_image_layout *layout, cons
 
 // Makes the tower a graph of its own, which is to be frozen. Its weights get the dtype of the model's, and no source.
 ow_status ow_vision_build_tower(const ow_vision *vision, const ow_model *model, ow_graph *tower, ow_error *error);
-// Puts the tower into the model's own graph instead, where it can take an adapter. The model may be bound already.
+// Gives the model the count and the size of the graph's weights that are `in_tower`.
+void ow_count_tower(ow_model *model, const ow_graph *graph);
+// Puts the tower into the model's own graph, where it can take an adapter. The model may be bound already.
 ow_status ow_vision_join_tower(const ow_vision *vision, ow_model *model, ow_error *error);
 // Finds each of the graph's weights that is `in_tower` in the model's open files, and gives it the name that it has
 // there.
