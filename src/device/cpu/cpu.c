@@ -71,6 +71,13 @@ static void run(const ow_executor *self, const ow_op *op, void *workspace) {
     cpu->kernels->op[op->kind]->run(cpu, op, workspace);
 }
 
+float ow_f16_values[UINT16_MAX + 1];
+
+static __attribute__((constructor)) void fill_f16_values(void) {
+    for (size_t code = 0; code < OW_COUNT(ow_f16_values); code++)
+        ow_f16_values[code] = ow_f16_to_f32((uint16_t)code);
+}
+
 static void skip(ow_executor *self, bool skipping) {
     ow_pool_skip(((ow_cpu *)self)->pool, skipping);
 }

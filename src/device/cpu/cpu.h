@@ -27,3 +27,6 @@ struct ow_cpu {
     ow_pool *pool;
     size_t level2_bytes; // may steer blocking, but never the order of a sum
 };
+
+// Each f16 code's value. It is filled when the program loads.
+extern float ow_f16_values[UINT16_MAX + 1];

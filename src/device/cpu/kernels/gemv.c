@@ -89,9 +89,12 @@ OW_INLINE vec add_products(bool pairs, vec weights, vec values, vec sum) {
 // ---- One row ----
 
 #if defined(__AVX512F__)
-// A vector holds all 16 values that a block's codes can stand for, so one permutation looks them up.
+// A vector holds all 16 values that a block's codes can stand for, so one permutation looks them up. The scale comes
+// from a table, since converting it takes the units that permute. For q8_0, and on AVX2, the table is slower.
 OW_INLINE vec q4_0_levels(const uint8_t *unit) {
-    return splat_f16(unit) * (vec){-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
+    uint16_t scale;
+    memcpy(&scale, unit, sizeof scale);
+    return ow_f16_values[scale] * (vec){-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
 }
 
 OW_INLINE vec q4_0_lanes(const uint8_t *unit, int first) {
